@@ -1,0 +1,164 @@
+#include "cgrt_torch.h"
+
+#include <cgrt/cgrt.h>
+#include <ctype.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_DEVICES = 64 };
+
+typedef struct known_stream {
+    struct known_stream *next;
+    void *native;
+    cgrt_stream *stream;
+} known_stream;
+
+// Never freed: tensors die at any time up to the end of the process.
+typedef struct gpu {
+    cgrt_context *context;
+    cgrt_pool *pool;
+    cgrt_event *barrier;
+    _Atomic(known_stream *) streams;
+    atomic_bool ready;
+} gpu;
+
+static gpu gpus[MAX_DEVICES];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+// The hooks have no way to return an error, so this is the one place that prints.
+static bool report(cgrt_error *error)
+{
+    if (error)
+        fprintf(stderr, "cgrt allocator: %s\n", cgrt_error_get_message(error));
+    cgrt_error_destroy(error);
+    return error != NULL;
+}
+
+static bool read_limit(uint64_t *limit)
+{
+    const char *text = getenv("CGRT_TORCH_MAX_SIZE");
+    if (!text || !*text)
+        return true;
+    char *end = NULL;
+    *limit = strtoull(text, &end, 10);
+    if (isdigit((unsigned char)*text) && !*end)
+        return true;
+    fprintf(stderr, "cgrt allocator: CGRT_TORCH_MAX_SIZE is \"%s\"; use a whole number of bytes\n", text);
+    return false;
+}
+
+static bool start(gpu *state, int device)
+{
+    cgrt_context_config config;
+    cgrt_context_config_init(&config, sizeof config);
+    config.backend = CGRT_BACKEND_CUDA;
+    config.device = device;
+    cgrt_device_info info;
+    cgrt_device_info_init(&info, sizeof info);
+    if ((!state->context && report(cgrt_context_create(&config, &state->context))) || report(cgrt_context_get_device_info(state->context, &info)) || (!state->barrier && report(cgrt_event_create(state->context, 0, &state->barrier))))
+        return false;
+    cgrt_pool_config pool;
+    cgrt_pool_config_init(&pool, sizeof pool);
+    pool.initial_size = 0;
+    pool.reserve = 0;
+    pool.max_size = info.total_memory;
+    return read_limit(&pool.max_size) && !report(cgrt_pool_create(state->context, &pool, &state->pool));
+}
+
+static gpu *gpu_for(int device)
+{
+    if (device < 0 || device >= MAX_DEVICES) {
+        fprintf(stderr, "cgrt allocator: device is %d; it must be 0 to %d\n", device, MAX_DEVICES - 1);
+        return NULL;
+    }
+    gpu *state = &gpus[device];
+    if (!state->ready) {
+        pthread_mutex_lock(&lock);
+        state->ready = state->ready || start(state, device);
+        pthread_mutex_unlock(&lock);
+    }
+    return state->ready ? state : NULL;
+}
+
+// Two threads may both add an entry for one stream; the library gives them the same wrapper.
+static cgrt_stream *stream_for(gpu *state, void *native)
+{
+    if (!state)
+        return NULL;
+    for (known_stream *known = state->streams; known; known = known->next)
+        if (known->native == native)
+            return known->stream;
+    known_stream *known = malloc(sizeof *known);
+    if (!known || report(cgrt_stream_borrow(state->context, native, &known->stream))) {
+        free(known);
+        return NULL;
+    }
+    known->native = native;
+    pthread_mutex_lock(&lock);
+    known->next = state->streams;
+    state->streams = known;
+    pthread_mutex_unlock(&lock);
+    return known->stream;
+}
+
+void *cgrt_torch_alloc(size_t bytes, int device, void *stream)
+{
+    gpu *state = gpu_for(device);
+    cgrt_stream *wrapper = stream_for(state, stream);
+    void *block = NULL;
+    if (wrapper)
+        report(cgrt_pool_alloc(state->pool, wrapper, bytes, &block));
+    return block;
+}
+
+void cgrt_torch_free(void *block, size_t bytes, int device, void *stream)
+{
+    (void)bytes;
+    gpu *state = block ? gpu_for(device) : NULL;
+    cgrt_stream *wrapper = stream_for(state, stream);
+    cgrt_error *error = wrapper ? cgrt_pool_free(state->pool, wrapper, block) : NULL;
+    // A forked data loader drops its parent's tensors, which are not its to free.
+    if (cgrt_error_get_code(error) == CGRT_ERROR_FORKED)
+        cgrt_error_destroy(error);
+    else
+        report(error);
+}
+
+// PyTorch names no device, and also passes memory that is not ours.
+void cgrt_torch_record_stream(void *block, void *stream)
+{
+    for (gpu *state = gpus; state < gpus + MAX_DEVICES; state++) {
+        cgrt_memory_info info;
+        cgrt_memory_info_init(&info, sizeof info);
+        if (!state->ready || report(cgrt_memory_query(state->context, block, &info)) || !info.base)
+            continue;
+        cgrt_stream *wrapper = stream_for(state, stream);
+        if (wrapper)
+            report(cgrt_pool_record_stream(state->pool, wrapper, info.base));
+        return;
+    }
+}
+
+void *cgrt_cupy_malloc(void *unused, size_t bytes, int device)
+{
+    (void)unused;
+    return cgrt_torch_alloc(bytes, device, NULL);
+}
+
+void cgrt_cupy_free(void *unused, void *block, int device)
+{
+    (void)unused;
+    gpu *state = block ? gpu_for(device) : NULL;
+    cgrt_stream *default_stream = stream_for(state, NULL);
+    // Anything on the default stream comes after all blocking streams' work, and before their next.
+    if (default_stream && !report(cgrt_event_record(state->barrier, default_stream)))
+        cgrt_torch_free(block, 0, device, NULL);
+}
+
+cgrt_pool *cgrt_torch_get_pool(int device)
+{
+    gpu *state = gpu_for(device);
+    return state ? state->pool : NULL;
+}

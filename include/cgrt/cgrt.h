@@ -1,0 +1,18 @@
+/* The whole public API. Its conventions are in base.h. */
+#ifndef CGRT_CGRT_H
+#define CGRT_CGRT_H
+
+#include <cgrt/base.h>
+#include <cgrt/context.h>
+#include <cgrt/device.h>
+#include <cgrt/error.h>
+#include <cgrt/fusion.h>
+#include <cgrt/hopfield.h>
+#include <cgrt/log.h>
+#include <cgrt/memory.h>
+#include <cgrt/pool.h>
+#include <cgrt/primitives.h>
+#include <cgrt/similarity.h>
+#include <cgrt/stream.h>
+
+#endif

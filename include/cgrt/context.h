@@ -1,0 +1,87 @@
+/* A context: one backend on one device, with its streams. Any threads may share it. */
+#ifndef CGRT_CONTEXT_H
+#define CGRT_CONTEXT_H
+
+#include <cgrt/device.h>
+
+CGRT_BEGIN_DECLS
+
+typedef uint32_t cgrt_backend;
+/** As CGRT_BACKEND says; unset, CUDA if it is usable. */
+#define CGRT_BACKEND_AUTO 0
+#define CGRT_BACKEND_CUDA 1
+#define CGRT_BACKEND_CPU 2
+
+/** What happens when no backend is forced and CUDA is not usable. */
+typedef uint32_t cgrt_fallback;
+/** As CGRT_FALLBACK says; unset, fall back silently. */
+#define CGRT_FALLBACK_AUTO 0
+#define CGRT_FALLBACK_SILENT 1
+/** Fall back to the host and log why. */
+#define CGRT_FALLBACK_HOST 2
+#define CGRT_FALLBACK_FAIL 3
+
+typedef uint32_t cgrt_kernel_path;
+/** As CGRT_KERNEL_PATH says; unset, the fastest path for each shape. */
+#define CGRT_KERNEL_PATH_AUTO 0
+#define CGRT_KERNEL_PATH_HOPPER 1
+#define CGRT_KERNEL_PATH_PORTABLE 2
+#define CGRT_KERNEL_PATH_LIBRARY 3
+#define CGRT_KERNEL_PATH_CPU 4
+
+/** The first usable GPU. */
+#define CGRT_DEVICE_AUTO (-1)
+
+/** A field that is not AUTO wins over its environment variable. */
+typedef struct cgrt_context_config {
+    uint64_t struct_size;
+    /** 1 to 1024. CGRT_AUTO: CGRT_THREADS, else the processors this process may use. */
+    uint64_t worker_threads;
+    cgrt_backend backend;
+    cgrt_fallback fallback;
+    /** Forcing a path also forces the backend that has it. */
+    cgrt_kernel_path kernel_path;
+    int32_t device;
+} cgrt_context_config;
+
+CGRT_API void cgrt_context_config_init(cgrt_context_config *config, uint64_t size);
+
+/** `config` may be NULL for the defaults. A CUDA context is the device's primary one. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_create(const cgrt_context_config *config, cgrt_context **context);
+
+/**
+ * Drops the caller's reference. Whichever handle goes last waits for the context's streams and
+ * frees its memory, so a graph that captured its calls must not be launched after that.
+ */
+CGRT_API void cgrt_context_destroy(cgrt_context *context);
+
+/** CGRT_BACKEND_CUDA or CGRT_BACKEND_CPU; it never changes. */
+CGRT_API cgrt_backend cgrt_context_get_backend(const cgrt_context *context);
+
+/** Why CUDA was not used, or NULL if nothing fell back. Lives as long as the context. */
+CGRT_API const char *cgrt_context_get_fallback_reason(const cgrt_context *context);
+
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_device_info(const cgrt_context *context, cgrt_device_info *info);
+
+/** The path that a kernel call on `batch` rows takes. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, cgrt_kernel_path *path);
+
+/** Waits for the eight role streams. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_synchronize(cgrt_context *context);
+
+/**
+ * Reports a failed launch of this library, or any fault that has poisoned the CUDA context,
+ * without waiting. The caller's own launch errors live in the caller's CUDA runtime.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_check_last_error(cgrt_context *context);
+
+/** The same, after waiting for all work on the device. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_check_last_error_sync(cgrt_context *context);
+
+/* Static names, spelled as the environment variables take them. */
+CGRT_API const char *cgrt_backend_get_name(cgrt_backend backend);
+CGRT_API const char *cgrt_kernel_path_get_name(cgrt_kernel_path path);
+
+CGRT_END_DECLS
+
+#endif

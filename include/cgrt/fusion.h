@@ -1,0 +1,59 @@
+/* Embedding fusion: output[b][o] = sum over experts m of softmax_m(gates[m][o]) x[b][m] . W[m][.][o]. */
+#ifndef CGRT_FUSION_H
+#define CGRT_FUSION_H
+
+#include <cgrt/base.h>
+
+CGRT_BEGIN_DECLS
+
+/* The rules for every kernel are in similarity.h. Padding is never read. */
+
+/**
+ * Weights with the gates folded in. Any threads may run it, on any stream of its context.
+ * The caller orders an update against runs and updates on other streams.
+ */
+typedef struct cgrt_fusion cgrt_fusion;
+
+typedef struct cgrt_fusion_desc {
+    uint64_t struct_size;
+    uint64_t batch;
+    /** At least 1. */
+    uint64_t expert_count;
+    /** Each expert's size, in host memory, read during the call. They sum to CGRT_MAX_DIM at most. */
+    const uint64_t *expert_dims;
+    /** 1 to CGRT_MAX_DIM. */
+    uint64_t output_dim;
+    /** `max_dim` of an input [batch][experts][max_dim]. CGRT_AUTO: [batch][sum of dims]. */
+    uint64_t input_expert_stride;
+    /** `rows` of weights [experts][rows][output_dim]. CGRT_AUTO: [sum of dims][output_dim]. */
+    uint64_t weight_expert_stride;
+    uint64_t input_ld;
+    uint64_t gate_ld;
+    uint64_t weight_ld;
+    uint64_t output_ld;
+    /** CGRT_DTYPE_F32. */
+    cgrt_dtype dtype;
+    /** None are defined: 0. */
+    uint32_t flags;
+} cgrt_fusion_desc;
+
+CGRT_API void cgrt_fusion_desc_init(cgrt_fusion_desc *desc, uint64_t size);
+
+/** For weights that change every time. `gates` is [expert_count][output_dim]. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, const void *gates, const void *weights, void *output);
+
+/** Copies and folds the gates and weights, and waits for that, so the arrays may go afterwards. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights, cgrt_fusion **fusion);
+
+/** Replaces the gates, the weights or both, in stream order; NULL keeps the present ones. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights);
+
+/** Here and in an update, `desc` must give the handle's experts and `output_dim`. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_run(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, void *output);
+
+/** Safe while runs are queued or captured: the memory stays until they are done. */
+CGRT_API void cgrt_fusion_destroy(cgrt_fusion *fusion);
+
+CGRT_END_DECLS
+
+#endif

@@ -1,0 +1,149 @@
+// Hopfield's softmax on the CPU, and a whole update for a few queries. That one is bound by memory:
+// a task owns a slice of the patterns, and scores and sums them in groups that stay in cache.
+#include "core/util.h"
+#include "cpu/kernels.h"
+#include "numerics.h"
+
+enum { FEW_QUERIES = 8, MAX_FEW_DIM = 16384, MAX_SLICES = 64, MIN_SLICE_ROWS = 256, GROUP_ROWS = 8, MAX_RUN_ROWS = 1024 };
+
+typedef struct slices {
+    const cg_cpu *cpu;
+    const cg_recall *job;
+    uint64_t rows_each;
+    uint64_t count;
+    // Both are [slice][query]; `rows` has a second, temporary row for each.
+    float *rows;
+    cg_softmax_state *states;
+} slices;
+
+static slices plan(const cg_recall *job)
+{
+    uint64_t rows_each = cg_max(cg_div_ceil(job->patterns.rows, MAX_SLICES), MIN_SLICE_ROWS);
+    return (slices){.job = job, .rows_each = rows_each, .count = cg_div_ceil(job->patterns.rows, rows_each)};
+}
+
+uint64_t cg_cpu_recall_scratch(const cg_recall *job)
+{
+    if (job->queries.rows > FEW_QUERIES || job->dim > MAX_FEW_DIM)
+        return 0;
+    return plan(job).count * job->queries.rows * (2 * job->dim * sizeof(float) + sizeof(cg_softmax_state));
+}
+
+// Adds another state and its weighted row into `state` and `row`.
+static void merge(const slices *s, cg_softmax_state *state, float *row, cg_softmax_state other, const float *other_row)
+{
+    float peak = fmaxf(state->peak, other.peak);
+    float kept = cg_softmax_weight(state->peak, peak, s->job->beta);
+    float added = cg_softmax_weight(other.peak, peak, s->job->beta);
+    s->cpu->simd->add_weighted(row, kept, &added, &(cg_operand){.data = other_row, .rows = 1}, s->job->dim);
+    *state = (cg_softmax_state){peak, state->sum * kept + other.sum * added};
+}
+
+static float *row_of(const slices *s, uint64_t slice, uint64_t query)
+{
+    return s->rows + (slice * s->job->queries.rows + query) * 2 * s->job->dim;
+}
+
+// A run is summed apart and then merged, which keeps sequential fp32 sums short.
+static void recall_run(const slices *s, uint64_t slice, uint64_t begin, uint64_t end)
+{
+    const cg_recall *job = s->job;
+    const cg_simd *simd = s->cpu->simd;
+    cg_softmax_state states[FEW_QUERIES];
+    for (uint64_t q = 0; q < job->queries.rows; q++) {
+        states[q] = (cg_softmax_state){CG_NO_PEAK, 0};
+        memset(row_of(s, slice, q) + job->dim, 0, job->dim * sizeof(float));
+    }
+    for (uint64_t first = begin; first < end; first += GROUP_ROWS) {
+        cg_operand group = cg_operand_rows(job->patterns, first, cg_min(GROUP_ROWS, end - first));
+        for (uint64_t q = 0; q < job->queries.rows; q++) {
+            float scores[GROUP_ROWS];
+            for (uint64_t r = 0; r < group.rows; r++)
+                scores[r] = simd->dot(job->queries.data + q * job->queries.ld, group.data + r * group.ld, job->dim);
+            if (job->raw_scores)
+                memcpy(job->raw_scores + q * job->raw_ld + first, scores, group.rows * sizeof(float));
+            float kept = simd->weigh(scores, group.rows, job->beta, &states[q]);
+            simd->add_weighted(row_of(s, slice, q) + job->dim, kept, scores, &group, job->dim);
+        }
+    }
+    for (uint64_t q = 0; q < job->queries.rows; q++)
+        merge(s, &s->states[slice * job->queries.rows + q], row_of(s, slice, q), states[q], row_of(s, slice, q) + job->dim);
+}
+
+static void recall_slice(void *argument, uint64_t slice, unsigned slot)
+{
+    (void)slot;
+    const slices *s = argument;
+    for (uint64_t q = 0; q < s->job->queries.rows; q++) {
+        s->states[slice * s->job->queries.rows + q] = (cg_softmax_state){CG_NO_PEAK, 0};
+        memset(row_of(s, slice, q), 0, s->job->dim * sizeof(float));
+    }
+    uint64_t end = cg_min((slice + 1) * s->rows_each, s->job->patterns.rows);
+    for (uint64_t begin = slice * s->rows_each; begin < end; begin += MAX_RUN_ROWS)
+        recall_run(s, slice, begin, cg_min(begin + MAX_RUN_ROWS, end));
+}
+
+void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
+{
+    slices s = plan(job);
+    s.cpu = cpu;
+    s.rows = cpu->scratch;
+    s.states = (cg_softmax_state *)row_of(&s, s.count, 0);
+    cg_workers_run(cpu->workers, s.count, recall_slice, &s);
+    for (uint64_t q = 0; q < job->queries.rows; q++) {
+        for (uint64_t slice = 1; slice < s.count; slice++)
+            merge(&s, &s.states[q], row_of(&s, 0, q), s.states[slice * job->queries.rows + q], row_of(&s, slice, q));
+        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / s.states[q].sum, job->out + q * job->out_ld);
+        if (job->states)
+            job->states[q] = s.states[q];
+    }
+}
+
+static void weigh_row(const cg_cpu *cpu, const void *argument, uint64_t row)
+{
+    const cg_weigh *job = argument;
+    const cg_recall *recall = &job->recall;
+    float *scores = job->scores + row * job->score_ld;
+    float *out = recall->out + row * recall->out_ld;
+    cg_softmax_state *state = &recall->states[row];
+    if (recall->raw_scores)
+        memcpy(recall->raw_scores + row * recall->raw_ld, scores, recall->patterns.rows * sizeof(float));
+    if (job->first_slab)
+        *state = (cg_softmax_state){CG_NO_PEAK, 0};
+    float sum_before = state->sum;
+    float kept = cpu->simd->weigh(scores, recall->patterns.rows, recall->beta, state);
+    cpu->simd->scale(scores, recall->patterns.rows, 1 / state->sum, scores);
+    if (!job->first_slab)
+        cpu->simd->scale(out, recall->dim, sum_before * kept / state->sum, out);
+}
+
+void cg_cpu_weigh(const cg_cpu *cpu, const cg_weigh *job)
+{
+    cg_cpu_for_rows(cpu, job->recall.queries.rows, job->recall.patterns.rows, weigh_row, job);
+}
+
+static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)
+{
+    const cg_summary *job = argument;
+    const cg_recall *recall = &job->recall;
+    cg_softmax_state state = recall->states[row];
+    if (recall->raw_scores) {
+        float *scores = recall->raw_scores + row * recall->raw_ld;
+        cpu->simd->weigh(scores, recall->patterns.rows, recall->beta, &(cg_softmax_state){state.peak, 0});
+        cpu->simd->scale(scores, recall->patterns.rows, 1 / state.sum, scores);
+    }
+    if (job->energies) {
+        double squares = 0;
+        for (uint64_t k = 0; k < recall->dim; k++) {
+            double value = recall->queries.data[row * recall->queries.ld + k];
+            squares += value * value;
+        }
+        job->energies[row * job->energy_stride] = cg_energy(state, recall->beta, squares);
+    }
+}
+
+void cg_cpu_summary(const cg_cpu *cpu, const cg_summary *job)
+{
+    const cg_recall *recall = &job->recall;
+    cg_cpu_for_rows(cpu, recall->queries.rows, recall->dim + (recall->raw_scores ? recall->patterns.rows : 0), summarise_row, job);
+}

@@ -1,0 +1,42 @@
+// The CPU kernels. Each returns when its job is done, and none can fail: one that needs memory
+// says how much beforehand. The order of a sum never depends on the number of threads.
+#ifndef CG_KERNELS_CPU_KERNELS_H
+#define CG_KERNELS_CPU_KERNELS_H
+
+#include "core/workers.h"
+#include "cpu/simd.h"
+
+typedef struct cg_cpu {
+    const cg_simd *simd;
+    cg_workers *workers;
+    // Aligned to 64 bytes.
+    void *scratch;
+} cg_cpu;
+
+// The tile core. With `cosine`, whose operands are those of `job`, the results are cosines.
+uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job);
+void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *cosine);
+
+uint64_t cg_cpu_product_scratch(const cg_cpu *cpu, const cg_product *job);
+void cg_cpu_product(const cg_cpu *cpu, const cg_product *job);
+
+// 0 for a shape that is better served by two products.
+uint64_t cg_cpu_recall_scratch(const cg_recall *job);
+void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job);
+void cg_cpu_weigh(const cg_cpu *cpu, const cg_weigh *job);
+void cg_cpu_summary(const cg_cpu *cpu, const cg_summary *job);
+void cg_cpu_softmax(const cg_cpu *cpu, const cg_softmax *job);
+
+// Fills in `scales` only.
+void cg_cpu_prepare(const cg_cpu *cpu, const cg_prepare *job);
+void cg_cpu_copy_rows(const cg_cpu *cpu, const cg_copy_rows *job);
+void cg_cpu_gather(const cg_cpu *cpu, const cg_gather *job);
+void cg_cpu_gate(const cg_cpu *cpu, const cg_gate *job);
+void cg_cpu_fold(const cg_cpu *cpu, const cg_fold *job);
+
+typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);
+
+// Shares rows of `length` values among the workers, in pieces large enough to be worth it.
+void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work, const void *job);
+
+#endif

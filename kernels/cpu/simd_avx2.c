@@ -1,0 +1,13 @@
+#include "cpu/simd.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define CG_TARGET __attribute__((target("avx2,fma")))
+#define LANES 8
+#define TILE_ROWS 6
+#define SIMD_TABLE cg_simd_avx2
+#define SIMD_NAME "avx2"
+#define MULTIPLY_ADD _mm256_fmadd_ps
+#include "cpu/simd_loops.h"
+#endif

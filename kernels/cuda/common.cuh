@@ -1,0 +1,199 @@
+// Sizes, loads, reductions and launching, for all CUDA kernels.
+#ifndef CG_KERNELS_CUDA_COMMON_CUH
+#define CG_KERNELS_CUDA_COMMON_CUH
+
+#include "cuda/launch.h"
+#include "numerics.h"
+
+#include <atomic>
+
+#define DIV_CEIL(value, divisor) (((value) + (divisor)-1) / (divisor))
+#define DEVICE_INLINE __device__ __forceinline__
+
+namespace cgrt {
+
+constexpr int WARP_SIZE = 32;
+constexpr unsigned FULL_MASK = 0xFFFFFFFFU;
+constexpr int MAX_WARPS = 32;
+constexpr uint64_t MAX_GRID_Y = 65535;
+// GeForce's limit, which kernels that run on every GPU keep to.
+constexpr size_t PORTABLE_SHARED_BYTES = size_t{99} * 1024;
+
+template <typename T> __host__ __device__ constexpr T smaller(T a, T b)
+{
+    return a < b ? a : b;
+}
+
+template <typename T> __host__ __device__ constexpr T larger(T a, T b)
+{
+    return a > b ? a : b;
+}
+
+DEVICE_INLINE int lane_id()
+{
+    return static_cast<int>(threadIdx.x % WARP_SIZE);
+}
+
+DEVICE_INLINE int warp_id()
+{
+    return static_cast<int>(threadIdx.x / WARP_SIZE);
+}
+
+// Every kernel calls this before it touches global memory: its launch overlaps the end of the
+// kernel before it, which hides about 2 us a launch.
+DEVICE_INLINE void wait_for_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct Sum {
+    template <typename T> DEVICE_INLINE T operator()(T a, T b) const
+    {
+        return a + b;
+    }
+};
+
+struct Max {
+    DEVICE_INLINE float operator()(float a, float b) const
+    {
+        return fmaxf(a, b);
+    }
+};
+
+// Every lane of each aligned group of LANES gets the group's result.
+template <int LANES = WARP_SIZE, typename T, typename Op> DEVICE_INLINE T warp_reduce(T value, Op op)
+{
+#pragma unroll
+    for (int offset = LANES / 2; offset > 0; offset /= 2)
+        value = op(value, __shfl_xor_sync(FULL_MASK, value, offset));
+    return value;
+}
+
+// Every thread gets the result. The block has a whole number of warps.
+template <typename T, typename Op> DEVICE_INLINE T block_reduce(T value, Op op, T identity)
+{
+    __shared__ T of_warp[MAX_WARPS];
+    value = warp_reduce(value, op);
+    __syncthreads();
+    if (lane_id() == 0)
+        of_warp[warp_id()] = value;
+    __syncthreads();
+    return warp_reduce(lane_id() < static_cast<int>(blockDim.x / WARP_SIZE) ? of_warp[lane_id()] : identity, op);
+}
+
+// Sums COUNT values over the warp in about COUNT shuffles, and gives each lane the total of
+// values[lane % COUNT]. Every total is added in the same order. COUNT is a power of two.
+template <int COUNT> DEVICE_INLINE float warp_sum_each(float (&values)[COUNT])
+{
+#pragma unroll
+    for (int half = COUNT / 2; half > 0; half /= 2) {
+        const bool upper = lane_id() & half;
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) {
+            if (i < half) {
+                const float kept = upper ? values[i + half] : values[i];
+                const float sent = upper ? values[i] : values[i + half];
+                values[i] = kept + __shfl_xor_sync(FULL_MASK, sent, half);
+            }
+        }
+    }
+#pragma unroll
+    for (int offset = COUNT; offset < WARP_SIZE; offset *= 2)
+        values[0] += __shfl_xor_sync(FULL_MASK, values[0], offset);
+    return values[0];
+}
+
+// Whether rows can be moved as whole float4s.
+__host__ __device__ inline bool is_vectorisable(const void *data, uint64_t ld, uint64_t length)
+{
+    return reinterpret_cast<uintptr_t>(data) % sizeof(float4) == 0 && ld % 4 == 0 && length % 4 == 0;
+}
+
+// row[at] to row[at + 3], with zeros from `length` on. ONCE keeps the data out of the L1 cache.
+template <bool VECTOR, bool ONCE = false> DEVICE_INLINE float4 load4(const float *row, uint32_t at, uint32_t length)
+{
+    float4 value = {0, 0, 0, 0};
+    if (!VECTOR) {
+        value.x = at < length ? row[at] : 0;
+        value.y = at + 1 < length ? row[at + 1] : 0;
+        value.z = at + 2 < length ? row[at + 2] : 0;
+        value.w = at + 3 < length ? row[at + 3] : 0;
+    } else if (at < length && ONCE) {
+        asm volatile("ld.global.L1::no_allocate.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "l"(row + at));
+    } else if (at < length) {
+        value = *reinterpret_cast<const float4 *>(row + at);
+    }
+    return value;
+}
+
+DEVICE_INLINE float4 load4(const float *row, uint32_t at, uint32_t length, bool vector)
+{
+    return vector ? load4<true>(row, at, length) : load4<false>(row, at, length);
+}
+
+DEVICE_INLINE void store4(float *row, uint32_t at, uint32_t length, bool vector, float4 value)
+{
+    if (vector && at < length) {
+        *reinterpret_cast<float4 *>(row + at) = value;
+        return;
+    }
+    const float each[] = {value.x, value.y, value.z, value.w};
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++)
+        if (at + i < length)
+            row[at + i] = each[i];
+}
+
+DEVICE_INLINE float4 operator+(float4 a, float4 b)
+{
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+DEVICE_INLINE float4 operator*(float4 a, float factor)
+{
+    return {a.x * factor, a.y * factor, a.z * factor, a.w * factor};
+}
+
+DEVICE_INLINE float4 multiply_add(float4 a, float factor, float4 sum)
+{
+    return {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z), fmaf(a.w, factor, sum.w)};
+}
+
+DEVICE_INLINE float dot_add(float4 a, float4 b, float sum)
+{
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+// For a kernel that strides over rows by blockIdx.y and covers columns by blockIdx.x.
+inline dim3 grid_over(uint64_t rows, uint64_t columns, uint64_t columns_per_block)
+{
+    return {static_cast<unsigned>(DIV_CEIL(columns, columns_per_block)), static_cast<unsigned>(smaller(rows, MAX_GRID_Y))};
+}
+
+template <auto KERNEL, size_t SHARED_BYTES = 0, typename... Arguments>
+cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &...arguments)
+{
+    if constexpr (SHARED_BYTES > 0) {
+        // Asking costs as much as a launch, so each device is asked once.
+        static std::atomic<uint64_t> granted;
+        const uint64_t device = on.gpu->ordinal < 64 ? uint64_t{1} << on.gpu->ordinal : 0;
+        if (!(granted.load() & device)) {
+            const cudaError_t status = cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+            if (status != cudaSuccess)
+                return status;
+            granted |= device;
+        }
+    }
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {grid, dim3(threads), SHARED_BYTES, on.stream, &overlap, on.gpu->overlaps_launches ? 1U : 0U};
+    return cudaLaunchKernelEx(&config, KERNEL, arguments...);
+}
+
+} // namespace cgrt
+
+#endif

@@ -1,0 +1,93 @@
+// The launchers of the CUDA kernels. Each returns a cudaError_t, and none allocates or throws.
+#ifndef CG_KERNELS_CUDA_LAUNCH_H
+#define CG_KERNELS_CUDA_LAUNCH_H
+
+#include "jobs.h"
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// What the code that the driver picked for this device can do.
+typedef struct cg_gpu {
+    int ordinal;
+    // Of the whole device, so that the order of a sum never depends on a partition.
+    int sm_count;
+    bool has_wgmma;
+    // A kernel may start while the one before it drains.
+    bool overlaps_launches;
+} cg_gpu;
+
+typedef struct cg_launch {
+    const cg_gpu *gpu;
+    cudaStream_t stream;
+} cg_launch;
+
+// Fills in the two flags. Fails if the library holds no code for the current device.
+cudaError_t cg_probe_gpu(cg_gpu *gpu);
+
+cudaError_t cg_launch_prepare(cg_launch on, const cg_prepare *job);
+cudaError_t cg_launch_copy_rows(cg_launch on, const cg_copy_rows *job);
+
+#define CG_FEW_ROWS 8
+
+// For at most CG_FEW_ROWS left rows, with neither `right_transposed` nor `accumulate`.
+cudaError_t cg_launch_few_product(cg_launch on, const cg_product *job);
+
+// How a product is cut up. With several parts along the depth, each goes to its own
+// [left rows][right rows] slice of `partials`, and cg_launch_sum_parts finishes the job.
+typedef struct cg_tiling {
+    uint32_t width;
+    uint32_t parts;
+    float *partials;
+} cg_tiling;
+
+cudaError_t cg_launch_sum_parts(cg_launch on, const cg_product *job, cg_tiling tiling);
+
+// A cosine needs the scales of both operands.
+cg_tiling cg_plan_portable(const cg_gpu *gpu, const cg_product *job);
+cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling tiling);
+
+// One operand is split, the right one if both are. `raw_map` describes the other, in boxes of
+// CG_BOX_FLOATS by CG_HOPPER_ROWS rows, or by CG_HOPPER_CHUNK if it is transposed.
+#define CG_BOX_FLOATS 32
+#define CG_HOPPER_ROWS 128
+#define CG_HOPPER_CHUNK 64
+uint64_t cg_split_bytes(uint64_t rows, uint64_t depth);
+cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job);
+cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling, const CUtensorMap *raw_map);
+
+// `out` holds the dots of scaled left rows with unscaled right rows, and gets their cosines.
+cudaError_t cg_launch_finish_cosines(cg_launch on, const cg_product *job);
+
+// With `logits_only`, leaves the exponential and the division to a library's softmax.
+cudaError_t cg_launch_weigh(cg_launch on, const cg_weigh *job, bool logits_only);
+cudaError_t cg_launch_summary(cg_launch on, const cg_summary *job);
+
+// One Hopfield update in one pass. `slices` is 0 for a shape that this kernel does not take.
+typedef struct cg_recall_plan {
+    uint32_t slices;
+    uint32_t threads;
+    uint64_t slice_rows;
+    uint64_t partial_bytes;
+    uint64_t ticket_bytes;
+    void *partials;
+    // Zero before and after the launch.
+    unsigned *tickets;
+} cg_recall_plan;
+
+cg_recall_plan cg_plan_recall(const cg_gpu *gpu, const cg_recall *job);
+cudaError_t cg_launch_recall(cg_launch on, const cg_recall *job, const cg_recall_plan *plan);
+
+cudaError_t cg_launch_gather(cg_launch on, const cg_gather *job);
+cudaError_t cg_launch_gate(cg_launch on, const cg_gate *job);
+cudaError_t cg_launch_fold(cg_launch on, const cg_fold *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

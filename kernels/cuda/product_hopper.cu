@@ -1,0 +1,486 @@
+// The tensor-core tile core, as accurate as fp32. Bound by the tensor cores for large batches and
+// by memory for small ones.
+//
+// One operand arrives split into fp16 hi + lo (split.cuh). The other, usually the large one, is
+// read once as raw fp32 and split in registers, so it needs no pass of its own. A block is
+// persistent and owns 128 raw rows by WIDTH split rows at a time. Two threads feed rings of shared
+// memory; each of two warpgroups owns 64 raw rows, and a thread two neighbouring ones.
+//
+// Tensor cores round toward zero, so each chunk of 64 columns is summed alone, small terms first,
+// and then added into fp32 totals. A raw row's scale follows its largest value so far; when that
+// grows, the same multiply-add rescales the totals.
+#include "cuda/hopper.cuh"
+#include "cuda/split.cuh"
+
+#ifndef TURNS
+#define TURNS 1
+#endif
+#ifndef PIPELINED
+#define PIPELINED 0
+#endif
+
+namespace cgrt {
+namespace {
+
+enum class Mode { COSINE, DOT, DOT_TRANSPOSED };
+
+constexpr int THREADS = 3 * WARPGROUP;
+constexpr uint32_t RAW_ROWS = CG_HOPPER_ROWS;
+constexpr uint32_t RAW_STAGES = 4;
+constexpr uint32_t RAW_STAGE_BYTES = RAW_ROWS * CHUNK * sizeof(float);
+
+template <int WIDTH> struct Layout {
+    static constexpr uint32_t SPLIT_STAGES = WIDTH > 96 ? 3 : 4;
+    static constexpr uint32_t SPLIT_STAGE_BYTES = WIDTH / GROUP_ROWS * GROUP_BYTES;
+    using RawRing = Ring<RAW_STAGES, 8>;
+    using SplitRing = Ring<SPLIT_STAGES, 8>;
+    static constexpr uint32_t SPLIT_TILES = RAW_STAGES * RAW_STAGE_BYTES;
+    static constexpr uint32_t RAW_BARRIERS = SPLIT_TILES + SPLIT_STAGES * SPLIT_STAGE_BYTES;
+    static constexpr uint32_t SPLIT_BARRIERS = RAW_BARRIERS + RawRing::BARRIER_BYTES;
+    static constexpr size_t BYTES = SPLIT_BARRIERS + SplitRing::BARRIER_BYTES + SWIZZLE_BYTES;
+};
+
+struct Job {
+    const uint8_t *split;
+    const float *raw_norms;
+    float *out;
+    uint64_t out_ld;
+    uint64_t part_stride;
+    uint32_t raw_rows;
+    uint32_t split_rows;
+    uint32_t raw_tiles;
+    uint32_t split_tiles;
+    uint32_t chunks;
+    uint32_t parts;
+    float sqrt_epsilon;
+    bool raw_is_left;
+    bool accumulate;
+    bool pairs_aligned;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr uint32_t LINE_BYTES = CG_BOX_FLOATS * sizeof(float);
+// So many split tiles stay in the L2 cache while the raw rows stream past them.
+constexpr uint32_t BAND_TILES = 16;
+
+struct Unit {
+    uint32_t first_raw;
+    uint32_t first_split;
+    uint32_t part;
+    uint32_t begin;
+    uint32_t end;
+};
+
+template <int WIDTH, typename Visit> DEVICE_INLINE void for_each_unit(const Job &job, Visit visit)
+{
+    const uint32_t tiles = job.raw_tiles * job.split_tiles;
+    for (uint32_t index = blockIdx.x; index < tiles * job.parts; index += gridDim.x) {
+        const uint32_t part = index / tiles;
+        const uint32_t band = index % tiles / (BAND_TILES * job.raw_tiles);
+        const uint32_t in_band = index % tiles % (BAND_TILES * job.raw_tiles);
+        const uint32_t band_tiles = smaller(BAND_TILES, job.split_tiles - band * BAND_TILES);
+        visit(Unit{in_band / band_tiles * RAW_ROWS, (band * BAND_TILES + in_band % band_tiles) * WIDTH, part, job.chunks * part / job.parts, job.chunks * (part + 1) / job.parts});
+    }
+}
+
+template <int WIDTH, Mode MODE> DEVICE_INLINE void feed_raw(const Job &job, const CUtensorMap &map, uint32_t shared)
+{
+    constexpr bool TRANSPOSED = MODE == Mode::DOT_TRANSPOSED;
+    constexpr uint32_t BOXES = (TRANSPOSED ? RAW_ROWS : CHUNK) / CG_BOX_FLOATS;
+    typename Layout<WIDTH>::RawRing ring{shared + Layout<WIDTH>::RAW_BARRIERS};
+    for_each_unit<WIDTH>(job, [&](const Unit &unit) {
+#pragma unroll 1
+        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++, ring.advance()) {
+            ring.begin_fill(RAW_STAGE_BYTES);
+#pragma unroll
+            for (uint32_t box = 0; box < BOXES; box++)
+                copy_box(shared + ring.stage * RAW_STAGE_BYTES + box * (RAW_STAGE_BYTES / BOXES), map, (TRANSPOSED ? unit.first_raw : chunk * CHUNK) + box * CG_BOX_FLOATS, TRANSPOSED ? chunk * CHUNK : unit.first_raw, ring.filled());
+        }
+    });
+}
+
+// A short last tile leaves stale rows in shared memory; their results are not stored.
+template <int WIDTH> DEVICE_INLINE void feed_split(const Job &job, uint32_t shared)
+{
+    using L = Layout<WIDTH>;
+    typename L::SplitRing ring{shared + L::SPLIT_BARRIERS};
+    for_each_unit<WIDTH>(job, [&](const Unit &unit) {
+        const uint32_t bytes = DIV_CEIL(smaller<uint32_t>(WIDTH, job.split_rows - unit.first_split), GROUP_ROWS) * GROUP_BYTES;
+#pragma unroll 1
+        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++, ring.advance()) {
+            ring.begin_fill(bytes);
+            copy_bytes(shared + L::SPLIT_TILES + ring.stage * L::SPLIT_STAGE_BYTES, job.split + split_offset(job.split_rows, chunk, unit.first_split / GROUP_ROWS), bytes, ring.filled());
+        }
+    });
+}
+
+// The first of the two tile rows that this consumer thread owns. wgmma calls them g and g + 8;
+// making them neighbours keeps shared loads free of conflicts and lets results be stored in pairs.
+DEVICE_INLINE uint32_t own_row()
+{
+    return warp_id() * 16 + lane_id() / 4 * 2;
+}
+
+DEVICE_INLINE float2 load_swizzled(uint32_t box, uint32_t line, uint32_t column)
+{
+    float2 pair;
+    const uint32_t address = box + line * LINE_BYTES + (column * sizeof(float) ^ line % 8 * 16);
+    asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(address));
+    return pair;
+}
+
+// values[i][r] is the thread's i-th pair of columns, in its row r.
+template <Mode MODE> DEVICE_INLINE void load_chunk(uint32_t stage, float2 (&values)[8][2])
+{
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i++) {
+        const uint32_t pair = lane_id() % 4 * 2;
+        if (MODE == Mode::DOT_TRANSPOSED) {
+            const uint32_t box = stage + own_row() / CG_BOX_FLOATS * CHUNK * LINE_BYTES + i * SWIZZLE_BYTES;
+            const float2 even = load_swizzled(box, pair, own_row() % CG_BOX_FLOATS);
+            const float2 odd = load_swizzled(box, pair + 1, own_row() % CG_BOX_FLOATS);
+            values[i][0] = {even.x, odd.x};
+            values[i][1] = {even.y, odd.y};
+        } else {
+            const uint32_t box = stage + i / 4 * RAW_ROWS * LINE_BYTES;
+            values[i][0] = load_swizzled(box, own_row(), i % 4 * 8 + pair);
+            values[i][1] = load_swizzled(box, own_row() + 1, i % 4 * 8 + pair);
+        }
+    }
+}
+
+struct RawRows {
+    // The largest biased exponent so far of each row, in 16 bits each.
+    uint32_t exponents = CG_LOWEST_EXPONENT * 0x10001U;
+    float squares[2] = {0, 0};
+
+    DEVICE_INLINE uint32_t exponent(int row) const
+    {
+        return exponents >> row * 16 & 0xFFFF;
+    }
+};
+
+struct Fragments {
+    uint32_t hi[16];
+    uint32_t lo[16];
+    // Takes sums from the previous chunk's scale to this one's.
+    float rescale[2];
+};
+
+template <Mode MODE, typename RawRing> DEVICE_INLINE void split_chunk(uint32_t shared, RawRing &ring, RawRows &rows, Fragments &fragments)
+{
+    float2 values[8][2];
+    ring.wait_filled();
+    load_chunk<MODE>(shared + ring.stage * RAW_STAGE_BYTES, values);
+    float largest[2] = {0, 0};
+#pragma unroll
+    for (int i = 0; i < 16; i++)
+        largest[i % 2] = fmaxf(largest[i % 2], fmaxf(fabsf(values[i / 2][i % 2].x), fabsf(values[i / 2][i % 2].y)));
+    const RawRows before = rows;
+    const uint32_t seen = cg_float_bits(largest[0]) >> 23 | cg_float_bits(largest[1]) >> 23 << 16;
+    rows.exponents = warp_reduce<4>(__vmaxu2(seen, rows.exponents), [](uint32_t a, uint32_t b) { return __vmaxu2(a, b); });
+    ring.release();
+
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        const float scale = cg_scale_for_exponent(rows.exponent(r));
+        const float rescale = cg_float_from_bits((127 - smaller(rows.exponent(r) - before.exponent(r), 127U)) << 23);
+        float squares = 0;
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            const float first = values[i][r].x * scale;
+            const float second = values[i][r].y * scale;
+            split_pair(first, second, fragments.hi[i * 2 + r], fragments.lo[i * 2 + r]);
+            if (MODE == Mode::COSINE)
+                squares = fmaf(first, first, fmaf(second, second, squares));
+        }
+        rows.squares[r] = fmaf(rows.squares[r] * rescale, rescale, squares);
+        fragments.rescale[r] = rescale;
+    }
+}
+
+template <int COUNT> DEVICE_INLINE void start_products(float (&sums)[COUNT], Fragments &fragments, uint32_t tile)
+{
+    const uint64_t hi = tile_descriptor(tile, GROUP_BYTES);
+    const uint64_t lo = hi + HALF_GROUP_BYTES / 16;
+    pin(fragments.hi);
+    pin(fragments.lo);
+    pin(sums);
+    wgmma_begin();
+    // A step is 16 columns: four registers, and 32 bytes or two units of a descriptor.
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+        wgmma_f16(sums, fragments.lo + step * 4, hi + step * 2, step > 0);
+        wgmma_f16(sums, fragments.hi + step * 4, lo + step * 2, true);
+    }
+#pragma unroll
+    for (int step = 0; step < 4; step++)
+        wgmma_f16(sums, fragments.hi + step * 4, hi + step * 2, true);
+    wgmma_commit();
+}
+
+// Divides by both scales, in two steps because their product may be out of range.
+DEVICE_INLINE float unscale(float dot, float first_scale, float second_scale)
+{
+    const uint32_t twice_biased = 508 - (cg_float_bits(first_scale) >> 23) - (cg_float_bits(second_scale) >> 23);
+    return dot * cg_float_from_bits(twice_biased / 2 << 23) * cg_float_from_bits((twice_biased + 1) / 2 << 23);
+}
+
+DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both, bool accumulate)
+{
+    if (accumulate) {
+        first += place[0];
+        second += both ? place[1] : 0;
+    }
+    if (both && job.pairs_aligned) {
+        *reinterpret_cast<float2 *>(place) = {first, second};
+        return;
+    }
+    place[0] = first;
+    if (both)
+        place[1] = second;
+}
+
+// totals[4 j + 2 r + e] is for the thread's raw row r and split row 8 j + 2 (lane % 4) + e.
+template <Mode MODE, int COUNT> DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &rows, float (&totals)[COUNT])
+{
+    const uint32_t raw_row = unit.first_raw + own_row();
+    const uint32_t first_split = unit.first_split + lane_id() % 4 * 2;
+    cg_row_scale raw[2];
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        raw[r] = {cg_scale_for_exponent(rows.exponent(r)), 0};
+        if (MODE == Mode::COSINE)
+            raw[r] = cg_row_scale_of(raw[r].scale, warp_reduce<4>(rows.squares[r], Sum()), job.raw_norms, smaller(raw_row + r, job.raw_rows - 1));
+    }
+    float4 scales[COUNT / 4];
+#pragma unroll
+    for (uint32_t j = 0; j < COUNT / 4; j++)
+        scales[j] = reinterpret_cast<const float4 *>(job.split)[smaller(first_split + j * 8, job.split_rows - 1) / 2];
+    const auto finish = [&](float sqrt_epsilon) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const float4 two = scales[i / 4];
+            const cg_row_scale other = i % 2 ? cg_row_scale{two.z, two.w} : cg_row_scale{two.x, two.y};
+            const cg_row_scale own = raw[i / 2 % 2];
+            totals[i] = MODE == Mode::COSINE ? cg_cosine(totals[i], own, other, sqrt_epsilon) : unscale(totals[i], own.scale, other.scale);
+        }
+    };
+    if (MODE != Mode::COSINE || job.sqrt_epsilon == 0)
+        finish(0);
+    else
+        finish(job.sqrt_epsilon);
+
+    if (raw_row >= job.raw_rows)
+        return;
+    float *out = job.out + unit.part * job.part_stride;
+    const bool accumulate = MODE != Mode::COSINE && job.accumulate;
+    const bool two_raw = raw_row + 1 < job.raw_rows;
+    if (MODE == Mode::DOT && job.raw_is_left) {
+        out += raw_row * job.out_ld + first_split;
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i += 2)
+            if (first_split + i / 4 * 8 < job.split_rows && (i % 4 == 0 || two_raw))
+                store_pair(job, out + i / 2 % 2 * job.out_ld + i / 4 * 8, totals[i], totals[i + 1], first_split + i / 4 * 8 + 1 < job.split_rows, accumulate);
+        return;
+    }
+    out += first_split * job.out_ld + raw_row;
+    const bool plain = two_raw && job.pairs_aligned && !accumulate && unit.first_split + COUNT * 2 <= job.split_rows;
+    const auto for_each_pair = [&](auto store) {
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT / 2; i++)
+            store(i / 2 * 8 + i % 2, totals[i / 2 * 4 + i % 2], totals[i / 2 * 4 + i % 2 + 2]);
+    };
+    if (plain)
+        for_each_pair([&](uint32_t row, float first, float second) { *reinterpret_cast<float2 *>(out + row * job.out_ld) = {first, second}; });
+    else
+        for_each_pair([&](uint32_t row, float first, float second) {
+            if (first_split + row < job.split_rows)
+                store_pair(job, out + row * job.out_ld, first, second, two_raw, accumulate);
+        });
+}
+
+template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint32_t shared)
+{
+    using L = Layout<WIDTH>;
+    typename L::RawRing raw_ring{shared + L::RAW_BARRIERS};
+    typename L::SplitRing split_ring{shared + L::SPLIT_BARRIERS};
+    // The shuffle tells the compiler that the whole warp agrees.
+    const int warpgroup = __shfl_sync(FULL_MASK, warp_id() / 4, 0);
+    if (TURNS && warpgroup == 1)
+        pass_turn(warpgroup);
+    for_each_unit<WIDTH>(job, [&](const Unit &unit) {
+        float totals[WIDTH / 2] = {};
+        float sums[WIDTH / 2] = {};
+        RawRows rows;
+        const auto start = [&](Fragments &fragments) {
+            split_ring.wait_filled();
+            if (TURNS)
+                wait_for_turn(warpgroup);
+            start_products(sums, fragments, shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
+            if (TURNS)
+                pass_turn(warpgroup);
+        };
+        const auto end = [&](Fragments &fragments) {
+            wgmma_wait();
+            pin(sums);
+            pin(fragments.hi);
+            pin(fragments.lo);
+            split_ring.release();
+#pragma unroll
+            for (int i = 0; i < WIDTH / 2; i++)
+                totals[i] = fmaf(totals[i], fragments.rescale[i / 2 % 2], sums[i]);
+        };
+#if PIPELINED
+        Fragments even;
+        Fragments odd;
+        split_chunk<MODE>(shared, raw_ring, rows, even);
+        uint32_t chunk = unit.begin;
+        for (; chunk + 2 < unit.end; chunk += 2) {
+            start(even);
+            split_chunk<MODE>(shared, raw_ring, rows, odd);
+            end(even);
+            start(odd);
+            split_chunk<MODE>(shared, raw_ring, rows, even);
+            end(odd);
+        }
+        if (chunk + 1 < unit.end) {
+            start(even);
+            split_chunk<MODE>(shared, raw_ring, rows, odd);
+            end(even);
+            start(odd);
+            end(odd);
+        } else {
+            start(even);
+            end(even);
+        }
+#else
+        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++) {
+            Fragments fragments;
+            split_chunk<MODE>(shared, raw_ring, rows, fragments);
+            start(fragments);
+            end(fragments);
+        }
+#endif
+        store_tile<MODE>(job, unit, rows, totals);
+    });
+    if (TURNS && warpgroup == 0)
+        wait_for_turn(warpgroup);
+}
+
+#endif
+
+template <int WIDTH, Mode MODE>
+__global__ void __launch_bounds__(THREADS, 1) hopper_product([[maybe_unused]] const __grid_constant__ Job job, [[maybe_unused]] const __grid_constant__ CUtensorMap raw_map)
+{
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    using L = Layout<WIDTH>;
+    extern __shared__ uint8_t shared_memory[];
+    uint32_t shared = DIV_CEIL(shared_address(shared_memory), SWIZZLE_BYTES) * SWIZZLE_BYTES;
+    // Knowing the alignment, the compiler would turn free address offsets into OR instructions.
+    asm volatile("" : "+r"(shared));
+    if (threadIdx.x == 0) {
+        typename L::RawRing{shared + L::RAW_BARRIERS}.init();
+        typename L::SplitRing{shared + L::SPLIT_BARRIERS}.init();
+        asm volatile("prefetch.tensormap [%0];" ::"l"(&raw_map));
+    }
+    __syncthreads();
+    wait_for_previous_kernel();
+    if (__shfl_sync(FULL_MASK, warp_id(), 0) < 8) {
+        claim_registers<232>();
+        consume<WIDTH, MODE>(job, shared);
+    } else {
+        give_up_registers<40>();
+        if (threadIdx.x == 2 * WARPGROUP)
+            feed_raw<WIDTH, MODE>(job, raw_map, shared);
+        else if (threadIdx.x == 2 * WARPGROUP + WARP_SIZE)
+            feed_split<WIDTH>(job, shared);
+    }
+#endif
+}
+
+template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_product &product, const Job &job, const CUtensorMap &map)
+{
+    const dim3 grid(smaller<unsigned>(job.raw_tiles * job.split_tiles * job.parts, on.gpu->sm_count));
+    constexpr size_t BYTES = Layout<WIDTH>::BYTES;
+    if (product.cosine)
+        return launch<hopper_product<WIDTH, Mode::COSINE>, BYTES>(on, grid, THREADS, job, map);
+    if (product.right_transposed)
+        return launch<hopper_product<WIDTH, Mode::DOT_TRANSPOSED>, BYTES>(on, grid, THREADS, job, map);
+    return launch<hopper_product<WIDTH, Mode::DOT>, BYTES>(on, grid, THREADS, job, map);
+}
+
+const cg_operand &raw_operand(const cg_product &job)
+{
+    return job.right.split ? job.left : job.right;
+}
+
+const cg_operand &split_operand(const cg_product &job)
+{
+    return job.right.split ? job.right : job.left;
+}
+
+// A rough count, good enough to rank tilings.
+uint64_t estimated_cycles(const cg_gpu &gpu, const cg_product &job, uint64_t width, uint64_t parts)
+{
+    const uint64_t units = DIV_CEIL(raw_operand(job).rows, RAW_ROWS) * DIV_CEIL(split_operand(job).rows, width) * parts;
+    const uint64_t per_chunk = larger(12 * width, 600 + 6 * width);
+    const uint64_t per_unit = DIV_CEIL(DIV_CEIL(job.depth, CHUNK), parts) * per_chunk + 1000 + 12 * width;
+    const uint64_t summing = parts > 1 ? 3000 + parts * job.left.rows * job.right.rows / 300 : 0;
+    return DIV_CEIL(units, gpu.sm_count) * per_unit + summing;
+}
+
+} // namespace
+} // namespace cgrt
+
+using namespace cgrt;
+
+cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job)
+{
+    constexpr uint64_t MOST_PARTIALS = uint64_t{1} << 23;
+    const uint64_t most_parts = job->cosine ? 1 : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job->depth, 2 * CHUNK), 48), MOST_PARTIALS / (job->left.rows * job->right.rows));
+    cg_tiling best = {};
+    uint64_t fewest = UINT64_MAX;
+    for (uint32_t width = 128; width >= 32; width -= 32) {
+        for (uint32_t parts = 1; parts == 1 || parts <= most_parts; parts++) {
+            const uint64_t cycles = estimated_cycles(*gpu, *job, width, parts);
+            if (cycles < fewest) {
+                fewest = cycles;
+                best = {width, parts, nullptr};
+            }
+        }
+    }
+    return best;
+}
+
+cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling, const CUtensorMap *raw_map)
+{
+    const bool partial = tiling.parts > 1;
+    Job tiles = {};
+    tiles.split = static_cast<const uint8_t *>(split_operand(*job).split);
+    tiles.raw_norms = raw_operand(*job).norms;
+    tiles.out = partial ? tiling.partials : job->out;
+    tiles.out_ld = partial ? job->right.rows : job->out_ld;
+    tiles.part_stride = job->left.rows * job->right.rows;
+    tiles.raw_rows = static_cast<uint32_t>(raw_operand(*job).rows);
+    tiles.split_rows = static_cast<uint32_t>(split_operand(*job).rows);
+    tiles.raw_tiles = DIV_CEIL(tiles.raw_rows, RAW_ROWS);
+    tiles.split_tiles = DIV_CEIL(tiles.split_rows, tiling.width);
+    tiles.chunks = static_cast<uint32_t>(DIV_CEIL(job->depth, CHUNK));
+    tiles.parts = tiling.parts;
+    tiles.sqrt_epsilon = job->sqrt_epsilon;
+    tiles.raw_is_left = job->right.split != nullptr;
+    tiles.accumulate = job->accumulate && !partial;
+    tiles.pairs_aligned = reinterpret_cast<uintptr_t>(tiles.out) % sizeof(float2) == 0 && tiles.out_ld % 2 == 0;
+    switch (tiling.width) {
+    case 32:
+        return launch_width<32>(on, *job, tiles, *raw_map);
+    case 64:
+        return launch_width<64>(on, *job, tiles, *raw_map);
+    case 96:
+        return launch_width<96>(on, *job, tiles, *raw_map);
+    default:
+        return launch_width<128>(on, *job, tiles, *raw_map);
+    }
+}

@@ -1,0 +1,185 @@
+// What the kernels of both backends are asked to do. Arguments are checked before they get here,
+// no count is zero, and everything is row-major fp32 unless a dtype says otherwise.
+#ifndef CG_KERNELS_JOBS_H
+#define CG_KERNELS_JOBS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Multiplying a row by `scale`, a power of two, brings it into a range where nothing overflows.
+typedef struct cg_row_scale {
+    float scale;
+    // Of the scaled row; 0 for a zero row.
+    float inverse_norm;
+} cg_row_scale;
+
+// All but the first three fields are optional.
+typedef struct cg_operand {
+    const float *data;
+    uint64_t rows;
+    uint64_t ld;
+    // The caller's, which replace computed ones.
+    const float *norms;
+    const cg_row_scale *scales;
+    // The same rows in the hopper path's own format.
+    const void *split;
+} cg_operand;
+
+static inline cg_operand cg_operand_rows(cg_operand whole, uint64_t first, uint64_t most)
+{
+    cg_operand part = whole;
+    part.data += first * whole.ld;
+    part.rows = whole.rows - first < most ? whole.rows - first : most;
+    if (whole.norms)
+        part.norms += first;
+    if (whole.scales)
+        part.scales += first;
+    if (part.rows != whole.rows)
+        part.split = 0;
+    return part;
+}
+
+// out[i][j] = left[i] . right[j], or their cosine. `left` is the batch, `right` what is stored.
+typedef struct cg_product {
+    cg_operand left;
+    cg_operand right;
+    uint64_t depth;
+    float *out;
+    uint64_t out_ld;
+    float sqrt_epsilon;
+    bool cosine;
+    // `right` is stored as [depth][rows]. Not with `cosine`, and neither is `accumulate`.
+    bool right_transposed;
+    bool accumulate;
+} cg_product;
+
+// A softmax over the scores seen so far: each weight is exp(|beta| (key - peak)) / sum, where the
+// key is the score, negated if beta is negative.
+typedef struct cg_softmax_state {
+    float peak;
+    float sum;
+} cg_softmax_state;
+
+// One Hopfield update. `states` and `raw_scores` are for cg_summary, and may be NULL.
+typedef struct cg_recall {
+    cg_operand queries;
+    cg_operand patterns;
+    uint64_t dim;
+    float beta;
+    float *out;
+    uint64_t out_ld;
+    cg_softmax_state *states;
+    float *raw_scores;
+    uint64_t raw_ld;
+} cg_recall;
+
+#define CG_MAX_SLAB 16384
+
+// Turns the scores of one slab of patterns into weights, in place or into `split`. It updates
+// `states` and shrinks `out` to match, so that adding weights x patterns keeps `out` current.
+typedef struct cg_weigh {
+    cg_recall recall;
+    float *scores;
+    // A multiple of 4.
+    uint64_t score_ld;
+    void *split;
+    bool first_slab;
+    bool last_slab;
+} cg_weigh;
+
+// Turns the raw scores of an update into attention weights, in place, and gives its energies.
+typedef struct cg_summary {
+    cg_recall recall;
+    float *energies;
+    uint64_t energy_stride;
+} cg_summary;
+
+#define CG_RUN_EXPERTS 64
+
+// Consecutive experts, few enough to pass by value. Expert i has the packed positions from
+// starts[i] up to starts[i + 1].
+typedef struct cg_expert_run {
+    uint32_t first;
+    uint32_t count;
+    uint32_t starts[CG_RUN_EXPERTS + 1];
+} cg_expert_run;
+
+// Packs the run's part of padded input rows.
+typedef struct cg_gather {
+    cg_expert_run run;
+    cg_operand padded;
+    uint64_t expert_stride;
+    float *packed;
+    uint64_t packed_ld;
+} cg_gather;
+
+// shares[m][o] = softmax over m of gates[m][o]; `shares` has no padding.
+typedef struct cg_gate {
+    cg_operand gates;
+    uint64_t outputs;
+    float *shares;
+} cg_gate;
+
+// folded[o][k] = shares[expert of k][o] x weights[k][o], for the run's k.
+typedef struct cg_fold {
+    cg_expert_run run;
+    const float *shares;
+    const float *weights;
+    uint64_t weight_ld;
+    // Rows from one expert's weights to the next; 0 if they are packed.
+    uint64_t expert_stride;
+    uint64_t outputs;
+    float *folded;
+    uint64_t folded_ld;
+} cg_fold;
+
+typedef struct cg_copy_rows {
+    cg_operand source;
+    uint64_t columns;
+    float *destination;
+    uint64_t destination_ld;
+} cg_copy_rows;
+
+// Measures rows into `scales`. If asked, also writes them scaled, or in the hopper path's format.
+typedef struct cg_prepare {
+    cg_operand source;
+    uint64_t depth;
+    cg_row_scale *scales;
+    float *scaled;
+    uint64_t scaled_ld;
+    // Holds its own scales, so `scales` is then not used.
+    void *split;
+} cg_prepare;
+
+// c[m][n] = alpha a[m][k] b[k][n] + beta c. Here alone, k may be zero.
+typedef struct cg_gemm {
+    const void *a;
+    const void *b;
+    void *c;
+    uint64_t m, n, k;
+    uint64_t a_ld, b_ld, c_ld;
+    float alpha;
+    float beta;
+    uint32_t dtype;
+    bool a_transposed;
+    bool b_transposed;
+} cg_gemm;
+
+typedef struct cg_softmax {
+    const void *input;
+    void *output;
+    uint64_t rows;
+    uint64_t columns;
+    uint64_t input_ld;
+    uint64_t output_ld;
+    uint32_t dtype;
+} cg_softmax;
+
+static inline cg_gemm cg_product_as_gemm(const cg_product *job)
+{
+    cg_gemm gemm = {job->left.data, job->right.data, job->out, job->left.rows, job->right.rows, job->depth,
+                    job->left.ld, job->right.ld, job->out_ld, 1.0F, job->accumulate ? 1.0F : 0.0F, 0, false, !job->right_transposed};
+    return gemm;
+}
+
+#endif

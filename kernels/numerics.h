@@ -1,0 +1,150 @@
+// The arithmetic that decides edge cases, written once for the CPU and the GPU.
+#ifndef CG_KERNELS_NUMERICS_H
+#define CG_KERNELS_NUMERICS_H
+
+#include "jobs.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define CG_INLINE static __host__ __device__ __forceinline__
+#else
+#define CG_INLINE static inline
+#endif
+
+CG_INLINE uint32_t cg_float_bits(float value)
+{
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+CG_INLINE float cg_float_from_bits(uint32_t bits)
+{
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Biased exponents below this share one scale, the largest that a float can hold with room.
+#define CG_LOWEST_EXPONENT 15U
+
+// Brings a magnitude with this biased exponent into [2^14, 2^15), the top of fp16's range.
+CG_INLINE float cg_scale_for_exponent(uint32_t exponent)
+{
+    return cg_float_from_bits((268U - exponent) << 23);
+}
+
+CG_INLINE float cg_scale_for(float largest_magnitude)
+{
+    uint32_t exponent = (cg_float_bits(largest_magnitude) >> 23) & 0xFFU;
+    return cg_scale_for_exponent(exponent < CG_LOWEST_EXPONENT ? CG_LOWEST_EXPONENT : exponent);
+}
+
+// `squares` is the sum over the scaled row. A norm from the caller replaces it.
+CG_INLINE cg_row_scale cg_row_scale_of(float scale, float squares, const float *norms, uint64_t row)
+{
+    float norm = norms ? norms[row] * scale : sqrtf(squares);
+    cg_row_scale result = {scale, norm == 0 ? 0 : 1 / norm};
+    return result;
+}
+
+// `dot` is of the scaled rows. Dividing by |q||c| + epsilon is dividing the cosine by
+// 1 + epsilon / (|q||c|), which needs no product that could overflow.
+CG_INLINE float cg_cosine(float dot, cg_row_scale a, cg_row_scale b, float sqrt_epsilon)
+{
+    float cosine = dot * a.inverse_norm * b.inverse_norm;
+    if (sqrt_epsilon != 0) {
+        // The two scales are shared out evenly, since one may be huge and the other tiny.
+        uint32_t exponents = (cg_float_bits(a.scale) + cg_float_bits(b.scale)) >> 23;
+        float first = sqrt_epsilon * a.inverse_norm * cg_float_from_bits(exponents / 2 << 23);
+        float second = sqrt_epsilon * b.inverse_norm * cg_float_from_bits((exponents + 1) / 2 << 23);
+        float divisor = 1 + fminf(first, FLT_MAX) * fminf(second, FLT_MAX);
+#ifdef __CUDA_ARCH__
+        cosine = __fdividef(cosine, divisor); // 2 ulp, and 0 past 2^126 where the result is 0 too
+#else
+        cosine /= divisor;
+#endif
+    }
+    // The clamp alone would turn NaN and infinity into numbers.
+    return fminf(fmaxf(cosine, -1.0F), 1.0F) + cosine * 0.0F;
+}
+
+// Whether unscaled fp32 sums over a row with this sum of squares can be trusted.
+CG_INLINE bool cg_squares_in_range(float squares)
+{
+    return squares >= 0x1p-80F && squares <= 0x1p100F;
+}
+
+// For the rows that cannot: float64 has the range for any fp32 input.
+CG_INLINE float cg_wide_cosine(const cg_product *job, uint64_t left_row, uint64_t right_row, double dot, double left_squares, double right_squares)
+{
+    double left = job->left.norms ? (double)job->left.norms[left_row] : sqrt(left_squares);
+    double right = job->right.norms ? (double)job->right.norms[right_row] : sqrt(right_squares);
+    double epsilon = (double)job->sqrt_epsilon * (double)job->sqrt_epsilon;
+    double cosine = left * right == 0 ? dot * 0 : dot / (left * right + epsilon);
+    return (float)(fmin(fmax(cosine, -1.0), 1.0) + cosine * 0);
+}
+
+CG_INLINE float cg_softmax_key(float score, float beta)
+{
+    return beta < 0 ? -score : score;
+}
+
+#define CG_NO_PEAK (-FLT_MAX)
+
+// Subtracts before it scales, so that equal scores give exactly 0 however large they are.
+CG_INLINE float cg_softmax_logit(float key, float peak, float beta)
+{
+    float gap = key - peak;
+    return fabsf(beta) * (gap < -FLT_MAX ? -FLT_MAX : gap);
+}
+
+CG_INLINE float cg_softmax_weight(float key, float peak, float beta)
+{
+    return expf(cg_softmax_logit(key, peak, beta));
+}
+
+CG_INLINE float cg_energy(cg_softmax_state state, float beta, double query_squares)
+{
+    double log_sum_over_beta = (double)cg_softmax_key(state.peak, beta) + log((double)state.sum) / (double)beta;
+    return (float)(query_squares / 2 - log_sum_over_beta);
+}
+
+// The place in its run of the expert that owns a packed position.
+CG_INLINE uint32_t cg_expert_at(const cg_expert_run *run, uint32_t position)
+{
+    uint32_t low = 0;
+    uint32_t high = run->count;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        if (run->starts[middle] <= position)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+// Where a packed position lies once experts are `stride` apart; a stride of 0 means packed.
+CG_INLINE uint64_t cg_padded_position(const cg_expert_run *run, uint32_t expert, uint32_t position, uint64_t stride)
+{
+    return stride ? (run->first + expert) * stride + (position - run->starts[expert]) : position;
+}
+
+CG_INLINE void cg_gate_column(const cg_gate *job, uint64_t column)
+{
+    const float *gates = job->gates.data + column;
+    float peak = CG_NO_PEAK;
+    for (uint64_t m = 0; m < job->gates.rows; m++)
+        peak = fmaxf(peak, gates[m * job->gates.ld]);
+    double sum = 0;
+    for (uint64_t m = 0; m < job->gates.rows; m++)
+        sum += (double)expf(gates[m * job->gates.ld] - peak);
+    for (uint64_t m = 0; m < job->gates.rows; m++)
+        job->shares[m * job->outputs + column] = expf(gates[m * job->gates.ld] - peak) / (float)sum;
+}
+
+#endif

@@ -1,0 +1,43 @@
+// What the files of the CPU backend share.
+#ifndef CG_BACKEND_CPU_CPU_H
+#define CG_BACKEND_CPU_CPU_H
+
+#include "backend/backend.h"
+#include "backend/cpu/runner.h"
+#include "core/error.h"
+#include "cpu/kernels.h"
+
+#include <pthread.h>
+
+typedef struct cg_cpu_backend {
+    cg_backend base;
+    cg_backend_ops ops;
+    cg_cpu kernels;
+    // Stands in for CUDA's default streams.
+    cg_runner *default_runner;
+    // Tasks on a borrowed runner use our workers, so closing waits for them too.
+    pthread_mutex_t lock;
+    pthread_cond_t drained;
+    uint64_t tasks_in_flight;
+} cg_cpu_backend;
+
+static inline cg_cpu_backend *cg_cpu_of(const cg_queue *queue)
+{
+    return (cg_cpu_backend *)queue->backend;
+}
+
+typedef void (*cg_cpu_step)(const cg_cpu *cpu, const void *job);
+
+// Runs `step` in stream order on a copy of `job`.
+cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size, void *scratch);
+
+// Waits until no task of this backend is queued anywhere.
+void cg_cpu_drain(cg_cpu_backend *cpu);
+
+// Each file fills in its part of the table.
+void cg_cpu_add_queue_ops(cg_backend_ops *ops);
+void cg_cpu_add_event_ops(cg_backend_ops *ops);
+void cg_cpu_add_memory_ops(cg_backend_ops *ops);
+void cg_cpu_add_kernel_ops(cg_backend_ops *ops);
+
+#endif

@@ -1,0 +1,96 @@
+// What the files of the CUDA backend share.
+#ifndef CG_BACKEND_CUDA_CUDA_BACKEND_H
+#define CG_BACKEND_CUDA_CUDA_BACKEND_H
+
+#include "backend/backend.h"
+#include "core/error.h"
+#include "cuda/launch.h"
+
+#include <pthread.h>
+
+// The driver functions in use, as of CUDA 12.0. They come through the runtime, so that nothing
+// links against libcuda.
+#define CG_DRIVER_FUNCTIONS(X) \
+    X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
+    X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+    X(cuMemGetAllocationGranularity) X(cuMemsetD32Async) X(cuPointerGetAttributes) X(cuTensorMapEncodeTiled)
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
+#define CG_FUNCTION_POINTER(name) __typeof__(name) *name;
+
+typedef struct cg_driver {
+    CG_DRIVER_FUNCTIONS(CG_FUNCTION_POINTER)
+} cg_driver;
+
+// Complete once cg_cuda_device_count has succeeded.
+extern cg_driver cg_cu;
+
+// A cuBLAS or cuDNN handle that all streams share, one call at a time.
+typedef struct cg_shared_handle {
+    pthread_mutex_t lock;
+    void *handle;
+    // For choosing a path: 0 until the library was looked for, then 1 or -1.
+    _Atomic int presence;
+} cg_shared_handle;
+
+typedef struct cg_cuda_backend {
+    cg_backend base;
+    cg_backend_ops ops;
+    cg_gpu gpu;
+    CUdevice device;
+    CUcontext context;
+    // For work that belongs to no stream of the caller's.
+    cudaStream_t own_stream;
+    cg_shared_handle cublas;
+    cg_shared_handle cudnn;
+} cg_cuda_backend;
+
+typedef struct cg_cuda_queue {
+    cg_queue base;
+    bool owns_stream;
+    // Made for the caller on request, under the shared handle's lock.
+    void *cublas;
+    void *cudnn;
+} cg_cuda_queue;
+
+static inline cg_cuda_backend *cg_cuda_of(const cg_queue *queue)
+{
+    return (cg_cuda_backend *)queue->backend;
+}
+
+static inline cg_launch cg_launch_on(const cg_queue *queue)
+{
+    return (cg_launch){&cg_cuda_of(queue)->gpu, queue->native};
+}
+
+// Takes a runtime or driver status. A failure is cleared from the runtime, so no later call sees it.
+static inline cgrt_error *cg_cuda_result(int status, const char *action)
+{
+    if (status == 0)
+        return NULL;
+    (void)cudaGetLastError();
+    return cg_error_cuda(status, action);
+}
+
+#define CG_CUDA(call, action) cg_cuda_result((int)(call), action)
+
+// Each file fills in its part of the table.
+void cg_cuda_add_queue_ops(cg_backend_ops *ops);
+void cg_cuda_add_memory_ops(cg_cuda_backend *cuda);
+void cg_cuda_add_kernel_ops(cg_backend_ops *ops);
+
+cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job, cg_scratch *scratch);
+
+// Each library has these, also in a build that was configured without it.
+cgrt_error *cg_cublas_load(void);
+cgrt_error *cg_cublas_bind(void **handle, cudaStream_t stream);
+void cg_cublas_destroy(void *handle);
+// Sums `piece_depth` columns at a time; only fp32 may be cut into pieces.
+cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth, cg_scratch *scratch);
+
+cgrt_error *cg_cudnn_load(void);
+cgrt_error *cg_cudnn_bind(void **handle, cudaStream_t stream);
+void cg_cudnn_destroy(void *handle);
+cgrt_error *cg_cudnn_softmax(cg_queue *queue, const cg_softmax *job);
+
+#endif

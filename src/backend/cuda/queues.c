@@ -1,0 +1,196 @@
+// CUDA streams, events and capture.
+#include "backend/cuda/cuda_backend.h"
+
+#include <stdlib.h>
+
+static cgrt_error *wrap(cg_backend *backend, cudaStream_t stream, bool owned, cg_queue **queue)
+{
+    cg_cuda_queue *made = calloc(1, sizeof *made);
+    if (!made)
+        return cg_error_no_host_memory();
+    made->base = (cg_queue){backend, stream, stream == cudaStreamPerThread}; // NOLINT(performance-no-int-to-ptr)
+    made->owns_stream = owned;
+    *queue = &made->base;
+    return NULL;
+}
+
+static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **queue)
+{
+    // The lowest priority is usually 0 and larger numbers are clamped to it, so levels count up
+    // from there.
+    int lowest = 0;
+    int highest = 0;
+    CG_TRY(CG_CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities"));
+    int priority = level < 0 ? highest : (level > 0 ? lowest : (lowest + highest) / 2);
+    cudaStream_t stream = NULL;
+    CG_TRY(CG_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "making a stream"));
+    cgrt_error *error = wrap(backend, stream, true, queue);
+    if (error)
+        cudaStreamDestroy(stream);
+    return error;
+}
+
+static uint64_t capture_id_in_context(cudaStream_t stream)
+{
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    cudaError_t result = cudaStreamGetCaptureInfo(stream, &status, &id, NULL, NULL, NULL, NULL);
+    if (result != cudaSuccess) {
+        (void)cudaGetLastError();
+        return result == cudaErrorStreamCaptureImplicit ? CG_CAPTURE_ELSEWHERE : 0;
+    }
+    if (status == cudaStreamCaptureStatusInvalidated)
+        return CG_CAPTURE_ELSEWHERE;
+    return status == cudaStreamCaptureStatusActive ? id + 1 : 0;
+}
+
+static uint64_t capture_id(cg_queue *queue)
+{
+    // Pools ask on every call, so the usual answer comes from one driver call.
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (((cg_cuda_queue *)queue)->owns_stream && cg_cu.cuStreamIsCapturing(queue->native, &status) == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE)
+        return 0;
+    cg_thread_state saved;
+    if (cg_failed(queue->backend->ops->enter(queue->backend, NULL, &saved)))
+        return 0;
+    uint64_t id = capture_id_in_context(queue->native);
+    queue->backend->ops->leave(queue->backend, &saved);
+    return id;
+}
+
+static cgrt_error *queue_borrow(cg_backend *backend, void *native, cg_queue **queue)
+{
+    int ordinal = backend->device.ordinal;
+    if (!capture_id_in_context(native))
+        CG_TRY(CG_CUDA(cudaStreamGetDevice(native, &ordinal), "borrowing the stream"));
+    if (ordinal != backend->device.ordinal)
+        return cg_invalid("the stream is on GPU %d, but the context is on GPU %d", ordinal, backend->device.ordinal);
+    return wrap(backend, native, false, queue);
+}
+
+static void queue_destroy(cg_queue *queue)
+{
+    cg_cuda_queue *ours = (cg_cuda_queue *)queue;
+    cg_cublas_destroy(ours->cublas);
+    cg_cudnn_destroy(ours->cudnn);
+    if (ours->owns_stream)
+        cg_failed(CG_CUDA(cudaStreamDestroy(queue->native), "destroying a stream"));
+    free(ours);
+}
+
+static uint64_t queue_id(cg_queue *queue)
+{
+    unsigned long long id = 0;
+    if (capture_id_in_context(queue->native) || cg_failed(CG_CUDA(cudaStreamGetId(queue->native, &id), "reading a stream's id")))
+        return 0;
+    return id + 1;
+}
+
+static cgrt_error *queue_priority(cg_queue *queue, int32_t *priority)
+{
+    return CG_CUDA(cudaStreamGetPriority(queue->native, priority), "reading the stream's priority");
+}
+
+static cgrt_error *queue_synchronize(cg_queue *queue)
+{
+    return CG_CUDA(cudaStreamSynchronize(queue->native), "waiting for the stream");
+}
+
+static cgrt_error *readiness(cudaError_t status, bool *done)
+{
+    if (status != cudaErrorNotReady)
+        CG_TRY(CG_CUDA(status, NULL));
+    *done = status == cudaSuccess;
+    return NULL;
+}
+
+static cgrt_error *queue_query(cg_queue *queue, bool *done)
+{
+    return readiness(cudaStreamQuery(queue->native), done);
+}
+
+static cgrt_error *queue_wait(cg_queue *queue, void *event)
+{
+    return CG_CUDA(cudaStreamWaitEvent(queue->native, event, 0), "making the stream wait");
+}
+
+static cgrt_error *queue_callback(cg_queue *queue, cgrt_stream_callback callback, void *data)
+{
+    return CG_CUDA(cudaLaunchHostFunc(queue->native, callback, data), "queueing the callback");
+}
+
+static cgrt_error *capture_watch(cg_queue *queue, void (*released)(void *data), void *data)
+{
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaGraph_t graph = NULL;
+    cudaUserObject_t object = NULL;
+    cgrt_error *error = CG_CUDA(cudaStreamGetCaptureInfo(queue->native, &status, NULL, &graph, NULL, NULL, NULL), "finding the graph");
+    if (!error)
+        error = CG_CUDA(cudaUserObjectCreate(&object, data, released, 1, cudaUserObjectNoDestructorSync), "tying memory to the graph");
+    if (error) {
+        released(data);
+        return error;
+    }
+    error = CG_CUDA(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "tying memory to the graph");
+    if (error)
+        cudaUserObjectRelease(object, 1);
+    return error;
+}
+
+static cgrt_error *event_create(cg_backend *backend, bool timing, void **event)
+{
+    (void)backend;
+    cudaEvent_t made = NULL;
+    CG_TRY(CG_CUDA(cudaEventCreateWithFlags(&made, timing ? cudaEventDefault : cudaEventDisableTiming), "making an event"));
+    *event = made;
+    return NULL;
+}
+
+static void event_destroy(void *event)
+{
+    cg_failed(CG_CUDA(cudaEventDestroy(event), "destroying an event"));
+}
+
+static cgrt_error *event_record(void *event, cg_queue *queue)
+{
+    return CG_CUDA(cudaEventRecord(event, queue->native), "recording an event");
+}
+
+static cgrt_error *event_query(void *event, bool *done)
+{
+    return readiness(cudaEventQuery(event), done);
+}
+
+static cgrt_error *event_synchronize(void *event)
+{
+    return CG_CUDA(cudaEventSynchronize(event), "waiting for an event");
+}
+
+static cgrt_error *event_elapsed(void *start, void *end, double *milliseconds)
+{
+    float elapsed = 0;
+    CG_TRY(CG_CUDA(cudaEventElapsedTime(&elapsed, start, end), "reading the events' times"));
+    *milliseconds = elapsed;
+    return NULL;
+}
+
+void cg_cuda_add_queue_ops(cg_backend_ops *ops)
+{
+    ops->queue_create = queue_create;
+    ops->queue_borrow = queue_borrow;
+    ops->queue_destroy = queue_destroy;
+    ops->queue_id = queue_id;
+    ops->queue_priority = queue_priority;
+    ops->queue_synchronize = queue_synchronize;
+    ops->queue_query = queue_query;
+    ops->queue_wait = queue_wait;
+    ops->queue_callback = queue_callback;
+    ops->capture_id = capture_id;
+    ops->capture_watch = capture_watch;
+    ops->event_create = event_create;
+    ops->event_destroy = event_destroy;
+    ops->event_record = event_record;
+    ops->event_query = event_query;
+    ops->event_synchronize = event_synchronize;
+    ops->event_elapsed = event_elapsed;
+}

@@ -1,0 +1,77 @@
+// What the subcommands of `cgrt` share. They use the public API only, and stop at the first error.
+#ifndef CG_CLI_CLI_H
+#define CG_CLI_CLI_H
+
+#include "cli/vector_file.h"
+
+#include <cgrt/cgrt.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef enum option_id { OPTION_BACKEND, OPTION_OUTPUT, OPTION_JSON, OPTION_EPSILON, OPTION_BETA, OPTION_STEPS, OPTION_ATTENTION, OPTION_DIMS, OPTION_GATES, OPTION_WEIGHTS, OPTION_LIMIT, OPTION_SVG, OPTION_COUNT } option_id;
+
+typedef struct arguments {
+    const char *files[2];
+    // NULL if not given; "" for a switch that was.
+    const char *options[OPTION_COUNT];
+} arguments;
+
+void command_info(const arguments *given);
+void command_similarity(const arguments *given);
+void command_hopfield(const arguments *given);
+void command_fuse(const arguments *given);
+void command_replay(const arguments *given);
+
+// Both print one line and exit: with status 1, and 2 for a wrong command line.
+_Noreturn __attribute__((format(printf, 1, 2))) void fail(const char *format, ...);
+_Noreturn __attribute__((format(printf, 1, 2))) void fail_usage(const char *format, ...);
+void check(cgrt_error *error);
+void *allocate(uint64_t count, size_t size);
+
+double option_number(const arguments *given, option_id option, double otherwise);
+uint64_t option_count(const arguments *given, option_id option, uint64_t most, uint64_t otherwise);
+
+// A context with one stream, and a pool that may take the whole device.
+typedef struct session {
+    cgrt_context *context;
+    cgrt_stream *stream;
+    cgrt_pool *pool;
+} session;
+
+cgrt_context *open_context(const arguments *given);
+session session_open(const arguments *given);
+void session_close(session *work);
+float *session_floats(const session *work, uint64_t count);
+
+typedef struct input {
+    const char *path;
+    vector_file file;
+} input;
+
+input input_open(const char *path);
+void input_require_columns(const input *one, const input *other);
+
+// Copies the whole file to the device, and closes it.
+float *input_upload(input *source, const session *work);
+
+// How many rows to handle at a time, so that no array of this width grows past 256 MiB.
+uint64_t batch_rows(uint64_t rows, uint64_t columns);
+
+// A file that appears, whole, only when it is committed. A NULL path is standard output.
+typedef struct output {
+    const char *path;
+    char *target;
+    char *temporary;
+    FILE *stream;
+} output;
+
+output output_open(const char *path);
+void output_commit(output *file);
+
+// A matrix: a .npy file, or tab-separated rows on standard output.
+output matrix_open(const char *path, uint64_t rows, uint64_t columns);
+void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows, uint64_t columns);
+
+void print_json_string(const char *text);
+
+#endif

@@ -1,0 +1,114 @@
+// Getting a device, and the input files onto it.
+#include "cli/cli.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+enum { BATCH_VALUES = 64 << 20, UPLOAD_VALUES = 8 << 20 };
+
+void *allocate(uint64_t count, size_t size)
+{
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        fail("out of memory for %" PRIu64 " values", count);
+    return memory;
+}
+
+cgrt_context *open_context(const arguments *given)
+{
+    cgrt_context_config config;
+    cgrt_context_config_init(&config, sizeof config);
+    const char *backend = given->options[OPTION_BACKEND];
+    while (backend && strcasecmp(backend, cgrt_backend_get_name(config.backend)) != 0)
+        if (++config.backend > CGRT_BACKEND_CPU)
+            fail_usage("--backend is \"%s\"; use auto, cuda or cpu", backend);
+    if (backend && config.backend == CGRT_BACKEND_AUTO)
+        unsetenv("CGRT_BACKEND");
+    cgrt_context *context = NULL;
+    check(cgrt_context_create(&config, &context));
+    return context;
+}
+
+session session_open(const arguments *given)
+{
+    session work = {.context = open_context(given)};
+    cgrt_device_info device;
+    cgrt_device_info_init(&device, sizeof device);
+    check(cgrt_context_get_device_info(work.context, &device));
+    cgrt_pool_config config;
+    cgrt_pool_config_init(&config, sizeof config);
+    config.initial_size = 0;
+    config.reserve = 0;
+    config.max_size = device.total_memory;
+    check(cgrt_pool_create(work.context, &config, &work.pool));
+    check(cgrt_stream_get(work.context, CGRT_ROLE_GENERAL, &work.stream));
+    return work;
+}
+
+static bool free_if_live(void *block, uint64_t bytes, cgrt_block_state state, void *argument)
+{
+    (void)bytes;
+    const session *work = argument;
+    if (state == CGRT_BLOCK_LIVE)
+        check(cgrt_pool_free(work->pool, work->stream, block));
+    return true;
+}
+
+void session_close(session *work)
+{
+    check(cgrt_pool_walk(work->pool, free_if_live, work));
+    cgrt_pool_destroy(work->pool);
+    cgrt_stream_destroy(work->stream);
+    cgrt_context_destroy(work->context);
+}
+
+float *session_floats(const session *work, uint64_t count)
+{
+    void *block = NULL;
+    check(cgrt_pool_alloc(work->pool, work->stream, count * sizeof(float), &block));
+    return block;
+}
+
+input input_open(const char *path)
+{
+    input source = {.path = path};
+    if (!vector_file_open(&source.file, path))
+        fail("%s: %s", path, source.file.problem);
+    return source;
+}
+
+void input_require_columns(const input *one, const input *other)
+{
+    if (one->file.columns != other->file.columns)
+        fail("%s has %" PRIu64 " columns but %s has %" PRIu64, one->path, one->file.columns, other->path, other->file.columns);
+}
+
+static uint64_t rows_within(uint64_t values, uint64_t rows, uint64_t columns)
+{
+    uint64_t most = columns && columns < values ? values / columns : 1;
+    return rows < most ? rows : most;
+}
+
+uint64_t batch_rows(uint64_t rows, uint64_t columns)
+{
+    return rows_within(BATCH_VALUES, rows, columns);
+}
+
+float *input_upload(input *source, const session *work)
+{
+    vector_file *file = &source->file;
+    void *device = NULL;
+    cgrt_error *error = cgrt_pool_alloc(work->pool, work->stream, file->rows * file->columns * sizeof(float), &device);
+    if (error)
+        fail("%s does not fit the device: %s", source->path, cgrt_error_get_message(error));
+    float *values = allocate(rows_within(UPLOAD_VALUES, file->rows, file->columns) * file->columns, sizeof(float));
+    for (uint64_t first = 0, rows = 0; first < file->rows; first += rows) {
+        rows = rows_within(UPLOAD_VALUES, file->rows - first, file->columns);
+        if (!vector_file_read(file, first, rows, values))
+            fail("%s: %s", source->path, file->problem);
+        check(cgrt_memory_copy(work->stream, (float *)device + first * file->columns, values, rows * file->columns * sizeof(float)));
+    }
+    free(values);
+    vector_file_close(file);
+    return device;
+}

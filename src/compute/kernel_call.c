@@ -1,0 +1,73 @@
+#include "compute/kernel_call.h"
+
+static cgrt_error *take_from(cg_kernel_call *call, cgrt_pool *pool, uint64_t bytes, void **block)
+{
+    if (call->taken_count == CG_MAX_SCRATCH_BLOCKS)
+        return cg_error(CGRT_ERROR_UNKNOWN, "a kernel took more than %d scratch blocks", CG_MAX_SCRATCH_BLOCKS);
+    CG_TRY(cg_pool_alloc(pool, call->stream, bytes, block));
+    call->taken[call->taken_count].pool = pool;
+    call->taken[call->taken_count++].block = *block;
+    return NULL;
+}
+
+static cgrt_error *take(cg_scratch *scratch, uint64_t bytes, void **block)
+{
+    cg_kernel_call *call = (cg_kernel_call *)scratch;
+    return take_from(call, call->stream->context->memory->scratch, bytes, block);
+}
+
+static cgrt_error *take_zeroed(cg_scratch *scratch, uint64_t bytes, void **block)
+{
+    cg_kernel_call *call = (cg_kernel_call *)scratch;
+    return take_from(call, call->stream->context->memory->zeroed, bytes, block);
+}
+
+static cgrt_kernel_path path_for(cgrt_context *context, uint64_t batch)
+{
+    return context->forced_path != CGRT_KERNEL_PATH_AUTO ? context->forced_path : cg_ops(context)->choose_path(context->backend, batch);
+}
+
+cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, cgrt_kernel_path *path)
+{
+    CG_REQUIRE(context);
+    CG_REQUIRE(path);
+    *path = path_for(context, batch);
+    return NULL;
+}
+
+cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch)
+{
+    return (cg_kernel_call){.scratch = {take, take_zeroed}, .stream = stream, .queue = stream->queue, .ops = cg_ops(stream->context), .path = path_for(stream->context, batch)};
+}
+
+cgrt_error *cg_scratch_release(cg_kernel_call *call, unsigned kept, cgrt_error *error)
+{
+    for (; call->taken_count > kept; call->taken_count--)
+        error = cg_first_error(error, cg_pool_free(call->taken[call->taken_count - 1].pool, call->stream, call->taken[call->taken_count - 1].block));
+    return error;
+}
+
+cgrt_error *cg_scratch_floats(cg_kernel_call *call, uint64_t count, float **floats)
+{
+    void *block = NULL;
+    CG_TRY(take(&call->scratch, count * sizeof(float), &block));
+    *floats = block;
+    return NULL;
+}
+
+cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job)
+{
+    // A split operand is within the limits already.
+    uint64_t left_slab = job->left.split ? job->left.rows : cg_rows_per_block(job->depth);
+    for (uint64_t i = 0; i < job->left.rows; i += left_slab) {
+        for (uint64_t j = 0; j < job->right.rows; j += CG_MAX_RIGHT_ROWS) {
+            cg_product slab = *job;
+            slab.left = cg_operand_rows(job->left, i, left_slab);
+            slab.right = cg_operand_rows(job->right, j, CG_MAX_RIGHT_ROWS);
+            slab.out += i * job->out_ld + j;
+            unsigned kept = call->taken_count;
+            CG_TRY(cg_scratch_release(call, kept, call->ops->product(call->queue, call->path, &slab, &call->scratch)));
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,69 @@
+// What all kernel calls share: checking their arrays, choosing a path, and scratch memory.
+#ifndef CG_COMPUTE_KERNEL_CALL_H
+#define CG_COMPUTE_KERNEL_CALL_H
+
+#include "memory/memory.h"
+
+enum { CG_MAX_SCRATCH_BLOCKS = 16, CG_MAX_ARRAYS = 8 };
+
+// A caller's row-major array.
+typedef struct cg_array {
+    const char *name;
+    const void *data;
+    uint64_t rows;
+    uint64_t columns;
+    // CGRT_AUTO becomes `columns` once checked.
+    uint64_t ld;
+    // 0 for fp32.
+    unsigned element_bytes;
+    bool optional;
+    bool written;
+} cg_array;
+
+typedef struct cg_kernel_call {
+    cg_scratch scratch;
+    cgrt_stream *stream;
+    cg_queue *queue;
+    const cg_backend_ops *ops;
+    cgrt_kernel_path path;
+    struct {
+        cgrt_pool *pool;
+        void *block;
+    } taken[CG_MAX_SCRATCH_BLOCKS];
+    unsigned taken_count;
+} cg_kernel_call;
+
+cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch);
+
+// Frees the scratch blocks taken since `taken_count` was `kept`, and passes `error` on.
+cgrt_error *cg_scratch_release(cg_kernel_call *call, unsigned kept, cgrt_error *error);
+cgrt_error *cg_scratch_floats(cg_kernel_call *call, uint64_t count, float **floats);
+
+// Checks that each array is whole, aligned and reachable, and that no output overlaps another
+// array. Its `data` becomes the address that kernels use.
+cgrt_error *cg_check_arrays(cgrt_stream *stream, cg_array *arrays, unsigned count);
+
+cgrt_error *cg_check_f32(cgrt_dtype dtype, uint32_t flags);
+cgrt_error *cg_check_dim(const char *name, uint64_t dim);
+
+static inline cg_operand cg_array_operand(const cg_array *array)
+{
+    return (cg_operand){.data = array->data, .rows = array->rows, .ld = array->ld};
+}
+
+static inline void *cg_array_output(const cg_array *array)
+{
+    return cg_pointer(cg_address(array->data));
+}
+
+// So many rows of this length make one scratch block, in any path's format.
+static inline uint64_t cg_rows_per_block(uint64_t length)
+{
+    uint64_t rows = CG_SCRATCH_BLOCK / (cg_round_up(length, 64) * sizeof(float));
+    return cg_round_down(rows, rows >= 128 ? 128 : 8);
+}
+
+// A product of any size, cut into slabs that keep the scratch memory bounded.
+cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job);
+
+#endif

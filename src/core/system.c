@@ -1,0 +1,77 @@
+#include "core/system.h"
+
+#include "core/error.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+atomic_uint cg_fork_depth;
+
+cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argument, pthread_t *thread)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    // Blocking these would turn a crash into a silent kill.
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int status = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (status)
+        return cg_error_native(CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, status, "the system has no room for another thread");
+    pthread_setname_np(*thread, name);
+    return NULL;
+}
+
+unsigned cg_usable_processors(void)
+{
+    cpu_set_t set;
+    if (sched_getaffinity(0, sizeof set, &set) == 0)
+        return (unsigned)CPU_COUNT(&set);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (unsigned)online : 1;
+}
+
+uint64_t cg_host_memory_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+bool cg_host_readable(const void *pointer)
+{
+    // Requeueing no waiters only compares the word. Unlike mincore it sees through PROT_NONE,
+    // and unlike process_vm_readv no sandbox forbids it.
+    uint64_t word = cg_round_down(cg_address(pointer), sizeof(uint32_t));
+    return pointer && (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) >= 0 || errno != EFAULT);
+}
+
+bool cg_host_range_mapped(const void *pointer, uint64_t bytes)
+{
+    uint64_t end = cg_address(pointer) + bytes;
+    uint64_t start = cg_round_down(cg_address(pointer), (uint64_t)sysconf(_SC_PAGESIZE));
+    // The raw call, because sanitizers would take msync for a read of the whole range.
+    return end > cg_address(pointer) && cg_host_readable(pointer) && cg_host_readable(cg_pointer(end - 1)) &&
+           syscall(SYS_msync, start, end - start, MS_ASYNC) == 0;
+}
+
+static void count_fork(void)
+{
+    atomic_fetch_add(&cg_fork_depth, 1);
+}
+
+static void install_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+void cg_watch_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, install_fork_handler);
+}

@@ -1,0 +1,39 @@
+// A context's memory: its pools, the ranges registered with it, and its staging blocks.
+#ifndef CG_MEMORY_MEMORY_H
+#define CG_MEMORY_MEMORY_H
+
+#include "memory/pool.h"
+
+typedef struct cg_memory {
+    // Guards the two lists.
+    pthread_rwlock_t lock;
+    cgrt_pool *pools;
+    struct cg_registration *registrations;
+
+    // For the length of one kernel call.
+    cgrt_pool *scratch;
+    // The same, but all its free memory is zero.
+    cgrt_pool *zeroed;
+    // For what kernel handles hold.
+    cgrt_pool *operands;
+
+    pthread_mutex_t staging_lock;
+    struct cg_staging *staging;
+} cg_memory;
+
+cgrt_error *cg_memory_open(cgrt_context *context);
+void cg_memory_close(cgrt_context *context);
+void cg_memory_after_synchronize(cgrt_context *context);
+
+// Describes the start of a range, and refuses one that leaves its block or is not memory at all.
+// `name` is the caller's word for it.
+cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer, uint64_t bytes, cgrt_memory_info *info);
+
+void cg_registrations_close(cgrt_context *context);
+
+// Copies between pageable and device memory on the worker threads, and returns when it is done.
+// `staged` stays false if no pinned memory can be had.
+cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source, uint64_t bytes, bool to_device, bool *staged);
+void cg_staging_close(cgrt_context *context);
+
+#endif

@@ -1,0 +1,202 @@
+// Putting a context together from the layers below, and taking it apart.
+#include "core/log.h"
+#include "core/settings.h"
+#include "core/sized.h"
+#include "memory/memory.h"
+#include "runtime/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const backend_names[] = {"auto", "cuda", "cpu", NULL};
+static const char *const path_names[] = {"auto", "hopper", "portable", "library", "cpu", NULL};
+// From CGRT_FALLBACK_SILENT on.
+static const char *const fallback_names[] = {"auto", "host", "fail", NULL};
+
+static const cgrt_context_config defaults = {.worker_threads = CGRT_AUTO, .device = CGRT_DEVICE_AUTO};
+static const cg_layout layout = {"cgrt_context_config", sizeof defaults, 32, &defaults};
+
+void cgrt_context_config_init(cgrt_context_config *config, uint64_t size)
+{
+    cg_sized_init(&layout, config, size);
+}
+
+const char *cgrt_backend_get_name(cgrt_backend backend)
+{
+    return backend <= CGRT_BACKEND_CPU ? backend_names[backend] : "unknown";
+}
+
+const char *cgrt_kernel_path_get_name(cgrt_kernel_path path)
+{
+    return path <= CGRT_KERNEL_PATH_CPU ? path_names[path] : "unknown";
+}
+
+static cgrt_error *check_config(const cgrt_context_config *config)
+{
+    if (config->backend > CGRT_BACKEND_CPU)
+        return cg_invalid("backend is %u; use CGRT_BACKEND_AUTO, _CUDA or _CPU", config->backend);
+    if (config->fallback > CGRT_FALLBACK_FAIL)
+        return cg_invalid("fallback is %u; use CGRT_FALLBACK_AUTO, _SILENT, _HOST or _FAIL", config->fallback);
+    if (config->kernel_path > CGRT_KERNEL_PATH_CPU)
+        return cg_invalid("kernel_path is %u; use CGRT_KERNEL_PATH_AUTO, _HOPPER, _PORTABLE, _LIBRARY or _CPU", config->kernel_path);
+    if (config->device < CGRT_DEVICE_AUTO)
+        return cg_invalid("device is %d; use an ordinal or CGRT_DEVICE_AUTO", config->device);
+    if (config->worker_threads != CGRT_AUTO && (config->worker_threads < 1 || config->worker_threads > CG_MAX_WORKERS))
+        return cg_invalid("worker_threads is %" PRIu64 "; use 1 to %d, or CGRT_AUTO", config->worker_threads, CG_MAX_WORKERS);
+    return NULL;
+}
+
+static cgrt_backend backend_of_path(cgrt_kernel_path path)
+{
+    if (path == CGRT_KERNEL_PATH_AUTO)
+        return CGRT_BACKEND_AUTO;
+    return path == CGRT_KERNEL_PATH_CPU ? CGRT_BACKEND_CPU : CGRT_BACKEND_CUDA;
+}
+
+static bool disagree(cgrt_backend backend, cgrt_kernel_path path)
+{
+    return backend != CGRT_BACKEND_AUTO && path != CGRT_KERNEL_PATH_AUTO && backend != backend_of_path(path);
+}
+
+static cgrt_error *apply_environment(cgrt_context_config *config)
+{
+    CG_TRY(cg_log_check_setting());
+    bool backend_is_explicit = config->backend != CGRT_BACKEND_AUTO;
+    if (!backend_is_explicit && config->kernel_path == CGRT_KERNEL_PATH_AUTO)
+        CG_TRY(cg_setting_choice("CGRT_BACKEND", backend_names, &config->backend));
+    if (config->kernel_path == CGRT_KERNEL_PATH_AUTO) {
+        CG_TRY(cg_setting_choice("CGRT_KERNEL_PATH", path_names, &config->kernel_path));
+        if (backend_is_explicit && disagree(config->backend, config->kernel_path))
+            config->kernel_path = CGRT_KERNEL_PATH_AUTO;
+    }
+    if (disagree(config->backend, config->kernel_path))
+        return cg_invalid("the %s backend has no %s kernel path", backend_names[config->backend], path_names[config->kernel_path]);
+    if (config->backend == CGRT_BACKEND_AUTO)
+        config->backend = backend_of_path(config->kernel_path);
+    if (config->fallback == CGRT_FALLBACK_AUTO) {
+        CG_TRY(cg_setting_choice("CGRT_FALLBACK", fallback_names, &config->fallback));
+        config->fallback += CGRT_FALLBACK_SILENT;
+    }
+    if (config->worker_threads != CGRT_AUTO)
+        return NULL;
+    config->worker_threads = cg_min(cg_usable_processors(), CG_MAX_WORKERS);
+    return cg_setting_count("CGRT_THREADS", CG_MAX_WORKERS, &config->worker_threads);
+}
+
+static cgrt_error *open_cuda(cgrt_context *context, int32_t wanted)
+{
+    int32_t ordinal = 0;
+    CG_TRY(cg_device_choose(wanted, &ordinal));
+    return cg_cuda_open(ordinal, &context->backend);
+}
+
+static cgrt_error *open_backend(cgrt_context *context, const cgrt_context_config *config)
+{
+    if (config->backend != CGRT_BACKEND_CPU) {
+        context->backend_kind = CGRT_BACKEND_CUDA;
+        cgrt_error *error = open_cuda(context, config->device);
+        if (!error || error == cg_error_no_host_memory() || config->backend == CGRT_BACKEND_CUDA || config->fallback == CGRT_FALLBACK_FAIL)
+            return error;
+        context->fallback_reason = strdup(cgrt_error_get_message(error));
+        cgrt_error_destroy(error);
+        if (!context->fallback_reason)
+            return cg_error_no_host_memory();
+        if (config->fallback == CGRT_FALLBACK_HOST)
+            cg_log_requested("falling back to the CPU: %s", context->fallback_reason);
+    }
+    context->backend_kind = CGRT_BACKEND_CPU;
+    return cg_cpu_open(context->workers, &context->backend);
+}
+
+static cgrt_error *open_layers(cgrt_context *context)
+{
+    if (context->forced_path != CGRT_KERNEL_PATH_AUTO)
+        CG_TRY(cg_ops(context)->check_path(context->backend, context->forced_path));
+    CG_TRY(cg_streams_open(context));
+    return cg_memory_open(context);
+}
+
+static void close_layers(cgrt_context *context)
+{
+    for (cgrt_role role = 0; context->memory && role < CGRT_ROLE_COUNT; role++)
+        cg_failed(cg_stream_synchronize(context->streams->roles[role]));
+    cg_memory_close(context);
+    cg_streams_close(context);
+}
+
+static void tear_down(cgrt_context *context)
+{
+    if (context->backend) {
+        CG_CLEAN_UP(context, close_layers(context));
+        cg_ops(context)->close(context->backend);
+    }
+    cg_workers_destroy(context->workers);
+    free(context->fallback_reason);
+    free(context);
+}
+
+static cgrt_error *open_context(cgrt_context *context, const cgrt_context_config *config)
+{
+    CG_TRY(cg_workers_create((unsigned)config->worker_threads, &context->workers));
+    CG_TRY(open_backend(context, config));
+    cg_thread_state saved;
+    CG_TRY(cg_enter(context, NULL, &saved));
+    cgrt_error *error = open_layers(context);
+    cg_leave(context, &saved);
+    return error;
+}
+
+static cgrt_error *create(const cgrt_context_config *theirs, cgrt_context **context)
+{
+    cgrt_context_config config;
+    CG_TRY(cg_sized_read(&layout, theirs, &config));
+    CG_TRY(check_config(&config));
+    CG_TRY(apply_environment(&config));
+    cg_watch_forks();
+    cgrt_context *made = malloc(sizeof *made);
+    if (!made)
+        return cg_error_no_host_memory();
+    *made = (cgrt_context){.references = 1, .fork_depth = cg_fork_depth, .forced_path = config.kernel_path, .after_synchronize = cg_memory_after_synchronize, .tear_down = tear_down};
+    cgrt_error *error = open_context(made, &config);
+    if (error) {
+        tear_down(made);
+        return error;
+    }
+    cg_log(CGRT_LOG_INFO, "using the %s backend on %s", backend_names[made->backend_kind], made->backend->device.name);
+    *context = made;
+    return NULL;
+}
+
+cgrt_error *cgrt_context_create(const cgrt_context_config *config, cgrt_context **context)
+{
+    CG_REQUIRE(context);
+    return cg_result_in(create(config, context), __func__);
+}
+
+void cgrt_context_destroy(cgrt_context *context)
+{
+    if (context && !cg_context_forked(context))
+        cg_context_release(context);
+}
+
+cgrt_backend cgrt_context_get_backend(const cgrt_context *context)
+{
+    return context ? context->backend_kind : CGRT_BACKEND_AUTO;
+}
+
+const char *cgrt_context_get_fallback_reason(const cgrt_context *context)
+{
+    return context ? context->fallback_reason : NULL;
+}
+
+cgrt_error *cgrt_context_check_last_error(cgrt_context *context)
+{
+    CG_REQUIRE(context);
+    CG_RETURN_CALL(context, cg_ops(context)->check(context->backend, false));
+}
+
+cgrt_error *cgrt_context_check_last_error_sync(cgrt_context *context)
+{
+    CG_REQUIRE(context);
+    CG_RETURN_CALL(context, cg_ops(context)->check(context->backend, true));
+}

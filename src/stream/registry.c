@@ -1,0 +1,174 @@
+// Which streams a context has: its eight roles, and one entry for each borrowed native stream.
+#include "stream/stream.h"
+
+#include <stdlib.h>
+
+static const struct {
+    const char *name;
+    int32_t priority;
+} roles[CGRT_ROLE_COUNT] = {{"Embedding", -1}, {"Hopfield", -1}, {"Similarity", -1}, {"TransferH2D", 0}, {"TransferD2H", 0}, {"Graph", 0}, {"CuDnn", 0}, {"General", 1}};
+
+const char *cgrt_role_get_name(cgrt_role role)
+{
+    return role < CGRT_ROLE_COUNT ? roles[role].name : "Unknown";
+}
+
+int32_t cgrt_role_get_priority(cgrt_role role)
+{
+    return role < CGRT_ROLE_COUNT ? roles[role].priority : 0;
+}
+
+// Takes the queue, also on failure.
+static cgrt_error *make_stream(cgrt_context *context, cg_queue *queue, uint64_t id, bool borrowed, cgrt_stream **stream)
+{
+    cgrt_stream *made = malloc(sizeof *made);
+    if (!made) {
+        cg_ops(context)->queue_destroy(queue);
+        return cg_error_no_host_memory();
+    }
+    *made = (cgrt_stream){.context = context, .queue = queue, .id = id, .borrowed = borrowed, .thread = pthread_self(), .may_capture = borrowed, .attached = true};
+    pthread_mutex_init(&made->lock, NULL);
+    *stream = made;
+    return NULL;
+}
+
+static void free_stream(cgrt_stream *stream)
+{
+    const cg_backend_ops *ops = cg_ops(stream->context);
+    ops->queue_destroy(stream->queue);
+    if (stream->fence)
+        ops->event_destroy(stream->fence);
+    pthread_mutex_destroy(&stream->lock);
+    free(stream);
+}
+
+cgrt_error *cg_streams_open(cgrt_context *context)
+{
+    context->streams = calloc(1, sizeof *context->streams);
+    if (!context->streams)
+        return cg_error_no_host_memory();
+    pthread_mutex_init(&context->streams->lock, NULL);
+    for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++) {
+        cg_queue *queue = NULL;
+        CG_TRY(cg_ops(context)->queue_create(context->backend, roles[role].priority, &queue));
+        CG_TRY(make_stream(context, queue, cg_ops(context)->queue_id(queue), false, &context->streams->roles[role]));
+    }
+    return NULL;
+}
+
+void cg_streams_close(cgrt_context *context)
+{
+    if (!context->streams)
+        return;
+    for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++)
+        if (context->streams->roles[role])
+            free_stream(context->streams->roles[role]);
+    pthread_mutex_destroy(&context->streams->lock);
+    free(context->streams);
+}
+
+cgrt_error *cgrt_stream_get(cgrt_context *context, cgrt_role role, cgrt_stream **stream)
+{
+    CG_REQUIRE(context);
+    CG_REQUIRE(stream);
+    CG_TRY(cg_result_in(cg_context_check_process(context), __func__));
+    if (role >= CGRT_ROLE_COUNT)
+        return cg_error_in(cg_invalid("role is %u; the roles are 0 to %d", role, CGRT_ROLE_COUNT - 1), __func__);
+    *stream = cg_context_retain(context)->streams->roles[role];
+    return NULL;
+}
+
+// A native handle's value can come back as another stream, so it counts only while a wrapper
+// keeps it alive.
+static bool is_same(const cgrt_stream *stream, const cg_queue *queue, uint64_t id)
+{
+    if (id && stream->id)
+        return stream->id == id && stream->queue->native == queue->native;
+    return stream->attached && stream->queue->native == queue->native && (!queue->per_thread || pthread_equal(stream->thread, pthread_self()));
+}
+
+static cgrt_stream *find_stream(cg_streams *streams, const cg_queue *queue, uint64_t id)
+{
+    for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++)
+        if (is_same(streams->roles[role], queue, id))
+            return streams->roles[role];
+    cgrt_stream *stream = streams->borrowed;
+    while (stream && !is_same(stream, queue, id))
+        stream = stream->next;
+    return stream;
+}
+
+static cgrt_error *borrow(cgrt_context *context, void *native, cgrt_stream **borrowed)
+{
+    cg_streams *streams = context->streams;
+    cg_queue *queue = NULL;
+    CG_TRY(cg_ops(context)->queue_borrow(context->backend, native, &queue));
+    uint64_t id = cg_ops(context)->queue_id(queue);
+    cgrt_error *error = NULL;
+    pthread_mutex_lock(&streams->lock);
+    cgrt_stream *stream = find_stream(streams, queue, id);
+    if (stream) {
+        cg_ops(context)->queue_destroy(queue);
+    } else if (!(error = make_stream(context, queue, id, true, &stream))) {
+        stream->next = streams->borrowed;
+        streams->borrowed = stream;
+    }
+    if (stream) {
+        stream->handles++;
+        stream->attached = true;
+        cg_context_retain(context);
+        *borrowed = stream;
+    }
+    pthread_mutex_unlock(&streams->lock);
+    return error;
+}
+
+cgrt_error *cgrt_stream_borrow(cgrt_context *context, void *native, cgrt_stream **stream)
+{
+    CG_REQUIRE(context);
+    CG_REQUIRE(stream);
+    CG_RETURN_CALL(context, borrow(context, native, stream));
+}
+
+// Lowers one of the two counts of a borrowed stream.
+static void drop(cgrt_stream *stream, unsigned *count)
+{
+    cg_streams *streams = stream->context->streams;
+    pthread_mutex_lock(&streams->lock);
+    --*count;
+    bool unused = !stream->handles && !stream->watchers;
+    if (unused) {
+        cgrt_stream **link = &streams->borrowed;
+        while (*link != stream)
+            link = &(*link)->next;
+        *link = stream->next;
+    } else if (!stream->handles && stream->attached) {
+        cg_timeline_detach(stream);
+    }
+    pthread_mutex_unlock(&streams->lock);
+    if (unused)
+        free_stream(stream);
+}
+
+void cgrt_stream_destroy(cgrt_stream *stream)
+{
+    if (!stream || cg_context_forked(stream->context))
+        return;
+    cgrt_context *context = stream->context;
+    if (stream->borrowed)
+        CG_CLEAN_UP(context, drop(stream, &stream->handles));
+    cg_context_release(context);
+}
+
+void cg_stream_watch(cgrt_stream *stream)
+{
+    pthread_mutex_lock(&stream->context->streams->lock);
+    stream->watchers++;
+    pthread_mutex_unlock(&stream->context->streams->lock);
+}
+
+void cg_stream_unwatch(cgrt_stream *stream)
+{
+    if (stream->borrowed)
+        drop(stream, &stream->watchers);
+}

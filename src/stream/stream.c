@@ -1,0 +1,105 @@
+// What a caller does with a stream.
+#include "stream/stream.h"
+
+cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_context *context)
+{
+    if (stream->context != context)
+        return cg_invalid("the stream belongs to another context; borrow its native handle in this one");
+    if (stream->queue->per_thread && !pthread_equal(stream->thread, pthread_self()))
+        return cg_invalid("this per-thread stream was borrowed on another thread");
+    return NULL;
+}
+
+cgrt_error *cg_stream_refuse_capture(cgrt_stream *stream, const char *action)
+{
+    return cg_stream_capture(stream) ? cg_invalid("%s is not possible while the stream is captured into a graph", action) : NULL;
+}
+
+cgrt_error *cg_stream_synchronize(cgrt_stream *stream)
+{
+    CG_TRY(cg_stream_check_context(stream, stream->context));
+    CG_TRY(cg_stream_refuse_capture(stream, "waiting"));
+    uint64_t marks = stream->marks;
+    CG_TRY(cg_ops(stream->context)->queue_synchronize(stream->queue));
+    cg_timeline_advance(stream, marks);
+    return NULL;
+}
+
+static cgrt_error *synchronize_all(cgrt_context *context, cgrt_stream *const *streams, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        CG_TRY(cg_stream_synchronize(streams[i]));
+    context->after_synchronize(context);
+    return NULL;
+}
+
+cgrt_error *cgrt_stream_synchronize(cgrt_stream *stream)
+{
+    CG_REQUIRE(stream);
+    CG_RETURN_CALL(stream->context, synchronize_all(stream->context, &stream, 1));
+}
+
+cgrt_error *cgrt_context_synchronize(cgrt_context *context)
+{
+    CG_REQUIRE(context);
+    CG_RETURN_CALL(context, synchronize_all(context, context->streams->roles, CGRT_ROLE_COUNT));
+}
+
+static cgrt_error *query(cgrt_stream *stream, bool *done)
+{
+    CG_TRY(cg_stream_refuse_capture(stream, "a query"));
+    return cg_ops(stream->context)->queue_query(stream->queue, done);
+}
+
+cgrt_error *cgrt_stream_query(cgrt_stream *stream, bool *done)
+{
+    CG_REQUIRE(stream);
+    CG_REQUIRE(done);
+    CG_RETURN_CALL(stream->context, query(stream, done));
+}
+
+void *cgrt_stream_get_native(cgrt_stream *stream)
+{
+    if (!stream)
+        return NULL;
+    stream->may_capture = true;
+    return stream->queue->native;
+}
+
+cgrt_error *cgrt_stream_get_priority(cgrt_stream *stream, int32_t *priority)
+{
+    CG_REQUIRE(stream);
+    CG_REQUIRE(priority);
+    CG_RETURN_CALL(stream->context, cg_ops(stream->context)->queue_priority(stream->queue, priority));
+}
+
+static cgrt_error *wait_stream(cgrt_stream *stream, cgrt_stream *other)
+{
+    const cg_backend_ops *ops = cg_ops(stream->context);
+    CG_TRY(cg_stream_check_context(other, stream->context));
+    if (stream == other)
+        return NULL;
+    if (cg_stream_capture(other))
+        stream->may_capture = true;
+    void *event = NULL;
+    CG_TRY(ops->event_create(stream->context->backend, false, &event));
+    cgrt_error *error = ops->event_record(event, other->queue);
+    if (!error)
+        error = ops->queue_wait(stream->queue, event);
+    ops->event_destroy(event);
+    return error;
+}
+
+cgrt_error *cgrt_stream_wait_stream(cgrt_stream *stream, cgrt_stream *other)
+{
+    CG_REQUIRE(stream);
+    CG_REQUIRE(other);
+    CG_RETURN_CALL(stream->context, wait_stream(stream, other));
+}
+
+cgrt_error *cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback, void *user_data)
+{
+    CG_REQUIRE(stream);
+    CG_REQUIRE(callback);
+    CG_RETURN_CALL(stream->context, cg_ops(stream->context)->queue_callback(stream->queue, callback, user_data));
+}

@@ -1,0 +1,73 @@
+// Streams as the layers above see them, and their timelines.
+//
+// A timeline tells when the work queued before some moment has ended. Taking a mark costs no driver
+// call: an event is recorded only when somebody asks, or when the stream is about to be out of reach.
+#ifndef CG_STREAM_STREAM_H
+#define CG_STREAM_STREAM_H
+
+#include "backend/call.h"
+
+#include <cgrt/stream.h>
+
+struct cgrt_stream {
+    cgrt_context *context;
+    cg_queue *queue;
+    uint64_t id;
+    bool borrowed;
+    pthread_t thread;
+    // Only a stream that others can name, or that waits for such a stream, can be capturing.
+    atomic_bool may_capture;
+
+    // For a borrowed stream, under the lock of the context's list.
+    cgrt_stream *next;
+    unsigned handles;
+    unsigned watchers;
+
+    pthread_mutex_t lock;
+    // False once the caller is free to destroy the native stream.
+    atomic_bool attached;
+    _Atomic uint64_t marks;
+    _Atomic uint64_t reached;
+    uint64_t fenced;
+    void *fence;
+};
+
+typedef struct cg_streams {
+    cgrt_stream *roles[CGRT_ROLE_COUNT];
+    pthread_mutex_t lock;
+    cgrt_stream *borrowed;
+} cg_streams;
+
+cgrt_error *cg_streams_open(cgrt_context *context);
+void cg_streams_close(cgrt_context *context);
+
+// Keeps the timeline alive, but not the context or a borrowed native stream.
+void cg_stream_watch(cgrt_stream *stream);
+void cg_stream_unwatch(cgrt_stream *stream);
+
+// Like the backend's `capture_id`.
+static inline uint64_t cg_stream_capture(cgrt_stream *stream)
+{
+    return stream->may_capture ? cg_ops(stream->context)->capture_id(stream->queue) : 0;
+}
+
+cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_context *context);
+cgrt_error *cg_stream_refuse_capture(cgrt_stream *stream, const char *action);
+cgrt_error *cg_stream_synchronize(cgrt_stream *stream);
+
+// A number that `reached` passes once the work queued so far has ended. Works outside `enter`.
+uint64_t cg_timeline_mark(cgrt_stream *stream);
+
+// Brings `reached` up to date without waiting.
+void cg_timeline_poll(cgrt_stream *stream);
+
+// Both cover every mark so far, and return false if a capture or a fault prevents that.
+bool cg_timeline_wait(cgrt_stream *stream);
+bool cg_timeline_join(cgrt_stream *waiter, cgrt_stream *stream);
+
+void cg_timeline_advance(cgrt_stream *stream, uint64_t mark);
+
+// Covers all the stream's work with a last event, and never touches the native stream again.
+void cg_timeline_detach(cgrt_stream *stream);
+
+#endif

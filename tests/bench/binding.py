@@ -1,0 +1,85 @@
+"""Just enough of libcgrt, through ctypes, to time it."""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+U32, U64, DOUBLE, POINTER = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_double, ctypes.c_void_p
+BACKENDS = {"cuda": 1, "cpu": 2}
+PATHS = {"auto": 0, "hopper": 1, "portable": 2, "library": 3}
+SIMILARITY_ROLE = 2
+
+
+def _struct(*groups: tuple[str, Any]) -> Any:
+    fields = [(name, kind) for names, kind in groups for name in names.split()]
+    return type("Struct", (ctypes.Structure,), {"_fields_": [("struct_size", U64), *fields]})
+
+
+STRUCTS = {
+    "context_config": _struct(("worker_threads", U64), ("backend fallback kernel_path device", U32)),
+    "similarity_desc": _struct(
+        ("query_count corpus_count dim query_ld corpus_ld score_ld", U64),
+        ("epsilon", DOUBLE),
+        ("dtype flags", U32),
+    ),
+    "hopfield_desc": _struct(
+        ("query_count pattern_count dim query_ld pattern_ld output_ld attention_ld steps", U64),
+        ("beta", DOUBLE),
+        ("dtype flags", U32),
+    ),
+    "fusion_desc": _struct(
+        ("batch expert_count expert_dims output_dim input_expert_stride weight_expert_stride", U64),
+        ("input_ld gate_ld weight_ld output_ld", U64),
+        ("dtype flags", U32),
+    ),
+}
+
+
+def _argument(value: Any) -> Any:
+    """Tensors and arrays go by address, and structs by reference."""
+    if hasattr(value, "data_ptr"):
+        return POINTER(value.data_ptr())
+    if hasattr(value, "ctypes"):
+        return POINTER(value.ctypes.data)
+    if isinstance(value, int):
+        return U64(value)
+    return ctypes.byref(value) if isinstance(value, ctypes.Structure) else value
+
+
+class Library:
+    def __init__(self, prefix: Path) -> None:
+        self.prefix = prefix
+        self.native = ctypes.CDLL(str(prefix / "lib/libcgrt.so.0"))
+        self.native.cgrt_error_get_message.restype = ctypes.c_char_p
+
+    def call(self, name: str, *arguments: Any) -> None:
+        function = self.native[f"cgrt_{name}"]
+        function.restype = POINTER
+        if error := function(*map(_argument, arguments)):
+            raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())
+
+    def make(self, name: str, *arguments: Any) -> ctypes.c_void_p:
+        handle = POINTER()
+        self.call(name, *arguments, ctypes.byref(handle))
+        return handle
+
+    def destroy(self, kind: str, handle: ctypes.c_void_p) -> None:
+        self.native[f"cgrt_{kind}_destroy"](handle)
+
+    def struct(self, name: str, **fields: Any) -> Any:
+        value = STRUCTS[name]()
+        self.native[f"cgrt_{name}_init"](ctypes.byref(value), U64(ctypes.sizeof(value)))
+        for field, setting in fields.items():
+            setattr(value, field, setting)
+        return value
+
+    def stream(self, backend: str, path: str = "auto", native: int | None = None) -> Any:
+        """A stream on a context of its own, which goes when the stream is destroyed."""
+        config = self.struct("context_config", backend=BACKENDS[backend], kernel_path=PATHS[path])
+        context = self.make("context_create", config)
+        if native is None:
+            stream = self.make("stream_get", context, SIMILARITY_ROLE)
+        else:
+            stream = self.make("stream_borrow", context, native)
+        self.destroy("context", context)
+        return stream

@@ -1,0 +1,96 @@
+#!/usr/bin/env python3
+"""PyTorch and CuPy on the pool. An allocator is chosen once, so each case has its own process."""
+
+import ctypes
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from support import tap
+
+LIBRARY = str(Path(os.environ.get("CGRT_TEST_LIBDIR", "")) / "libcgrt-torch.so.0")
+TRAINING = Path(__file__).parent / "bench/train.py"
+
+
+def reserved_bytes():
+    library = ctypes.CDLL(LIBRARY)
+    library.cgrt_torch_get_pool.restype = ctypes.c_void_p
+    stats = (ctypes.c_uint64 * 14)(112)
+    library.cgrt_pool_get_stats(ctypes.c_void_p(library.cgrt_torch_get_pool(0)), stats)
+    return stats[3]
+
+
+def torch_case():
+    import cgrt_torch
+    import torch
+
+    cgrt_torch.use_in_torch(LIBRARY)
+    side = torch.cuda.Stream()
+    kept = torch.ones(1 << 22, device="cuda")
+    for _ in range(2):  # the first round loads the kernels, which waits for the device
+        shared = torch.ones_like(kept)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000_000)
+            kept.copy_(shared)
+        shared.record_stream(side)
+        del shared
+        zeros = torch.zeros_like(kept)
+        torch.cuda.synchronize()
+        assert kept.min().item() == 1 and zeros.max().item() == 0
+        del zeros
+    assert reserved_bytes() >= 3 << 24
+
+
+def cupy_case():
+    import cgrt_torch
+    import cupy
+
+    os.environ["CGRT_TORCH_MAX_SIZE"] = str(1 << 28)
+    cgrt_torch.use_in_cupy(LIBRARY)
+    for _ in range(50):
+        assert int(cupy.arange(1 << 22).sum()) == (1 << 21) * ((1 << 22) - 1)
+    assert 1 << 25 <= reserved_bytes() < 1 << 27
+    try:
+        cupy.empty(1 << 30)
+    except MemoryError:
+        return
+    raise AssertionError("no MemoryError")
+
+
+def start(*words):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, words)], **pipes)
+
+
+def finish(process):
+    output, errors = process.communicate()
+    return process.returncode == 0, output, errors
+
+
+def test_clients():
+    torch, cupy = start(__file__, "torch_case"), start(__file__, "cupy_case")
+    trainings = [start(TRAINING, "--steps", 8, *more) for more in ([], ["--hooks", LIBRARY])]
+    passed, _, errors = finish(torch)
+    tap.ok(passed, "PyTorch's record_stream delays reuse", errors)
+    passed, _, errors = finish(cupy)
+    tap.ok(passed and "limit" in errors, "CuPy reuses memory, and raises when it runs out", errors)
+    runs = [finish(training) for training in trainings]
+    losses = [json.loads(output)["losses"] for passed, output, _ in runs if passed]
+    same = len(losses) == 2 and losses[0] == losses[1] and losses[0][-1] < losses[0][0]
+    tap.ok(same, "a transformer has the same losses on both allocators", runs)
+
+
+if len(sys.argv) > 1:
+    globals()[sys.argv[1]]()
+    sys.exit()
+if ctypes.CDLL(LIBRARY).cgrt_device_count() == 0:
+    tap.skip_gpu("PyTorch and CuPy", "there is no GPU")
+elif not all(importlib.util.find_spec(name) for name in ("torch", "cupy")):
+    tap.skip_gpu("PyTorch and CuPy", "they are not installed")
+else:
+    test_clients()
+tap.done()

@@ -1,0 +1,303 @@
+#include "support/driver.h"
+#include "support/matrix.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double TOLERANCE = 1e-5;
+static const double ROW_TOLERANCE = 1e-4;
+static const uint64_t BATCHES[] = {1, 3, 8, 20};
+
+typedef struct options {
+    double beta;
+    uint64_t steps;
+    layout shape;
+    // No attention and no energies.
+    bool output_only;
+    bool through_handle;
+} options;
+
+typedef struct results {
+    matrix output;
+    matrix attention;
+    matrix energies;
+} results;
+
+static cgrt_hopfield_desc describe(const matrix *queries, const matrix *patterns, double beta)
+{
+    cgrt_hopfield_desc desc;
+    cgrt_hopfield_desc_init(&desc, sizeof desc);
+    desc.query_count = queries->rows;
+    desc.pattern_count = patterns->rows;
+    desc.dim = patterns->columns;
+    desc.query_ld = queries->ld;
+    desc.pattern_ld = patterns->ld;
+    desc.beta = beta;
+    return desc;
+}
+
+static results retrieve(const matrix *queries, const matrix *patterns, options how)
+{
+    const rig *r = queries->r;
+    results got = {matrix_new(r, queries->rows, queries->columns, how.shape), matrix_new(r, how.output_only ? 0 : queries->rows, patterns->rows, how.shape), matrix_new(r, queries->rows, how.steps, PACKED)};
+    cgrt_hopfield_desc desc = describe(queries, patterns, how.beta);
+    desc.output_ld = got.output.ld;
+    desc.attention_ld = got.attention.ld;
+    desc.steps = how.steps;
+    float *attention = how.output_only ? NULL : got.attention.device;
+    float *energies = how.output_only || how.beta == 0 ? NULL : got.energies.device;
+    if (how.through_handle) {
+        cgrt_hopfield *handle = NULL;
+        MUST(cgrt_hopfield_create(r->stream, &desc, patterns->device, &handle));
+        MUST(cgrt_hopfield_run(handle, r->stream, &desc, queries->device, got.output.device, attention, energies));
+        cgrt_hopfield_destroy(handle);
+    } else {
+        MUST(cgrt_hopfield_compute(r->stream, &desc, queries->device, patterns->device, got.output.device, attention, energies));
+    }
+    if (!matrix_pull(&got.output) || !matrix_pull(&got.attention) || !matrix_pull(&got.energies))
+        got.output.host[0] = NAN;
+    return got;
+}
+
+static void results_free(results *got)
+{
+    matrix_free(&got->output);
+    matrix_free(&got->attention);
+    matrix_free(&got->energies);
+}
+
+// One update in float64. Returns the energy of the state before it, and the size of its terms.
+static double update64(const matrix *patterns, double beta, double *state, double *weights, double *terms)
+{
+    double peak = -INFINITY;
+    double squares = 0;
+    double sum = 0;
+    for (uint64_t j = 0; j < patterns->rows; j++) {
+        weights[j] = 0;
+        for (uint64_t k = 0; k < patterns->columns; k++)
+            weights[j] += state[k] * row_of(patterns, j)[k];
+        weights[j] *= beta;
+        peak = fmax(peak, weights[j]);
+    }
+    for (uint64_t j = 0; j < patterns->rows; j++)
+        sum += weights[j] = exp(weights[j] - peak);
+    for (uint64_t k = 0; k < patterns->columns; k++) {
+        squares += state[k] * state[k];
+        state[k] = 0;
+    }
+    for (uint64_t j = 0; j < patterns->rows; j++) {
+        weights[j] /= sum;
+        for (uint64_t k = 0; k < patterns->columns; k++)
+            state[k] += weights[j] * row_of(patterns, j)[k];
+    }
+    *terms = fmax(squares / 2, fabs((peak + log(sum)) / beta));
+    return squares / 2 - (peak + log(sum)) / beta;
+}
+
+// The largest error against float64, with a row of attention's total scaled to the same tolerance.
+static double error_of(const matrix *queries, const matrix *patterns, options how)
+{
+    results got = retrieve(queries, patterns, how);
+    double *state = test_alloc(patterns->columns, sizeof(double));
+    double *weights = test_alloc(patterns->rows, sizeof(double));
+    double error = 0;
+    for (uint64_t i = 0; i < queries->rows; i += sampling_step(queries->rows, 2 + 4000000 / (patterns->rows * patterns->columns))) {
+        for (uint64_t k = 0; k < queries->columns; k++)
+            state[k] = row_of(queries, i)[k];
+        for (uint64_t step = 0; step < how.steps; step++) {
+            double terms = 0;
+            double energy = update64(patterns, how.beta, state, weights, &terms);
+            if (!how.output_only && how.beta != 0)
+                error = worse(error, row_of(&got.energies, i)[step], energy, terms);
+        }
+        error = fmax(error, row_error(row_of(&got.output, i), state, patterns->columns));
+        double total = 0;
+        for (uint64_t j = 0; j < patterns->rows && !how.output_only; j++) {
+            error = worse(error, row_of(&got.attention, i)[j], weights[j], 1);
+            total += fabs(row_of(&got.attention, i)[j] - weights[j]);
+        }
+        error = fmax(error, total * TOLERANCE / ROW_TOLERANCE);
+    }
+    free(state);
+    free(weights);
+    results_free(&got);
+    return error;
+}
+
+// Rows of about unit length, with a median cosine of 0.5.
+static matrix embeddings(const rig *r, uint64_t rows, uint64_t dim, layout shape, uint64_t seed)
+{
+    return matrix_random(r, rows, dim, shape, seed, 1, 1 / sqrtf(2.0F * (float)dim));
+}
+
+static double random_error(const rig *r, uint64_t rows, uint64_t pattern_rows, uint64_t dim, options how)
+{
+    matrix queries = embeddings(r, rows, dim, how.shape, rows + dim);
+    matrix patterns = embeddings(r, pattern_rows, dim, how.shape, 3 * pattern_rows);
+    double error = error_of(&queries, &patterns, how);
+    if (!(error <= TOLERANCE))
+        note("%d x %d x %d, beta %g, %d steps, offset %d: error %g", (int)rows, (int)pattern_rows, (int)dim, how.beta, (int)how.steps, (int)how.shape.offset, error);
+    matrix_free(&queries);
+    matrix_free(&patterns);
+    return error;
+}
+
+static void test_shapes(const rig *r)
+{
+    static const uint64_t dims[] = {1, 7, 17, 1535, 1536, 4096, 8000, 9001};
+    static const uint64_t rows[] = {1, 4, 7, 9, 70, 131};
+    static const uint64_t patterns[] = {1, 5, 130, 333};
+    static const layout shapes[] = {{0, 0}, {1, 0}, {0, 4}, {2, 1}, {3, 3}};
+    for (size_t d = 0; d < COUNT(dims); d++) {
+        double error = 0;
+        for (size_t i = d; i < d + (is_quick() ? 3 : 12); i++)
+            error = fmax(error, random_error(r, rows[(i - d) % COUNT(rows)], patterns[i / 2 % COUNT(patterns)], dims[d], (options){dims[d] < 100 ? 2 : 20, 1 + (i % 4 == 3), shapes[i % COUNT(shapes)], i % 7 == 6, i % 3 == 2}));
+        ok(error <= TOLERANCE, "dimension %d at many sizes, offsets and paddings (%.1e)", (int)dims[d], error);
+    }
+    static const double betas[] = {0, 1e-20, -8, 1e30, -3e38};
+    double error = 0;
+    for (size_t i = 0; i < COUNT(betas) * COUNT(BATCHES); i++)
+        error = fmax(error, random_error(r, BATCHES[i % COUNT(BATCHES)], 300, 48, (options){.beta = betas[i / COUNT(BATCHES)], .steps = 1}));
+    ok(error <= TOLERANCE, "a zero, tiny, negative or huge beta (%.1e)", error);
+    ok(random_error(r, 1, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE && random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE, "several steps over more than one slab of patterns");
+}
+
+static void test_awkward_values(const rig *r)
+{
+    bool uniform = true;
+    bool contained = true;
+    for (size_t b = 0; b < COUNT(BATCHES); b++) {
+        matrix patterns = matrix_new(r, 200, 64, PACKED);
+        for (uint64_t j = 0; j < patterns.rows; j++)
+            matrix_fill_row(&patterns, j, 133120);
+        matrix_push(&patterns);
+        matrix queries = patterns;
+        queries.rows = BATCHES[b];
+        uniform &= error_of(&queries, &patterns, (options){.beta = 0.18, .steps = 1}) <= TOLERANCE;
+        matrix_free(&patterns);
+
+        patterns = embeddings(r, 200, 64, PACKED, 1);
+        queries = embeddings(r, BATCHES[b], 64, PACKED, 2);
+        queries.host[63] = NAN;
+        row_of(&queries, queries.rows - 1)[0] = INFINITY;
+        matrix_push(&queries);
+        results got = retrieve(&queries, &patterns, (options){.beta = 4, .steps = 1});
+        for (uint64_t i = 0; i < queries.rows; i++)
+            contained &= !!isnan(row_of(&got.output, i)[5]) == (i == 0 || i + 1 == queries.rows);
+        results_free(&got);
+        matrix_free(&patterns);
+        matrix_free(&queries);
+    }
+    ok(uniform, "every value 133120 gives uniform attention");
+    ok(contained, "a NaN or infinity in a query spoils only its own row");
+}
+
+static uint64_t strongest(const matrix *attention, uint64_t row)
+{
+    uint64_t best = 0;
+    for (uint64_t j = 1; j < attention->columns; j++)
+        best = row_of(attention, row)[j] > row_of(attention, row)[best] ? j : best;
+    return best;
+}
+
+static void test_real_embeddings(const rig *r)
+{
+    matrix patterns;
+    if (!matrix_ada002(r, "ada-002 embeddings", &patterns))
+        return;
+    matrix noisy = matrix_random(r, patterns.rows, patterns.columns, PACKED, 9, 0, 0.013F);
+    for (uint64_t i = 0; i < patterns.rows * patterns.columns; i++)
+        noisy.host[i] += patterns.host[i];
+    matrix_push(&noisy);
+    for (uint64_t rows = 1; rows <= patterns.rows; rows += 100) {
+        matrix queries = noisy;
+        queries.rows = rows;
+        double error = fmax(error_of(&queries, &patterns, (options){.beta = 8, .steps = 2}), error_of(&queries, &patterns, (options){.beta = 30, .steps = 1}));
+        ok(error <= TOLERANCE, "%d ada-002 queries match float64 (%.1e)", (int)rows, error);
+
+        results got = retrieve(&queries, &patterns, (options){.beta = 1000, .steps = 3});
+        bool returned = true;
+        for (uint64_t i = 0; i < rows; i++)
+            returned &= strongest(&got.attention, i) == i && dot64(row_of(&got.output, i), row_of(&patterns, i), patterns.columns) >= 0.9999;
+        ok(returned, "with noise half their length, they return to their patterns");
+        results_free(&got);
+
+        got = retrieve(&queries, &patterns, (options){.beta = 25, .steps = 6});
+        bool fell = true;
+        for (uint64_t i = 0; i < rows * 6; i++)
+            fell &= i % 6 == 0 || got.energies.host[i] <= got.energies.host[i - 1] + (i % 6 == 1 ? -0.01 : 1e-6);
+        ok(fell, "their energy never rises from step to step");
+        results_free(&got);
+    }
+    matrix_free(&noisy);
+    matrix_free(&patterns);
+}
+
+static void test_repeatable(const rig *r, uint64_t rows)
+{
+    matrix queries = embeddings(r, rows, 256, PACKED, 1);
+    matrix patterns = embeddings(r, 3000, 256, PACKED, 2);
+    matrix again = matrix_new(r, rows, 256, PACKED);
+    cgrt_hopfield_desc desc = describe(&queries, &patterns, 10);
+    desc.steps = 2;
+    if (r->gpu)
+        capture_begin(r->stream);
+    MUST(cgrt_hopfield_compute(r->stream, &desc, queries.device, patterns.device, again.device, NULL, NULL));
+    void *graph = r->gpu ? capture_end(r->stream) : NULL;
+    results first = retrieve(&queries, &patterns, (options){.beta = 10, .steps = 2, .output_only = true});
+    for (int i = 0; i < 3 && graph; i++)
+        graph_run(graph, r->stream);
+    ok(matrix_pull(&again) && isfinite(again.host[0]) && memcmp((void *)again.host, (void *)first.output.host, rows * 256 * sizeof(float)) == 0, "%d queries give the same bits again%s", (int)rows, graph ? ", from a graph too" : "");
+    if (graph)
+        CU(cuGraphExecDestroy(graph));
+    results_free(&first);
+    matrix_free(&again);
+    matrix_free(&queries);
+    matrix_free(&patterns);
+}
+
+static void test_large(const rig *r)
+{
+    ok(random_error(r, 1, 100000, 192, (options){.beta = 20, .steps = 1}) <= TOLERANCE && random_error(r, 12, 100000, 96, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "100,000 patterns");
+    ok(random_error(r, 2, 3000000, 4, (options){.beta = 1, .steps = 1}) <= TOLERANCE, "3,000,000 patterns");
+    ok(random_error(r, 66000, 30, 8, (options){.beta = 2, .steps = 2}) <= TOLERANCE, "66,000 queries");
+    ok(random_error(r, 200, 10000, 1536, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "200 x 10,000 at dimension 1536");
+    ok(random_error(r, 9, 12000, 2701, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "unaligned patterns larger than a scratch block");
+    ok(random_error(r, 5000, 50000, 16, (options){.beta = 4, .steps = 1, .output_only = true}) <= TOLERANCE && scratch_stats(r).peak_reserved_bytes < 512 * MIB, "a gigabyte of scores needs under 512 MiB of scratch");
+}
+
+static void test_refusals(const rig *r)
+{
+    matrix m = embeddings(r, 4, 8, PACKED, 1);
+    matrix out = matrix_new(r, 8, 8, PACKED);
+    cgrt_hopfield_desc desc;
+#define REFUSES(change, text) (desc = describe(&m, &m, 1), (change), is_invalid(cgrt_hopfield_compute(r->stream, &desc, m.device, m.device, out.device, NULL, out.device + 32), text))
+    ok(REFUSES(desc.pattern_count = 0, "pattern_count is 0"), "no patterns are refused");
+    ok(REFUSES(desc.beta = NAN, "beta") && REFUSES(desc.beta = INFINITY, "beta") && REFUSES(desc.beta = 1e39, "beta"), "so is a beta that is not finite");
+    ok(REFUSES(desc.steps = 0, "steps is 0") && REFUSES(desc.beta = 0, "energy"), "so are no steps, and an energy at beta 0");
+    desc = describe(&m, &m, 1);
+    desc.query_count = 0;
+    MUST(cgrt_hopfield_compute(r->stream, &desc, NULL, m.device, out.device, NULL, NULL));
+    ok(matrix_pull(&out) && isnan(out.host[0]) && isnan(out.host[32]), "refused and empty calls write nothing");
+    matrix_free(&m);
+    matrix_free(&out);
+}
+
+static void run(rig *r)
+{
+    test_repeatable(r, 2);
+    test_repeatable(r, 40);
+    test_shapes(r);
+    test_awkward_values(r);
+    test_real_embeddings(r);
+    test_refusals(r);
+    if (r->primary && !is_quick())
+        test_large(r);
+}
+
+int main(void)
+{
+    for_each_path(run);
+    return tap_done();
+}

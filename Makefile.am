@@ -16,7 +16,7 @@ endif
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = pkgconfig/cgrt.pc pkgconfig/cgrt-torch.pc
-EXTRA_DIST = bootstrap build-aux/nvcc-wrapper docs
+EXTRA_DIST = bootstrap build-aux/cargo build-aux/nvcc-wrapper build-aux/packages.sh docs
 
 include include/headers.am
 include src/library.am

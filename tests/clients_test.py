@@ -73,7 +73,7 @@ def finish(process):
 
 def test_clients():
     torch, cupy = start(__file__, "torch_case"), start(__file__, "cupy_case")
-    trainings = [start(TRAINING, "--steps", 8, *more) for more in ([], ["--hooks", LIBRARY])]
+    trainings = [start(TRAINING, "--steps", 3, *more) for more in ([], ["--hooks", LIBRARY])]
     passed, _, errors = finish(torch)
     tap.ok(passed, "PyTorch's record_stream delays reuse", errors)
     passed, _, errors = finish(cupy)

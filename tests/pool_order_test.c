@@ -32,7 +32,7 @@ static bool survives(const scene *s, cgrt_stream *stream, void *block, uint64_t 
 {
     MUST(cgrt_memory_fill_async(stream, block, 1, bytes));
     usleep(20000);
-    bool held = gate_open(g);
+    bool held = !g || gate_open(g);
     MUST(cgrt_context_check_last_error_sync(s->r->context));
     return held && holds_byte(stream, block, 1, bytes);
 }
@@ -53,11 +53,16 @@ static void test_streams(const scene *s)
     pool = pool_of(s, 2);
     void *lower = take(pool, s->a, BLOCK);
     void *upper = take(pool, s->c, BLOCK);
-    write_late(s->a, &g, lower, BLOCK);
+    // The driver cannot merge blocks across streams, so there the caller waits instead.
+    bool may_block = cgrt_pool_get_native(pool) != NULL;
+    if (!may_block)
+        gate_close(&g, s->a);
+    delay(s->a, 50000);
+    MUST(cgrt_memory_fill_async(s->a, lower, STALE, BLOCK));
     MUST(cgrt_pool_free(pool, s->a, lower));
     MUST(cgrt_pool_free(pool, s->c, upper));
     MUST(cgrt_pool_free(pool, s->b, take(pool, s->b, 2 * (uint64_t)BLOCK)));
-    ok(survives(s, s->c, take(pool, s->c, 2 * (uint64_t)BLOCK), 2 * (uint64_t)BLOCK, &g), "a full pool passes merged blocks from A to B to C in order, without blocking");
+    ok(survives(s, s->c, take(pool, s->c, 2 * (uint64_t)BLOCK), 2 * (uint64_t)BLOCK, may_block ? NULL : &g), "a full pool passes merged blocks from A to B to C in order%s", may_block ? "" : ", without blocking");
     cgrt_pool_destroy(pool);
 }
 

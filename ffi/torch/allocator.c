@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 enum { MAX_DEVICES = 64 };
+// What both clients' own allocators give.
+enum { ALIGNMENT = 512 };
 
 typedef struct known_stream {
     struct known_stream *next;
@@ -109,7 +111,7 @@ void *cgrt_torch_alloc(size_t bytes, int device, void *stream)
     cgrt_stream *wrapper = stream_for(state, stream);
     void *block = NULL;
     if (wrapper)
-        report(cgrt_pool_alloc(state->pool, wrapper, bytes, &block));
+        report(cgrt_pool_alloc(state->pool, wrapper, bytes > SIZE_MAX - ALIGNMENT ? bytes : (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT, &block));
     return block;
 }
 

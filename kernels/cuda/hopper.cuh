@@ -10,9 +10,20 @@ constexpr int WARPGROUP = 4 * WARP_SIZE;
 // The 128-byte swizzle repeats every 8 lines, and tiles must start where it does.
 constexpr uint32_t SWIZZLE_BYTES = 1024;
 
-DEVICE_INLINE uint32_t shared_address(const void *pointer)
+// The address of the dynamic shared memory, which must have SWIZZLE_BYTES to spare.
+DEVICE_INLINE uint32_t aligned_shared_memory()
 {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+    extern __shared__ uint8_t shared_bytes[];
+    uint32_t address = DIV_CEIL(static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes)), SWIZZLE_BYTES) * SWIZZLE_BYTES;
+    // Knowing the alignment, the compiler would turn free address offsets into OR instructions.
+    asm volatile("" : "+r"(address));
+    return address;
+}
+
+// The shuffle tells the compiler that the whole warp agrees.
+DEVICE_INLINE int uniform_warp_id()
+{
+    return __shfl_sync(FULL_MASK, warp_id(), 0);
 }
 
 DEVICE_INLINE void barrier_init(uint32_t barrier, uint32_t arrivals)
@@ -85,9 +96,17 @@ template <uint32_t STAGES, uint32_t CONSUMER_WARPS> struct Ring {
     }
 };
 
+// compute-sanitizer takes each 2 MiB page of a pool for an allocation, so no copy spans two.
 DEVICE_INLINE void copy_bytes(uint32_t destination, const void *source, uint32_t bytes, uint32_t barrier)
 {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination), "l"(source), "r"(bytes), "r"(barrier) : "memory");
+    constexpr uint32_t PAGE_BYTES = 2 << 20;
+    for (uint64_t address = reinterpret_cast<uintptr_t>(source); bytes;) {
+        const uint32_t piece = smaller(bytes, PAGE_BYTES - static_cast<uint32_t>(address % PAGE_BYTES));
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination), "l"(address), "r"(piece), "r"(barrier) : "memory");
+        destination += piece;
+        address += piece;
+        bytes -= piece;
+    }
 }
 
 DEVICE_INLINE void copy_box(uint32_t destination, const CUtensorMap &map, uint32_t column, uint32_t row, uint32_t barrier)
@@ -104,17 +123,6 @@ template <int REGISTERS> DEVICE_INLINE void give_up_registers()
 template <int REGISTERS> DEVICE_INLINE void claim_registers()
 {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
-}
-
-// Two warpgroups take turns at the tensor cores, so that one prepares while the other multiplies.
-DEVICE_INLINE void wait_for_turn(int warpgroup)
-{
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(2 * WARPGROUP) : "memory");
-}
-
-DEVICE_INLINE void pass_turn(int warpgroup)
-{
-    asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup), "n"(2 * WARPGROUP) : "memory");
 }
 
 // Describes a swizzled tile with 128-byte lines whose groups of 8 are `group_bytes` apart.
@@ -161,6 +169,15 @@ template <int STILL_RUNNING = 0> DEVICE_INLINE void wgmma_wait()
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define SLOTS_64 SLOTS_48 \
     ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SLOTS_128 SLOTS_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71" \
+    ", %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87" \
+    ", %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103" \
+    ", %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119" \
+    ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define BIND_4(kind, d, i) kind(d[i]), kind(d[(i) + 1]), kind(d[(i) + 2]), kind(d[(i) + 3])
 #define BIND_16_AT(kind, d, i) \
     BIND_4(kind, d, i), BIND_4(kind, d, (i) + 4), BIND_4(kind, d, (i) + 8), BIND_4(kind, d, (i) + 12)
@@ -168,6 +185,8 @@ template <int STILL_RUNNING = 0> DEVICE_INLINE void wgmma_wait()
 #define BIND_32(kind, d) BIND_16(kind, d), BIND_16_AT(kind, d, 16)
 #define BIND_48(kind, d) BIND_32(kind, d), BIND_16_AT(kind, d, 32)
 #define BIND_64(kind, d) BIND_48(kind, d), BIND_16_AT(kind, d, 48)
+#define BIND_128(kind, d) BIND_64(kind, d), \
+    BIND_16_AT(kind, d, 64), BIND_16_AT(kind, d, 80), BIND_16_AT(kind, d, 96), BIND_16_AT(kind, d, 112)
 
 // d = a b, or d += a b: 64 rows by 16 of fp16 from registers, times a tile in shared memory.
 #define DEFINE_WGMMA_F16(width, count, operands, add_slot)                                    \
@@ -183,6 +202,20 @@ DEFINE_WGMMA_F16(32, 16, "{%16, %17, %18, %19}, %20", "%21")
 DEFINE_WGMMA_F16(64, 32, "{%32, %33, %34, %35}, %36", "%37")
 DEFINE_WGMMA_F16(96, 48, "{%48, %49, %50, %51}, %52", "%53")
 DEFINE_WGMMA_F16(128, 64, "{%64, %65, %66, %67}, %68", "%69")
+
+// The same for 64 rows by 32 of int8, with both tiles in shared memory. The sums are int32.
+#define DEFINE_WGMMA_S8(width, count, operands, add_slot)                                     \
+    DEVICE_INLINE void wgmma_s8(uint32_t (&d)[count], uint64_t a, uint64_t b, bool add)       \
+    {                                                                                         \
+        asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " add_slot ", 0;\n"                \
+                     "wgmma.mma_async.sync.aligned.m64n" #width "k32.s32.s8.s8 "              \
+                     "{" SLOTS_##count "}, " operands ", add;\n}"                             \
+                     : BIND_##count("+r", d)                                                  \
+                     : "l"(a), "l"(b), "r"(static_cast<uint32_t>(add)));                      \
+    }
+DEFINE_WGMMA_S8(64, 32, "%32, %33", "%34")
+DEFINE_WGMMA_S8(128, 64, "%64, %65", "%66")
+DEFINE_WGMMA_S8(256, 128, "%128, %129", "%130")
 // clang-format on
 
 } // namespace cgrt

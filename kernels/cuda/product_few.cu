@@ -124,16 +124,12 @@ template <int LEFTS, int ROWS, int UNROLL, bool VECTOR> cudaError_t launch_shape
 
 using namespace cgrt;
 
-#ifndef FEW_R
-#define FEW_R 2
-#define FEW_U 6
-#endif
 cudaError_t cg_launch_few_product(cg_launch on, const cg_product *job)
 {
     const uint64_t lefts = job->left.rows;
     if (!is_vectorisable(job->left.data, job->left.ld, job->depth) || !is_vectorisable(job->right.data, job->right.ld, job->depth))
         return lefts == 1 ? launch_shape<1, 2, 2, false>(on, *job) : launch_shape<CG_FEW_ROWS, 4, 1, false>(on, *job);
     if (lefts == 1)
-        return launch_shape<1, FEW_R, FEW_U, true>(on, *job);
+        return launch_shape<1, 2, 6, true>(on, *job);
     return lefts <= 4 ? launch_shape<4, 4, 2, true>(on, *job) : launch_shape<CG_FEW_ROWS, 4, 2, true>(on, *job);
 }

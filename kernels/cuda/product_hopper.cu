@@ -12,13 +12,6 @@
 #include "cuda/hopper.cuh"
 #include "cuda/split.cuh"
 
-#ifndef TURNS
-#define TURNS 1
-#endif
-#ifndef PIPELINED
-#define PIPELINED 0
-#endif
-
 namespace cgrt {
 namespace {
 
@@ -306,23 +299,15 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
     using L = Layout<WIDTH>;
     typename L::RawRing raw_ring{shared + L::RAW_BARRIERS};
     typename L::SplitRing split_ring{shared + L::SPLIT_BARRIERS};
-    // The shuffle tells the compiler that the whole warp agrees.
-    const int warpgroup = __shfl_sync(FULL_MASK, warp_id() / 4, 0);
-    if (TURNS && warpgroup == 1)
-        pass_turn(warpgroup);
     for_each_unit<WIDTH>(job, [&](const Unit &unit) {
         float totals[WIDTH / 2] = {};
         float sums[WIDTH / 2] = {};
         RawRows rows;
-        const auto start = [&](Fragments &fragments) {
+        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++) {
+            Fragments fragments;
+            split_chunk<MODE>(shared, raw_ring, rows, fragments);
             split_ring.wait_filled();
-            if (TURNS)
-                wait_for_turn(warpgroup);
             start_products(sums, fragments, shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
-            if (TURNS)
-                pass_turn(warpgroup);
-        };
-        const auto end = [&](Fragments &fragments) {
             wgmma_wait();
             pin(sums);
             pin(fragments.hi);
@@ -331,42 +316,9 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; i++)
                 totals[i] = fmaf(totals[i], fragments.rescale[i / 2 % 2], sums[i]);
-        };
-#if PIPELINED
-        Fragments even;
-        Fragments odd;
-        split_chunk<MODE>(shared, raw_ring, rows, even);
-        uint32_t chunk = unit.begin;
-        for (; chunk + 2 < unit.end; chunk += 2) {
-            start(even);
-            split_chunk<MODE>(shared, raw_ring, rows, odd);
-            end(even);
-            start(odd);
-            split_chunk<MODE>(shared, raw_ring, rows, even);
-            end(odd);
         }
-        if (chunk + 1 < unit.end) {
-            start(even);
-            split_chunk<MODE>(shared, raw_ring, rows, odd);
-            end(even);
-            start(odd);
-            end(odd);
-        } else {
-            start(even);
-            end(even);
-        }
-#else
-        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++) {
-            Fragments fragments;
-            split_chunk<MODE>(shared, raw_ring, rows, fragments);
-            start(fragments);
-            end(fragments);
-        }
-#endif
         store_tile<MODE>(job, unit, rows, totals);
     });
-    if (TURNS && warpgroup == 0)
-        wait_for_turn(warpgroup);
 }
 
 #endif
@@ -376,10 +328,7 @@ __global__ void __launch_bounds__(THREADS, 1) hopper_product([[maybe_unused]] co
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     using L = Layout<WIDTH>;
-    extern __shared__ uint8_t shared_memory[];
-    uint32_t shared = DIV_CEIL(shared_address(shared_memory), SWIZZLE_BYTES) * SWIZZLE_BYTES;
-    // Knowing the alignment, the compiler would turn free address offsets into OR instructions.
-    asm volatile("" : "+r"(shared));
+    const uint32_t shared = aligned_shared_memory();
     if (threadIdx.x == 0) {
         typename L::RawRing{shared + L::RAW_BARRIERS}.init();
         typename L::SplitRing{shared + L::SPLIT_BARRIERS}.init();
@@ -387,7 +336,7 @@ __global__ void __launch_bounds__(THREADS, 1) hopper_product([[maybe_unused]] co
     }
     __syncthreads();
     wait_for_previous_kernel();
-    if (__shfl_sync(FULL_MASK, warp_id(), 0) < 8) {
+    if (uniform_warp_id() < 8) {
         claim_registers<232>();
         consume<WIDTH, MODE>(job, shared);
     } else {

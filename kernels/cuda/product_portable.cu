@@ -4,9 +4,6 @@
 // grows with the number of those folds rather than with the depth.
 #include "cuda/common.cuh"
 
-#ifndef PORT_BLOCKS
-#define PORT_BLOCKS 2
-#endif
 namespace cgrt {
 namespace {
 
@@ -108,7 +105,7 @@ DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling,
 }
 
 template <int WIDTH, bool TRANSPOSED, bool VECTOR>
-__global__ void __launch_bounds__(THREADS, PORT_BLOCKS) portable_product(const __grid_constant__ cg_product job, const cg_tiling tiling)
+__global__ void __launch_bounds__(THREADS, 2) portable_product(const __grid_constant__ cg_product job, const cg_tiling tiling)
 {
     constexpr int LEFTS = WIDTH / 16;
     extern __shared__ float4 shared_memory[];

@@ -31,25 +31,35 @@ void cg_block_map_destroy(cg_block_map *map)
     free(map->buckets);
 }
 
+static inline void file_entry(cg_block_map *map, uint64_t table, cg_map_entry *entry)
+{
+    cg_map_entry **head = bucket_of(map, table, entry);
+    entry->next[table] = *head;
+    *head = entry;
+}
+
+static inline void unfile_entry(cg_block_map *map, uint64_t table, cg_map_entry *entry)
+{
+    cg_map_entry **link = bucket_of(map, table, entry);
+    while (*link != entry)
+        link = &(*link)->next[table];
+    *link = entry->next[table];
+}
+
 void cg_block_map_insert(cg_block_map *map, cg_map_entry *entry)
 {
-    for (uint64_t table = 0; table < TABLES; table++) {
-        cg_map_entry **head = bucket_of(map, table, entry);
-        entry->next[table] = *head;
-        *head = entry;
-    }
+    file_entry(map, BY_START, entry);
+    if (map->has_cells)
+        file_entry(map, BY_CELL, entry);
     map->classes |= (uint64_t)1 << cg_log2(entry->size);
     map->count++;
 }
 
 void cg_block_map_remove(cg_block_map *map, cg_map_entry *entry)
 {
-    for (uint64_t table = 0; table < TABLES; table++) {
-        cg_map_entry **link = bucket_of(map, table, entry);
-        while (*link != entry)
-            link = &(*link)->next[table];
-        *link = entry->next[table];
-    }
+    unfile_entry(map, BY_START, entry);
+    if (map->has_cells)
+        unfile_entry(map, BY_CELL, entry);
     map->count--;
 }
 
@@ -79,9 +89,14 @@ cg_map_entry *cg_block_map_at(const cg_block_map *map, uint64_t address)
     return entry;
 }
 
-cg_map_entry *cg_block_map_around(const cg_block_map *map, uint64_t address)
+cg_map_entry *cg_block_map_around(cg_block_map *map, uint64_t address)
 {
     cg_map_entry *entry = cg_block_map_at(map, address);
+    if (!entry && !map->has_cells) {
+        for (cg_map_entry *each = cg_block_map_next(map, NULL); each; each = cg_block_map_next(map, each))
+            file_entry(map, BY_CELL, each);
+        map->has_cells = true;
+    }
     for (uint64_t classes = map->count ? map->classes : 0; classes && !entry; classes &= classes - 1) {
         unsigned size_class = (unsigned)__builtin_ctzll(classes);
         for (uint64_t back = 0; back < 3 && !entry; back++) {

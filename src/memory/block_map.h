@@ -20,6 +20,8 @@ typedef struct cg_block_map {
     // Two tables, one after the other: by start, and by cell.
     cg_map_entry **buckets;
     unsigned bucket_bits;
+    // The second table is kept only once an address inside a block has been asked for.
+    bool has_cells;
     uint64_t count;
     // Bit c is set once a block of class c was filed.
     uint64_t classes;
@@ -33,7 +35,7 @@ void cg_block_map_insert(cg_block_map *map, cg_map_entry *entry);
 void cg_block_map_remove(cg_block_map *map, cg_map_entry *entry);
 
 cg_map_entry *cg_block_map_at(const cg_block_map *map, uint64_t address);
-cg_map_entry *cg_block_map_around(const cg_block_map *map, uint64_t address);
+cg_map_entry *cg_block_map_around(cg_block_map *map, uint64_t address);
 
 // Iterates in no useful order; NULL gives the first entry.
 cg_map_entry *cg_block_map_next(const cg_block_map *map, const cg_map_entry *entry);

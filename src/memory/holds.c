@@ -210,9 +210,9 @@ void cg_holds_wait(cgrt_pool *pool)
 {
     for (cg_lane *lane = pool->lanes; lane; lane = lane->next) {
         lane->users++;
-        pthread_mutex_unlock(&pool->lock);
+        cg_lock_release(&pool->lock);
         cg_timeline_wait(lane->stream);
-        pthread_mutex_lock(&pool->lock);
+        cg_lock_take(&pool->lock);
         lane->users--;
     }
     cg_holds_sweep(pool, false, NULL);

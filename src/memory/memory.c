@@ -49,10 +49,10 @@ void cg_memory_close(cgrt_context *context)
 
 static bool holds_too_much(cgrt_pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     uint64_t in_use = pool->taken_bytes - pool->counts.deferred_bytes;
     bool too_much = pool->heap.reserved > pool->keep_bytes && pool->heap.reserved >= in_use + CG_PAGE_BYTES;
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return too_much;
 }
 

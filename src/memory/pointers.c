@@ -33,12 +33,12 @@ static cgrt_memory_info describe_known(const cgrt_context *context, cgrt_memory_
 // An address of the pool that is in no live block is known, but of no kind.
 static bool find_in_pool(cgrt_pool *pool, const void *pointer, cgrt_memory_info *info)
 {
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     bool in_span = cg_address(pointer) - pool->heap.base < pool->heap.span;
     const cg_block *block = in_span || !pool->heap.span ? (cg_block *)cg_block_map_around(&pool->live, cg_address(pointer)) : NULL;
     if (block)
         *info = describe_known(pool->context, pool->config.kind, pointer, block->entry.address, block->requested);
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return block || in_span;
 }
 

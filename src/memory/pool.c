@@ -27,7 +27,6 @@ static void free_pool(cgrt_pool *pool)
         pool->spare_blocks = block->next;
         free(block);
     }
-    pthread_mutex_destroy(&pool->lock);
     free(pool);
 }
 
@@ -42,7 +41,6 @@ cgrt_error *cg_pool_open(cgrt_context *context, const cgrt_pool_config *resolved
     made->strategy = by_driver ? &cg_driver_strategy : &cg_best_fit_strategy;
     made->keep_bytes = resolved->mode == CGRT_POOL_GREEDY ? UINT64_MAX : (uint64_t)(resolved->release_threshold * (double)resolved->max_size);
     made->keep_bytes = cg_max(made->keep_bytes, resolved->initial_size);
-    pthread_mutex_init(&made->lock, NULL);
     cgrt_error *error = made->strategy->open(made);
     if (!error)
         error = reserve_initial_size(made);
@@ -106,10 +104,10 @@ void *cgrt_pool_get_native(cgrt_pool *pool)
 
 cgrt_error *cg_pool_trim(cgrt_pool *pool, uint64_t keep_bytes)
 {
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     cg_holds_sweep(pool, true, NULL);
     cgrt_error *error = pool->strategy->trim(pool, keep_bytes);
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return error;
 }
 

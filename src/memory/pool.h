@@ -3,6 +3,7 @@
 #ifndef CG_MEMORY_POOL_H
 #define CG_MEMORY_POOL_H
 
+#include "core/lock.h"
 #include "memory/block_map.h"
 #include "memory/heap.h"
 #include "stream/stream.h"
@@ -87,7 +88,7 @@ struct cgrt_pool {
     // In the context's list, under its lock.
     cgrt_pool *next;
 
-    pthread_mutex_t lock;
+    cg_lock lock;
     cg_block_map live;
     cg_block *deferred;
     cg_block *spare_blocks;

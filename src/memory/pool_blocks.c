@@ -17,14 +17,15 @@ static cgrt_error *check_caller(const cgrt_pool *pool, const cgrt_stream *stream
 }
 
 // Consumes `cause`, which is NULL if the pool's own limit is the reason.
-static cgrt_error *out_of_memory(cgrt_pool *pool, uint64_t bytes, cgrt_error *cause)
+static __attribute__((cold, noinline)) cgrt_error *out_of_memory(cgrt_pool *pool, uint64_t bytes, cgrt_error *cause)
 {
     pool->counts.failed_allocations++;
     if (cause && cgrt_error_get_code(cause) != CGRT_ERROR_OUT_OF_MEMORY)
         return cause;
     if (cause == cg_error_no_host_memory() || cgrt_error_is_fatal(cause))
         return cause;
-    cgrt_pool_stats stats = cg_pool_stats(pool);
+    cgrt_pool_stats stats;
+    CG_CLEAN_UP(pool->context, stats = cg_pool_stats(pool));
     cgrt_error *error = cg_error_native(CGRT_ERROR_OUT_OF_MEMORY, cgrt_error_get_native_domain(cause), cgrt_error_get_native_code(cause),
         "%s requested, but %s%s of the %s limit is in use (%" PRIu64 " blocks, peak %s; %s reserved, peak %s; %s deferred; largest free block %s, fragmentation %.0f%%); %s",
         CG_SIZE(bytes), cause ? "the system has no more to give, and " : "", CG_SIZE(stats.requested_bytes), CG_SIZE(pool->config.max_size), stats.live_blocks, CG_SIZE(stats.peak_requested_bytes),
@@ -135,7 +136,7 @@ cgrt_error *cg_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, 
     uint64_t capture = capture_of(stream);
     cg_block *block = NULL;
     cgrt_error *error = NULL;
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     if (bytes <= pool->config.max_size) {
         uint64_t size = cg_round_up(bytes, CG_ALIGNMENT);
         error = capture ? take_in_capture(pool, stream, capture, size, &block) : take_on_stream(pool, stream, size, &block);
@@ -151,11 +152,11 @@ cgrt_error *cg_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, 
     } else {
         error = out_of_memory(pool, bytes, error);
     }
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return error;
 }
 
-static cgrt_error *not_a_block(const cgrt_pool *pool, const void *memory)
+static cgrt_error *not_a_block(cgrt_pool *pool, const void *memory)
 {
     const cg_map_entry *around = cg_block_map_around(&pool->live, cg_address(memory));
     if (around)
@@ -205,10 +206,10 @@ static inline cgrt_error *with_block(cgrt_pool *pool, cgrt_stream *stream, void 
     if (!memory)
         return NULL;
     uint64_t capture = capture_of(stream);
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     cg_block *block = (cg_block *)cg_block_map_at(&pool->live, cg_address(memory));
     cgrt_error *error = block ? action(pool, block, stream, capture) : not_a_block(pool, memory);
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return error;
 }
 

@@ -21,11 +21,11 @@ cgrt_pool_stats cg_pool_stats(cgrt_pool *pool)
 
 cgrt_error *cg_pool_write_stats(cgrt_pool *pool, cgrt_pool_stats *stats)
 {
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     if (pool->deferred)
         cg_holds_sweep(pool, true, NULL);
     cgrt_pool_stats ours = cg_pool_stats(pool);
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return cg_sized_write(&layout, &ours, stats);
 }
 
@@ -69,12 +69,12 @@ static void note_all(const cgrt_pool *pool, snapshot *seen)
 
 static cgrt_error *take_snapshot(cgrt_pool *pool, snapshot *seen)
 {
-    pthread_mutex_lock(&pool->lock);
+    cg_lock_take(&pool->lock);
     cg_holds_sweep(pool, true, NULL);
     note_all(pool, seen);
     seen->blocks = malloc((seen->count + 1) * sizeof *seen->blocks);
     note_all(pool, seen);
-    pthread_mutex_unlock(&pool->lock);
+    cg_lock_release(&pool->lock);
     return seen->blocks ? NULL : cg_error_no_host_memory();
 }
 

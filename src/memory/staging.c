@@ -4,9 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #define BLOCK_BYTES (2 * CG_MIB)
 #define SMALLEST_PIECE (256 * CG_KIB)
@@ -34,26 +31,6 @@ typedef struct transfer {
     _Atomic uint64_t next_offset;
 } transfer;
 
-// The CPU will not read these bytes soon, and stores that bypass the cache need not fetch them first.
-static void copy_past_cache(char *destination, const char *source, uint64_t bytes)
-{
-    uint64_t done = 0;
-#ifdef __SSE2__
-    if (!getenv("TUNE_PLAIN")) {
-    done = cg_min(bytes, -cg_address(destination) % 64);
-    memcpy(destination, source, done);
-    for (; done + 64 <= bytes; done += 64) {
-        __builtin_prefetch(source + done + 2048, 0, 2);
-#pragma GCC unroll 4
-        for (uint64_t i = 0; i < 64; i += 16)
-            _mm_stream_si128((__m128i *)(destination + done + i), _mm_loadu_si128((const __m128i *)(source + done + i)));
-    }
-    _mm_sfence();
-    }
-#endif
-    memcpy(destination + done, source + done, bytes - done);
-}
-
 static cgrt_error *move_pieces(transfer *job, channel *own, char *blocks)
 {
     const cg_backend_ops *ops = cg_ops(job->context);
@@ -65,7 +42,7 @@ static cgrt_error *move_pieces(transfer *job, channel *own, char *blocks)
         if (offset < job->bytes) {
             CG_TRY(ops->event_synchronize(own->events[turn]));
             if (!job->to_device)
-                copy_past_cache(job->destination + offset, block, cg_min(job->bytes - offset, job->piece_bytes));
+                memcpy(job->destination + offset, block, cg_min(job->bytes - offset, job->piece_bytes));
         }
         offset = in_flight[turn] = atomic_fetch_add(&job->next_offset, job->piece_bytes);
         more = offset < job->bytes;
@@ -73,7 +50,7 @@ static cgrt_error *move_pieces(transfer *job, channel *own, char *blocks)
             continue;
         uint64_t bytes = cg_min(job->bytes - offset, job->piece_bytes);
         if (job->to_device)
-            copy_past_cache(block, job->source + offset, bytes);
+            memcpy(block, job->source + offset, bytes);
         CG_TRY(job->to_device ? ops->copy(own->queue, job->destination + offset, block, bytes) : ops->copy(own->queue, block, job->source + offset, bytes));
         CG_TRY(ops->event_record(own->events[turn], own->queue));
     }
@@ -143,7 +120,6 @@ cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void
     cg_staging *staging = memory->staging;
     if (staging) {
         uint64_t piece = cg_min(cg_round_up(bytes / staging->count / 4 + 1, SMALLEST_PIECE), BLOCK_BYTES);
-        if (getenv("TUNE_PIECE")) piece = (uint64_t)atoi(getenv("TUNE_PIECE")) << 10;
         uint64_t channels = cg_min(staging->count, cg_div_ceil(bytes, 2 * piece));
         transfer job = {context, destination, source, bytes, piece, to_device, 0};
         cg_workers_run(context->workers, channels, run_channel, &job);

@@ -84,8 +84,11 @@ def copy_pageable(library: Library, way: str) -> Result:
 def training(library: Library) -> Result:
     hooks = "--hooks", library.prefix / "lib/libcgrt-torch.so.0"
     variables = {"PYTHONPATH": f"{library.prefix}/share/cgrt"}
-    ours = json.loads(_output(sys.executable, HERE / "train.py", *hooks, **variables))
-    peer = json.loads(_output(sys.executable, HERE / "train.py"))
+    runs = [
+        json.loads(_output(sys.executable, HERE / "train.py", *options, **variables))
+        for options in ((), hooks, hooks, ())
+    ]
+    ours, peer = (min(two, key=lambda run: run["step_ms"]) for two in (runs[1:3], runs[::3]))
     if ours["losses"] != peer["losses"]:
         raise RuntimeError("the losses differ between the allocators")
     more = {"peak_mib": ours["peak_reserved"] / 2**20, "peer_peak_mib": peer["peak_reserved"] / 2**20}

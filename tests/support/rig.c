@@ -5,10 +5,10 @@
 #include <time.h>
 #include <unistd.h>
 
-static bool is_wanted(const char *backend)
+static bool is_wanted(const char *variable, const char *name)
 {
-    const char *only = getenv("CGRT_TEST_BACKEND");
-    return !only || !*only || strcmp(only, backend) == 0;
+    const char *only = getenv(variable);
+    return !only || !*only || strcmp(only, name) == 0;
 }
 
 static cgrt_error *make_context(cgrt_backend backend, cgrt_kernel_path path, cgrt_context **context)
@@ -24,8 +24,10 @@ static cgrt_error *make_context(cgrt_backend backend, cgrt_kernel_path path, cgr
 static bool run_on(suite run, cgrt_backend backend, cgrt_kernel_path path, const char *isa)
 {
     const char *name = cgrt_backend_get_name(backend);
-    if (!is_wanted(name))
+    if (!is_wanted("CGRT_TEST_BACKEND", name))
         return false;
+    if (!is_wanted("CGRT_TEST_PATH", cgrt_kernel_path_get_name(path)))
+        return true;
     const char *variant = isa ? isa : cgrt_kernel_path_get_name(path);
     tap_group("%s%s%s", name, isa || path ? " " : "", isa || path ? variant : "");
     rig r = {.gpu = backend == CGRT_BACKEND_CUDA, .primary = !isa};

@@ -2,7 +2,7 @@
 // parts, with the C allocator wrapped, and swaps the backend's operations for counting ones.
 #include "memory/memory.h"
 #include "core/loader.h"
-#include "support/rig.h"
+#include "support/corpus.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -107,6 +107,7 @@ typedef struct handles {
     cgrt_similarity *similarity;
     cgrt_hopfield *hopfield;
     cgrt_fusion *fusion;
+    cgrt_index *index;
 } handles;
 
 static float host[FLOATS];
@@ -139,6 +140,25 @@ static cgrt_error *run_kernels(handles *h, float *data)
     return cgrt_fusion_run(h->fusion, h->stream, &fusion, data, states);
 }
 
+static cgrt_error *run_index(handles *h)
+{
+    static const uint64_t ids[] = {1, 2, 3};
+    static uint64_t found[2];
+    static float scores[2];
+    CGRT_CHECK(cgrt_index_create(h->context, &(cgrt_index_config){.struct_size = sizeof(cgrt_index_config), .dim = DIM}, &h->index));
+    cgrt_error *error = cgrt_index_add(h->index, h->stream, 3, ids, host, DIM + 1);
+    bool added = false;
+    CGRT_CHECK(cgrt_index_contains(h->index, 3, &added));
+    if (added == (error != NULL))
+        abort();
+    CGRT_CHECK(error);
+    CGRT_CHECK(cgrt_index_remove(h->index, h->stream, 1, ids));
+    cgrt_search_desc desc = search_desc(1, 2);
+    desc.candidate_ids = ids;
+    desc.candidate_count = 3;
+    return cgrt_index_search(h->index, h->stream, &desc, host, found, scores, NULL);
+}
+
 static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
 {
     cgrt_context_config config;
@@ -162,6 +182,7 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
         host[i] = (float)(i % 1000) / 1000;
     CGRT_CHECK(cgrt_memory_copy(h->stream, blocks[0], host, sizeof host));
     CGRT_CHECK(run_kernels(h, blocks[0]));
+    CGRT_CHECK(run_index(h));
     memset(host, 0, sizeof host);
     CGRT_CHECK(cgrt_memory_copy(h->stream, host, blocks[0], sizeof host));
     *right = host[(size_t)ROWS * DIM] > 0.9999F && host[FLOATS - 1] == (float)((FLOATS - 1) % 1000) / 1000;
@@ -177,6 +198,7 @@ static void destroy_all(handles *h)
 {
     cgrt_context_destroy(h->context);
     cgrt_fusion_destroy(h->fusion);
+    cgrt_index_destroy(h->index);
     cgrt_stream_destroy(h->borrowed);
     cgrt_pool_destroy(h->pools[0]);
     cgrt_event_destroy(h->event);

@@ -8,6 +8,7 @@
 #include <cgrt/error.h>
 #include <cgrt/fusion.h>
 #include <cgrt/hopfield.h>
+#include <cgrt/index.h>
 #include <cgrt/log.h>
 #include <cgrt/memory.h>
 #include <cgrt/pool.h>

@@ -248,4 +248,56 @@ static CG_TARGET void add_weighted(float *total, float kept, const float *weight
     }
 }
 
-const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile, transpose, scale, measure, dot, cosines, weigh, add_weighted};
+static CG_TARGET bool bounds(const int32_t *dots, const float *row_terms, uint64_t count, const cg_query *query, float *results)
+{
+    const cg_bound_terms own = query->terms;
+    mask passed = {0};
+    for (uint64_t i = 0; i < count; i += LANES) {
+        mask whole;
+        memcpy(&whole, dots + i, sizeof whole);
+        vector bound = MULTIPLY_ADD(splat(own.length), load(row_terms + 2 * count + i), own.error * load(row_terms + 3 * count + i));
+        bound = MULTIPLY_ADD(splat(own.offset), load(row_terms + count + i), bound);
+        bound = MULTIPLY_ADD(__builtin_convertvector(whole, vector) * load(row_terms + i), splat(own.scale), bound);
+        store(results + i, bound);
+        passed |= bound >= splat(query->threshold);
+    }
+    return memcmp(&passed, &(mask){0}, sizeof passed) != 0;
+}
+
+typedef float eight_floats __attribute__((vector_size(32)));
+typedef uint32_t eight_words __attribute__((vector_size(32)));
+typedef uint16_t eight_halves __attribute__((vector_size(16)));
+typedef double eight_doubles __attribute__((vector_size(64)));
+
+static CG_TARGET void wide_sums(const float *query, const void *row, bool half, bool difference, uint64_t count, double *sums)
+{
+    eight_doubles dots = {0};
+    eight_doubles squares = {0};
+    for (uint64_t i = 0; i < count; i += 8) {
+        eight_floats narrow[2];
+        memcpy(&narrow[0], query + i, sizeof narrow[0]);
+        if (half) {
+            // No stored half is infinite or NaN, so moving the bits and rescaling is enough.
+            eight_halves bits;
+            memcpy(&bits, (const uint16_t *)row + i, sizeof bits);
+            const eight_words words = __builtin_convertvector(bits, eight_words);
+            narrow[1] = (eight_floats)((words & 0x8000) << 16 | (words & 0x7FFF) << 13) * 0x1p112F;
+        } else {
+            __builtin_prefetch((const float *)row + i + 256);
+            memcpy(&narrow[1], (const float *)row + i, sizeof narrow[1]);
+        }
+        const eight_doubles asked = __builtin_convertvector(narrow[0], eight_doubles);
+        eight_doubles stored = __builtin_convertvector(narrow[1], eight_doubles);
+        dots += asked * stored;
+        if (difference)
+            stored -= asked;
+        squares += stored * stored;
+    }
+    sums[0] = sums[1] = 0;
+    for (int lane = 0; lane < 8; lane++) {
+        sums[0] += dots[lane];
+        sums[1] += squares[lane];
+    }
+}
+
+const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile, transpose, scale, measure, dot, cosines, weigh, add_weighted, bounds, wide_sums};

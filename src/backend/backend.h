@@ -4,6 +4,7 @@
 #define CG_BACKEND_BACKEND_H
 
 #include "core/workers.h"
+#include "index_jobs.h"
 #include "jobs.h"
 
 #include <cgrt/context.h>
@@ -128,6 +129,8 @@ typedef struct cg_backend_ops {
     cgrt_error *(*gather)(cg_queue *queue, const cg_gather *job);
     cgrt_error *(*gate)(cg_queue *queue, const cg_gate *job);
     cgrt_error *(*fold)(cg_queue *queue, const cg_fold *job);
+    cgrt_error *(*index_rows)(cg_queue *queue, const cg_index_rows *job);
+    cgrt_error *(*search)(cg_queue *queue, cgrt_kernel_path path, const cg_search *job);
     cgrt_error *(*gemm)(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch);
     cgrt_error *(*softmax)(cg_queue *queue, const cg_softmax *job);
     cgrt_error *(*library_handle)(cg_queue *queue, cgrt_domain library, void **handle);

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef enum option_id { OPTION_BACKEND, OPTION_OUTPUT, OPTION_JSON, OPTION_EPSILON, OPTION_BETA, OPTION_STEPS, OPTION_ATTENTION, OPTION_DIMS, OPTION_GATES, OPTION_WEIGHTS, OPTION_LIMIT, OPTION_SVG, OPTION_COUNT } option_id;
+typedef enum option_id { OPTION_BACKEND, OPTION_OUTPUT, OPTION_JSON, OPTION_EPSILON, OPTION_BETA, OPTION_STEPS, OPTION_ATTENTION, OPTION_DIMS, OPTION_GATES, OPTION_WEIGHTS, OPTION_LIMIT, OPTION_SVG, OPTION_K, OPTION_METRIC, OPTION_STORAGE, OPTION_COUNT } option_id;
 
 typedef struct arguments {
     const char *files[2];
@@ -20,6 +20,9 @@ void command_info(const arguments *given);
 void command_similarity(const arguments *given);
 void command_hopfield(const arguments *given);
 void command_fuse(const arguments *given);
+void command_search(const arguments *given);
+void command_index_build(const arguments *given);
+void command_index_info(const arguments *given);
 void command_replay(const arguments *given);
 
 // Both print one line and exit: with status 1, and 2 for a wrong command line.
@@ -72,6 +75,18 @@ void output_commit(output *file);
 output matrix_open(const char *path, uint64_t rows, uint64_t columns);
 void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows, uint64_t columns);
 
-void print_json_string(const char *text);
+typedef struct report {
+    bool json;
+    bool started;
+} report;
+
+// Plain text leaves out a value that is NULL.
+void report_text(report *out, const char *key, const char *value);
+void report_count(report *out, const char *key, uint64_t value);
+void report_end(const report *out);
+
+// A cgrt_progress_callback whose data is the name of the activity.
+void show_progress(uint64_t done, uint64_t total, void *activity);
+void hide_progress(void);
 
 #endif

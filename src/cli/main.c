@@ -11,7 +11,7 @@
 
 static const char *const option_names[OPTION_COUNT] = {
     [OPTION_BACKEND] = "--backend", [OPTION_OUTPUT] = "--output", [OPTION_JSON] = "--json", [OPTION_EPSILON] = "--epsilon", [OPTION_BETA] = "--beta", [OPTION_STEPS] = "--steps",
-    [OPTION_ATTENTION] = "--attention", [OPTION_DIMS] = "--dims", [OPTION_GATES] = "--gates", [OPTION_WEIGHTS] = "--weights", [OPTION_LIMIT] = "--limit", [OPTION_SVG] = "--svg",
+    [OPTION_ATTENTION] = "--attention", [OPTION_DIMS] = "--dims", [OPTION_GATES] = "--gates", [OPTION_WEIGHTS] = "--weights", [OPTION_LIMIT] = "--limit", [OPTION_SVG] = "--svg", [OPTION_K] = "-k", [OPTION_METRIC] = "--metric", [OPTION_STORAGE] = "--storage",
 };
 
 typedef struct command {
@@ -29,6 +29,9 @@ static const command commands[] = {
     {"similarity", command_similarity, 2, 0, BIT(OUTPUT) | BIT(EPSILON), "QUERIES CORPUS [--epsilon E] [-o OUT.npy]", "The cosine of every query with every corpus row."},
     {"hopfield", command_hopfield, 2, BIT(BETA), BIT(OUTPUT) | BIT(STEPS) | BIT(ATTENTION), "PATTERNS QUERIES --beta B [--steps N] [-o OUT.npy] [--attention A.npy]", "softmax(B * QUERIES PATTERNS') PATTERNS, applied N times."},
     {"fuse", command_fuse, 1, BIT(DIMS) | BIT(GATES) | BIT(WEIGHTS), BIT(OUTPUT), "INPUT --dims 1024,512,... --gates GATES --weights WEIGHTS [-o OUT.npy]", "Fuses INPUT [batch][sum of dims] by GATES [experts][out] and WEIGHTS [sum of dims][out]."},
+    {"search", command_search, 2, 0, BIT(K) | BIT(METRIC), "CORPUS QUERIES [-k 10] [--metric cosine|dot|l2]", "The exact best rows for each query; CORPUS is a vector file or a saved index."},
+    {"index build", command_index_build, 1, BIT(OUTPUT), BIT(METRIC) | BIT(STORAGE), "VECTORS -o FILE [--metric cosine|dot|l2] [--storage f32|f16]", "Saves an index whose ids are the row numbers."},
+    {"index info", command_index_info, 1, 0, BIT(JSON), "FILE [--json]", "Describes a saved index, and verifies its checksums."},
     {"replay", command_replay, 1, 0, BIT(LIMIT) | BIT(JSON) | BIT(SVG), "TRACE.csv [--limit BYTES] [--json] [--svg FILE]", "Runs an op,id,bytes trace through a pool and prints its peaks; - is standard input."},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };
@@ -71,8 +74,10 @@ static void print_help(const command *only)
          "Without -o, results go to standard output as tab-separated rows.");
 }
 
-static const command *find_command(const char *name)
+static const command *find_command(const char *group, const char *word)
 {
+    char name[128];
+    snprintf(name, sizeof name, "%s%s", group, word);
     for (const command *each = commands; each < commands + COMMANDS; each++)
         if (strcmp(name, each->name) == 0)
             return each;
@@ -83,6 +88,10 @@ static const command *find_command(const char *name)
 static int read_option(char **words, arguments *given)
 {
     const char *word = strcmp(words[0], "-o") == 0 ? option_names[OPTION_OUTPUT] : words[0];
+    if (word[1] == 'k' && isdigit((unsigned char)word[2])) {
+        given->options[OPTION_K] = word + 2;
+        return 1;
+    }
     size_t length = strcspn(word, "=");
     for (option_id option = 0; option < OPTION_COUNT; option++) {
         if (strncmp(word, option_names[option], length) != 0 || option_names[option][length])
@@ -105,21 +114,24 @@ static void check_arguments(const command *chosen, const arguments *given, unsig
         if (given->options[option] && !((chosen->required | chosen->optional | BIT(BACKEND)) >> option & 1))
             fail_usage("%s has no option %s: cgrt %s %s", chosen->name, option_names[option], chosen->name, chosen->usage);
         if (!given->options[option] && chosen->required >> option & 1)
-            fail_usage("%s needs %s: cgrt %s %s", chosen->name, option_names[option], chosen->name, chosen->usage);
+            fail_usage("%s needs %s: cgrt %s %s", chosen->name, option == OPTION_OUTPUT ? "-o" : option_names[option], chosen->name, chosen->usage);
     }
 }
 
 static void run(char **words)
 {
     const command *chosen = NULL;
+    const char *group = "";
     arguments given = {0};
     unsigned files = 0;
     bool options_ended = false;
     while (*words) {
         const char *word = *words;
         if (options_ended || word[0] != '-' || !word[1]) {
-            if (!chosen)
-                chosen = find_command(word);
+            if (!chosen && !*group && strcmp(word, "index") == 0)
+                group = "index ";
+            else if (!chosen)
+                chosen = find_command(group, word);
             else if (files++ < 2)
                 given.files[files - 1] = word;
             words++;
@@ -137,7 +149,7 @@ static void run(char **words)
         }
     }
     if (!chosen)
-        fail_usage("no command given; see cgrt --help");
+        fail_usage("no %scommand given; see cgrt --help", group);
     check_arguments(chosen, &given, files);
     chosen->run(&given);
 }

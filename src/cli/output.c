@@ -36,6 +36,7 @@ static _Noreturn __attribute__((format(printf, 2, 0))) void stop(int status, con
     for (char *c = line; *c; c++)
         if ((unsigned char)*c < ' ')
             *c = '?';
+    hide_progress();
     fprintf(stderr, "cgrt: %s\n", line);
     remove_unfinished();
     _exit(status);
@@ -139,19 +140,4 @@ void matrix_append(output *file, const session *work, const float *device_values
     if (ferror(file->stream))
         fail_writing(file);
     free(values);
-}
-
-void print_json_string(const char *text)
-{
-    if (!text) {
-        fputs("null", stdout);
-        return;
-    }
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        if (*c < ' ' || *c == '"' || *c == '\\')
-            printf("\\u%04x", *c);
-        else
-            putchar(*c);
-    putchar('"');
 }

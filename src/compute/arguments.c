@@ -48,9 +48,11 @@ static cgrt_error *check_reachable(cgrt_context *context, cg_array *array, uint6
         return cg_invalid("%s (%p) is not aligned to its element size", array->name, array->data);
     if (info.kind == CGRT_MEMORY_DEVICE && info.device != context->backend->device.ordinal)
         return cg_invalid("%s is on GPU %d, but the stream is on GPU %d", array->name, info.device, context->backend->device.ordinal);
-    if (!info.device_pointer)
+    array->pageable = !info.device_pointer;
+    if (array->pageable && !array->anywhere)
         return cg_invalid("%s (%p) is pageable host memory, which the GPU cannot reach; copy it to a pool block or register it", array->name, array->data);
-    array->data = info.device_pointer;
+    if (!array->pageable)
+        array->data = info.device_pointer;
     return NULL;
 }
 

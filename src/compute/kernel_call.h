@@ -18,6 +18,9 @@ typedef struct cg_array {
     unsigned element_bytes;
     bool optional;
     bool written;
+    // Pageable memory is accepted, and `pageable` then says that kernels cannot reach it.
+    bool anywhere;
+    bool pageable;
 } cg_array;
 
 typedef struct cg_kernel_call {
@@ -54,6 +57,14 @@ static inline cg_operand cg_array_operand(const cg_array *array)
 static inline void *cg_array_output(const cg_array *array)
 {
     return cg_pointer(cg_address(array->data));
+}
+
+// Lays parts out one after the other, each aligned: returns the next part's offset.
+static inline uint64_t cg_place(uint64_t *total, uint64_t bytes)
+{
+    uint64_t offset = *total;
+    *total += cg_round_up(bytes, CG_ALIGNMENT);
+    return offset;
 }
 
 // So many rows of this length make one scratch block, in any path's format.

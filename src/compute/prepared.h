@@ -11,14 +11,6 @@ typedef struct cg_prepared {
     char *memory;
 } cg_prepared;
 
-// Lays parts out one after the other, each aligned: returns the next part's offset.
-static inline uint64_t cg_place(uint64_t *total, uint64_t bytes)
-{
-    uint64_t offset = *total;
-    *total += cg_round_up(bytes, CG_ALIGNMENT);
-    return offset;
-}
-
 // Rows that are stored start on 16 bytes, so that every path reads them at full speed.
 static inline uint64_t cg_stored_ld(uint64_t columns)
 {

@@ -7,8 +7,7 @@ static void prune_lanes(cgrt_pool *pool, bool all)
 {
     for (cg_lane **link = &pool->lanes; *link;) {
         cg_lane *lane = *link;
-        const cgrt_stream *stream = lane->stream;
-        if (!all && (lane->users || lane->pending.count || stream->attached || stream->reached < stream->marks)) {
+        if (!all && (lane->users || lane->pending.count || !cg_timeline_is_over(lane->stream))) {
             link = &lane->next;
             continue;
         }
@@ -117,10 +116,7 @@ static void drop_holds(cg_block *block, bool (*should_drop)(const cg_hold *hold)
 // On a live block, a stream's hold has no mark yet; it ends only when the stream is out of reach.
 static bool is_stale(const cg_hold *hold)
 {
-    if (!hold->lane)
-        return graph_is_gone(hold->capture);
-    const cgrt_stream *stream = hold->lane->stream;
-    return !stream->attached && stream->reached >= stream->marks;
+    return hold->lane ? cg_timeline_is_over(hold->lane->stream) : graph_is_gone(hold->capture);
 }
 
 cgrt_error *cg_hold_for_lane(cg_block *block, cg_lane *lane)

@@ -29,6 +29,9 @@ void cg_memory_after_synchronize(cgrt_context *context);
 // `name` is the caller's word for it.
 cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer, uint64_t bytes, cgrt_memory_info *info);
 
+// cgrt_memory_copy, or with `wait` false its asynchronous twin.
+cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes, bool wait);
+
 void cg_registrations_close(cgrt_context *context);
 
 // Copies between pageable and device memory on the worker threads, and returns when it is done.

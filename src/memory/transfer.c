@@ -24,7 +24,7 @@ static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination
     return cg_memory_check(stream->context, "destination", destination, bytes, to);
 }
 
-static cgrt_error *copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes, bool wait)
+cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes, bool wait)
 {
     cgrt_context *context = stream->context;
     cgrt_memory_info to;
@@ -91,13 +91,13 @@ static cgrt_error *prefetch(cgrt_stream *stream, const void *pointer, uint64_t b
 cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes)
 {
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(stream->context, copy(stream, destination, source, bytes, true));
+    CG_RETURN_CALL(stream->context, cg_copy(stream, destination, source, bytes, true));
 }
 
 cgrt_error *cgrt_memory_copy_async(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes)
 {
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(stream->context, copy(stream, destination, source, bytes, false));
+    CG_RETURN_CALL(stream->context, cg_copy(stream, destination, source, bytes, false));
 }
 
 cgrt_error *cgrt_memory_fill(cgrt_stream *stream, void *destination, uint8_t value, uint64_t bytes)

@@ -65,6 +65,12 @@ void cg_timeline_poll(cgrt_stream *stream);
 bool cg_timeline_wait(cgrt_stream *stream);
 bool cg_timeline_join(cgrt_stream *waiter, cgrt_stream *stream);
 
+// The native stream is out of reach, and its work has ended.
+static inline bool cg_timeline_is_over(const cgrt_stream *stream)
+{
+    return !stream->attached && stream->reached >= stream->marks;
+}
+
 void cg_timeline_advance(cgrt_stream *stream, uint64_t mark);
 
 // Covers all the stream's work with a last event, and never touches the native stream again.

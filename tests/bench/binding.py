@@ -17,6 +17,12 @@ def _struct(*groups: tuple[str, Any]) -> Any:
 
 STRUCTS = {
     "context_config": _struct(("worker_threads", U64), ("backend fallback kernel_path device", U32)),
+    "index_config": _struct(("dim", U64), ("metric storage", U32)),
+    "index_info": _struct(("count dim bytes", U64), ("metric storage", U32)),
+    "search_desc": _struct(
+        ("query_count k query_ld candidate_ids candidate_count", U64), ("dtype flags", U32)
+    ),
+    "search_stats": _struct(("queries survivors full_scans", U64)),
     "similarity_desc": _struct(
         ("query_count corpus_count dim query_ld corpus_ld score_ld", U64),
         ("epsilon", DOUBLE),
@@ -49,6 +55,8 @@ def _argument(value: Any) -> Any:
 class Library:
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
+        # By stream, which keeps each alive.
+        self.contexts: dict[int | None, Any] = {}
         self.native = ctypes.CDLL(str(prefix / "lib/libcgrt.so.0"))
         self.native.cgrt_error_get_message.restype = ctypes.c_char_p
 
@@ -82,4 +90,14 @@ class Library:
         else:
             stream = self.make("stream_borrow", context, native)
         self.destroy("context", context)
+        self.contexts[stream.value] = context
         return stream
+
+    def index(self, stream: Any, dim: int, half: bool = False) -> Any:
+        config = self.struct("index_config", dim=dim, storage=int(half))
+        return self.make("index_create", self.contexts[stream.value], config)
+
+    def survivors(self, index: Any, stream: Any) -> float:
+        stats = self.struct("search_stats")
+        self.call("index_get_search_stats", index, stream, stats)
+        return float(stats.survivors / stats.queries)

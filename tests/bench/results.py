@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 DIM = 1536
 BETA = 8.0
 EXPERT_DIMS = [1024, 512, 512, 512, 768, 1536, 768, 384, 1024, 768, 384, 128]
+# Zero-mean rows, and rows with a median cosine of 0.8. A search reports the worse.
+OFFSETS = 0.0, 2.0
 TOLERANCE = 1e-5
 
 

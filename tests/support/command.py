@@ -10,6 +10,7 @@ import numpy as np
 
 from . import tap
 
+HERE = Path(__file__).resolve().parent.parent
 COMMAND = os.environ.get("CGRT_TEST_COMMAND", "cgrt")
 DATA = Path(os.environ["CGRT_TEST_DATA"]).resolve() if os.environ.get("CGRT_TEST_DATA") else None
 _folder = tempfile.TemporaryDirectory()

@@ -22,6 +22,8 @@ DEFINE_OPERATION(gather)
 DEFINE_OPERATION(gate)
 DEFINE_OPERATION(fold)
 DEFINE_OPERATION(softmax)
+DEFINE_OPERATION(index_rows)
+DEFINE_STEP(search)
 DEFINE_STEP(product)
 DEFINE_STEP(recall)
 DEFINE_STEP(weigh)
@@ -52,6 +54,12 @@ static cgrt_error *weigh(cg_queue *queue, cgrt_kernel_path path, const cg_weigh 
 {
     (void)path;
     return cg_cpu_enqueue(queue, run_weigh, job, sizeof *job, NULL);
+}
+
+static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_search *job)
+{
+    (void)path;
+    return cg_cpu_enqueue(queue, run_search, job, sizeof *job, NULL);
 }
 
 static void run_gemm(const cg_cpu *cpu, const void *job)
@@ -106,6 +114,8 @@ void cg_cpu_add_kernel_ops(cg_backend_ops *ops)
     ops->gather = gather;
     ops->gate = gate;
     ops->fold = fold;
+    ops->index_rows = index_rows;
+    ops->search = search;
     ops->gemm = gemm;
     ops->softmax = softmax;
     ops->library_handle = library_handle;

@@ -1,0 +1,131 @@
+/* A resident index with exact top-k search. */
+#ifndef CGRT_INDEX_H
+#define CGRT_INDEX_H
+
+#include <cgrt/base.h>
+
+CGRT_BEGIN_DECLS
+
+/**
+ * Rows that stay on the context's device, by 64-bit id.
+ *
+ * Any threads may search and write at once; each search sees the index wholly before or wholly
+ * after a write. Vectors are fp32, in any kind of memory; lists of ids that go in are in host
+ * memory. Every call but a search runs after the work on its stream, returns when it is done, and
+ * changes nothing if it fails.
+ */
+typedef struct cgrt_index cgrt_index;
+
+#define CGRT_INDEX_MAX_DIM 65536
+#define CGRT_INDEX_MAX_ROWS 2147483648
+#define CGRT_INDEX_MAX_K 2048
+
+typedef uint32_t cgrt_metric;
+/** Higher is better. Rows may have any finite length; a zero vector scores 0. */
+#define CGRT_METRIC_COSINE 0
+/** Higher is better. Here and for L2, a row's length is 1e18 at most. */
+#define CGRT_METRIC_DOT 1
+/** The squared distance; lower is better. */
+#define CGRT_METRIC_L2 2
+
+typedef struct cgrt_index_config {
+    uint64_t struct_size;
+    /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
+    uint64_t dim;
+    cgrt_metric metric;
+    /** How rows are kept: CGRT_DTYPE_F32, or CGRT_DTYPE_F16, which is exact for the rounded rows. */
+    cgrt_dtype storage;
+} cgrt_index_config;
+
+CGRT_API void cgrt_index_config_init(cgrt_index_config *config, uint64_t size);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index);
+
+/** Waits for queued searches. A graph that captured one must not be launched afterwards. */
+CGRT_API void cgrt_index_destroy(cgrt_index *index);
+
+/**
+ * Adds `count` rows that lie `ld` values apart, or CGRT_AUTO for no padding.
+ *
+ * The ids must be new and distinct, and not UINT64_MAX. A row with a NaN, an infinity or a value
+ * out of range is refused by number, with its whole batch.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld);
+
+/* In these three, every id must be in the index; in the first two, listed once. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_replace(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, void *vectors, uint64_t ld);
+
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_contains(cgrt_index *index, uint64_t id, bool *found);
+
+typedef struct cgrt_search_desc {
+    uint64_t struct_size;
+    uint64_t query_count;
+    /** 1 to CGRT_INDEX_MAX_K; 10 by default. */
+    uint64_t k;
+    uint64_t query_ld;
+    /** NULL to search everything. Else only these ids, of which unknown and repeated ones are ignored. */
+    const uint64_t *candidate_ids;
+    uint64_t candidate_count;
+    /** CGRT_DTYPE_F32. */
+    cgrt_dtype dtype;
+    /** None are defined: 0. */
+    uint32_t flags;
+} cgrt_search_desc;
+
+CGRT_API void cgrt_search_desc_init(cgrt_search_desc *desc, uint64_t size);
+
+/**
+ * Finds each query's best k rows, in stream order: best first, ties to the lower id.
+ *
+ * `ids` and `scores` are [query_count][k]. `counts`, which may be NULL, gets each query's number
+ * of hits; the rest is padded with id UINT64_MAX and the metric's worst infinity. A query with a
+ * NaN or an infinity has no hits and NaN scores.
+ *
+ * The arrays may be any kind of memory, under the rules of cgrt_memory_copy_async(). With no
+ * pageable array and no candidate list, the call can be captured in a graph. A replay searches the
+ * index as it is then; one that overlaps a write is safe, but its results are unspecified.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc, const void *queries, uint64_t *ids, float *scores, uint64_t *counts);
+
+typedef struct cgrt_index_info {
+    uint64_t struct_size;
+    uint64_t count;
+    uint64_t dim;
+    /** What the index holds on its device and on the host; for a file, its size. */
+    uint64_t bytes;
+    cgrt_metric metric;
+    cgrt_dtype storage;
+} cgrt_index_info;
+
+CGRT_API void cgrt_index_info_init(cgrt_index_info *info, uint64_t size);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_info(cgrt_index *index, cgrt_index_info *info);
+
+/** How well the filter works, over the life of the index. */
+typedef struct cgrt_search_stats {
+    uint64_t struct_size;
+    uint64_t queries;
+    /** Rows that survived the filter and were scored in full. */
+    uint64_t survivors;
+    /** Queries with so many survivors that every row was scored. */
+    uint64_t full_scans;
+} cgrt_search_stats;
+
+CGRT_API void cgrt_search_stats_init(cgrt_search_stats *stats, uint64_t size);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats);
+
+/** Told how many of the file's rows are done, on the calling thread. It must not use the index. */
+typedef void (*cgrt_progress_callback)(uint64_t done, uint64_t total, void *user_data);
+
+/** Replaces `path` atomically: a failure or a kill leaves the old file. `progress` may be NULL. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data);
+
+/** Opens a saved index on the stream's context, whichever backend saved it. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index **index);
+
+/** Describes a saved index and verifies its checksums, without loading it. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index_info *info);
+
+CGRT_END_DECLS
+
+#endif

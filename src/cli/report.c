@@ -1,0 +1,79 @@
+// Named values, as aligned text or as one JSON object; and progress on a terminal.
+#include "cli/cli.h"
+
+#include <time.h>
+#include <unistd.h>
+
+static void print_json_string(const char *text)
+{
+    if (!text) {
+        fputs("null", stdout);
+        return;
+    }
+    putchar('"');
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        if (*c < ' ' || *c == '"' || *c == '\\')
+            printf("\\u%04x", *c);
+        else
+            putchar(*c);
+    putchar('"');
+}
+
+static void print_key(report *out, const char *key)
+{
+    if (out->json)
+        printf("%s\"%s\": ", out->started ? ", " : "{", key);
+    else
+        printf("%-20s", key);
+    out->started = true;
+}
+
+
+void report_text(report *out, const char *key, const char *value)
+{
+    if (out->json || value)
+        print_key(out, key);
+    if (out->json)
+        print_json_string(value);
+    else if (value)
+        puts(value);
+}
+
+void report_count(report *out, const char *key, uint64_t value)
+{
+    print_key(out, key);
+    printf("%" PRIu64 "%s", value, out->json ? "" : "\n");
+}
+
+void report_end(const report *out)
+{
+    if (out->json)
+        puts("}");
+}
+
+static bool progress_is_shown;
+
+void hide_progress(void)
+{
+    if (progress_is_shown)
+        fputs("\r\033[K", stderr);
+    progress_is_shown = false;
+}
+
+// Quick work shows nothing, and slow work is redrawn five times a second.
+void show_progress(uint64_t done, uint64_t total, void *activity)
+{
+    static double next_draw;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    double now = (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
+    if (done == total) {
+        hide_progress();
+    } else if (next_draw == 0) {
+        next_draw = now + 0.2;
+    } else if (now >= next_draw && isatty(STDERR_FILENO)) {
+        fprintf(stderr, "\r%s: %" PRIu64 " of %" PRIu64 " rows (%.0f%%)\033[K", (const char *)activity, done, total, 100 * (double)done / (double)total);
+        progress_is_shown = true;
+        next_draw = now + 0.2;
+    }
+}

@@ -1,0 +1,41 @@
+// An index beside a plain copy of its rows, for comparing searches with float64.
+#ifndef CG_TESTS_SUPPORT_CORPUS_H
+#define CG_TESTS_SUPPORT_CORPUS_H
+
+#include "rig.h"
+
+typedef struct corpus {
+    const rig *r;
+    cgrt_index *index;
+    cgrt_metric metric;
+    uint64_t dim;
+    // Row i has id corpus_id(i), and is in the index while present[i].
+    uint64_t rows;
+    float *values;
+    bool *present;
+} corpus;
+
+// Ids are large, and fall as rows are added, so that neither can be taken for the other.
+static inline uint64_t corpus_id(uint64_t row)
+{
+    return (UINT64_MAX - 1) - row * 3;
+}
+
+// Room for `rows` normal rows, plus `offset` times a common direction. None is added yet.
+corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim, float offset);
+void corpus_free(corpus *c);
+void random_rows(float *values, uint64_t rows, uint64_t dim, float offset, uint64_t seed);
+
+// Afterwards `values` holds what the index stored.
+void corpus_add(corpus *c, uint64_t first, uint64_t count);
+
+cgrt_search_desc search_desc(uint64_t queries, uint64_t k);
+cgrt_search_stats search_stats(const corpus *c);
+
+// Whether these are the hits of a float64 search over the present rows, apart from near ties.
+bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids, const float *scores, uint64_t count);
+
+// Searches from host memory, and checks a spread of the queries.
+bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc);
+
+#endif

@@ -31,7 +31,12 @@ typedef struct cg_index_header {
     unsigned long long first_fault;
 } cg_index_header;
 
-typedef enum cg_row_fault { CG_ROW_FINE, CG_ROW_NOT_FINITE, CG_ROW_PAST_HALF, CG_ROW_TOO_LONG } cg_row_fault;
+typedef enum cg_row_fault {
+    CG_ROW_FINE,
+    CG_ROW_NOT_FINITE,
+    CG_ROW_PAST_HALF,
+    CG_ROW_TOO_LONG
+} cg_row_fault;
 
 // A row's and a query's side of the bound: see cg_upper_bound.
 typedef struct __attribute__((aligned(16))) cg_bound_terms {
@@ -82,7 +87,11 @@ typedef struct cg_index_rows {
     double *factors;
 } cg_index_rows;
 
-typedef enum cg_query_mode { CG_QUERY_FILTERED, CG_QUERY_FULL_SCAN, CG_QUERY_NOT_FINITE } cg_query_mode;
+typedef enum cg_query_mode {
+    CG_QUERY_FILTERED,
+    CG_QUERY_FULL_SCAN,
+    CG_QUERY_NOT_FINITE
+} cg_query_mode;
 
 typedef struct cg_query {
     cg_bound_terms terms;
@@ -110,6 +119,10 @@ typedef struct __attribute__((aligned(16))) cg_hit {
     float key;
 } cg_hit;
 
+// How many candidates a tightening scores.
+#define CG_PROMISING(k) (2 * (k) + 12)
+#define CG_MAX_K 2048
+
 typedef enum cg_search_step {
     CG_SEARCH_ENCODE,
     // Adds the rows of one phase whose bounds reach the threshold to the candidates.
@@ -134,7 +147,6 @@ typedef struct cg_search {
     uint32_t growth;
     // No phases will run.
     bool unfiltered;
-    
 
     // Both NULL, or the same set of slots: as a list, and as one bit a slot.
     const uint32_t *allowed;
@@ -148,11 +160,13 @@ typedef struct cg_search {
     uint64_t *counts;
 
     // Scratch, for each query: its state, [ld] values, [code_ld] codes in the backend's layout with
-    // room for a multiple of 8 queries, [capacity] candidates, and [parts][k] hits.
+    // room for a multiple of 8 queries, [capacity] candidates, CG_PROMISING keys, and [parts][k]
+    // hits.
     cg_query *queries;
     float *values;
     int8_t *codes;
     cg_candidate *candidates;
+    uint32_t *promising;
     cg_hit *hits;
 } cg_search;
 

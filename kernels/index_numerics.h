@@ -1,7 +1,8 @@
 // The index's bound and its encoding, written once for the CPU and the GPU.
 //
 // Write a row as mean + r and a query as a mean + p, with codes r' and p' for r and p. Then
-//     q . row = q . mean + a (mean . r) + p . r,   and   p . r <= p' . r' + |p| |r - r'| + |p - p'| |r'|.
+//     q . row = q . mean + a (mean . r) + p . r,   and   p . r <= p' . r' + |p| |r - r'| + |p - p'|
+//     |r'|.
 // For cosine both are first scaled to unit length. For L2, a is 1 and the key is
 // -|p|^2 - |r|^2 + 2 p . r. Encoding and exact scores are computed in float64, so only the bound's
 // own fp32 arithmetic needs an allowance.
@@ -38,11 +39,12 @@
 // Keeps every term of a dot or L2 bound finite in fp32.
 #define CG_LONGEST_SQUARED 1.000001e36
 
-
 // An upper bound on a key, less the query's constant. `dot` is of the two codes.
 CG_INLINE float cg_upper_bound(int32_t dot, cg_bound_terms row, cg_bound_terms query)
 {
-    return fmaf((float)dot * row.scale, query.scale, fmaf(query.offset, row.offset, fmaf(query.length, row.error, query.error * row.length)));
+    return fmaf(
+        (float)dot * row.scale, query.scale,
+        fmaf(query.offset, row.offset, fmaf(query.length, row.error, query.error * row.length)));
 }
 
 // The threshold for bounds, once k rows are known to reach `key`. A row that would tie after
@@ -67,15 +69,10 @@ CG_INLINE bool cg_is_better(cg_hit a, cg_hit b)
     return a.key > b.key || (a.key == b.key && a.id < b.id);
 }
 
-// How many candidates a tightening scores, which it takes by their bounds.
-CG_INLINE uint32_t cg_promising(uint32_t k)
-{
-    return 2 * k + 12 < 2048 ? 2 * k + 12 : 2048;
-}
-
 CG_INLINE uint32_t cg_phase_tiles(const cg_search *job, uint64_t rows)
 {
-    uint64_t strided = (rows + (uint64_t)CG_TILE_ROWS * job->stride - 1) / ((uint64_t)CG_TILE_ROWS * job->stride);
+    uint64_t strided =
+        (rows + (uint64_t)CG_TILE_ROWS * job->stride - 1) / ((uint64_t)CG_TILE_ROWS * job->stride);
     return (uint32_t)(job->growth ? strided - (strided + job->growth - 1) / job->growth : strided);
 }
 
@@ -104,9 +101,11 @@ CG_INLINE uint32_t cg_slot_to_score(const cg_search *job, uint32_t query, uint32
 }
 
 // Writes one of a query's k results; `hit` is NULL for padding.
-CG_INLINE void cg_write_result(const cg_search *job, uint32_t query, uint32_t rank, const cg_hit *hit)
+CG_INLINE void cg_write_result(const cg_search *job, uint32_t query, uint32_t rank,
+                               const cg_hit *hit)
 {
-    float key = hit ? hit->key : (job->queries[query].mode == CG_QUERY_NOT_FINITE ? NAN : -INFINITY);
+    float key =
+        hit ? hit->key : (job->queries[query].mode == CG_QUERY_NOT_FINITE ? NAN : -INFINITY);
     job->ids[(uint64_t)query * job->k + rank] = hit ? hit->id : CG_NO_ID;
     job->scores[(uint64_t)query * job->k + rank] = job->index.metric == CG_L2 ? 0 - key : key + 0;
 }
@@ -141,7 +140,8 @@ CG_TEAM cg_row_fault cg_check_row(const cg_index_rows *job, uint64_t number)
         return CG_ROW_NOT_FINITE;
     if (job->index.half && largest >= 65520)
         return CG_ROW_PAST_HALF;
-    return job->index.metric != CG_COSINE && squares > CG_LONGEST_SQUARED ? CG_ROW_TOO_LONG : CG_ROW_FINE;
+    return job->index.metric != CG_COSINE && squares > CG_LONGEST_SQUARED ? CG_ROW_TOO_LONG
+                                                                          : CG_ROW_FINE;
 }
 
 CG_TEAM void cg_store_row(const cg_index_rows *job, uint64_t number)
@@ -199,7 +199,8 @@ typedef struct cg_encoding {
 } cg_encoding;
 
 // Encodes values x factor - mean x share.
-CG_TEAM cg_encoding cg_encode(const cg_index_view *index, const void *values, bool half, double factor, double share, cg_code_place place)
+CG_TEAM cg_encoding cg_encode(const cg_index_view *index, const void *values, bool half,
+                              double factor, double share, cg_code_place place)
 {
 #define CG_REST(k) ((double)cg_value_at(values, half, k) * factor - (double)index->mean[k] * share)
     float largest = 0;
@@ -225,11 +226,14 @@ CG_TEAM cg_encoding cg_encode(const cg_index_view *index, const void *values, bo
             along_mean += rest * (double)index->mean[k];
             code_sum += code;
         }
-        uint32_t within = first / 64 % 2 * place.steps[0] + first / 16 % 4 * place.steps[1] + first / 4 % 4 * place.steps[2];
-        *(uint32_t *)(place.start + first / CG_CODE_CHUNK * place.chunk_step + (within ^ place.swizzle)) = four ^ place.flip;
+        uint32_t within = first / 64 % 2 * place.steps[0] + first / 16 % 4 * place.steps[1] +
+                          first / 4 % 4 * place.steps[2];
+        *(uint32_t *)(place.start + first / CG_CODE_CHUNK * place.chunk_step +
+                      (within ^ place.swizzle)) = four ^ place.flip;
     }
 #undef CG_REST
-    cg_encoding result = {scale, sqrt(CG_TEAM_SUM(squares)), sqrt(CG_TEAM_SUM(error)), CG_TEAM_SUM(along_mean), (int32_t)CG_TEAM_SUM(code_sum)};
+    cg_encoding result = {scale, sqrt(CG_TEAM_SUM(squares)), sqrt(CG_TEAM_SUM(error)),
+                          CG_TEAM_SUM(along_mean), (int32_t)CG_TEAM_SUM(code_sum)};
     return result;
 }
 
@@ -241,9 +245,12 @@ CG_TEAM float cg_rounded_up(double value)
 CG_TEAM void cg_encode_row(const cg_index_view *index, uint64_t slot, cg_code_place place)
 {
     const void *row = cg_stored_row(index, slot);
-    cg_encoding code = cg_encode(index, row, index->half, cg_unit_factor(index, row, index->half), 1, place);
-    double offset = index->metric == CG_L2 ? -code.length * code.length * (1 - CG_ALLOWANCE) : code.along_mean;
-    cg_bound_terms terms = {code.scale, (float)offset, cg_rounded_up(code.error), cg_rounded_up(code.length + code.error)};
+    cg_encoding code =
+        cg_encode(index, row, index->half, cg_unit_factor(index, row, index->half), 1, place);
+    double offset =
+        index->metric == CG_L2 ? -code.length * code.length * (1 - CG_ALLOWANCE) : code.along_mean;
+    cg_bound_terms terms = {code.scale, (float)offset, cg_rounded_up(code.error),
+                            cg_rounded_up(code.length + code.error)};
     if (CG_MEMBER == 0)
         index->terms[slot] = terms;
 }
@@ -268,27 +275,36 @@ CG_TEAM void cg_encode_query(const cg_search *job, uint32_t number, cg_code_plac
     const double factor = index->metric != CG_COSINE ? 1 : (squares == 0 ? 0 : 1 / sqrt(squares));
     along_mean = CG_TEAM_SUM(along_mean) * factor;
     // Any share gives a true bound; the projection gives the tightest.
-    const float share = l2 ? 1 : (fabs(along_mean) < 0x1p30 * mean_squares ? (float)(along_mean / mean_squares) : 0);
+    const float share =
+        l2 ? 1
+           : (fabs(along_mean) < 0x1p30 * mean_squares ? (float)(along_mean / mean_squares) : 0);
     const cg_encoding code = cg_encode(index, values, false, factor, (double)share, place);
     if (CG_MEMBER != 0)
         return;
 
     cg_query *query = &job->queries[number];
     const double twice = l2 ? 2 : 1;
-    const double rounding = CG_ALLOWANCE * (code.length + code.error + (l2 ? 0 : fabs((double)share) * sqrt(mean_squares)));
-    const cg_bound_terms terms = {(float)twice * code.scale, share, cg_rounded_up(twice * (code.error + rounding)), cg_rounded_up(twice * code.length)};
+    const double rounding = CG_ALLOWANCE * (code.length + code.error +
+                                            (l2 ? 0 : fabs((double)share) * sqrt(mean_squares)));
+    const cg_bound_terms terms = {(float)twice * code.scale, share,
+                                  cg_rounded_up(twice * (code.error + rounding)),
+                                  cg_rounded_up(twice * code.length)};
     query->terms = terms;
     // The small additions cover float64's own rounding.
-    query->constant = l2 ? -code.length * code.length * (1 - 1e-10) : along_mean + 1e-10 * sqrt(squares * mean_squares) * factor;
+    query->constant = l2 ? -code.length * code.length * (1 - 1e-10)
+                         : along_mean + 1e-10 * sqrt(squares * mean_squares) * factor;
     query->squares = squares;
     query->code_sum = code.code_sum;
-    query->mode = job->unfiltered || squares * factor * factor > CG_LONGEST_SQUARED ? CG_QUERY_FULL_SCAN : CG_QUERY_FILTERED;
+    query->mode = job->unfiltered || squares * factor * factor > CG_LONGEST_SQUARED
+                      ? CG_QUERY_FULL_SCAN
+                      : CG_QUERY_FILTERED;
     if (!(squares <= DBL_MAX))
         query->mode = CG_QUERY_NOT_FINITE;
     query->threshold = query->mode == CG_QUERY_FILTERED ? -INFINITY : NAN;
     query->rows = index->header->count;
     // The first phase fills its candidates in place, one for each row of its tiles.
-    query->candidates = query->mode == CG_QUERY_FILTERED ? cg_phase_tiles(job, query->rows) * CG_TILE_ROWS : 0;
+    query->candidates =
+        query->mode == CG_QUERY_FILTERED ? cg_phase_tiles(job, query->rows) * CG_TILE_ROWS : 0;
     query->hits = 0;
 }
 

@@ -177,8 +177,20 @@ typedef struct cg_softmax {
 
 static inline cg_gemm cg_product_as_gemm(const cg_product *job)
 {
-    cg_gemm gemm = {job->left.data, job->right.data, job->out, job->left.rows, job->right.rows, job->depth,
-                    job->left.ld, job->right.ld, job->out_ld, 1.0F, job->accumulate ? 1.0F : 0.0F, 0, false, !job->right_transposed};
+    cg_gemm gemm = {job->left.data,
+                    job->right.data,
+                    job->out,
+                    job->left.rows,
+                    job->right.rows,
+                    job->depth,
+                    job->left.ld,
+                    job->right.ld,
+                    job->out_ld,
+                    1.0F,
+                    job->accumulate ? 1.0F : 0.0F,
+                    0,
+                    false,
+                    !job->right_transposed};
     return gemm;
 }
 

@@ -60,7 +60,8 @@ CG_INLINE float cg_cosine(float dot, cg_row_scale a, cg_row_scale b, float sqrt_
         // The two scales are shared out evenly, since one may be huge and the other tiny.
         uint32_t exponents = (cg_float_bits(a.scale) + cg_float_bits(b.scale)) >> 23;
         float first = sqrt_epsilon * a.inverse_norm * cg_float_from_bits(exponents / 2 << 23);
-        float second = sqrt_epsilon * b.inverse_norm * cg_float_from_bits((exponents + 1) / 2 << 23);
+        float second =
+            sqrt_epsilon * b.inverse_norm * cg_float_from_bits((exponents + 1) / 2 << 23);
         float divisor = 1 + fminf(first, FLT_MAX) * fminf(second, FLT_MAX);
 #ifdef __CUDA_ARCH__
         cosine = __fdividef(cosine, divisor); // 2 ulp, and 0 past 2^126 where the result is 0 too
@@ -79,7 +80,8 @@ CG_INLINE bool cg_squares_in_range(float squares)
 }
 
 // For the rows that cannot: float64 has the range for any fp32 input.
-CG_INLINE float cg_wide_cosine(const cg_product *job, uint64_t left_row, uint64_t right_row, double dot, double left_squares, double right_squares)
+CG_INLINE float cg_wide_cosine(const cg_product *job, uint64_t left_row, uint64_t right_row,
+                               double dot, double left_squares, double right_squares)
 {
     double left = job->left.norms ? (double)job->left.norms[left_row] : sqrt(left_squares);
     double right = job->right.norms ? (double)job->right.norms[right_row] : sqrt(right_squares);
@@ -109,7 +111,8 @@ CG_INLINE float cg_softmax_weight(float key, float peak, float beta)
 
 CG_INLINE float cg_energy(cg_softmax_state state, float beta, double query_squares)
 {
-    double log_sum_over_beta = (double)cg_softmax_key(state.peak, beta) + log((double)state.sum) / (double)beta;
+    double log_sum_over_beta =
+        (double)cg_softmax_key(state.peak, beta) + log((double)state.sum) / (double)beta;
     return (float)(query_squares / 2 - log_sum_over_beta);
 }
 
@@ -129,7 +132,8 @@ CG_INLINE uint32_t cg_expert_at(const cg_expert_run *run, uint32_t position)
 }
 
 // Where a packed position lies once experts are `stride` apart; a stride of 0 means packed.
-CG_INLINE uint64_t cg_padded_position(const cg_expert_run *run, uint32_t expert, uint32_t position, uint64_t stride)
+CG_INLINE uint64_t cg_padded_position(const cg_expert_run *run, uint32_t expert, uint32_t position,
+                                      uint64_t stride)
 {
     return stride ? (run->first + expert) * stride + (position - run->starts[expert]) : position;
 }

@@ -1,7 +1,7 @@
 // Fails each host and device allocation of a whole scenario in turn. It links the library's inner
 // parts, with the C allocator wrapped, and swaps the backend's operations for counting ones.
-#include "memory/memory.h"
 #include "core/loader.h"
+#include "memory/memory.h"
 #include "support/corpus.h"
 
 #include <stdlib.h>
@@ -55,9 +55,12 @@ static cgrt_error *counted(cgrt_error *error, uint64_t bytes)
     return error;
 }
 
-static cgrt_error *region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes, void **region)
+static cgrt_error *region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes,
+                                void **region)
 {
-    return counted(should_fail() ? cg_error_cuda(2, NULL) : real_ops.region_alloc(backend, kind, bytes, region), bytes);
+    return counted(should_fail() ? cg_error_cuda(2, NULL)
+                                 : real_ops.region_alloc(backend, kind, bytes, region),
+                   bytes);
 }
 
 static void region_free(cg_backend *backend, cgrt_memory_kind kind, void *region, uint64_t bytes)
@@ -73,7 +76,8 @@ static cgrt_error *reserve(cg_backend *backend, uint64_t bytes, uint64_t *addres
 
 static cgrt_error *map(cg_backend *backend, uint64_t address, uint64_t bytes)
 {
-    return counted(should_fail() ? cg_error_cuda(2, NULL) : real_pages.map(backend, address, bytes), bytes);
+    return counted(should_fail() ? cg_error_cuda(2, NULL) : real_pages.map(backend, address, bytes),
+                   bytes);
 }
 
 static void unmap(cg_backend *backend, uint64_t address, uint64_t bytes)
@@ -145,7 +149,9 @@ static cgrt_error *run_index(handles *h)
     static const uint64_t ids[] = {1, 2, 3};
     static uint64_t found[2];
     static float scores[2];
-    CGRT_CHECK(cgrt_index_create(h->context, &(cgrt_index_config){.struct_size = sizeof(cgrt_index_config), .dim = DIM}, &h->index));
+    CGRT_CHECK(cgrt_index_create(
+        h->context, &(cgrt_index_config){.struct_size = sizeof(cgrt_index_config), .dim = DIM},
+        &h->index));
     cgrt_error *error = cgrt_index_add(h->index, h->stream, 3, ids, host, DIM + 1);
     bool added = false;
     CGRT_CHECK(cgrt_index_contains(h->index, 3, &added));
@@ -167,7 +173,8 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
     config.worker_threads = 2;
     CGRT_CHECK(cgrt_context_create(&config, &h->context));
     intercept(h->context->backend);
-    h->context->memory->scratch->heap.pages = h->context->memory->operands->heap.pages = h->context->backend->device_pages;
+    h->context->memory->scratch->heap.pages = h->context->memory->operands->heap.pages =
+        h->context->backend->device_pages;
     CGRT_CHECK(cgrt_stream_get(h->context, CGRT_ROLE_HOPFIELD, &h->stream));
     CGRT_CHECK(cgrt_stream_borrow(h->context, NULL, &h->borrowed));
     CGRT_CHECK(cgrt_event_create(h->context, 0, &h->event));
@@ -185,7 +192,8 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
     CGRT_CHECK(run_index(h));
     memset(host, 0, sizeof host);
     CGRT_CHECK(cgrt_memory_copy(h->stream, host, blocks[0], sizeof host));
-    *right = host[(size_t)ROWS * DIM] > 0.9999F && host[FLOATS - 1] == (float)((FLOATS - 1) % 1000) / 1000;
+    *right = host[(size_t)ROWS * DIM] > 0.9999F &&
+             host[FLOATS - 1] == (float)((FLOATS - 1) % 1000) / 1000;
     CGRT_CHECK(cgrt_event_record(h->event, h->stream));
     CGRT_CHECK(cgrt_stream_wait_event(h->borrowed, h->event));
     CGRT_CHECK(cgrt_pool_record_stream(h->pools[0], h->borrowed, blocks[0]));
@@ -229,11 +237,13 @@ static void run(rig *r)
         cgrt_error_destroy(error);
         destroy_all(&h);
         if (turn >= 0 && (host_blocks != blocks_before || device_bytes)) {
-            note("turn %ld leaked %ld blocks and %ld bytes", turn, host_blocks - blocks_before, (long)device_bytes);
+            note("turn %ld leaked %ld blocks and %ld bytes", turn, host_blocks - blocks_before,
+                 (long)device_bytes);
             tidy = false;
         }
     }
-    ok(clear && turn > 50, "each of %ld failed allocations gives a memory error or the right result", turn);
+    ok(clear && turn > 50,
+       "each of %ld failed allocations gives a memory error or the right result", turn);
     ok(tidy, "and nothing leaks");
 }
 
@@ -244,8 +254,12 @@ static void test_loader(void)
     cg_library absent = {"cuDNN", "libcgrt-absent.so.1", "/", CGRT_DOMAIN_CUDNN, symbols, false};
     cg_library broken = {"libm", "libm.so.6", NULL, CGRT_DOMAIN_CUBLAS, symbols, false};
     cgrt_error *error = cg_library_load(&absent);
-    ok(cgrt_error_get_category(error) == CGRT_CATEGORY_CUDNN && fails_with(error, CGRT_ERROR_LIBRARY_ABSENT, "cuDNN (libcgrt-absent.so.1) was not found"), "an absent library is named");
-    ok(fails_with(cg_library_load(&broken), CGRT_ERROR_LIBRARY_BROKEN, "has no no_such_function"), "a broken one is a different error");
+    ok(cgrt_error_get_category(error) == CGRT_CATEGORY_CUDNN &&
+           fails_with(error, CGRT_ERROR_LIBRARY_ABSENT,
+                      "cuDNN (libcgrt-absent.so.1) was not found"),
+       "an absent library is named");
+    ok(fails_with(cg_library_load(&broken), CGRT_ERROR_LIBRARY_BROKEN, "has no no_such_function"),
+       "a broken one is a different error");
 }
 
 int main(void)

@@ -51,7 +51,9 @@ def test_formats():
     np.save("a.npy", tall)
     tap.ok(reads_as("a.npy", tall), "a tall array in Fortran order")
     header = '{"shape":(1L,2L),"fortran_order":False,"descr":"<f4"}'
-    tap.ok(reads_as(write("a.NPY", npy_with(header) + struct.pack("<2f", 3, 4)), [3, 4]), "Python 2")
+    tap.ok(
+        reads_as(write("a.NPY", npy_with(header) + struct.pack("<2f", 3, 4)), [3, 4]), "Python 2"
+    )
     for name, content, rows in [
         ("a.fvecs", vecs(SIGNED, "<f4"), SIGNED),
         ("a.IVecs", vecs(SIGNED, "<i4"), SIGNED),

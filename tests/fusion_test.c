@@ -6,7 +6,8 @@
 #include <string.h>
 
 static const double TOLERANCE = 1e-5;
-static const uint64_t USUAL_DIMS[] = {1024, 512, 512, 512, 768, 1536, 768, 384, 1024, 768, 384, 128};
+static const uint64_t USUAL_DIMS[] = {1024, 512, 512,  512, 768, 1536,
+                                      768,  384, 1024, 768, 384, 128};
 
 typedef struct problem {
     cgrt_fusion_desc desc;
@@ -25,7 +26,8 @@ static uint64_t start_of(const cgrt_fusion_desc *desc, uint64_t stride, uint64_t
 }
 
 // `padded` is 1 for the input, 2 for the weights, or 3 for both. All padding is NaN.
-static problem problem_new(const rig *r, uint64_t batch, const uint64_t *dims, uint64_t experts, uint64_t outputs, unsigned padded, layout shape)
+static problem problem_new(const rig *r, uint64_t batch, const uint64_t *dims, uint64_t experts,
+                           uint64_t outputs, unsigned padded, layout shape)
 {
     problem p;
     cgrt_fusion_desc *desc = &p.desc;
@@ -39,9 +41,11 @@ static problem problem_new(const rig *r, uint64_t batch, const uint64_t *dims, u
         widest = dims[m] > widest ? dims[m] : widest;
     desc->input_expert_stride = padded & 1 ? widest : CGRT_AUTO;
     desc->weight_expert_stride = padded & 2 ? widest + 1 : CGRT_AUTO;
-    p.input = matrix_random(r, batch, start_of(desc, desc->input_expert_stride, experts), shape, batch, 1, 1);
+    p.input = matrix_random(r, batch, start_of(desc, desc->input_expert_stride, experts), shape,
+                            batch, 1, 1);
     p.gates = matrix_random(r, experts, outputs, shape, 2, 0, 2);
-    p.weights = matrix_random(r, start_of(desc, desc->weight_expert_stride, experts), outputs, shape, 3, 2, 0.02F);
+    p.weights = matrix_random(r, start_of(desc, desc->weight_expert_stride, experts), outputs,
+                              shape, 3, 2, 0.02F);
     p.output = matrix_new(r, batch, outputs, shape);
     for (uint64_t m = 0; m < experts; m++) {
         for (uint64_t d = dims[m]; padded & 2 && d <= widest; d++)
@@ -75,7 +79,8 @@ static void fuse64(const problem *p, const double *shares, uint64_t row, double 
         uint64_t first = start_of(desc, desc->weight_expert_stride, m);
         for (uint64_t d = 0; d < desc->expert_dims[m]; d++)
             for (uint64_t o = 0; o < desc->output_dim; o++)
-                want[o] += shares[m * desc->output_dim + o] * x[d] * row_of(&p->weights, first + d)[o];
+                want[o] +=
+                    shares[m * desc->output_dim + o] * x[d] * row_of(&p->weights, first + d)[o];
     }
 }
 
@@ -93,7 +98,8 @@ static double output_error(problem *p)
             shares[m * outputs + o] /= sum;
     }
     double error = matrix_pull(&p->output) ? 0 : INFINITY;
-    for (uint64_t i = 0; i < p->desc.batch; i += sampling_step(p->desc.batch, 2 + 8000000 / (p->weights.rows * outputs))) {
+    for (uint64_t i = 0; i < p->desc.batch;
+         i += sampling_step(p->desc.batch, 2 + 8000000 / (p->weights.rows * outputs))) {
         fuse64(p, shares, i, want);
         error = fmax(error, row_error(row_of(&p->output, i), want, outputs));
         matrix_fill_row(&p->output, i, 12345);
@@ -107,7 +113,8 @@ static double output_error(problem *p)
 static cgrt_fusion *handle_for(const problem *p)
 {
     cgrt_fusion *handle = NULL;
-    MUST(cgrt_fusion_create(p->input.r->stream, &p->desc, p->gates.device, p->weights.device, &handle));
+    MUST(cgrt_fusion_create(p->input.r->stream, &p->desc, p->gates.device, p->weights.device,
+                            &handle));
     return handle;
 }
 
@@ -120,13 +127,15 @@ static double handle_error(problem *p, cgrt_fusion *handle)
 // Through the one-shot call and through a handle. Consumes the problem.
 static double error_of(problem p)
 {
-    MUST(cgrt_fusion_compute(p.input.r->stream, &p.desc, p.input.device, p.gates.device, p.weights.device, p.output.device));
+    MUST(cgrt_fusion_compute(p.input.r->stream, &p.desc, p.input.device, p.gates.device,
+                             p.weights.device, p.output.device));
     double one_shot = output_error(&p);
     cgrt_fusion *handle = handle_for(&p);
     double prepared = handle_error(&p, handle);
     cgrt_fusion_destroy(handle);
     if (!(one_shot <= TOLERANCE && prepared <= TOLERANCE))
-        note("%d x %d x %d: errors %g and %g", (int)p.desc.batch, (int)p.weights.rows, (int)p.desc.output_dim, one_shot, prepared);
+        note("%d x %d x %d: errors %g and %g", (int)p.desc.batch, (int)p.weights.rows,
+             (int)p.desc.output_dim, one_shot, prepared);
     problem_free(&p);
     return fmax(one_shot, prepared);
 }
@@ -137,17 +146,23 @@ static void test_shapes(const rig *r)
     static const uint64_t batches[] = {1, 4, 7, 9, 70, 131};
     static const uint64_t outputs[] = {1, 7, 130, 264, 33};
     static const layout shapes[] = {{0, 0}, {1, 0}, {0, 4}, {2, 1}, {3, 3}};
-    static const char *const names[] = {"packed input and weights", "padded input", "padded weights", "both padded"};
+    static const char *const names[] = {"packed input and weights", "padded input",
+                                        "padded weights", "both padded"};
     for (unsigned padded = 0; padded < COUNT(names); padded++) {
         double error = 0;
         for (size_t i = padded; i < padded + (is_quick() ? 3 : 12); i++)
-            error = fmax(error, error_of(problem_new(r, batches[i % COUNT(batches)], dims, COUNT(dims) - i % 4, outputs[i / 2 % COUNT(outputs)], padded, shapes[i % COUNT(shapes)])));
+            error = fmax(error,
+                         error_of(problem_new(r, batches[i % COUNT(batches)], dims,
+                                              COUNT(dims) - i % 4, outputs[i / 2 % COUNT(outputs)],
+                                              padded, shapes[i % COUNT(shapes)])));
         ok(error <= TOLERANCE, "%s, at many sizes and offsets (%.1e)", names[padded], error);
     }
     uint64_t many[200];
     for (size_t m = 0; m < COUNT(many); m++)
         many[m] = m >= 64 && m < 128 ? 0 : 1 + m % 5;
-    ok(error_of(problem_new(r, 10, many, COUNT(many), 50, 3, PACKED)) <= TOLERANCE && error_of(problem_new(r, 3, dims, 1, 50, 0, PACKED)) <= TOLERANCE, "200 experts, and one");
+    ok(error_of(problem_new(r, 10, many, COUNT(many), 50, 3, PACKED)) <= TOLERANCE &&
+           error_of(problem_new(r, 3, dims, 1, 50, 0, PACKED)) <= TOLERANCE,
+       "200 experts, and one");
 }
 
 static void test_awkward_values(const rig *r, uint64_t batch)
@@ -162,7 +177,8 @@ static void test_awkward_values(const rig *r, uint64_t batch)
     row_of(&p.input, 3)[7] = NAN;
     matrix_push(&p.gates);
     matrix_push(&p.input);
-    ok(error_of(p) <= TOLERANCE, "%d rows: extreme gates, and huge, tiny, zero and NaN inputs", (int)batch);
+    ok(error_of(p) <= TOLERANCE, "%d rows: extreme gates, and huge, tiny, zero and NaN inputs",
+       (int)batch);
 
     p = problem_new(r, batch, dims, COUNT(dims), 40, 0, PACKED);
     for (uint64_t d = 0; d < dims[0]; d++) {
@@ -172,7 +188,8 @@ static void test_awkward_values(const rig *r, uint64_t batch)
     }
     matrix_push(&p.weights);
     matrix_push(&p.input);
-    ok(error_of(p) <= TOLERANCE, "%d rows: an expert whose inputs are a million times the others'", (int)batch);
+    ok(error_of(p) <= TOLERANCE, "%d rows: an expert whose inputs are a million times the others'",
+       (int)batch);
 }
 
 static void test_updates(const rig *r, uint64_t batch)
@@ -187,7 +204,8 @@ static void test_updates(const rig *r, uint64_t batch)
     matrix_scale_row(&p.weights, 501, 50);
     matrix_push(&p.weights);
     MUST(cgrt_fusion_update(handle, r->stream, &p.desc, NULL, p.weights.device));
-    ok(fmax(error, handle_error(&p, handle)) <= TOLERANCE, "%d rows: gates and weights can each be updated alone", (int)batch);
+    ok(fmax(error, handle_error(&p, handle)) <= TOLERANCE,
+       "%d rows: gates and weights can each be updated alone", (int)batch);
 
     if (r->gpu)
         capture_begin(r->stream);
@@ -199,7 +217,8 @@ static void test_updates(const rig *r, uint64_t batch)
     MUST(cgrt_context_trim(r->context));
     if (graph)
         graph_run(graph, r->stream);
-    ok(output_error(&p) <= TOLERANCE, "%d rows: a %s run outlives its handle", (int)batch, graph ? "captured" : "queued");
+    ok(output_error(&p) <= TOLERANCE, "%d rows: a %s run outlives its handle", (int)batch,
+       graph ? "captured" : "queued");
     if (graph)
         CU(cuGraphExecDestroy(graph));
     problem_free(&p);
@@ -209,13 +228,17 @@ static void test_large(const rig *r)
 {
     static const uint64_t batches[] = {1, 64, 300};
     for (size_t b = 0; b < COUNT(batches); b++) {
-        double error = error_of(problem_new(r, batches[b], USUAL_DIMS, COUNT(USUAL_DIMS), 1536, b == 1 ? 3 : 0, PACKED));
+        double error = error_of(problem_new(r, batches[b], USUAL_DIMS, COUNT(USUAL_DIMS), 1536,
+                                            b == 1 ? 3 : 0, PACKED));
         ok(error <= TOLERANCE, "the usual 12 experts at batch %d (%.1e)", (int)batches[b], error);
     }
     static const uint64_t narrow[] = {3, 6};
     static const uint64_t wide[] = {500000, 400001};
-    ok(error_of(problem_new(r, 66000, narrow, COUNT(narrow), 5, 1, PACKED)) <= TOLERANCE, "66,000 rows");
-    ok(error_of(problem_new(r, 35, wide, COUNT(wide), 35, 0, PACKED)) <= TOLERANCE && scratch_stats(r).peak_reserved_bytes < 512 * MIB, "input and weights larger than a scratch block");
+    ok(error_of(problem_new(r, 66000, narrow, COUNT(narrow), 5, 1, PACKED)) <= TOLERANCE,
+       "66,000 rows");
+    ok(error_of(problem_new(r, 35, wide, COUNT(wide), 35, 0, PACKED)) <= TOLERANCE &&
+           scratch_stats(r).peak_reserved_bytes < 512 * MIB,
+       "input and weights larger than a scratch block");
 }
 
 static void test_refusals(const rig *r)
@@ -225,10 +248,16 @@ static void test_refusals(const rig *r)
     problem p = problem_new(r, 2, dims, COUNT(dims), 4, 0, PACKED);
     cgrt_fusion *handle = handle_for(&p);
     cgrt_fusion_desc desc;
-#define REFUSES(change, text) (desc = p.desc, (change), is_invalid(cgrt_fusion_run(handle, r->stream, &desc, p.input.device, p.output.device), text))
-    ok(REFUSES(desc.expert_count = 0, "expert_count is 0") && REFUSES(desc.expert_dims = NULL, "expert_dims"), "no experts are refused");
-    ok(REFUSES(desc.input_expert_stride = 7, "widest expert's 8"), "so is a stride narrower than an expert");
-    ok(REFUSES(desc.expert_dims = swapped, "differs from the handle"), "so are experts that are not the handle's");
+#define REFUSES(change, text) \
+    (desc = p.desc, (change), \
+     is_invalid(cgrt_fusion_run(handle, r->stream, &desc, p.input.device, p.output.device), text))
+    ok(REFUSES(desc.expert_count = 0, "expert_count is 0") &&
+           REFUSES(desc.expert_dims = NULL, "expert_dims"),
+       "no experts are refused");
+    ok(REFUSES(desc.input_expert_stride = 7, "widest expert's 8"),
+       "so is a stride narrower than an expert");
+    ok(REFUSES(desc.expert_dims = swapped, "differs from the handle"),
+       "so are experts that are not the handle's");
     desc = p.desc;
     desc.batch = 0;
     MUST(cgrt_fusion_run(handle, r->stream, &desc, NULL, p.output.device));

@@ -40,7 +40,9 @@ static cgrt_hopfield_desc describe(const matrix *queries, const matrix *patterns
 static results retrieve(const matrix *queries, const matrix *patterns, options how)
 {
     const rig *r = queries->r;
-    results got = {matrix_new(r, queries->rows, queries->columns, how.shape), matrix_new(r, how.output_only ? 0 : queries->rows, patterns->rows, how.shape), matrix_new(r, queries->rows, how.steps, PACKED)};
+    results got = {matrix_new(r, queries->rows, queries->columns, how.shape),
+                   matrix_new(r, how.output_only ? 0 : queries->rows, patterns->rows, how.shape),
+                   matrix_new(r, queries->rows, how.steps, PACKED)};
     cgrt_hopfield_desc desc = describe(queries, patterns, how.beta);
     desc.output_ld = got.output.ld;
     desc.attention_ld = got.attention.ld;
@@ -50,10 +52,12 @@ static results retrieve(const matrix *queries, const matrix *patterns, options h
     if (how.through_handle) {
         cgrt_hopfield *handle = NULL;
         MUST(cgrt_hopfield_create(r->stream, &desc, patterns->device, &handle));
-        MUST(cgrt_hopfield_run(handle, r->stream, &desc, queries->device, got.output.device, attention, energies));
+        MUST(cgrt_hopfield_run(handle, r->stream, &desc, queries->device, got.output.device,
+                               attention, energies));
         cgrt_hopfield_destroy(handle);
     } else {
-        MUST(cgrt_hopfield_compute(r->stream, &desc, queries->device, patterns->device, got.output.device, attention, energies));
+        MUST(cgrt_hopfield_compute(r->stream, &desc, queries->device, patterns->device,
+                                   got.output.device, attention, energies));
     }
     if (!matrix_pull(&got.output) || !matrix_pull(&got.attention) || !matrix_pull(&got.energies))
         got.output.host[0] = NAN;
@@ -68,7 +72,8 @@ static void results_free(results *got)
 }
 
 // One update in float64. Returns the energy of the state before it, and the size of its terms.
-static double update64(const matrix *patterns, double beta, double *state, double *weights, double *terms)
+static double update64(const matrix *patterns, double beta, double *state, double *weights,
+                       double *terms)
 {
     double peak = -INFINITY;
     double squares = 0;
@@ -102,7 +107,8 @@ static double error_of(const matrix *queries, const matrix *patterns, options ho
     double *state = test_alloc(patterns->columns, sizeof(double));
     double *weights = test_alloc(patterns->rows, sizeof(double));
     double error = 0;
-    for (uint64_t i = 0; i < queries->rows; i += sampling_step(queries->rows, 2 + 4000000 / (patterns->rows * patterns->columns))) {
+    for (uint64_t i = 0; i < queries->rows;
+         i += sampling_step(queries->rows, 2 + 4000000 / (patterns->rows * patterns->columns))) {
         for (uint64_t k = 0; k < queries->columns; k++)
             state[k] = row_of(queries, i)[k];
         for (uint64_t step = 0; step < how.steps; step++) {
@@ -131,13 +137,15 @@ static matrix embeddings(const rig *r, uint64_t rows, uint64_t dim, layout shape
     return matrix_random(r, rows, dim, shape, seed, 1, 1 / sqrtf(2.0F * (float)dim));
 }
 
-static double random_error(const rig *r, uint64_t rows, uint64_t pattern_rows, uint64_t dim, options how)
+static double random_error(const rig *r, uint64_t rows, uint64_t pattern_rows, uint64_t dim,
+                           options how)
 {
     matrix queries = embeddings(r, rows, dim, how.shape, rows + dim);
     matrix patterns = embeddings(r, pattern_rows, dim, how.shape, 3 * pattern_rows);
     double error = error_of(&queries, &patterns, how);
     if (!(error <= TOLERANCE))
-        note("%d x %d x %d, beta %g, %d steps, offset %d: error %g", (int)rows, (int)pattern_rows, (int)dim, how.beta, (int)how.steps, (int)how.shape.offset, error);
+        note("%d x %d x %d, beta %g, %d steps, offset %d: error %g", (int)rows, (int)pattern_rows,
+             (int)dim, how.beta, (int)how.steps, (int)how.shape.offset, error);
     matrix_free(&queries);
     matrix_free(&patterns);
     return error;
@@ -152,15 +160,23 @@ static void test_shapes(const rig *r)
     for (size_t d = 0; d < COUNT(dims); d++) {
         double error = 0;
         for (size_t i = d; i < d + (is_quick() ? 3 : 12); i++)
-            error = fmax(error, random_error(r, rows[(i - d) % COUNT(rows)], patterns[i / 2 % COUNT(patterns)], dims[d], (options){dims[d] < 100 ? 2 : 20, 1 + (i % 4 == 3), shapes[i % COUNT(shapes)], i % 7 == 6, i % 3 == 2}));
-        ok(error <= TOLERANCE, "dimension %d at many sizes, offsets and paddings (%.1e)", (int)dims[d], error);
+            error = fmax(
+                error, random_error(r, rows[(i - d) % COUNT(rows)],
+                                    patterns[i / 2 % COUNT(patterns)], dims[d],
+                                    (options){dims[d] < 100 ? 2 : 20, 1 + (i % 4 == 3),
+                                              shapes[i % COUNT(shapes)], i % 7 == 6, i % 3 == 2}));
+        ok(error <= TOLERANCE, "dimension %d at many sizes, offsets and paddings (%.1e)",
+           (int)dims[d], error);
     }
     static const double betas[] = {0, 1e-20, -8, 1e30, -3e38};
     double error = 0;
     for (size_t i = 0; i < COUNT(betas) * COUNT(BATCHES); i++)
-        error = fmax(error, random_error(r, BATCHES[i % COUNT(BATCHES)], 300, 48, (options){.beta = betas[i / COUNT(BATCHES)], .steps = 1}));
+        error = fmax(error, random_error(r, BATCHES[i % COUNT(BATCHES)], 300, 48,
+                                         (options){.beta = betas[i / COUNT(BATCHES)], .steps = 1}));
     ok(error <= TOLERANCE, "a zero, tiny, negative or huge beta (%.1e)", error);
-    ok(random_error(r, 1, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE && random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE, "several steps over more than one slab of patterns");
+    ok(random_error(r, 1, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE &&
+           random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE,
+       "several steps over more than one slab of patterns");
 }
 
 static void test_awkward_values(const rig *r)
@@ -213,20 +229,24 @@ static void test_real_embeddings(const rig *r)
     for (uint64_t rows = 1; rows <= patterns.rows; rows += 100) {
         matrix queries = noisy;
         queries.rows = rows;
-        double error = fmax(error_of(&queries, &patterns, (options){.beta = 8, .steps = 2}), error_of(&queries, &patterns, (options){.beta = 30, .steps = 1}));
+        double error = fmax(error_of(&queries, &patterns, (options){.beta = 8, .steps = 2}),
+                            error_of(&queries, &patterns, (options){.beta = 30, .steps = 1}));
         ok(error <= TOLERANCE, "%d ada-002 queries match float64 (%.1e)", (int)rows, error);
 
         results got = retrieve(&queries, &patterns, (options){.beta = 1000, .steps = 3});
         bool returned = true;
         for (uint64_t i = 0; i < rows; i++)
-            returned &= strongest(&got.attention, i) == i && dot64(row_of(&got.output, i), row_of(&patterns, i), patterns.columns) >= 0.9999;
+            returned &=
+                strongest(&got.attention, i) == i &&
+                dot64(row_of(&got.output, i), row_of(&patterns, i), patterns.columns) >= 0.9999;
         ok(returned, "with noise half their length, they return to their patterns");
         results_free(&got);
 
         got = retrieve(&queries, &patterns, (options){.beta = 25, .steps = 6});
         bool fell = true;
         for (uint64_t i = 0; i < rows * 6; i++)
-            fell &= i % 6 == 0 || got.energies.host[i] <= got.energies.host[i - 1] + (i % 6 == 1 ? -0.01 : 1e-6);
+            fell &= i % 6 == 0 ||
+                    got.energies.host[i] <= got.energies.host[i - 1] + (i % 6 == 1 ? -0.01 : 1e-6);
         ok(fell, "their energy never rises from step to step");
         results_free(&got);
     }
@@ -243,12 +263,16 @@ static void test_repeatable(const rig *r, uint64_t rows)
     desc.steps = 2;
     if (r->gpu)
         capture_begin(r->stream);
-    MUST(cgrt_hopfield_compute(r->stream, &desc, queries.device, patterns.device, again.device, NULL, NULL));
+    MUST(cgrt_hopfield_compute(r->stream, &desc, queries.device, patterns.device, again.device,
+                               NULL, NULL));
     void *graph = r->gpu ? capture_end(r->stream) : NULL;
-    results first = retrieve(&queries, &patterns, (options){.beta = 10, .steps = 2, .output_only = true});
+    results first =
+        retrieve(&queries, &patterns, (options){.beta = 10, .steps = 2, .output_only = true});
     for (int i = 0; i < 3 && graph; i++)
         graph_run(graph, r->stream);
-    ok(matrix_pull(&again) && isfinite(again.host[0]) && memcmp((void *)again.host, (void *)first.output.host, rows * 256 * sizeof(float)) == 0, "%d queries give the same bits again%s", (int)rows, graph ? ", from a graph too" : "");
+    ok(matrix_pull(&again) && isfinite(again.host[0]) &&
+           memcmp((void *)again.host, (void *)first.output.host, rows * 256 * sizeof(float)) == 0,
+       "%d queries give the same bits again%s", (int)rows, graph ? ", from a graph too" : "");
     if (graph)
         CU(cuGraphExecDestroy(graph));
     results_free(&first);
@@ -259,12 +283,21 @@ static void test_repeatable(const rig *r, uint64_t rows)
 
 static void test_large(const rig *r)
 {
-    ok(random_error(r, 1, 100000, 192, (options){.beta = 20, .steps = 1}) <= TOLERANCE && random_error(r, 12, 100000, 96, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "100,000 patterns");
-    ok(random_error(r, 2, 3000000, 4, (options){.beta = 1, .steps = 1}) <= TOLERANCE, "3,000,000 patterns");
-    ok(random_error(r, 66000, 30, 8, (options){.beta = 2, .steps = 2}) <= TOLERANCE, "66,000 queries");
-    ok(random_error(r, 200, 10000, 1536, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "200 x 10,000 at dimension 1536");
-    ok(random_error(r, 9, 12000, 2701, (options){.beta = 20, .steps = 1}) <= TOLERANCE, "unaligned patterns larger than a scratch block");
-    ok(random_error(r, 5000, 50000, 16, (options){.beta = 4, .steps = 1, .output_only = true}) <= TOLERANCE && scratch_stats(r).peak_reserved_bytes < 512 * MIB, "a gigabyte of scores needs under 512 MiB of scratch");
+    ok(random_error(r, 1, 100000, 192, (options){.beta = 20, .steps = 1}) <= TOLERANCE &&
+           random_error(r, 12, 100000, 96, (options){.beta = 20, .steps = 1}) <= TOLERANCE,
+       "100,000 patterns");
+    ok(random_error(r, 2, 3000000, 4, (options){.beta = 1, .steps = 1}) <= TOLERANCE,
+       "3,000,000 patterns");
+    ok(random_error(r, 66000, 30, 8, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
+       "66,000 queries");
+    ok(random_error(r, 200, 10000, 1536, (options){.beta = 20, .steps = 1}) <= TOLERANCE,
+       "200 x 10,000 at dimension 1536");
+    ok(random_error(r, 9, 12000, 2701, (options){.beta = 20, .steps = 1}) <= TOLERANCE,
+       "unaligned patterns larger than a scratch block");
+    ok(random_error(r, 5000, 50000, 16, (options){.beta = 4, .steps = 1, .output_only = true}) <=
+               TOLERANCE &&
+           scratch_stats(r).peak_reserved_bytes < 512 * MIB,
+       "a gigabyte of scores needs under 512 MiB of scratch");
 }
 
 static void test_refusals(const rig *r)
@@ -272,14 +305,22 @@ static void test_refusals(const rig *r)
     matrix m = embeddings(r, 4, 8, PACKED, 1);
     matrix out = matrix_new(r, 8, 8, PACKED);
     cgrt_hopfield_desc desc;
-#define REFUSES(change, text) (desc = describe(&m, &m, 1), (change), is_invalid(cgrt_hopfield_compute(r->stream, &desc, m.device, m.device, out.device, NULL, out.device + 32), text))
+#define REFUSES(change, text)                                                                 \
+    (desc = describe(&m, &m, 1), (change),                                                    \
+     is_invalid(cgrt_hopfield_compute(r->stream, &desc, m.device, m.device, out.device, NULL, \
+                                      out.device + 32),                                       \
+                text))
     ok(REFUSES(desc.pattern_count = 0, "pattern_count is 0"), "no patterns are refused");
-    ok(REFUSES(desc.beta = NAN, "beta") && REFUSES(desc.beta = INFINITY, "beta") && REFUSES(desc.beta = 1e39, "beta"), "so is a beta that is not finite");
-    ok(REFUSES(desc.steps = 0, "steps is 0") && REFUSES(desc.beta = 0, "energy"), "so are no steps, and an energy at beta 0");
+    ok(REFUSES(desc.beta = NAN, "beta") && REFUSES(desc.beta = INFINITY, "beta") &&
+           REFUSES(desc.beta = 1e39, "beta"),
+       "so is a beta that is not finite");
+    ok(REFUSES(desc.steps = 0, "steps is 0") && REFUSES(desc.beta = 0, "energy"),
+       "so are no steps, and an energy at beta 0");
     desc = describe(&m, &m, 1);
     desc.query_count = 0;
     MUST(cgrt_hopfield_compute(r->stream, &desc, NULL, m.device, out.device, NULL, NULL));
-    ok(matrix_pull(&out) && isnan(out.host[0]) && isnan(out.host[32]), "refused and empty calls write nothing");
+    ok(matrix_pull(&out) && isnan(out.host[0]) && isnan(out.host[32]),
+       "refused and empty calls write nothing");
     matrix_free(&m);
     matrix_free(&out);
 }

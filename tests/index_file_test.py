@@ -130,7 +130,9 @@ def test_long_build():
     process.wait()
     os.write(other_end, b"\n")
     tap.ok(b"indexing: " in os.read(terminal, 4096), "long work shows progress on a terminal")
-    tap.ok(writing and Path("out/x.index").read_bytes() == old, "a kill mid-save keeps the old file")
+    tap.ok(
+        writing and Path("out/x.index").read_bytes() == old, "a kill mid-save keeps the old file"
+    )
 
 
 for each in backends():

@@ -32,7 +32,8 @@ static bool holds_its_rows(const corpus *c)
         count += found;
         if (found && row % 7 == 0) {
             MUST(cgrt_index_get(c->index, c->r->stream, 1, &id, got, CGRT_AUTO));
-            right &= memcmp((void *)got, (void *)(c->values + row * c->dim), c->dim * sizeof *got) == 0;
+            right &=
+                memcmp((void *)got, (void *)(c->values + row * c->dim), c->dim * sizeof *got) == 0;
         }
     }
     free(got);
@@ -51,7 +52,8 @@ static void test_random_edits(const rig *r)
         uint64_t ids[MOST];
         float vectors[MOST][DIM + 2];
         uint64_t count = 0;
-        for (uint64_t tries = 0, row = random_next(&seed) % c.rows; tries < c.rows / 2 && count < wanted; tries++, row = (row + 7) % c.rows) {
+        for (uint64_t tries = 0, row = random_next(&seed) % c.rows;
+             tries < c.rows / 2 && count < wanted; tries++, row = (row + 7) % c.rows) {
             if (c.present[row] == (action == 0))
                 continue;
             random_rows(c.values + row * DIM, 1, DIM, 1, random_next(&seed));
@@ -59,8 +61,11 @@ static void test_random_edits(const rig *r)
             c.present[row] = action != 2;
             ids[count++] = corpus_id(row);
         }
-        MUST(action == 2 ? cgrt_index_remove(c.index, r->stream, count, ids) : (action ? cgrt_index_replace : cgrt_index_add)(c.index, r->stream, count, ids, vectors, DIM + 2));
-        right &= search_is_exact(&c, c.values, search_desc(3, 20)) && (round % 10 || holds_its_rows(&c));
+        MUST(action == 2 ? cgrt_index_remove(c.index, r->stream, count, ids)
+                         : (action ? cgrt_index_replace : cgrt_index_add)(c.index, r->stream, count,
+                                                                          ids, vectors, DIM + 2));
+        right &=
+            search_is_exact(&c, c.values, search_desc(3, 20)) && (round % 10 || holds_its_rows(&c));
     }
     ok(right, "seeded adds, replacements and removals keep rows and searches right");
     corpus_free(&c);
@@ -76,7 +81,9 @@ static void test_device_rows(const rig *r)
     matrix_push(&in);
     MUST(cgrt_index_add(c.index, r->stream, 3, (uint64_t[]){7, 8, 9}, in.device, in.ld));
     MUST(cgrt_index_get(c.index, r->stream, 3, (uint64_t[]){9, 7, 7}, out.device, out.ld));
-    ok(matrix_pull(&out) && fabsf(out.host[8] - row_of(&in, 2)[8]) < 2e-3F && row_of(&out, 1)[0] == 1 + 0x1p-9F && row_of(&out, 2)[1] == 0x1p-23F, "padded device rows go in and out, rounded to the nearest even fp16");
+    ok(matrix_pull(&out) && fabsf(out.host[8] - row_of(&in, 2)[8]) < 2e-3F &&
+           row_of(&out, 1)[0] == 1 + 0x1p-9F && row_of(&out, 2)[1] == 0x1p-23F,
+       "padded device rows go in and out, rounded to the nearest even fp16");
     matrix_free(&in);
     matrix_free(&out);
     corpus_free(&c);
@@ -93,12 +100,28 @@ static void test_refusals(const rig *r)
     const float good[6] = {0};
     float got[6];
 #define ADD(index, ids, vectors) cgrt_index_add(index, r->stream, 3, ids, vectors, CGRT_AUTO)
-    ok(is_invalid(ADD(c.index, fresh, ((float[]){1, 1, 1, NAN, INFINITY, 1})), "row 1 (id 2) holds a NaN") && is_invalid(ADD(c.index, fresh, ((float[]){1, 1, 1, 1, 2e18F, 1})), "row 2 (id 3) is longer") &&
-       is_invalid(ADD(half.index, fresh, ((float[]){65520, 1, 1, 1, 1, 1})), "row 0 (id 1) has a value beyond 65504"), "a bad row is refused by number");
-    ok(is_invalid(ADD(c.index, ((uint64_t[]){1, 2, corpus_id(3)}), good), "already") && is_invalid(ADD(c.index, ((uint64_t[]){1, 2, 1}), good), "twice") && is_invalid(ADD(c.index, ((uint64_t[]){1, 2, UINT64_MAX}), good), "UINT64_MAX"), "so is an id that is taken, repeated or reserved");
-    ok(is_invalid(cgrt_index_replace(c.index, r->stream, 2, known, (float[]){9, 9, NAN, 1}, CGRT_AUTO), "row 1") && is_invalid(cgrt_index_replace(c.index, r->stream, 3, known, good, CGRT_AUTO), "twice") &&
-       is_invalid(cgrt_index_remove(c.index, r->stream, 2, (uint64_t[]){corpus_id(0), 1}), "id 1 (row 1) is not in") && is_invalid(cgrt_index_get(c.index, r->stream, 3, fresh, got, CGRT_AUTO), "not in"), "so are bad replacements, removals and gets");
-    ok(holds_its_rows(&c) && search_is_exact(&c, c.values, search_desc(2, 60)) && info_of(c.index).bytes == bytes && !ADD(c.index, fresh, good), "and nothing has changed");
+    ok(is_invalid(ADD(c.index, fresh, ((float[]){1, 1, 1, NAN, INFINITY, 1})),
+                  "row 1 (id 2) holds a NaN") &&
+           is_invalid(ADD(c.index, fresh, ((float[]){1, 1, 1, 1, 2e18F, 1})),
+                      "row 2 (id 3) is longer") &&
+           is_invalid(ADD(half.index, fresh, ((float[]){65520, 1, 1, 1, 1, 1})),
+                      "row 0 (id 1) has a value beyond 65504"),
+       "a bad row is refused by number");
+    ok(is_invalid(ADD(c.index, ((uint64_t[]){1, 2, corpus_id(3)}), good), "already") &&
+           is_invalid(ADD(c.index, ((uint64_t[]){1, 2, 1}), good), "twice") &&
+           is_invalid(ADD(c.index, ((uint64_t[]){1, 2, UINT64_MAX}), good), "UINT64_MAX"),
+       "so is an id that is taken, repeated or reserved");
+    ok(is_invalid(
+           cgrt_index_replace(c.index, r->stream, 2, known, (float[]){9, 9, NAN, 1}, CGRT_AUTO),
+           "row 1") &&
+           is_invalid(cgrt_index_replace(c.index, r->stream, 3, known, good, CGRT_AUTO), "twice") &&
+           is_invalid(cgrt_index_remove(c.index, r->stream, 2, (uint64_t[]){corpus_id(0), 1}),
+                      "id 1 (row 1) is not in") &&
+           is_invalid(cgrt_index_get(c.index, r->stream, 3, fresh, got, CGRT_AUTO), "not in"),
+       "so are bad replacements, removals and gets");
+    ok(holds_its_rows(&c) && search_is_exact(&c, c.values, search_desc(2, 60)) &&
+           info_of(c.index).bytes == bytes && !ADD(c.index, fresh, good),
+       "and nothing has changed");
     corpus_free(&c);
     corpus_free(&half);
 }
@@ -121,7 +144,8 @@ static void test_filter_stays_effective(const rig *r)
     for (uint64_t row = 0; row < WINDOW; row++)
         corpus_add(&c, row, 1);
     double survivors = survivors_per_query(&c, 20, &exact);
-    ok(exact && survivors < 60, "with rows added one at a time, %.0f survive the filter", survivors);
+    ok(exact && survivors < 60, "with rows added one at a time, %.0f survive the filter",
+       survivors);
     random_rows(c.values + (size_t)WINDOW * DIM, (uint64_t)2 * WINDOW, DIM, -20, 4);
     for (uint64_t first = WINDOW; first < c.rows; first += STEP) {
         uint64_t oldest[STEP];
@@ -159,7 +183,8 @@ static void *keep_searching(void *argument)
         float scores[2];
         MUST(cgrt_index_search(own->c->index, stream, &desc, query, ids, scores, NULL));
         MUST(cgrt_stream_synchronize(stream));
-        own->consistent &= ids[0] > 2 ? ids[1] > 2 && scores[0] < 50 : ids[0] == 1 && ids[1] == 2 && scores[0] == scores[1];
+        own->consistent &= ids[0] > 2 ? ids[1] > 2 && scores[0] < 50
+                                      : ids[0] == 1 && ids[1] == 2 && scores[0] == scores[1];
     }
     cgrt_stream_destroy(stream);
     --*own->running;
@@ -173,7 +198,8 @@ static void test_threads(const rig *r)
     atomic_int running = READERS;
     reader readers[READERS];
     for (cgrt_role i = 0; i < READERS; i++) {
-        readers[i] = (reader){.c = &c, .role = CGRT_ROLE_GRAPH + i, .running = &running, .consistent = true};
+        readers[i] =
+            (reader){.c = &c, .role = CGRT_ROLE_GRAPH + i, .running = &running, .consistent = true};
         if (pthread_create(&readers[i].thread, NULL, keep_searching, &readers[i]) != 0)
             abort();
     }
@@ -216,13 +242,17 @@ static void test_saving(const rig *r, cgrt_dtype storage)
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){10000, limit.rlim_max});
     cgrt_error *error = cgrt_index_save(c.index, r->stream, path, NULL, NULL);
     setrlimit(RLIMIT_FSIZE, &limit);
-    bool refused = cgrt_error_get_native_domain(error) == CGRT_DOMAIN_ERRNO && fails_with(error, CGRT_ERROR_IO, path);
+    bool refused = cgrt_error_get_native_domain(error) == CGRT_DOMAIN_ERRNO &&
+                   fails_with(error, CGRT_ERROR_IO, path);
     memset(c.present + 600, 0, 100);
 
     cgrt_index_destroy(c.index);
     MUST(cgrt_index_load(r->stream, path, NULL, NULL, &c.index));
-    ok(finished && holds_its_rows(&c) && search_is_exact(&c, c.values, search_desc(4, 9)) && info_of(c.index).storage == storage, "an index of %s rows loads as it was saved", storage ? "fp16" : "fp32");
-    ok(refused && unlink(path) == 0 && rmdir(folder) == 0, "a save that failed left the old file, and nothing else");
+    ok(finished && holds_its_rows(&c) && search_is_exact(&c, c.values, search_desc(4, 9)) &&
+           info_of(c.index).storage == storage,
+       "an index of %s rows loads as it was saved", storage ? "fp16" : "fp32");
+    ok(refused && unlink(path) == 0 && rmdir(folder) == 0,
+       "a save that failed left the old file, and nothing else");
     corpus_free(&c);
 }
 

@@ -63,7 +63,8 @@ static void free_one(const rig *r, cgrt_pool *pool, model *m, size_t place)
 static void allocate_one(const rig *r, cgrt_pool *pool, model *m, uint64_t random)
 {
     // Sizes are spread evenly over their logarithm, and now and then one cannot fit.
-    uint64_t bytes = random % 5003 == 0 ? LIMIT : 1 + (random >> 32) % ((uint64_t)2 << (random >> 8) % 21);
+    uint64_t bytes =
+        random % 5003 == 0 ? LIMIT : 1 + (random >> 32) % ((uint64_t)2 << (random >> 8) % 21);
     void *block = NULL;
     cgrt_error *error = cgrt_pool_alloc(pool, r->stream, bytes, &block);
     m->wrong_refusals += (error != NULL) != (m->rounded_bytes + rounded(bytes) > LIMIT);
@@ -101,9 +102,13 @@ static bool agrees(const rig *r, cgrt_pool *pool, const model *m, uint64_t rando
         MUST(cgrt_memory_query(r->context, m->live[i].start + random % m->live[i].bytes, &info));
         w.right &= info.base == m->live[i].start && info.size == m->live[i].bytes;
     }
-    return w.right && w.next_live == m->count && got.live_blocks == m->count && got.free_blocks == w.free_blocks && got.requested_bytes == m->stats.requested_bytes &&
-           got.peak_requested_bytes == m->stats.peak_requested_bytes && got.allocations == m->stats.allocations && got.frees == m->stats.frees &&
-           got.failed_allocations == m->stats.failed_allocations && got.free_bytes == got.reserved_bytes - m->rounded_bytes && got.peak_reserved_bytes <= LIMIT;
+    return w.right && w.next_live == m->count && got.live_blocks == m->count &&
+           got.free_blocks == w.free_blocks && got.requested_bytes == m->stats.requested_bytes &&
+           got.peak_requested_bytes == m->stats.peak_requested_bytes &&
+           got.allocations == m->stats.allocations && got.frees == m->stats.frees &&
+           got.failed_allocations == m->stats.failed_allocations &&
+           got.free_bytes == got.reserved_bytes - m->rounded_bytes &&
+           got.peak_reserved_bytes <= LIMIT;
 }
 
 static void run(rig *r)
@@ -126,11 +131,13 @@ static void run(rig *r)
             MUST(cgrt_pool_trim(pool, 0));
     }
     ok(m->overlaps == 0, "no two live blocks overlap");
-    ok(m->wrong_refusals == 0 && m->stats.failed_allocations > 0, "exactly the requests past the limit are refused");
+    ok(m->wrong_refusals == 0 && m->stats.failed_allocations > 0,
+       "exactly the requests past the limit are refused");
     ok(agreed, "walks, pointer queries and statistics are exact, and free neighbours are merged");
     while (m->count)
         free_one(r, pool, m, m->count / 2);
-    ok(agrees(r, pool, m, 0) && pool_stats(pool).free_blocks == 1, "the emptied pool is one free block");
+    ok(agrees(r, pool, m, 0) && pool_stats(pool).free_blocks == 1,
+       "the emptied pool is one free block");
     cgrt_pool_destroy(pool);
     free(m);
 }

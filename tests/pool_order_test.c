@@ -62,7 +62,10 @@ static void test_streams(const scene *s)
     MUST(cgrt_pool_free(pool, s->a, lower));
     MUST(cgrt_pool_free(pool, s->c, upper));
     MUST(cgrt_pool_free(pool, s->b, take(pool, s->b, 2 * (uint64_t)BLOCK)));
-    ok(survives(s, s->c, take(pool, s->c, 2 * (uint64_t)BLOCK), 2 * (uint64_t)BLOCK, may_block ? NULL : &g), "a full pool passes merged blocks from A to B to C in order%s", may_block ? "" : ", without blocking");
+    ok(survives(s, s->c, take(pool, s->c, 2 * (uint64_t)BLOCK), 2 * (uint64_t)BLOCK,
+                may_block ? NULL : &g),
+       "a full pool passes merged blocks from A to B to C in order%s",
+       may_block ? "" : ", without blocking");
     cgrt_pool_destroy(pool);
 }
 
@@ -77,8 +80,10 @@ static void test_second_stream(const scene *s, bool recorded)
     write_late(s->b, &g, block, BLOCK);
     MUST(cgrt_pool_free(pool, s->a, block));
     bool deferred = pool_stats(pool).deferred_bytes == BLOCK;
-    ok(survives(s, s->a, take(pool, s->a, BLOCK), BLOCK, &g) && deferred, "reuse waits for %s", recorded ? "a recorded stream" : "the stream that took the block");
-    ok(take(pool, s->a, BLOCK) && pool_stats(pool).deferred_bytes == 0, "and happens once that stream has passed");
+    ok(survives(s, s->a, take(pool, s->a, BLOCK), BLOCK, &g) && deferred, "reuse waits for %s",
+       recorded ? "a recorded stream" : "the stream that took the block");
+    ok(take(pool, s->a, BLOCK) && pool_stats(pool).deferred_bytes == 0,
+       "and happens once that stream has passed");
     cgrt_pool_destroy(pool);
 }
 
@@ -97,7 +102,8 @@ static void test_borrowed(const scene *s)
         foreign_stream_destroy(&foreign);
     foreign_stream next = foreign_stream_create(s->r);
     stream = borrow(s->r, next.native);
-    ok(survives(s, stream, take(pool, stream, BLOCK), BLOCK, &g), "a released stream's pending work still guards its blocks");
+    ok(survives(s, stream, take(pool, stream, BLOCK), BLOCK, &g),
+       "a released stream's pending work still guards its blocks");
     cgrt_stream_destroy(stream);
     foreign_stream_destroy(&next);
     if (!s->r->gpu)
@@ -132,7 +138,8 @@ static void test_pinned(const scene *s)
     write_late(s->a, &g, block, BLOCK);
     MUST(cgrt_pool_free(pool, s->a, block));
     void *next = take(pool, s->a, BLOCK);
-    ok(gate_open(&g) && next != block, "the host may write to a new pinned block at once, so even its own stream waits");
+    ok(gate_open(&g) && next != block,
+       "the host may write to a new pinned block at once, so even its own stream waits");
     ok(take(pool, s->a, BLOCK) == block, "and gets the block afterwards");
     cgrt_pool_destroy(pool);
 }
@@ -162,8 +169,11 @@ static void test_capture(const scene *s)
     MUST(cgrt_memory_copy_async(s->a, result, block, BLOCK));
     MUST(cgrt_pool_free(pool, s->a, block));
     MUST(cgrt_pool_free(pool, s->a, earlier));
-    bool refusals = fails_with(cgrt_pool_alloc(pool, s->a, 3 * (uint64_t)BLOCK, &refused), CGRT_ERROR_OUT_OF_MEMORY, "deferred") && is_invalid(cgrt_stream_synchronize(s->a), "captured") &&
-                    is_invalid(cgrt_memory_copy_async(s->a, result, &refused, sizeof refused), "pageable");
+    bool refusals =
+        fails_with(cgrt_pool_alloc(pool, s->a, 3 * (uint64_t)BLOCK, &refused),
+                   CGRT_ERROR_OUT_OF_MEMORY, "deferred") &&
+        is_invalid(cgrt_stream_synchronize(s->a), "captured") &&
+        is_invalid(cgrt_memory_copy_async(s->a, result, &refused, sizeof refused), "pageable");
     void *meanwhile = take(pool, s->c, BLOCK);
     void *graph = capture_end(s->a);
     ok(refusals, "running out of memory, and work on other streams, leave the capture valid");
@@ -172,7 +182,9 @@ static void test_capture(const scene *s)
     MUST(cgrt_pool_trim(pool, 0));
     graph_run(graph, s->b);
     graph_run(graph, s->b);
-    ok(holds_byte(s->b, result, STALE, BLOCK) && holds_byte(s->b, meanwhile, 1, BLOCK) && pool_stats(pool).deferred_bytes > 2 * (uint64_t)BLOCK, "the graph's memory stays its own across replays");
+    ok(holds_byte(s->b, result, STALE, BLOCK) && holds_byte(s->b, meanwhile, 1, BLOCK) &&
+           pool_stats(pool).deferred_bytes > 2 * (uint64_t)BLOCK,
+       "the graph's memory stays its own across replays");
     CU(cuGraphExecDestroy(graph));
     MUST(cgrt_context_synchronize(s->r->context));
     ok(becomes_free(pool), "and comes back when the graph is destroyed");
@@ -182,7 +194,8 @@ static void test_capture(const scene *s)
 
 static void run(rig *r)
 {
-    scene s = {r, pool_config(CGRT_MEMORY_DEVICE, 0), r->stream, role_stream(r, CGRT_ROLE_GRAPH), role_stream(r, CGRT_ROLE_GENERAL)};
+    scene s = {r, pool_config(CGRT_MEMORY_DEVICE, 0), r->stream, role_stream(r, CGRT_ROLE_GRAPH),
+               role_stream(r, CGRT_ROLE_GENERAL)};
     // Loading the fill kernel later would wait for a closed gate.
     void *warm = take(r->pool, s.a, BLOCK);
     MUST(cgrt_memory_fill(s.a, warm, 0, BLOCK));

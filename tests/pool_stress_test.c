@@ -32,7 +32,8 @@ static void use_block(worker *w, cgrt_stream *const *streams, uint32_t round, ui
     if ((random >> 20 & 15) == 0)
         delay(reader, 300);
     MUST(cgrt_memory_copy_async(reader, &w->seen[2 * (size_t)round], block, sizeof *block));
-    MUST(cgrt_memory_copy_async(reader, &w->seen[2 * (size_t)round + 1], block + words - 1, sizeof *block));
+    MUST(cgrt_memory_copy_async(reader, &w->seen[2 * (size_t)round + 1], block + words - 1,
+                                sizeof *block));
     MUST(cgrt_pool_free(w->pool, own, block));
     if (round % 97 == 0)
         MUST(cgrt_pool_trim(w->pool, 0));
@@ -60,7 +61,10 @@ static void stress(const rig *r, cgrt_pool_config config, const char *name)
     cgrt_pool *pinned = pool_from(r, pool_config(CGRT_MEMORY_PINNED, 4 * MIB));
     worker workers[THREADS];
     for (uint32_t i = 0; i < THREADS; i++) {
-        workers[i] = (worker){.r = r, .pool = pool, .seen = take(pinned, NULL, sizeof(uint32_t) * 2 * ROUNDS), .number = i};
+        workers[i] = (worker){.r = r,
+                              .pool = pool,
+                              .seen = take(pinned, NULL, sizeof(uint32_t) * 2 * ROUNDS),
+                              .number = i};
         if (pthread_create(&workers[i].thread, NULL, work, &workers[i]) != 0)
             abort();
     }
@@ -74,7 +78,9 @@ static void stress(const rig *r, cgrt_pool_config config, const char *name)
         MUST(cgrt_pool_free(pinned, NULL, workers[i].seen));
     }
     cgrt_pool_stats stats = pool_stats(pool);
-    ok(wrong == 0 && stats.frees == (uint64_t)THREADS * ROUNDS && stats.requested_bytes == 0 && stats.deferred_bytes == 0, "%s: every block kept its contents, and came back", name);
+    ok(wrong == 0 && stats.frees == (uint64_t)THREADS * ROUNDS && stats.requested_bytes == 0 &&
+           stats.deferred_bytes == 0,
+       "%s: every block kept its contents, and came back", name);
     cgrt_pool_destroy(pinned);
     cgrt_pool_destroy(pool);
 }

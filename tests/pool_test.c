@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static cgrt_pool_config resolved(uint64_t total_memory, uint64_t initial_size, uint64_t max_size, cgrt_error **error)
+static cgrt_pool_config resolved(uint64_t total_memory, uint64_t initial_size, uint64_t max_size,
+                                 cgrt_error **error)
 {
     cgrt_pool_config config = pool_config(CGRT_MEMORY_DEVICE, max_size);
     config.initial_size = initial_size;
@@ -14,11 +15,16 @@ static cgrt_pool_config resolved(uint64_t total_memory, uint64_t initial_size, u
 
 static void test_config(void)
 {
-    static const uint64_t cases[][4] = {{80 * GIB, GIB, 24 * GIB, 8 * GIB}, {32 * GIB, GIB, 24 * GIB, 8 * GIB}, {8 * GIB, GIB, 6 * GIB, 2 * GIB}, {GIB, 768 * MIB, 768 * MIB, 256 * MIB}};
+    static const uint64_t cases[][4] = {{80 * GIB, GIB, 24 * GIB, 8 * GIB},
+                                        {32 * GIB, GIB, 24 * GIB, 8 * GIB},
+                                        {8 * GIB, GIB, 6 * GIB, 2 * GIB},
+                                        {GIB, 768 * MIB, 768 * MIB, 256 * MIB}};
     cgrt_error *error = NULL;
     for (size_t i = 0; i < COUNT(cases); i++) {
         cgrt_pool_config config = resolved(cases[i][0], CGRT_AUTO, CGRT_AUTO, &error);
-        ok(!error && config.initial_size == cases[i][1] && config.max_size == cases[i][2] && config.reserve == cases[i][3] && config.release_threshold == 0.5, "the defaults fit a card of %d GiB", (int)(cases[i][0] / GIB));
+        ok(!error && config.initial_size == cases[i][1] && config.max_size == cases[i][2] &&
+               config.reserve == cases[i][3] && config.release_threshold == 0.5,
+           "the defaults fit a card of %d GiB", (int)(cases[i][0] / GIB));
     }
     resolved(24 * GIB, CGRT_AUTO, 24 * GIB, &error);
     ok(is_invalid(error, "6.0 GiB reserve"), "an explicit size that does not fit is refused");
@@ -26,7 +32,8 @@ static void test_config(void)
     ok(is_invalid(error, "initial_size is 2.0 GiB"), "so is an initial size over the limit");
     cgrt_pool_config config = pool_config(CGRT_MEMORY_MANAGED, CGRT_AUTO);
     config.flags = CGRT_POOL_OVERCOMMIT;
-    ok(is_invalid(cgrt_pool_config_resolve(&config, GIB), "managed"), "so is overcommitted managed memory");
+    ok(is_invalid(cgrt_pool_config_resolve(&config, GIB), "managed"),
+       "so is overcommitted managed memory");
     config = pool_config(CGRT_MEMORY_DEVICE, CGRT_AUTO);
     config.release_threshold = 1.5;
     ok(is_invalid(cgrt_pool_config_resolve(&config, GIB), "0 to 1"), "so is a threshold above 1");
@@ -36,7 +43,8 @@ static bool is_refused(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, con
 {
     void *block = &block;
     cgrt_error *error = cgrt_pool_alloc(pool, stream, bytes, &block);
-    bool recoverable = cgrt_error_get_category(error) == CGRT_CATEGORY_MEMORY && cgrt_error_is_recoverable(error);
+    bool recoverable =
+        cgrt_error_get_category(error) == CGRT_CATEGORY_MEMORY && cgrt_error_is_recoverable(error);
     return fails_with(error, CGRT_ERROR_OUT_OF_MEMORY, text) && recoverable && block == &block;
 }
 
@@ -51,9 +59,16 @@ static void test_limit(const rig *r, cgrt_pool_config config)
         MUST(cgrt_memory_fill_async(r->stream, blocks[i], (uint8_t)i, 3 * MIB - i));
     }
     cgrt_pool_stats stats = pool_stats(pool);
-    ok(aligned && stats.requested_bytes == 60 * MIB - 190 && stats.live_blocks == 20 && stats.reserved_bytes >= 60 * MIB && !take(pool, r->stream, 0), "blocks are aligned and counted");
-    ok(is_refused(pool, r->stream, 40 * MIB, "40.0 MiB requested, but 60.0 MiB of the 96.0 MiB limit is in use (20 blocks"), "a request past the limit is refused with the figures");
-    ok(is_refused(pool, r->stream, UINT64_MAX, "16.0 EiB") && is_refused(pool, r->stream, UINT64_MAX - 300, "EiB") && pool_stats(pool).failed_allocations == 3, "a size near 2^64 does not wrap");
+    ok(aligned && stats.requested_bytes == 60 * MIB - 190 && stats.live_blocks == 20 &&
+           stats.reserved_bytes >= 60 * MIB && !take(pool, r->stream, 0),
+       "blocks are aligned and counted");
+    ok(is_refused(pool, r->stream, 40 * MIB,
+                  "40.0 MiB requested, but 60.0 MiB of the 96.0 MiB limit is in use (20 blocks"),
+       "a request past the limit is refused with the figures");
+    ok(is_refused(pool, r->stream, UINT64_MAX, "16.0 EiB") &&
+           is_refused(pool, r->stream, UINT64_MAX - 300, "EiB") &&
+           pool_stats(pool).failed_allocations == 3,
+       "a size near 2^64 does not wrap");
     bool intact = pool_stats(pool).reserved_bytes == stats.reserved_bytes;
     for (size_t i = 0; i < COUNT(blocks); i++) {
         intact &= holds_byte(r->stream, blocks[i], (uint8_t)i, 3 * MIB - i);
@@ -62,10 +77,13 @@ static void test_limit(const rig *r, cgrt_pool_config config)
     ok(intact, "a refusal changes nothing");
     void *whole = take(pool, r->stream, config.max_size);
     MUST(cgrt_memory_fill_async(r->stream, whole, 5, config.max_size));
-    ok(holds_byte(r->stream, whole, 5, config.max_size) && pool_stats(pool).peak_reserved_bytes == config.max_size, "an emptied pool that grew in steps gives its whole limit");
+    ok(holds_byte(r->stream, whole, 5, config.max_size) &&
+           pool_stats(pool).peak_reserved_bytes == config.max_size,
+       "an emptied pool that grew in steps gives its whole limit");
     MUST(cgrt_pool_free(pool, r->stream, whole));
     MUST(cgrt_stream_synchronize(r->stream));
-    ok(pool_stats(pool).reserved_bytes <= config.max_size / 2, "synchronising trims it to the release threshold");
+    ok(pool_stats(pool).reserved_bytes <= config.max_size / 2,
+       "synchronising trims it to the release threshold");
     MUST(cgrt_pool_trim(pool, 0));
     ok(pool_stats(pool).reserved_bytes == 0, "a trim gives back the rest");
     cgrt_pool_destroy(pool);
@@ -85,11 +103,16 @@ static void test_bad_frees_and_leaks(const rig *r, cgrt_pool_config config)
     void *others = take(r->pool, r->stream, 300);
     MUST(cgrt_pool_free(pool, r->stream, freed));
     MUST(cgrt_pool_free(pool, r->stream, NULL));
-    ok(is_invalid(cgrt_pool_free(pool, r->stream, freed), "freed already") && is_invalid(cgrt_pool_free(pool, r->stream, &config), "not a live block") && is_invalid(cgrt_pool_free(pool, r->stream, others), "not a live block") &&
-       is_invalid(cgrt_pool_free(pool, r->stream, block + 4352), "4352 bytes into a block") && is_invalid(cgrt_pool_record_stream(pool, r->stream, freed), "not a live block") && pool_stats(pool).requested_bytes == 5000,
+    ok(is_invalid(cgrt_pool_free(pool, r->stream, freed), "freed already") &&
+           is_invalid(cgrt_pool_free(pool, r->stream, &config), "not a live block") &&
+           is_invalid(cgrt_pool_free(pool, r->stream, others), "not a live block") &&
+           is_invalid(cgrt_pool_free(pool, r->stream, block + 4352), "4352 bytes into a block") &&
+           is_invalid(cgrt_pool_record_stream(pool, r->stream, freed), "not a live block") &&
+           pool_stats(pool).requested_bytes == 5000,
        "a double free, a foreign, another pool's or an interior pointer is refused");
     MUST(cgrt_pool_free(r->pool, r->stream, others));
-    ok((cgrt_pool_get_native(pool) != NULL) == (r->gpu && config.strategy == CGRT_POOL_DRIVER), "only the driver's pool has a native handle");
+    ok((cgrt_pool_get_native(pool) != NULL) == (r->gpu && config.strategy == CGRT_POOL_DRIVER),
+       "only the driver's pool has a native handle");
 
     char message[200] = "";
     cgrt_log_set_callback(CGRT_LOG_WARN, keep_message, message);
@@ -98,7 +121,8 @@ static void test_bad_frees_and_leaks(const rig *r, cgrt_pool_config config)
     cgrt_pool_destroy(pool);
     cgrt_log_set_callback(CGRT_LOG_OFF, NULL, NULL);
     MUST(cgrt_stream_synchronize(r->stream));
-    ok(strstr(message, "leak") && strstr(message, "1 live blocks of 4.9 KiB"), "destroying it waits for the work on a live block, and reports the leak");
+    ok(strstr(message, "leak") && strstr(message, "1 live blocks of 4.9 KiB"),
+       "destroying it waits for the work on a live block, and reports the leak");
 }
 
 static bool note_state(void *block, uint64_t bytes, cgrt_block_state state, void *text)
@@ -120,7 +144,9 @@ static void test_holes(const rig *r)
     for (size_t i = 0; i < COUNT(freed); i++)
         MUST(cgrt_pool_free(pool, r->stream, blocks[freed[i]]));
     cgrt_pool_stats stats = pool_stats(pool);
-    ok(stats.free_bytes == 32 * MIB && stats.free_blocks == 3 && stats.largest_free_block == 16 * MIB && stats.fragmentation == 0.5, "free neighbours merge, and fragmentation is measured");
+    ok(stats.free_bytes == 32 * MIB && stats.free_blocks == 3 &&
+           stats.largest_free_block == 16 * MIB && stats.fragmentation == 0.5,
+       "free neighbours merge, and fragmentation is measured");
     char walk[100] = "";
     MUST(cgrt_pool_walk(pool, note_state, walk));
     ok(strcmp(walk, "F8 L8 F16 L8 F8 L8 L8 ") == 0, "a walk shows the blocks in order (%s)", walk);
@@ -129,7 +155,10 @@ static void test_holes(const rig *r)
     MUST(cgrt_pool_free(pool, r->stream, fit));
     void *large = take(pool, r->stream, 32 * MIB);
     MUST(cgrt_memory_fill(r->stream, large, 99, 32 * MIB));
-    ok(holds_byte(r->stream, blocks[1], 1, 8 * MIB) && holds_byte(r->stream, blocks[4], 4, 8 * MIB) && pool_stats(pool).peak_reserved_bytes == 64 * MIB, "holes give up their pages for a block larger than any of them");
+    ok(holds_byte(r->stream, blocks[1], 1, 8 * MIB) &&
+           holds_byte(r->stream, blocks[4], 4, 8 * MIB) &&
+           pool_stats(pool).peak_reserved_bytes == 64 * MIB,
+       "holes give up their pages for a block larger than any of them");
     cgrt_pool_destroy(pool);
 }
 
@@ -140,22 +169,30 @@ static void test_modes(const rig *r)
     cgrt_pool *pool = pool_from(r, config);
     MUST(cgrt_stream_synchronize(r->stream));
     cgrt_pool_stats stats = pool_stats(pool);
-    ok(stats.reserved_bytes == 32 * MIB && stats.allocations == 0 && stats.peak_requested_bytes == 0, "a greedy pool takes its whole limit at once, and keeps it");
+    ok(stats.reserved_bytes == 32 * MIB && stats.allocations == 0 &&
+           stats.peak_requested_bytes == 0,
+       "a greedy pool takes its whole limit at once, and keeps it");
     cgrt_pool_destroy(pool);
 
     pool = pool_from(r, pool_config(CGRT_MEMORY_DEVICE, 3000001));
     MUST(cgrt_pool_free(pool, r->stream, take(pool, r->stream, 3000001)));
-    ok(is_refused(pool, r->stream, 3000002, "limit"), "a limit need not be a whole number of pages");
+    ok(is_refused(pool, r->stream, 3000002, "limit"),
+       "a limit need not be a whole number of pages");
     cgrt_pool_destroy(pool);
 
     MUST(cgrt_pool_create(r->context, NULL, &pool));
     MUST(cgrt_pool_get_config(pool, &config));
-    ok(pool_stats(pool).reserved_bytes == config.initial_size && config.initial_size > 0 && config.max_size <= 24 * GIB && config.strategy == CGRT_POOL_BEST_FIT, "a default pool reserves its initial size");
+    ok(pool_stats(pool).reserved_bytes == config.initial_size && config.initial_size > 0 &&
+           config.max_size <= 24 * GIB && config.strategy == CGRT_POOL_BEST_FIT,
+       "a default pool reserves its initial size");
     if (config.max_size > 5 * GIB && !is_quick()) {
         char *block = take(pool, r->stream, 4 * GIB + 1000);
         MUST(cgrt_memory_fill(r->stream, block, 1, 1000));
         MUST(cgrt_memory_fill(r->stream, block + 4 * GIB, 2, 1000));
-        ok(holds_byte(r->stream, block, 1, 1000) && holds_byte(r->stream, block + 4 * GIB, 2, 1000) && !cgrt_pool_free(pool, r->stream, block), "a block over 4 GiB is whole");
+        ok(holds_byte(r->stream, block, 1, 1000) &&
+               holds_byte(r->stream, block + 4 * GIB, 2, 1000) &&
+               !cgrt_pool_free(pool, r->stream, block),
+           "a block over 4 GiB is whole");
     }
     cgrt_pool_destroy(pool);
 }
@@ -165,7 +202,8 @@ static void test_device_full(const rig *r, cgrt_pool_config config)
     config.flags |= CGRT_POOL_OVERCOMMIT;
     config.max_size = 1024 * GIB;
     cgrt_pool *pool = pool_from(r, config);
-    ok(is_refused(pool, r->stream, 1000 * GIB, "the system has no more"), "a request that the device cannot back is refused");
+    ok(is_refused(pool, r->stream, 1000 * GIB, "the system has no more"),
+       "a request that the device cannot back is refused");
     matrix m = matrix_random(r, 1, 64, PACKED, 1, 0, 1);
     matrix score = matrix_new(r, 1, 1, PACKED);
     cgrt_similarity_desc desc;
@@ -173,7 +211,8 @@ static void test_device_full(const rig *r, cgrt_pool_config config)
     desc.query_count = desc.corpus_count = 1;
     desc.dim = 64;
     MUST(cgrt_similarity_compute(r->stream, &desc, m.device, NULL, m.device, NULL, score.device));
-    ok(!cgrt_context_check_last_error(r->context) && matrix_pull(&score) && score.host[0] > 0.9999F, "and the next launch sees no stale error");
+    ok(!cgrt_context_check_last_error(r->context) && matrix_pull(&score) && score.host[0] > 0.9999F,
+       "and the next launch sees no stale error");
     matrix_free(&m);
     matrix_free(&score);
     cgrt_pool_destroy(pool);
@@ -186,8 +225,12 @@ static void run(rig *r)
         cgrt_memory_kind kind;
         cgrt_pool_strategy strategy;
         cgrt_pool_flags flags;
-    } pools[] = {{"best fit", CGRT_MEMORY_DEVICE, CGRT_POOL_BEST_FIT, 0}, {"regions", CGRT_MEMORY_DEVICE, CGRT_POOL_BEST_FIT, CGRT_POOL_PLAIN_REGIONS}, {"driver", CGRT_MEMORY_DEVICE, CGRT_POOL_DRIVER, 0},
-                 {"pinned", CGRT_MEMORY_PINNED, CGRT_POOL_BEST_FIT, 0}, {"pageable", CGRT_MEMORY_HOST, CGRT_POOL_BEST_FIT, 0}, {"managed", CGRT_MEMORY_MANAGED, CGRT_POOL_BEST_FIT, 0}};
+    } pools[] = {{"best fit", CGRT_MEMORY_DEVICE, CGRT_POOL_BEST_FIT, 0},
+                 {"regions", CGRT_MEMORY_DEVICE, CGRT_POOL_BEST_FIT, CGRT_POOL_PLAIN_REGIONS},
+                 {"driver", CGRT_MEMORY_DEVICE, CGRT_POOL_DRIVER, 0},
+                 {"pinned", CGRT_MEMORY_PINNED, CGRT_POOL_BEST_FIT, 0},
+                 {"pageable", CGRT_MEMORY_HOST, CGRT_POOL_BEST_FIT, 0},
+                 {"managed", CGRT_MEMORY_MANAGED, CGRT_POOL_BEST_FIT, 0}};
     test_holes(r);
     test_modes(r);
     for (size_t i = 0; i < COUNT(pools); i++) {

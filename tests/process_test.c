@@ -7,8 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char FAULTING_KERNEL[] = ".version 7.0\n.target sm_80\n.address_size 64\n"
-                                      ".visible .entry fault() { .reg .b64 p; mov.b64 p, 8; st.global.u32 [p], 1; ret; }";
+static const char FAULTING_KERNEL[] =
+    ".version 7.0\n.target sm_80\n.address_size 64\n"
+    ".visible .entry fault() { .reg .b64 p; mov.b64 p, 8; st.global.u32 [p], 1; ret; }";
 
 static bool succeeded(pid_t child)
 {
@@ -42,7 +43,9 @@ static int poison_and_clean_up(rig *r, void *block)
     CU(cuModuleLoadData(&module, FAULTING_KERNEL));
     CU(cuModuleGetFunction(&kernel, module, "fault"));
     CU(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, cgrt_stream_get_native(r->stream), NULL, NULL));
-    bool reported = is_fatal(cgrt_context_check_last_error_sync(r->context)) && is_fatal(cgrt_context_check_last_error(r->context)) && is_fatal(cgrt_memory_fill(r->stream, block, 0, 8));
+    bool reported = is_fatal(cgrt_context_check_last_error_sync(r->context)) &&
+                    is_fatal(cgrt_context_check_last_error(r->context)) &&
+                    is_fatal(cgrt_memory_fill(r->stream, block, 0, 8));
     cgrt_pool_destroy(r->pool);
     cgrt_stream_destroy(r->stream);
     cgrt_context_destroy(r->context);
@@ -70,17 +73,22 @@ static void run(rig *r)
     pid_t child = fork();
     if (child == 0) {
         void *other = NULL;
-        bool refused = fails_with(cgrt_pool_alloc(r->pool, r->stream, 64, &other), CGRT_ERROR_FORKED, "fork()") && fails_with(cgrt_stream_synchronize(r->stream), CGRT_ERROR_FORKED, "new context");
+        bool refused =
+            fails_with(cgrt_pool_alloc(r->pool, r->stream, 64, &other), CGRT_ERROR_FORKED,
+                       "fork()") &&
+            fails_with(cgrt_stream_synchronize(r->stream), CGRT_ERROR_FORKED, "new context");
         cgrt_pool_destroy(r->pool);
         cgrt_stream_destroy(r->stream);
         cgrt_context_destroy(r->context);
         _exit(refused ? EXIT_SUCCESS : EXIT_FAILURE);
     }
-    ok(succeeded(child) && holds_byte(r->stream, block, 3, 64), "a forked child gets a clear error, and its parent goes on");
+    ok(succeeded(child) && holds_byte(r->stream, block, 3, 64),
+       "a forked child gets a clear error, and its parent goes on");
     MUST(cgrt_pool_free(r->pool, r->stream, block));
     ok(succeeds_alone(r, "exit"), "exit with live handles and queued work is clean");
     if (r->gpu)
-        ok(succeeds_alone(r, "poison"), "a fault is reported as fatal, and everything can still be destroyed");
+        ok(succeeds_alone(r, "poison"),
+           "a fault is reported as fatal, and everything can still be destroyed");
 }
 
 int main(int count, char **words)

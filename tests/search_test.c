@@ -11,7 +11,9 @@ enum { METRICS = 3 };
 static void test_shapes(const rig *r)
 {
     static const uint64_t shapes[][4] = {
-        {0, 5, 3, 4}, {1, 1, 1, 1}, {7, 7, 9, 10}, {129, 17, 70, 129}, {900, 1535, 5, 10}, {3000, 130, 131, 2048}, {9000, 24, 300, 3}, {40000, 16, 1, 100}, {50000, 8, 20, 2048}, {200, 4, 1100, 2}, {40, 65536, 2, 5},
+        {0, 5, 3, 4},         {1, 1, 1, 1},           {7, 7, 9, 10},      {129, 17, 70, 129},
+        {900, 1535, 5, 10},   {3000, 130, 131, 2048}, {9000, 24, 300, 3}, {40000, 16, 1, 100},
+        {50000, 8, 20, 2048}, {200, 4, 1100, 2},      {40, 65536, 2, 5},
     };
     for (size_t i = 0; i < (is_quick() ? 7 : COUNT(shapes)); i++) {
         const uint64_t *shape = shapes[i];
@@ -19,7 +21,8 @@ static void test_shapes(const rig *r)
         float *queries = test_alloc(count * (shape[1] + 1) + 1, sizeof(float));
         random_rows(queries + 1, count, shape[1] + 1, 0.5F, 1);
         bool right = true;
-        for (cgrt_metric metric = is_quick() ? i % METRICS : 0; metric < METRICS; metric += is_quick() ? METRICS : 1) {
+        for (cgrt_metric metric = is_quick() ? i % METRICS : 0; metric < METRICS;
+             metric += is_quick() ? METRICS : 1) {
             corpus c = corpus_new(r, metric, (i + metric) % 2, shape[0], shape[1], (float)metric);
             corpus_add(&c, 0, c.rows);
             cgrt_search_desc desc = search_desc(count, shape[3]);
@@ -27,18 +30,30 @@ static void test_shapes(const rig *r)
             right &= search_is_exact(&c, queries + 1, desc);
             corpus_free(&c);
         }
-        ok(right, "%d rows of %d, %d queries, k %d", (int)shape[0], (int)shape[1], (int)count, (int)shape[3]);
+        ok(right, "%d rows of %d, %d queries, k %d", (int)shape[0], (int)shape[1], (int)count,
+           (int)shape[3]);
         free(queries);
     }
 }
 
-typedef enum attack { NEAR_DUPLICATES, OUTLIER_DIMENSIONS, LARGE_OFFSET, WIDE_NORMS, TINY_NORMS, ALIGNED_ERRORS, SORTED, ATTACKS } attack;
+typedef enum attack {
+    NEAR_DUPLICATES,
+    OUTLIER_DIMENSIONS,
+    LARGE_OFFSET,
+    WIDE_NORMS,
+    TINY_NORMS,
+    ALIGNED_ERRORS,
+    SORTED,
+    ATTACKS
+} attack;
 
-static void distort(attack kind, cgrt_metric metric, float *values, uint64_t rows, uint64_t dim, uint64_t seed)
+static void distort(attack kind, cgrt_metric metric, float *values, uint64_t rows, uint64_t dim,
+                    uint64_t seed)
 {
     for (uint64_t i = 0; i < rows; i++) {
         double decades = metric == CGRT_METRIC_COSINE ? 39 : 15.5;
-        float length = (float)pow(10, decades * ((double)(random_next(&seed) % 2001) / 1000 - 1) - 1.5);
+        float length =
+            (float)pow(10, decades * ((double)(random_next(&seed) % 2001) / 1000 - 1) - 1.5);
         for (uint64_t k = 0; k < dim; k++) {
             float *value = &values[i * dim + k];
             if (kind == NEAR_DUPLICATES)
@@ -50,7 +65,8 @@ static void distort(attack kind, cgrt_metric metric, float *values, uint64_t row
             else if (kind == WIDE_NORMS || kind == TINY_NORMS)
                 *value *= kind == WIDE_NORMS ? length : 1e-16F;
             else if (kind == ALIGNED_ERRORS) // just under half a step, all along the queries
-                *value = k ? roundf(*value) + (i % 4 < 2 ? 0.499F : -0.499F) * (rows < 100 ? 80 : 1) : (i % 2 ? 127 : -127) * (rows < 100 ? 0 : 1);
+                *value = k ? roundf(*value) + (i % 4 < 2 ? 0.499F : -0.499F) * (rows < 100 ? 80 : 1)
+                           : (i % 2 ? 127 : -127) * (rows < 100 ? 0 : 1);
             else
                 *value += 6.0F * (float)(i + 1) / (float)rows;
         }
@@ -60,10 +76,17 @@ static void distort(attack kind, cgrt_metric metric, float *values, uint64_t row
 static void test_attacks(const rig *r)
 {
     enum { ROWS = 12000, DIM = 48, QUERIES = 12 };
-    static const char *const names[ATTACKS] = {"near-duplicates", "outlier dimensions", "a large common offset", "norms over their whole range", "tiny norms", "rounding errors that all point at the query", "rows sorted from worst to best"};
+    static const char *const names[ATTACKS] = {"near-duplicates",
+                                               "outlier dimensions",
+                                               "a large common offset",
+                                               "norms over their whole range",
+                                               "tiny norms",
+                                               "rounding errors that all point at the query",
+                                               "rows sorted from worst to best"};
     for (attack kind = 0; kind < ATTACKS; kind++) {
         bool right = true;
-        for (cgrt_metric metric = is_quick() ? kind % METRICS : 0; metric < METRICS; metric += is_quick() ? METRICS : 1) {
+        for (cgrt_metric metric = is_quick() ? kind % METRICS : 0; metric < METRICS;
+             metric += is_quick() ? METRICS : 1) {
             float queries[QUERIES * DIM];
             corpus c = corpus_new(r, metric, CGRT_DTYPE_F32, ROWS, DIM, 0);
             random_rows(queries, QUERIES, DIM, 0, kind);
@@ -71,7 +94,8 @@ static void test_attacks(const rig *r)
             distort(kind, metric, queries, QUERIES, DIM, 2);
             memcpy(queries, c.values + (size_t)777 * DIM, DIM * sizeof(float));
             corpus_add(&c, 0, ROWS);
-            right &= search_is_exact(&c, queries, search_desc(QUERIES, 10)) && search_is_exact(&c, queries, search_desc(2, 1));
+            right &= search_is_exact(&c, queries, search_desc(QUERIES, 10)) &&
+                     search_is_exact(&c, queries, search_desc(2, 1));
             corpus_free(&c);
         }
         ok(right, "%s", names[kind]);
@@ -81,19 +105,27 @@ static void test_attacks(const rig *r)
 static void test_edge_values(const rig *r)
 {
     corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0, 1, 0);
-    MUST(cgrt_index_add(c.index, r->stream, 6, (uint64_t[]){5, 4, 3, 2, 1, 0}, (float[]){1, 1, 2, 3, 2, 3}, CGRT_AUTO));
+    MUST(cgrt_index_add(c.index, r->stream, 6, (uint64_t[]){5, 4, 3, 2, 1, 0},
+                        (float[]){1, 1, 2, 3, 2, 3}, CGRT_AUTO));
     uint64_t ids[10];
     uint64_t counts[5];
     float scores[10];
     cgrt_search_desc desc = search_desc(5, 2);
-    MUST(cgrt_index_search(c.index, r->stream, &desc, (float[]){1, NAN, 0, -INFINITY, -1e30F}, ids, scores, counts));
+    MUST(cgrt_index_search(c.index, r->stream, &desc, (float[]){1, NAN, 0, -INFINITY, -1e30F}, ids,
+                           scores, counts));
     MUST(cgrt_stream_synchronize(r->stream));
-    ok(ids[0] == 0 && ids[1] == 2 && scores[1] == 3 && ids[4] == 0 && ids[5] == 1 && ids[8] == 4 && scores[9] == -1e30F, "ties go to the lower id");
-    ok(counts[0] == 2 && counts[1] == 0 && counts[3] == 0 && isnan(scores[2]) && isnan(scores[7]) && ids[2] == UINT64_MAX, "only a query that is not finite has NaN scores");
+    ok(ids[0] == 0 && ids[1] == 2 && scores[1] == 3 && ids[4] == 0 && ids[5] == 1 && ids[8] == 4 &&
+           scores[9] == -1e30F,
+       "ties go to the lower id");
+    ok(counts[0] == 2 && counts[1] == 0 && counts[3] == 0 && isnan(scores[2]) && isnan(scores[7]) &&
+           ids[2] == UINT64_MAX,
+       "only a query that is not finite has NaN scores");
     desc = search_desc(0, 2);
     MUST(cgrt_index_search(c.index, r->stream, &desc, NULL, NULL, NULL, NULL));
     desc = search_desc(1, CGRT_INDEX_MAX_K + 1);
-    ok(is_invalid(cgrt_index_search(c.index, r->stream, &desc, scores, ids, scores, NULL), "1 to 2048"), "k has a limit, and no queries are fine");
+    ok(is_invalid(cgrt_index_search(c.index, r->stream, &desc, scores, ids, scores, NULL),
+                  "1 to 2048"),
+       "k has a limit, and no queries are fine");
     corpus_free(&c);
 
     c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 6, 8, 0);
@@ -147,7 +179,8 @@ static void test_device_arrays(const rig *r)
     cgrt_search_desc desc = search_desc(QUERIES, K);
     if (r->gpu)
         capture_begin(r->stream);
-    MUST(cgrt_index_search(c.index, r->stream, &desc, device->queries, device->ids[0], device->scores[0], device->counts));
+    MUST(cgrt_index_search(c.index, r->stream, &desc, device->queries, device->ids[0],
+                           device->scores[0], device->counts));
     void *graph = r->gpu ? capture_end(r->stream) : NULL;
     // Small and large growth, since the capture fixed the phases.
     for (uint64_t rows = 500, round = 0; graph && round < 2; round++) {
@@ -155,17 +188,21 @@ static void test_device_arrays(const rig *r)
         rows += 1000;
         graph_run(graph, r->stream);
         MUST(cgrt_memory_copy(r->stream, host, device, sizeof *host));
-        ok(hits_are_exact(&c, host->queries[69], K, host->ids[69], host->scores[69], host->counts[69]), "a replay searches the index as it has grown");
+        ok(hits_are_exact(&c, host->queries[69], K, host->ids[69], host->scores[69],
+                          host->counts[69]),
+           "a replay searches the index as it has grown");
     }
     MUST(cgrt_memory_copy(r->stream, host, device, sizeof *host));
-    bool same = hits_are_exact(&c, host->queries[0], K, host->ids[0], host->scores[0], host->counts[0]);
+    bool same =
+        hits_are_exact(&c, host->queries[0], K, host->ids[0], host->scores[0], host->counts[0]);
     desc.query_count = 1;
     for (int i = 0; i < QUERIES; i += 23) {
         uint64_t ids[K];
         float scores[K];
         MUST(cgrt_index_search(c.index, r->stream, &desc, host->queries[i], ids, scores, NULL));
         MUST(cgrt_stream_synchronize(r->stream));
-        same &= memcmp(ids, host->ids[i], sizeof ids) == 0 && memcmp((void *)scores, (void *)host->scores[i], sizeof scores) == 0;
+        same &= memcmp(ids, host->ids[i], sizeof ids) == 0 &&
+                memcmp((void *)scores, (void *)host->scores[i], sizeof scores) == 0;
     }
     ok(same, "a query gets the same bits alone from the host as in a batch on the device");
     if (graph)
@@ -185,17 +222,24 @@ static void test_large(const rig *r)
     float scores[10];
     cgrt_search_desc desc = search_desc(1, 10);
     MUST(cgrt_index_search(c.index, r->stream, &desc, c.values, ids, scores, NULL));
-    ok(search_stats(&c).full_scans == 1 && ids[0] == corpus_id(c.rows - 1) && ids[9] == corpus_id(c.rows - 10) && scores[9] == 1, "a million equal rows give the lowest ids, by a full scan");
+    ok(search_stats(&c).full_scans == 1 && ids[0] == corpus_id(c.rows - 1) &&
+           ids[9] == corpus_id(c.rows - 10) && scores[9] == 1,
+       "a million equal rows give the lowest ids, by a full scan");
     corpus_free(&c);
 
     c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 300000, 32, 0);
     corpus_add(&c, 0, c.rows);
-    ok(search_is_exact(&c, c.values, search_desc(300, 10)) && search_is_exact(&c, c.values, search_desc(200, 2048)) && search_stats(&c).full_scans == 0, "300,000 rows go through several phases, and no full scan");
+    ok(search_is_exact(&c, c.values, search_desc(300, 10)) &&
+           search_is_exact(&c, c.values, search_desc(200, 2048)) &&
+           search_stats(&c).full_scans == 0,
+       "300,000 rows go through several phases, and no full scan");
     corpus_free(&c);
 
     c = corpus_new(r, CGRT_METRIC_L2, CGRT_DTYPE_F32, 66000, 3, 0);
     corpus_add(&c, 0, 300);
-    ok(search_is_exact(&c, c.values, search_desc(66000, 2)) && scratch_stats(r).peak_reserved_bytes < 512 * MIB, "66,000 queries, with scratch under 512 MiB");
+    ok(search_is_exact(&c, c.values, search_desc(66000, 2)) &&
+           scratch_stats(r).peak_reserved_bytes < 512 * MIB,
+       "66,000 queries, with scratch under 512 MiB");
     corpus_free(&c);
 }
 

@@ -56,10 +56,12 @@ static matrix score(const matrix *queries, const matrix *corpus, options how)
     if (how.through_handle) {
         cgrt_similarity *handle = NULL;
         MUST(cgrt_similarity_create(r->stream, &desc, corpus->device, corpus_norms, &handle));
-        MUST(cgrt_similarity_run(handle, r->stream, &desc, queries->device, query_norms, scores.device));
+        MUST(cgrt_similarity_run(handle, r->stream, &desc, queries->device, query_norms,
+                                 scores.device));
         cgrt_similarity_destroy(handle);
     } else {
-        MUST(cgrt_similarity_compute(r->stream, &desc, queries->device, query_norms, corpus->device, corpus_norms, scores.device));
+        MUST(cgrt_similarity_compute(r->stream, &desc, queries->device, query_norms, corpus->device,
+                                     corpus_norms, scores.device));
     }
     matrix_free(&norms[0]);
     matrix_free(&norms[1]);
@@ -86,13 +88,15 @@ static double error_of(const matrix *queries, const matrix *corpus, options how)
     return error;
 }
 
-static double random_error(const rig *r, uint64_t rows, uint64_t corpus_rows, uint64_t dim, float offset, options how)
+static double random_error(const rig *r, uint64_t rows, uint64_t corpus_rows, uint64_t dim,
+                           float offset, options how)
 {
     matrix queries = matrix_random(r, rows, dim, how.shape, rows + dim, offset, 1);
     matrix corpus = matrix_random(r, corpus_rows, dim, how.shape, 7 * corpus_rows, offset, 3);
     double error = error_of(&queries, &corpus, how);
     if (!(error <= TOLERANCE))
-        note("%d x %d x %d, offset %d, padding %d: error %g", (int)rows, (int)corpus_rows, (int)dim, (int)how.shape.offset, (int)how.shape.padding, error);
+        note("%d x %d x %d, offset %d, padding %d: error %g", (int)rows, (int)corpus_rows, (int)dim,
+             (int)how.shape.offset, (int)how.shape.padding, error);
     matrix_free(&queries);
     matrix_free(&corpus);
     return error;
@@ -106,16 +110,22 @@ static void test_shapes(const rig *r)
     for (size_t d = 0; d < COUNT(dims); d++) {
         double error = 0;
         for (size_t q = 0; q < COUNT(rows); q++)
-            for (size_t s = is_quick() ? q % COUNT(shapes) : 0; s < COUNT(shapes); s += is_quick() ? COUNT(shapes) : 1)
-                error = fmax(error, random_error(r, rows[q], s % 2 ? 141 : 38, dims[d], (float)(q % 2), (options){shapes[s], 0, (q + s) % 3 == 1, (d + s) % 4 == 3}));
-        ok(error <= TOLERANCE, "dimension %d at every batch size, offset and padding (%.1e)", (int)dims[d], error);
+            for (size_t s = is_quick() ? q % COUNT(shapes) : 0; s < COUNT(shapes);
+                 s += is_quick() ? COUNT(shapes) : 1)
+                error =
+                    fmax(error,
+                         random_error(r, rows[q], s % 2 ? 141 : 38, dims[d], (float)(q % 2),
+                                      (options){shapes[s], 0, (q + s) % 3 == 1, (d + s) % 4 == 3}));
+        ok(error <= TOLERANCE, "dimension %d at every batch size, offset and padding (%.1e)",
+           (int)dims[d], error);
     }
     uint64_t seed = 2;
     double error = 0;
     for (int i = 0; i < (is_quick() ? 4 : 40); i++) {
         uint64_t bits = random_next(&seed);
         options how = {{bits & 1, bits >> 1 & 3}, bits & 8 ? 1e-8 : 0, bits & 16, bits & 32};
-        error = fmax(error, random_error(r, 1 + (bits >> 8) % 300, 1 + (bits >> 20) % 700, 1 + (bits >> 32) % 200, 0.5F, how));
+        error = fmax(error, random_error(r, 1 + (bits >> 8) % 300, 1 + (bits >> 20) % 700,
+                                         1 + (bits >> 32) % 200, 0.5F, how));
     }
     ok(error <= TOLERANCE, "seeded random shapes and options (%.1e)", error);
 }
@@ -128,7 +138,9 @@ static void test_real_embeddings(const rig *r)
     matrix first = all;
     first.rows = 1;
     double error = fmax(error_of(&all, &all, (options){0}), error_of(&first, &all, (options){0}));
-    error = fmax(error, error_of(&all, &all, (options){.epsilon = 1e-8, .given_norms = true, .through_handle = true}));
+    error = fmax(error,
+                 error_of(&all, &all,
+                          (options){.epsilon = 1e-8, .given_norms = true, .through_handle = true}));
     ok(error <= TOLERANCE, "ada-002 embeddings (%.1e)", error);
     matrix_free(&all);
 }
@@ -168,16 +180,20 @@ static void test_awkward_values(const rig *r)
             row_of(&rows, 18)[k] *= exp2f(100 - 200.0F * (float)k / (float)rows.columns);
         }
         error = fmax(error, pairwise_error(&rows, (options){0}));
-        error = fmax(error, pairwise_error(&rows, (options){.epsilon = 1e-8, .through_handle = true}));
+        error =
+            fmax(error, pairwise_error(&rows, (options){.epsilon = 1e-8, .through_handle = true}));
         matrix_free(&rows);
     }
-    ok(error <= TOLERANCE, "zero, tiny, huge and ramped vectors, with and without epsilon (%.1e)", error);
+    ok(error <= TOLERANCE, "zero, tiny, huge and ramped vectors, with and without epsilon (%.1e)",
+       error);
 
     matrix rows = matrix_random(r, 20, 100, PACKED, 6, 1, 1);
     row_of(&rows, 1)[99] = NAN;
     row_of(&rows, 4)[0] = INFINITY;
     row_of(&rows, 19)[70] = -INFINITY;
-    ok(pairwise_error(&rows, (options){0}) <= TOLERANCE && pairwise_error(&rows, (options){.given_norms = true}) <= TOLERANCE, "a NaN or infinity spoils only its own row's scores");
+    ok(pairwise_error(&rows, (options){0}) <= TOLERANCE &&
+           pairwise_error(&rows, (options){.given_norms = true}) <= TOLERANCE,
+       "a NaN or infinity spoils only its own row's scores");
     matrix_free(&rows);
 }
 
@@ -191,7 +207,8 @@ static void test_given_norms_are_used(const rig *r)
         norms.host[0] *= 2;
         matrix_push(&norms);
         cgrt_similarity_desc desc = describe(rows.rows, rows.rows, 32);
-        MUST(cgrt_similarity_compute(r->stream, &desc, rows.device, norms.device, rows.device, norms.device, scores.device));
+        MUST(cgrt_similarity_compute(r->stream, &desc, rows.device, norms.device, rows.device,
+                                     norms.device, scores.device));
         halved &= matrix_pull(&scores) && fabs(scores.host[0] - 0.25) <= TOLERANCE;
         matrix_free(&rows);
         matrix_free(&norms);
@@ -209,11 +226,14 @@ static void test_repeatable(const rig *r)
     cgrt_similarity_desc desc = describe(150, 400, 300);
     if (r->gpu)
         capture_begin(r->stream);
-    MUST(cgrt_similarity_compute(r->stream, &desc, queries.device, NULL, corpus.device, NULL, second.device));
+    MUST(cgrt_similarity_compute(r->stream, &desc, queries.device, NULL, corpus.device, NULL,
+                                 second.device));
     void *graph = r->gpu ? capture_end(r->stream) : NULL;
     for (int i = 0; i < 2 && graph; i++)
         graph_run(graph, r->stream);
-    ok(matrix_pull(&first) && matrix_pull(&second) && memcmp((void *)first.host, (void *)second.host, sizeof(float) * 150 * 400) == 0, "the same call gives the same bits%s", graph ? ", from a graph too" : "");
+    ok(matrix_pull(&first) && matrix_pull(&second) &&
+           memcmp((void *)first.host, (void *)second.host, sizeof(float) * 150 * 400) == 0,
+       "the same call gives the same bits%s", graph ? ", from a graph too" : "");
     if (graph)
         CU(cuGraphExecDestroy(graph));
     matrix_free(&queries);
@@ -227,7 +247,8 @@ static void test_past_31_bits(const rig *r)
     const uint64_t rows = 66000;
     const uint64_t columns = 33000;
     void *scores = NULL;
-    cgrt_error *error = cgrt_pool_alloc(r->pool, r->stream, rows * columns * sizeof(float), &scores);
+    cgrt_error *error =
+        cgrt_pool_alloc(r->pool, r->stream, rows * columns * sizeof(float), &scores);
     if (error) {
         skip("over 2^31 scores", "they do not fit this device");
         cgrt_error_destroy(error);
@@ -236,13 +257,18 @@ static void test_past_31_bits(const rig *r)
     matrix queries = matrix_random(r, rows, 4, PACKED, 1, 0, 1);
     matrix corpus = matrix_random(r, columns, 4, PACKED, 2, 0, 1);
     cgrt_similarity_desc desc = describe(rows, columns, 4);
-    MUST(cgrt_similarity_compute(r->stream, &desc, queries.device, NULL, corpus.device, NULL, scores));
+    MUST(cgrt_similarity_compute(r->stream, &desc, queries.device, NULL, corpus.device, NULL,
+                                 scores));
     float *row = test_alloc(columns, sizeof(float));
     double worst = 0;
     for (uint64_t i = (rows - 1) % 3001; i < rows; i += 3001) {
-        MUST(cgrt_memory_copy(r->stream, row, (float *)scores + i * columns, columns * sizeof(float)));
+        MUST(cgrt_memory_copy(r->stream, row, (float *)scores + i * columns,
+                              columns * sizeof(float)));
         for (uint64_t j = 0; j < columns; j++)
-            worst = worse(worst, row[j], dot64(row_of(&queries, i), row_of(&corpus, j), 4) / norm64(&queries, i) / norm64(&corpus, j), 1);
+            worst = worse(worst, row[j],
+                          dot64(row_of(&queries, i), row_of(&corpus, j), 4) / norm64(&queries, i) /
+                              norm64(&corpus, j),
+                          1);
     }
     ok(worst <= TOLERANCE, "66,000 queries and over 2^31 scores");
     free(row);
@@ -253,10 +279,16 @@ static void test_past_31_bits(const rig *r)
 
 static void test_large(const rig *r)
 {
-    ok(random_error(r, 1000, 1000, 1536, 2, (options){0}) <= TOLERANCE, "1000 x 1000 with a common offset");
-    ok(random_error(r, 10, 2200000, 3, 0, (options){0}) <= TOLERANCE && random_error(r, 2, 2200000, 3, 0, (options){.through_handle = true}) <= TOLERANCE, "millions of short rows");
-    ok(random_error(r, 12, 24000, 1535, 1, (options){.given_norms = true}) <= TOLERANCE, "an unaligned corpus larger than a scratch block");
-    ok(random_error(r, 33, 3, CGRT_MAX_DIM, 2, (options){0}) <= TOLERANCE && random_error(r, 1, 3, CGRT_MAX_DIM, 2, (options){0}) <= TOLERANCE, "the largest dimension");
+    ok(random_error(r, 1000, 1000, 1536, 2, (options){0}) <= TOLERANCE,
+       "1000 x 1000 with a common offset");
+    ok(random_error(r, 10, 2200000, 3, 0, (options){0}) <= TOLERANCE &&
+           random_error(r, 2, 2200000, 3, 0, (options){.through_handle = true}) <= TOLERANCE,
+       "millions of short rows");
+    ok(random_error(r, 12, 24000, 1535, 1, (options){.given_norms = true}) <= TOLERANCE,
+       "an unaligned corpus larger than a scratch block");
+    ok(random_error(r, 33, 3, CGRT_MAX_DIM, 2, (options){0}) <= TOLERANCE &&
+           random_error(r, 1, 3, CGRT_MAX_DIM, 2, (options){0}) <= TOLERANCE,
+       "the largest dimension");
     test_past_31_bits(r);
     ok(scratch_stats(r).peak_reserved_bytes < 512 * MIB, "scratch memory stayed under 512 MiB");
 }
@@ -269,22 +301,47 @@ static void test_refusals(const rig *r)
     MUST(cgrt_similarity_compute(r->stream, &desc, NULL, NULL, m.device, NULL, out.device));
     desc = describe(4, 0, 8);
     MUST(cgrt_similarity_compute(r->stream, &desc, m.device, NULL, NULL, NULL, out.device));
-#define REFUSES(change, code, text) (desc = describe(4, 4, 8), (change), fails_with(cgrt_similarity_compute(r->stream, &desc, m.device, NULL, m.device, NULL, out.device), code, text))
-    ok(REFUSES(desc.dim = 0, CGRT_ERROR_INVALID_ARGUMENT, "dim is 0") && REFUSES(desc.dim = CGRT_MAX_DIM + 1, CGRT_ERROR_INVALID_ARGUMENT, "1 to 1048576"), "a dimension out of range is refused");
-    ok(REFUSES(desc.query_ld = 7, CGRT_ERROR_INVALID_ARGUMENT, "leading dimension is 7"), "so is a short leading dimension");
-    ok(REFUSES(desc.epsilon = -1, CGRT_ERROR_INVALID_ARGUMENT, "epsilon") && REFUSES(desc.epsilon = NAN, CGRT_ERROR_INVALID_ARGUMENT, "epsilon"), "so is a bad epsilon");
-    ok(REFUSES(desc.query_count = 400, CGRT_ERROR_INVALID_ARGUMENT, "its block has") && REFUSES(desc.query_count = UINT64_MAX / 4, CGRT_ERROR_INVALID_ARGUMENT, "too large"), "so is an array larger than its block");
-    ok(REFUSES(desc.dtype = CGRT_DTYPE_F8_E4M3, CGRT_ERROR_UNSUPPORTED, "F32") && REFUSES(desc.flags = 1, CGRT_ERROR_INVALID_ARGUMENT, "flags"), "so are other dtypes and unknown flags");
+#define REFUSES(change, code, text)                                                             \
+    (desc = describe(4, 4, 8), (change),                                                        \
+     fails_with(                                                                                \
+         cgrt_similarity_compute(r->stream, &desc, m.device, NULL, m.device, NULL, out.device), \
+         code, text))
+    ok(REFUSES(desc.dim = 0, CGRT_ERROR_INVALID_ARGUMENT, "dim is 0") &&
+           REFUSES(desc.dim = CGRT_MAX_DIM + 1, CGRT_ERROR_INVALID_ARGUMENT, "1 to 1048576"),
+       "a dimension out of range is refused");
+    ok(REFUSES(desc.query_ld = 7, CGRT_ERROR_INVALID_ARGUMENT, "leading dimension is 7"),
+       "so is a short leading dimension");
+    ok(REFUSES(desc.epsilon = -1, CGRT_ERROR_INVALID_ARGUMENT, "epsilon") &&
+           REFUSES(desc.epsilon = NAN, CGRT_ERROR_INVALID_ARGUMENT, "epsilon"),
+       "so is a bad epsilon");
+    ok(REFUSES(desc.query_count = 400, CGRT_ERROR_INVALID_ARGUMENT, "its block has") &&
+           REFUSES(desc.query_count = UINT64_MAX / 4, CGRT_ERROR_INVALID_ARGUMENT, "too large"),
+       "so is an array larger than its block");
+    ok(REFUSES(desc.dtype = CGRT_DTYPE_F8_E4M3, CGRT_ERROR_UNSUPPORTED, "F32") &&
+           REFUSES(desc.flags = 1, CGRT_ERROR_INVALID_ARGUMENT, "flags"),
+       "so are other dtypes and unknown flags");
     desc = describe(4, 4, 8);
-    ok(is_invalid(cgrt_similarity_compute(r->stream, &desc, m.device, NULL, m.device, NULL, m.device + 4), "overlaps") && is_invalid(cgrt_similarity_compute(r->stream, &desc, NULL, NULL, m.device, NULL, out.device), "queries is NULL"), "so are overlapping and missing arrays");
+    ok(is_invalid(
+           cgrt_similarity_compute(r->stream, &desc, m.device, NULL, m.device, NULL, m.device + 4),
+           "overlaps") &&
+           is_invalid(
+               cgrt_similarity_compute(r->stream, &desc, NULL, NULL, m.device, NULL, out.device),
+               "queries is NULL"),
+       "so are overlapping and missing arrays");
     if (r->gpu)
-        ok(is_invalid(cgrt_similarity_compute(r->stream, &desc, m.host, NULL, m.device, NULL, out.device), "pageable"), "so is pageable memory");
+        ok(is_invalid(
+               cgrt_similarity_compute(r->stream, &desc, m.host, NULL, m.device, NULL, out.device),
+               "pageable"),
+           "so is pageable memory");
     cgrt_similarity *handle = NULL;
     MUST(cgrt_similarity_create(r->stream, &desc, m.device, NULL, &handle));
     desc.corpus_count = 3;
-    ok(is_invalid(cgrt_similarity_run(handle, r->stream, &desc, m.device, NULL, out.device), "the handle's is 4 x 8"), "so is a shape that is not the handle's");
+    ok(is_invalid(cgrt_similarity_run(handle, r->stream, &desc, m.device, NULL, out.device),
+                  "the handle's is 4 x 8"),
+       "so is a shape that is not the handle's");
     cgrt_similarity_destroy(handle);
-    ok(matrix_pull(&out) && isnan(out.host[0]) && isnan(out.host[15]), "refused and empty calls write nothing");
+    ok(matrix_pull(&out) && isnan(out.host[0]) && isnan(out.host[15]),
+       "refused and empty calls write nothing");
     matrix_free(&m);
     matrix_free(&out);
 }

@@ -22,12 +22,17 @@ static void test_roles(const rig *r)
         cgrt_stream_destroy(stream);
         right &= cgrt_role_get_priority(role) == levels[role];
         for (cgrt_role other = 0; other < role; other++)
-            right &= natives[other] != natives[role] && (levels[other] == levels[role] ? priorities[other] == priorities[role] : priorities[other] < priorities[role]);
+            right &= natives[other] != natives[role] &&
+                     (levels[other] == levels[role] ? priorities[other] == priorities[role]
+                                                    : priorities[other] < priorities[role]);
     }
     ok(right, "eight distinct streams have three distinct priorities");
-    ok(cgrt_stream_get_native(r->stream) == natives[CGRT_ROLE_SIMILARITY] && strcmp(cgrt_role_get_name(CGRT_ROLE_TRANSFER_H2D), "TransferH2D") == 0, "a role keeps its name and native handle");
+    ok(cgrt_stream_get_native(r->stream) == natives[CGRT_ROLE_SIMILARITY] &&
+           strcmp(cgrt_role_get_name(CGRT_ROLE_TRANSFER_H2D), "TransferH2D") == 0,
+       "a role keeps its name and native handle");
     cgrt_stream *ninth = NULL;
-    ok(is_invalid(cgrt_stream_get(r->context, CGRT_ROLE_COUNT, &ninth), "0 to 7") && !ninth, "there is no ninth role");
+    ok(is_invalid(cgrt_stream_get(r->context, CGRT_ROLE_COUNT, &ninth), "0 to 7") && !ninth,
+       "there is no ninth role");
 }
 
 static void test_waiting(const rig *r, bool through_event)
@@ -41,7 +46,8 @@ static void test_waiting(const rig *r, bool through_event)
     gate_close(&g, other);
     MUST(cgrt_memory_fill_async(other, block, 1, 4096));
     MUST(cgrt_event_record(event, other));
-    MUST(through_event ? cgrt_stream_wait_event(r->stream, event) : cgrt_stream_wait_stream(r->stream, other));
+    MUST(through_event ? cgrt_stream_wait_event(r->stream, event)
+                       : cgrt_stream_wait_stream(r->stream, other));
     MUST(cgrt_memory_fill_async(r->stream, block, 2, 4096));
     bool event_done = true;
     MUST(cgrt_event_query(event, &event_done));
@@ -49,7 +55,8 @@ static void test_waiting(const rig *r, bool through_event)
     bool pending = !event_done && !is_done(r->stream) && !is_done(other);
     ok(gate_open(&g) && pending, "calls return while the work is pending");
     MUST(cgrt_context_synchronize(r->context));
-    ok(is_done(r->stream) && is_done(other) && holds_byte(other, block, 2, 4096), "waiting for %s orders the work", through_event ? "an event" : "a stream");
+    ok(is_done(r->stream) && is_done(other) && holds_byte(other, block, 2, 4096),
+       "waiting for %s orders the work", through_event ? "an event" : "a stream");
     MUST(cgrt_pool_free(r->pool, NULL, block));
     cgrt_stream_destroy(other);
 }
@@ -61,25 +68,32 @@ static void test_elapsed(const rig *r)
     for (int i = 0; i < 3; i++)
         MUST(cgrt_event_create(r->context, i < 2 ? CGRT_EVENT_TIMING : 0, &events[i]));
     MUST(cgrt_event_synchronize(events[0]));
-    ok(is_invalid(cgrt_event_get_elapsed(events[0], events[1], &milliseconds), "never recorded"), "an event that was never recorded has no time");
+    ok(is_invalid(cgrt_event_get_elapsed(events[0], events[1], &milliseconds), "never recorded"),
+       "an event that was never recorded has no time");
     gate g;
     gate_close(&g, r->stream);
     MUST(cgrt_event_record(events[0], r->stream));
     delay(r->stream, 5000);
     MUST(cgrt_event_record(events[1], r->stream));
-    ok(fails_with(cgrt_event_get_elapsed(events[0], events[1], &milliseconds), CGRT_ERROR_WOULD_BLOCK, "yet") && milliseconds == -1, "nor has a pending one");
+    ok(fails_with(cgrt_event_get_elapsed(events[0], events[1], &milliseconds),
+                  CGRT_ERROR_WOULD_BLOCK, "yet") &&
+           milliseconds == -1,
+       "nor has a pending one");
     gate_open(&g);
     MUST(cgrt_event_synchronize(events[1]));
     MUST(cgrt_event_get_elapsed(events[0], events[1], &milliseconds));
-    ok(milliseconds >= 4.9 && cgrt_event_get_native(events[0]), "the elapsed time covers the work between");
-    ok(is_invalid(cgrt_event_get_elapsed(events[0], events[2], &milliseconds), "CGRT_EVENT_TIMING"), "timing must be asked for");
+    ok(milliseconds >= 4.9 && cgrt_event_get_native(events[0]),
+       "the elapsed time covers the work between");
+    ok(is_invalid(cgrt_event_get_elapsed(events[0], events[2], &milliseconds), "CGRT_EVENT_TIMING"),
+       "timing must be asked for");
     for (int i = 0; i < 3; i++)
         cgrt_event_destroy(events[i]);
 }
 
 static void test_borrowing(const rig *r)
 {
-    static const char *const names[] = {"the null stream", "the per-thread stream", "a caller's stream", "a role's own stream"};
+    static const char *const names[] = {"the null stream", "the per-thread stream",
+                                        "a caller's stream", "a role's own stream"};
     foreign_stream foreign = foreign_stream_create(r);
     void *natives[] = {NULL, (void *)2, foreign.native, cgrt_stream_get_native(r->stream)};
     for (size_t i = 0; i < COUNT(natives); i++) {
@@ -87,7 +101,9 @@ static void test_borrowing(const rig *r)
         void *block = take(r->pool, stream, 1000);
         MUST(cgrt_memory_fill_async(stream, block, (uint8_t)(i + 1), 1000));
         MUST(cgrt_stream_wait_stream(r->stream, stream));
-        ok(holds_byte(r->stream, block, (uint8_t)(i + 1), 1000) && (i < 2 || cgrt_stream_get_native(stream) == natives[i]), "%s can be borrowed", names[i]);
+        ok(holds_byte(r->stream, block, (uint8_t)(i + 1), 1000) &&
+               (i < 2 || cgrt_stream_get_native(stream) == natives[i]),
+           "%s can be borrowed", names[i]);
         MUST(cgrt_pool_free(r->pool, stream, block));
         cgrt_stream_destroy(stream);
     }
@@ -111,7 +127,9 @@ static void run(rig *r)
     test_borrowing(r);
     pthread_t thread;
     void *block = NULL;
-    ok(pthread_create(&thread, NULL, use_from_thread, r) == 0 && pthread_join(thread, &block) == 0 && holds_byte(r->stream, block, 9, 3 * MIB), "a new thread needs no set-up");
+    ok(pthread_create(&thread, NULL, use_from_thread, r) == 0 &&
+           pthread_join(thread, &block) == 0 && holds_byte(r->stream, block, 9, 3 * MIB),
+       "a new thread needs no set-up");
     MUST(cgrt_pool_free(r->pool, r->stream, block));
 }
 

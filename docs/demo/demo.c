@@ -35,7 +35,8 @@ static void load(const char *folder, const char *name, sentences *set)
     while (set->count < MOST_SENTENCES && fgets(set->text[set->count], LONGEST, text))
         strtok(set->text[set->count++], "\r\n");
     uint32_t shape[2];
-    if (fread(shape, sizeof shape, 1, vectors) != 1 || shape[0] != set->count || shape[1] != DIM || fread(set->vectors, sizeof set->vectors[0], set->count, vectors) != set->count) {
+    if (fread(shape, sizeof shape, 1, vectors) != 1 || shape[0] != set->count || shape[1] != DIM ||
+        fread(set->vectors, sizeof set->vectors[0], set->count, vectors) != set->count) {
         fprintf(stderr, "%s.fbin does not match %s.txt; run embed.py\n", name, name);
         exit(1);
     }
@@ -82,7 +83,8 @@ static cgrt_error *recall_damaged(cgrt_pool *pool, cgrt_stream *stream, uint32_t
     static struct work host;
     memcpy(host.patterns, memories.vectors, sizeof host.patterns);
     for (uint32_t k = 0; k < DIM; k++)
-        host.states[0][k] = (k % 4 ? 0 : memories.vectors[chosen][k]) + (k * k % 7 < 2 ? 0.02F : -0.02F);
+        host.states[0][k] =
+            (k % 4 ? 0 : memories.vectors[chosen][k]) + (k * k % 7 < 2 ? 0.02F : -0.02F);
     void *block = NULL;
     CGRT_CHECK(cgrt_pool_alloc(pool, stream, sizeof host, &block));
     CGRT_CHECK(cgrt_memory_copy(stream, block, &host, sizeof host));
@@ -95,20 +97,24 @@ static cgrt_error *recall_damaged(cgrt_pool *pool, cgrt_stream *stream, uint32_t
     recall.dim = DIM;
     recall.beta = 20;
     recall.steps = 3;
-    CGRT_CHECK(cgrt_hopfield_compute(stream, &recall, device->states[0], device->patterns, device->states[1], device->attention, NULL));
+    CGRT_CHECK(cgrt_hopfield_compute(stream, &recall, device->states[0], device->patterns,
+                                     device->states[1], device->attention, NULL));
     cgrt_similarity_desc compare;
     cgrt_similarity_desc_init(&compare, sizeof compare);
     compare.query_count = 2;
     compare.corpus_count = 1;
     compare.dim = DIM;
-    CGRT_CHECK(cgrt_similarity_compute(stream, &compare, device->states, NULL, device->patterns[chosen], NULL, device->cosines));
+    CGRT_CHECK(cgrt_similarity_compute(stream, &compare, device->states, NULL,
+                                       device->patterns[chosen], NULL, device->cosines));
     CGRT_CHECK(cgrt_memory_copy(stream, &host, block, sizeof host));
 
     uint32_t best = 0;
     for (uint32_t i = 1; i < memories.count; i++)
         best = host.attention[i] > host.attention[best] ? i : best;
-    printf("\nA vector with three quarters erased and noise added has cosine %.2f with its original.\n"
-           "Hopfield retrieval brings that to %.2f, and recalls:\n  %s\n", host.cosines[0], host.cosines[1], memories.text[best]);
+    printf(
+        "\nA vector with three quarters erased and noise added has cosine %.2f with its original.\n"
+        "Hopfield retrieval brings that to %.2f, and recalls:\n  %s\n",
+        host.cosines[0], host.cosines[1], memories.text[best]);
     return cgrt_pool_free(pool, stream, block);
 }
 
@@ -123,7 +129,8 @@ static cgrt_error *run(void)
     CGRT_CHECK(cgrt_context_get_device_info(context, &device));
     CGRT_CHECK(cgrt_stream_get(context, CGRT_ROLE_SIMILARITY, &stream));
     CGRT_CHECK(cgrt_pool_create(context, NULL, &pool));
-    printf("Backend: %s, on %s\n", cgrt_backend_get_name(cgrt_context_get_backend(context)), device.name);
+    printf("Backend: %s, on %s\n", cgrt_backend_get_name(cgrt_context_get_backend(context)),
+           device.name);
     if (cgrt_context_get_fallback_reason(context))
         printf("No GPU was used: %s\n", cgrt_context_get_fallback_reason(context));
 

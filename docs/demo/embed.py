@@ -38,7 +38,9 @@ def embed(sentences: list[str]) -> Any:
 def main() -> None:
     for text in [Path(name) for name in sys.argv[1:]] or Path(__file__).parent.glob("*.txt"):
         rows = embed(text.read_text().splitlines())
-        text.with_suffix(".fbin").write_bytes(np.array(rows.shape, "<u4").tobytes() + rows.tobytes())
+        text.with_suffix(".fbin").write_bytes(
+            np.array(rows.shape, "<u4").tobytes() + rows.tobytes()
+        )
 
 
 if __name__ == "__main__":

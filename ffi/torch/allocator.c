@@ -47,7 +47,8 @@ static bool read_limit(uint64_t *limit)
     *limit = strtoull(text, &end, 10);
     if (isdigit((unsigned char)*text) && !*end)
         return true;
-    fprintf(stderr, "cgrt allocator: CGRT_TORCH_MAX_SIZE is \"%s\"; use a whole number of bytes\n", text);
+    fprintf(stderr, "cgrt allocator: CGRT_TORCH_MAX_SIZE is \"%s\"; use a whole number of bytes\n",
+            text);
     return false;
 }
 
@@ -59,20 +60,24 @@ static bool start(gpu *state, int device)
     config.device = device;
     cgrt_device_info info;
     cgrt_device_info_init(&info, sizeof info);
-    if ((!state->context && report(cgrt_context_create(&config, &state->context))) || report(cgrt_context_get_device_info(state->context, &info)) || (!state->barrier && report(cgrt_event_create(state->context, 0, &state->barrier))))
+    if ((!state->context && report(cgrt_context_create(&config, &state->context))) ||
+        report(cgrt_context_get_device_info(state->context, &info)) ||
+        (!state->barrier && report(cgrt_event_create(state->context, 0, &state->barrier))))
         return false;
     cgrt_pool_config pool;
     cgrt_pool_config_init(&pool, sizeof pool);
     pool.initial_size = 0;
     pool.reserve = 0;
     pool.max_size = info.total_memory;
-    return read_limit(&pool.max_size) && !report(cgrt_pool_create(state->context, &pool, &state->pool));
+    return read_limit(&pool.max_size) &&
+           !report(cgrt_pool_create(state->context, &pool, &state->pool));
 }
 
 static gpu *gpu_for(int device)
 {
     if (device < 0 || device >= MAX_DEVICES) {
-        fprintf(stderr, "cgrt allocator: device is %d; it must be 0 to %d\n", device, MAX_DEVICES - 1);
+        fprintf(stderr, "cgrt allocator: device is %d; it must be 0 to %d\n", device,
+                MAX_DEVICES - 1);
         return NULL;
     }
     gpu *state = &gpus[device];
@@ -111,7 +116,10 @@ void *cgrt_torch_alloc(size_t bytes, int device, void *stream)
     cgrt_stream *wrapper = stream_for(state, stream);
     void *block = NULL;
     if (wrapper)
-        report(cgrt_pool_alloc(state->pool, wrapper, bytes > SIZE_MAX - ALIGNMENT ? bytes : (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT, &block));
+        report(cgrt_pool_alloc(
+            state->pool, wrapper,
+            bytes > SIZE_MAX - ALIGNMENT ? bytes : (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
+            &block));
     return block;
 }
 

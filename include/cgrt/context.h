@@ -47,7 +47,8 @@ typedef struct cgrt_context_config {
 CGRT_API void cgrt_context_config_init(cgrt_context_config *config, uint64_t size);
 
 /** `config` may be NULL for the defaults. A CUDA context is the device's primary one. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_create(const cgrt_context_config *config, cgrt_context **context);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_create(const cgrt_context_config *config,
+                                                       cgrt_context **context);
 
 /**
  * Drops the caller's reference. Whichever handle goes last waits for the context's streams and
@@ -61,10 +62,12 @@ CGRT_API cgrt_backend cgrt_context_get_backend(const cgrt_context *context);
 /** Why CUDA was not used, or NULL if nothing fell back. Lives as long as the context. */
 CGRT_API const char *cgrt_context_get_fallback_reason(const cgrt_context *context);
 
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_device_info(const cgrt_context *context, cgrt_device_info *info);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_device_info(const cgrt_context *context,
+                                                                cgrt_device_info *info);
 
 /** The path that a kernel call on `batch` rows takes. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, cgrt_kernel_path *path);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, cgrt_kernel_path *path);
 
 /** Waits for the eight role streams. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_synchronize(cgrt_context *context);

@@ -41,7 +41,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_device_initialize(int32_t ordinal);
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_device_get_info(int32_t ordinal, cgrt_device_info *info);
 
 /** Fails with CGRT_ERROR_UNSUPPORTED, naming both versions, if the GPU is older than asked. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_device_require_capability(int32_t ordinal, uint32_t major, uint32_t minor);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_device_require_capability(int32_t ordinal, uint32_t major,
+                                                                  uint32_t minor);
 
 CGRT_END_DECLS
 

@@ -49,11 +49,11 @@ typedef uint32_t cgrt_domain;
 #define CGRT_DOMAIN_UCX 5
 
 /** Returns the error of `call`, if any, from a function that itself returns `cgrt_error *`. */
-#define CGRT_CHECK(call) \
-    do { \
+#define CGRT_CHECK(call)                    \
+    do {                                    \
         cgrt_error *cgrt_checked_ = (call); \
-        if (cgrt_checked_) \
-            return cgrt_checked_; \
+        if (cgrt_checked_)                  \
+            return cgrt_checked_;           \
     } while (0)
 
 /* The getters take NULL as success: zero, false or "". Strings live as long as the error. */

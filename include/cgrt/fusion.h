@@ -1,4 +1,5 @@
-/* Embedding fusion: output[b][o] = sum over experts m of softmax_m(gates[m][o]) x[b][m] . W[m][.][o]. */
+/* Embedding fusion: output[b][o] = sum over experts m of softmax_m(gates[m][o]) x[b][m] .
+ * W[m][.][o]. */
 #ifndef CGRT_FUSION_H
 #define CGRT_FUSION_H
 
@@ -19,7 +20,8 @@ typedef struct cgrt_fusion_desc {
     uint64_t batch;
     /** At least 1. */
     uint64_t expert_count;
-    /** Each expert's size, in host memory, read during the call. They sum to CGRT_MAX_DIM at most. */
+    /** Each expert's size, in host memory, read during the call. They sum to CGRT_MAX_DIM at most.
+     */
     const uint64_t *expert_dims;
     /** 1 to CGRT_MAX_DIM. */
     uint64_t output_dim;
@@ -40,16 +42,26 @@ typedef struct cgrt_fusion_desc {
 CGRT_API void cgrt_fusion_desc_init(cgrt_fusion_desc *desc, uint64_t size);
 
 /** For weights that change every time. `gates` is [expert_count][output_dim]. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, const void *gates, const void *weights, void *output);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_compute(cgrt_stream *stream,
+                                                       const cgrt_fusion_desc *desc,
+                                                       const void *input, const void *gates,
+                                                       const void *weights, void *output);
 
 /** Copies and folds the gates and weights, and waits for that, so the arrays may go afterwards. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights, cgrt_fusion **fusion);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_create(cgrt_stream *stream,
+                                                      const cgrt_fusion_desc *desc,
+                                                      const void *gates, const void *weights,
+                                                      cgrt_fusion **fusion);
 
 /** Replaces the gates, the weights or both, in stream order; NULL keeps the present ones. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream,
+                                                      const cgrt_fusion_desc *desc,
+                                                      const void *gates, const void *weights);
 
 /** Here and in an update, `desc` must give the handle's experts and `output_dim`. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_run(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, void *output);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_run(cgrt_fusion *fusion, cgrt_stream *stream,
+                                                   const cgrt_fusion_desc *desc, const void *input,
+                                                   void *output);
 
 /** Safe while runs are queued or captured: the memory stays until they are done. */
 CGRT_API void cgrt_fusion_destroy(cgrt_fusion *fusion);

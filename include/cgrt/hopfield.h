@@ -43,13 +43,21 @@ CGRT_API void cgrt_hopfield_desc_init(cgrt_hopfield_desc *desc, uint64_t size);
  * [query_count][steps], gets -logsumexp(beta P q) / beta + q.q / 2 for the state q that enters
  * each step, and needs a beta other than 0. Either may be NULL.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_hopfield_compute(cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *queries, const void *patterns, void *output, void *attention, float *energies);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_hopfield_compute(cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *queries,
+                      const void *patterns, void *output, void *attention, float *energies);
 
 /** Copies the patterns, and waits for that, so the array may go when it returns. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_hopfield_create(cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *patterns, cgrt_hopfield **hopfield);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_hopfield_create(cgrt_stream *stream,
+                                                        const cgrt_hopfield_desc *desc,
+                                                        const void *patterns,
+                                                        cgrt_hopfield **hopfield);
 
 /** `desc` must give the handle's `pattern_count` and `dim`. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_hopfield_run(cgrt_hopfield *hopfield, cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *queries, void *output, void *attention, float *energies);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_hopfield_run(cgrt_hopfield *hopfield, cgrt_stream *stream,
+                                                     const cgrt_hopfield_desc *desc,
+                                                     const void *queries, void *output,
+                                                     void *attention, float *energies);
 
 /** Safe while runs are queued or captured: the memory stays until they are done. */
 CGRT_API void cgrt_hopfield_destroy(cgrt_hopfield *hopfield);

@@ -33,12 +33,14 @@ typedef struct cgrt_index_config {
     /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
     uint64_t dim;
     cgrt_metric metric;
-    /** How rows are kept: CGRT_DTYPE_F32, or CGRT_DTYPE_F16, which is exact for the rounded rows. */
+    /** How rows are kept: CGRT_DTYPE_F32, or CGRT_DTYPE_F16, which is exact for the rounded rows.
+     */
     cgrt_dtype storage;
 } cgrt_index_config;
 
 CGRT_API void cgrt_index_config_init(cgrt_index_config *config, uint64_t size);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index);
 
 /** Waits for queued searches. A graph that captured one must not be launched afterwards. */
 CGRT_API void cgrt_index_destroy(cgrt_index *index);
@@ -49,12 +51,19 @@ CGRT_API void cgrt_index_destroy(cgrt_index *index);
  * The ids must be new and distinct, and not UINT64_MAX. A row with a NaN, an infinity or a value
  * out of range is refused by number, with its whole batch.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream,
+                                                  uint64_t count, const uint64_t *ids,
+                                                  const void *vectors, uint64_t ld);
 
 /* In these three, every id must be in the index; in the first two, listed once. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_replace(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, void *vectors, uint64_t ld);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_replace(cgrt_index *index, cgrt_stream *stream,
+                                                      uint64_t count, const uint64_t *ids,
+                                                      const void *vectors, uint64_t ld);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream,
+                                                     uint64_t count, const uint64_t *ids);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get(cgrt_index *index, cgrt_stream *stream,
+                                                  uint64_t count, const uint64_t *ids,
+                                                  void *vectors, uint64_t ld);
 
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_contains(cgrt_index *index, uint64_t id, bool *found);
 
@@ -64,7 +73,8 @@ typedef struct cgrt_search_desc {
     /** 1 to CGRT_INDEX_MAX_K; 10 by default. */
     uint64_t k;
     uint64_t query_ld;
-    /** NULL to search everything. Else only these ids, of which unknown and repeated ones are ignored. */
+    /** NULL to search everything. Else only these ids, of which unknown and repeated ones are
+     * ignored. */
     const uint64_t *candidate_ids;
     uint64_t candidate_count;
     /** CGRT_DTYPE_F32. */
@@ -86,7 +96,10 @@ CGRT_API void cgrt_search_desc_init(cgrt_search_desc *desc, uint64_t size);
  * pageable array and no candidate list, the call can be captured in a graph. A replay searches the
  * index as it is then; one that overlaps a write is safe, but its results are unspecified.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc, const void *queries, uint64_t *ids, float *scores, uint64_t *counts);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream,
+                                                     const cgrt_search_desc *desc,
+                                                     const void *queries, uint64_t *ids,
+                                                     float *scores, uint64_t *counts);
 
 typedef struct cgrt_index_info {
     uint64_t struct_size;
@@ -112,19 +125,27 @@ typedef struct cgrt_search_stats {
 } cgrt_search_stats;
 
 CGRT_API void cgrt_search_stats_init(cgrt_search_stats *stats, uint64_t size);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats);
 
 /** Told how many of the file's rows are done, on the calling thread. It must not use the index. */
 typedef void (*cgrt_progress_callback)(uint64_t done, uint64_t total, void *user_data);
 
 /** Replaces `path` atomically: a failure or a kill leaves the old file. `progress` may be NULL. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream,
+                                                   const char *path,
+                                                   cgrt_progress_callback progress,
+                                                   void *user_data);
 
 /** Opens a saved index on the stream's context, whichever backend saved it. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index **index);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path,
+                                                   cgrt_progress_callback progress, void *user_data,
+                                                   cgrt_index **index);
 
 /** Describes a saved index and verifies its checksums, without loading it. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index_info *info);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_inspect(const char *path,
+                                                      cgrt_progress_callback progress,
+                                                      void *user_data, cgrt_index_info *info);
 
 CGRT_END_DECLS
 

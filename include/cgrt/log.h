@@ -22,7 +22,8 @@ typedef void (*cgrt_log_callback)(cgrt_log_level level, const char *message, voi
  * NULL goes back to CGRT_LOG and standard error. The previous callback is not running, and is
  * never called again, once this returns.
  */
-CGRT_API void cgrt_log_set_callback(cgrt_log_level level, cgrt_log_callback callback, void *user_data);
+CGRT_API void cgrt_log_set_callback(cgrt_log_level level, cgrt_log_callback callback,
+                                    void *user_data);
 
 CGRT_END_DECLS
 

@@ -34,19 +34,23 @@ typedef struct cgrt_memory_info {
 CGRT_API void cgrt_memory_info_init(cgrt_memory_info *info, uint64_t size);
 
 /** Describes any address, whoever allocated it. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_query(cgrt_context *context, const void *pointer, cgrt_memory_info *info);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_query(cgrt_context *context, const void *pointer,
+                                                     cgrt_memory_info *info);
 
 /**
  * Pins the caller's writable host memory and maps it into the device, until it is unregistered
  * or the context goes. It must stay allocated that long, and overlap nothing pinned or pooled.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_register(cgrt_context *context, void *pointer, uint64_t bytes);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_register(cgrt_context *context, void *pointer,
+                                                        uint64_t bytes);
 
 /** Takes the start of a registered range. Work that uses the range must have finished. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_unregister(cgrt_context *context, void *pointer);
 
 /** Moves managed memory, in stream order, towards CGRT_MEMORY_DEVICE or CGRT_MEMORY_HOST. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, const void *pointer, uint64_t bytes, cgrt_memory_kind destination);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, const void *pointer,
+                                                        uint64_t bytes,
+                                                        cgrt_memory_kind destination);
 
 /**
  * Copies between any two kinds of memory, in stream order, and returns when the copy is done.
@@ -54,7 +58,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, con
  * The ranges must not overlap. One that runs past the end of a pool block or registered range
  * is refused, and nothing is written.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination,
+                                                    const void *source, uint64_t bytes);
 
 /**
  * The same without waiting: both ranges must stay alive, and the source unchanged, until the
@@ -63,13 +68,18 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *d
  * On a GPU, a copy from or to pageable memory needs the caller's help: it may block until the
  * stream reaches it, and is refused during graph capture.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy_async(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy_async(cgrt_stream *stream, void *destination,
+                                                          const void *source, uint64_t bytes);
 
 /* Fills follow the rules of copies. A 32-bit fill needs a destination aligned to 4 bytes. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill(cgrt_stream *stream, void *destination, uint8_t value, uint64_t bytes);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill_async(cgrt_stream *stream, void *destination, uint8_t value, uint64_t bytes);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill32(cgrt_stream *stream, void *destination, uint32_t value, uint64_t count);
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill32_async(cgrt_stream *stream, void *destination, uint32_t value, uint64_t count);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill(cgrt_stream *stream, void *destination,
+                                                    uint8_t value, uint64_t bytes);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill_async(cgrt_stream *stream, void *destination,
+                                                          uint8_t value, uint64_t bytes);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill32(cgrt_stream *stream, void *destination,
+                                                      uint32_t value, uint64_t count);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_fill32_async(cgrt_stream *stream, void *destination,
+                                                            uint32_t value, uint64_t count);
 
 CGRT_END_DECLS
 

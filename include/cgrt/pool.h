@@ -47,10 +47,12 @@ typedef struct cgrt_pool_config {
 CGRT_API void cgrt_pool_config_init(cgrt_pool_config *config, uint64_t size);
 
 /** Validates `config` for a device with `total_memory` bytes and replaces its AUTO values. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_config_resolve(cgrt_pool_config *config, uint64_t total_memory);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_config_resolve(cgrt_pool_config *config,
+                                                            uint64_t total_memory);
 
 /** `config` may be NULL for the defaults. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_create(cgrt_context *context, const cgrt_pool_config *config, cgrt_pool **pool);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_pool_create(cgrt_context *context, const cgrt_pool_config *config, cgrt_pool **pool);
 
 /**
  * Waits for the streams that used the pool, logs any live blocks as a leak, and frees all its
@@ -59,7 +61,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_create(cgrt_context *context, const
 CGRT_API void cgrt_pool_destroy(cgrt_pool *pool);
 
 /** The settings in force, with no AUTO value left. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_get_config(const cgrt_pool *pool, cgrt_pool_config *config);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_get_config(const cgrt_pool *pool,
+                                                        cgrt_pool_config *config);
 
 /** The `cudaMemPool_t` of a CGRT_POOL_DRIVER pool on a GPU, else NULL. It never changes. */
 CGRT_API void *cgrt_pool_get_native(cgrt_pool *pool);
@@ -72,22 +75,25 @@ CGRT_API void *cgrt_pool_get_native(cgrt_pool *pool);
  * and changes nothing, if it would take the pool past `max_size`. Near that limit it may wait for
  * pending frees, except during graph capture.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, void **block);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_alloc(cgrt_pool *pool, cgrt_stream *stream,
+                                                   uint64_t bytes, void **block);
 
 /**
  * Gives a block back, to be reused after the work now on `stream`, which may be NULL, and on the
- * stream that it was taken on. A block that was taken, recorded or freed during graph capture is kept until the
- * graph and its executables are destroyed.
+ * stream that it was taken on. A block that was taken, recorded or freed during graph capture is
+ * kept until the graph and its executables are destroyed.
  *
  * NULL does nothing. Anything else but the start of a live block of this pool is refused.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_free(cgrt_pool *pool, cgrt_stream *stream, void *block);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_free(cgrt_pool *pool, cgrt_stream *stream,
+                                                  void *block);
 
 /**
  * Notes that `stream` uses the block too. Its reuse then also waits for the work on that stream
  * when the block is freed, or when a borrowed stream's last wrapper is destroyed, if that is first.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_record_stream(cgrt_pool *pool, cgrt_stream *stream, void *block);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_record_stream(cgrt_pool *pool, cgrt_stream *stream,
+                                                           void *block);
 
 /** Returns free memory to the system until `keep_bytes` are left. Does not wait for streams. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_trim(cgrt_pool *pool, uint64_t keep_bytes);
@@ -124,13 +130,16 @@ typedef uint32_t cgrt_block_state;
 #define CGRT_BLOCK_PENDING 2
 
 /** Returns false to stop the walk. `bytes` is the size after rounding up to 256. */
-typedef bool (*cgrt_block_visitor)(void *block, uint64_t bytes, cgrt_block_state state, void *user_data);
+typedef bool (*cgrt_block_visitor)(void *block, uint64_t bytes, cgrt_block_state state,
+                                   void *user_data);
 
 /** Visits a snapshot of the blocks in address order, so the visitor may use the pool. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_walk(cgrt_pool *pool, cgrt_block_visitor visitor, void *user_data);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_pool_walk(cgrt_pool *pool, cgrt_block_visitor visitor,
+                                                  void *user_data);
 
 /** The statistics of the context's own pool for kernel scratch memory, which starts empty. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_scratch_stats(cgrt_context *context, cgrt_pool_stats *stats);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_get_scratch_stats(cgrt_context *context,
+                                                                  cgrt_pool_stats *stats);
 
 /** Returns the free memory of the context's own pools to the system. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_context_trim(cgrt_context *context);

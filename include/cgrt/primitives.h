@@ -37,7 +37,9 @@ typedef struct cgrt_gemm_desc {
 CGRT_API void cgrt_gemm_desc_init(cgrt_gemm_desc *desc, uint64_t size);
 
 /** Row-major C[m][n] = alpha A[m][k] B[k][n] + beta C. With CGRT_DTYPE_F32 this is SGEMM. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_gemm_compute(cgrt_stream *stream, const cgrt_gemm_desc *desc, const void *a, const void *b, void *c);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_gemm_compute(cgrt_stream *stream,
+                                                     const cgrt_gemm_desc *desc, const void *a,
+                                                     const void *b, void *c);
 
 typedef struct cgrt_softmax_desc {
     uint64_t struct_size;
@@ -53,7 +55,9 @@ typedef struct cgrt_softmax_desc {
 CGRT_API void cgrt_softmax_desc_init(cgrt_softmax_desc *desc, uint64_t size);
 
 /** The softmax of each row. `output` may be `input` itself, with the same leading dimension. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_softmax_compute(cgrt_stream *stream, const cgrt_softmax_desc *desc, const void *input, void *output);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_softmax_compute(cgrt_stream *stream,
+                                                        const cgrt_softmax_desc *desc,
+                                                        const void *input, void *output);
 
 /**
  * A `cublasHandle_t` or `cudnnHandle_t` bound to the stream, for one thread at a time.

@@ -41,13 +41,22 @@ CGRT_API void cgrt_similarity_desc_init(cgrt_similarity_desc *desc, uint64_t siz
  * Either array of norms may be NULL; computing them costs next to nothing. A NaN or infinity in a
  * vector makes that vector's scores NaN, and no others.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_similarity_compute(cgrt_stream *stream, const cgrt_similarity_desc *desc, const void *queries, const float *query_norms, const void *corpus, const float *corpus_norms, void *scores);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_similarity_compute(cgrt_stream *stream, const cgrt_similarity_desc *desc, const void *queries,
+                        const float *query_norms, const void *corpus, const float *corpus_norms,
+                        void *scores);
 
 /** Copies and measures the corpus, and waits for that, so the arrays may go when it returns. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_similarity_create(cgrt_stream *stream, const cgrt_similarity_desc *desc, const void *corpus, const float *corpus_norms, cgrt_similarity **similarity);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_similarity_create(cgrt_stream *stream, const cgrt_similarity_desc *desc, const void *corpus,
+                       const float *corpus_norms, cgrt_similarity **similarity);
 
 /** `desc` must give the handle's `corpus_count` and `dim`. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_similarity_run(cgrt_similarity *similarity, cgrt_stream *stream, const cgrt_similarity_desc *desc, const void *queries, const float *query_norms, void *scores);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_similarity_run(cgrt_similarity *similarity,
+                                                       cgrt_stream *stream,
+                                                       const cgrt_similarity_desc *desc,
+                                                       const void *queries,
+                                                       const float *query_norms, void *scores);
 
 /** Safe while runs are queued or captured: the memory stays until they are done. */
 CGRT_API void cgrt_similarity_destroy(cgrt_similarity *similarity);

@@ -29,7 +29,8 @@ CGRT_API const char *cgrt_role_get_name(cgrt_role role);
 CGRT_API int32_t cgrt_role_get_priority(cgrt_role role);
 
 /** A reference to the context's stream for `role`. Destroy it like any other handle. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_get(cgrt_context *context, cgrt_role role, cgrt_stream **stream);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_get(cgrt_context *context, cgrt_role role,
+                                                   cgrt_stream **stream);
 
 /**
  * Wraps a `cudaStream_t` of the context's device, which must outlive the wrapper.
@@ -38,7 +39,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_get(cgrt_context *context, cgrt_r
  * thread: use and destroy it there. The CPU backend takes those two, as one shared queue, and
  * the native handles of its own streams.
  */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_borrow(cgrt_context *context, void *native, cgrt_stream **stream);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_borrow(cgrt_context *context, void *native,
+                                                      cgrt_stream **stream);
 
 /** Drops a reference. Queued work goes on, and a borrowed native stream stays the caller's. */
 CGRT_API void cgrt_stream_destroy(cgrt_stream *stream);
@@ -64,13 +66,15 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_query(cgrt_stream *stream, bool *
 typedef void (*cgrt_stream_callback)(void *user_data);
 
 /** Runs `callback` after the work queued so far; later work waits until it returns. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback, void *user_data);
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback, void *user_data);
 
 typedef uint32_t cgrt_event_flags;
 /** Keep time stamps for cgrt_event_get_elapsed(). Recording costs a little more. */
 #define CGRT_EVENT_TIMING 1
 
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_create(cgrt_context *context, cgrt_event_flags flags, cgrt_event **event);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_create(cgrt_context *context, cgrt_event_flags flags,
+                                                     cgrt_event **event);
 
 /** Safe while streams still wait for the event. */
 CGRT_API void cgrt_event_destroy(cgrt_event *event);
@@ -86,7 +90,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_query(cgrt_event *event, bool *don
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_synchronize(cgrt_event *event);
 
 /** Needs two recorded TIMING events; fails with CGRT_ERROR_WOULD_BLOCK until both are done. */
-CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_get_elapsed(cgrt_event *start, cgrt_event *end, double *milliseconds);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_event_get_elapsed(cgrt_event *start, cgrt_event *end,
+                                                          double *milliseconds);
 
 CGRT_END_DECLS
 

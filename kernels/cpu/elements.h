@@ -34,7 +34,8 @@ static inline float cg_element_get(const void *array, uint64_t index, cgrt_dtype
     if (dtype == CGRT_DTYPE_F32)
         return ((const float *)array)[index];
     uint16_t bits = ((const uint16_t *)array)[index];
-    return dtype == CGRT_DTYPE_F16 ? cg_half_to_float(bits) : cg_float_from_bits((uint32_t)bits << 16);
+    return dtype == CGRT_DTYPE_F16 ? cg_half_to_float(bits)
+                                   : cg_float_from_bits((uint32_t)bits << 16);
 }
 
 static inline void cg_element_set(void *array, uint64_t index, cgrt_dtype dtype, float value)
@@ -45,7 +46,8 @@ static inline void cg_element_set(void *array, uint64_t index, cgrt_dtype dtype,
     else if (dtype == CGRT_DTYPE_F16)
         ((uint16_t *)array)[index] = cg_float_to_half(value);
     else
-        ((uint16_t *)array)[index] = isnan(value) ? 0x7FC0 : (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
+        ((uint16_t *)array)[index] =
+            isnan(value) ? 0x7FC0 : (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
 }
 
 #endif

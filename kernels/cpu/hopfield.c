@@ -4,7 +4,14 @@
 #include "cpu/kernels.h"
 #include "numerics.h"
 
-enum { FEW_QUERIES = 8, MAX_FEW_DIM = 16384, MAX_SLICES = 64, MIN_SLICE_ROWS = 256, GROUP_ROWS = 8, MAX_RUN_ROWS = 1024 };
+enum {
+    FEW_QUERIES = 8,
+    MAX_FEW_DIM = 16384,
+    MAX_SLICES = 64,
+    MIN_SLICE_ROWS = 256,
+    GROUP_ROWS = 8,
+    MAX_RUN_ROWS = 1024
+};
 
 typedef struct slices {
     const cg_cpu *cpu;
@@ -19,23 +26,27 @@ typedef struct slices {
 static slices plan(const cg_recall *job)
 {
     uint64_t rows_each = cg_max(cg_div_ceil(job->patterns.rows, MAX_SLICES), MIN_SLICE_ROWS);
-    return (slices){.job = job, .rows_each = rows_each, .count = cg_div_ceil(job->patterns.rows, rows_each)};
+    return (slices){
+        .job = job, .rows_each = rows_each, .count = cg_div_ceil(job->patterns.rows, rows_each)};
 }
 
 uint64_t cg_cpu_recall_scratch(const cg_recall *job)
 {
     if (job->queries.rows > FEW_QUERIES || job->dim > MAX_FEW_DIM)
         return 0;
-    return plan(job).count * job->queries.rows * (2 * job->dim * sizeof(float) + sizeof(cg_softmax_state));
+    return plan(job).count * job->queries.rows *
+           (2 * job->dim * sizeof(float) + sizeof(cg_softmax_state));
 }
 
 // Adds another state and its weighted row into `state` and `row`.
-static void merge(const slices *s, cg_softmax_state *state, float *row, cg_softmax_state other, const float *other_row)
+static void merge(const slices *s, cg_softmax_state *state, float *row, cg_softmax_state other,
+                  const float *other_row)
 {
     float peak = fmaxf(state->peak, other.peak);
     float kept = cg_softmax_weight(state->peak, peak, s->job->beta);
     float added = cg_softmax_weight(other.peak, peak, s->job->beta);
-    s->cpu->simd->add_weighted(row, kept, &added, &(cg_operand){.data = other_row, .rows = 1}, s->job->dim);
+    s->cpu->simd->add_weighted(row, kept, &added, &(cg_operand){.data = other_row, .rows = 1},
+                               s->job->dim);
     *state = (cg_softmax_state){peak, state->sum * kept + other.sum * added};
 }
 
@@ -59,15 +70,18 @@ static void recall_run(const slices *s, uint64_t slice, uint64_t begin, uint64_t
         for (uint64_t q = 0; q < job->queries.rows; q++) {
             float scores[GROUP_ROWS];
             for (uint64_t r = 0; r < group.rows; r++)
-                scores[r] = simd->dot(job->queries.data + q * job->queries.ld, group.data + r * group.ld, job->dim);
+                scores[r] = simd->dot(job->queries.data + q * job->queries.ld,
+                                      group.data + r * group.ld, job->dim);
             if (job->raw_scores)
-                memcpy(job->raw_scores + q * job->raw_ld + first, scores, group.rows * sizeof(float));
+                memcpy(job->raw_scores + q * job->raw_ld + first, scores,
+                       group.rows * sizeof(float));
             float kept = simd->weigh(scores, group.rows, job->beta, &states[q]);
             simd->add_weighted(row_of(s, slice, q) + job->dim, kept, scores, &group, job->dim);
         }
     }
     for (uint64_t q = 0; q < job->queries.rows; q++)
-        merge(s, &s->states[slice * job->queries.rows + q], row_of(s, slice, q), states[q], row_of(s, slice, q) + job->dim);
+        merge(s, &s->states[slice * job->queries.rows + q], row_of(s, slice, q), states[q],
+              row_of(s, slice, q) + job->dim);
 }
 
 static void recall_slice(void *argument, uint64_t slice, unsigned slot)
@@ -92,8 +106,10 @@ void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
     cg_workers_run(cpu->workers, s.count, recall_slice, &s);
     for (uint64_t q = 0; q < job->queries.rows; q++) {
         for (uint64_t slice = 1; slice < s.count; slice++)
-            merge(&s, &s.states[q], row_of(&s, 0, q), s.states[slice * job->queries.rows + q], row_of(&s, slice, q));
-        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / s.states[q].sum, job->out + q * job->out_ld);
+            merge(&s, &s.states[q], row_of(&s, 0, q), s.states[slice * job->queries.rows + q],
+                  row_of(&s, slice, q));
+        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / s.states[q].sum,
+                         job->out + q * job->out_ld);
         if (job->states)
             job->states[q] = s.states[q];
     }
@@ -107,7 +123,8 @@ static void weigh_row(const cg_cpu *cpu, const void *argument, uint64_t row)
     float *out = recall->out + row * recall->out_ld;
     cg_softmax_state *state = &recall->states[row];
     if (recall->raw_scores)
-        memcpy(recall->raw_scores + row * recall->raw_ld, scores, recall->patterns.rows * sizeof(float));
+        memcpy(recall->raw_scores + row * recall->raw_ld, scores,
+               recall->patterns.rows * sizeof(float));
     if (job->first_slab)
         *state = (cg_softmax_state){CG_NO_PEAK, 0};
     float sum_before = state->sum;
@@ -129,7 +146,8 @@ static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)
     cg_softmax_state state = recall->states[row];
     if (recall->raw_scores) {
         float *scores = recall->raw_scores + row * recall->raw_ld;
-        cpu->simd->weigh(scores, recall->patterns.rows, recall->beta, &(cg_softmax_state){state.peak, 0});
+        cpu->simd->weigh(scores, recall->patterns.rows, recall->beta,
+                         &(cg_softmax_state){state.peak, 0});
         cpu->simd->scale(scores, recall->patterns.rows, 1 / state.sum, scores);
     }
     if (job->energies) {
@@ -145,5 +163,7 @@ static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)
 void cg_cpu_summary(const cg_cpu *cpu, const cg_summary *job)
 {
     const cg_recall *recall = &job->recall;
-    cg_cpu_for_rows(cpu, recall->queries.rows, recall->dim + (recall->raw_scores ? recall->patterns.rows : 0), summarise_row, job);
+    cg_cpu_for_rows(cpu, recall->queries.rows,
+                    recall->dim + (recall->raw_scores ? recall->patterns.rows : 0), summarise_row,
+                    job);
 }

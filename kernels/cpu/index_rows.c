@@ -10,7 +10,8 @@ static void note_fault(const cg_index_rows *job, unsigned long long fault)
 {
     unsigned long long *lowest = &job->index.header->first_fault;
     unsigned long long seen = __atomic_load_n(lowest, __ATOMIC_RELAXED);
-    while (fault < seen && !__atomic_compare_exchange_n(lowest, &seen, fault, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    while (fault < seen && !__atomic_compare_exchange_n(lowest, &seen, fault, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         continue;
 }
 
@@ -29,8 +30,14 @@ static void each_row(const cg_cpu *cpu, const void *argument, uint64_t number)
         cg_fetch_row(job, number);
     } else if (job->step == CG_ROWS_ENCODE) {
         uint64_t slot = cg_slot_of(job, number);
-        int8_t *start = index->codes + cg_round_down(slot, CG_GROUP_ROWS) * index->code_ld + slot % CG_GROUP_ROWS * 4;
-        cg_encode_row(index, slot, (cg_code_place){start, (uint64_t)CG_CODE_CHUNK * CG_GROUP_ROWS, {64 * CG_GROUP_ROWS, 16 * CG_GROUP_ROWS, 4 * CG_GROUP_ROWS}, 0, 0x80808080U});
+        int8_t *start = index->codes + cg_round_down(slot, CG_GROUP_ROWS) * index->code_ld +
+                        slot % CG_GROUP_ROWS * 4;
+        cg_encode_row(index, slot,
+                      (cg_code_place){start,
+                                      (uint64_t)CG_CODE_CHUNK * CG_GROUP_ROWS,
+                                      {64 * CG_GROUP_ROWS, 16 * CG_GROUP_ROWS, 4 * CG_GROUP_ROWS},
+                                      0,
+                                      0x80808080U});
     } else {
         job->factors[number] = cg_unit_factor(index, cg_sample_row(job, number), index->half);
     }
@@ -59,5 +66,6 @@ void cg_cpu_index_rows(const cg_cpu *cpu, const cg_index_rows *job)
     uint64_t rows = centres ? cg_sample_size(job->count) : job->count;
     cg_cpu_for_rows(cpu, rows, job->index.dim, each_row, job);
     if (centres)
-        cg_cpu_for_rows(cpu, cg_div_ceil(job->index.dim, CENTRE_COLUMNS), rows * CENTRE_COLUMNS, centre_columns, job);
+        cg_cpu_for_rows(cpu, cg_div_ceil(job->index.dim, CENTRE_COLUMNS), rows * CENTRE_COLUMNS,
+                        centre_columns, job);
 }

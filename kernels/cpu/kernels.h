@@ -40,6 +40,7 @@ void cg_cpu_search(const cg_cpu *cpu, const cg_search *job);
 typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);
 
 // Shares rows of `length` values among the workers, in pieces large enough to be worth it.
-void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work, const void *job);
+void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work,
+                     const void *job);
 
 #endif

@@ -36,14 +36,18 @@ static void score_right_row(const cg_cpu *cpu, const void *argument, uint64_t ro
     const cg_product *job = few->job;
     cg_row_scale right = {1, 0};
     if (job->cosine)
-        right = job->right.scales ? job->right.scales[row] : cpu->simd->measure(&job->right, row, job->depth);
+        right = job->right.scales ? job->right.scales[row]
+                                  : cpu->simd->measure(&job->right, row, job->depth);
     for (uint64_t i = 0; i < job->left.rows; i++) {
-        float value = cpu->simd->dot(job->left.data + i * job->left.ld, job->right.data + row * job->right.ld, job->depth);
+        float value = cpu->simd->dot(job->left.data + i * job->left.ld,
+                                     job->right.data + row * job->right.ld, job->depth);
         cg_row_scale left = few->left_scales[i];
         // A scale other than 1 marks a row that is out of range for unscaled sums, or zero.
-        bool trusted = (left.scale == 1 && right.scale == 1) || (value == 0 && (left.inverse_norm == 0 || right.inverse_norm == 0));
+        bool trusted = (left.scale == 1 && right.scale == 1) ||
+                       (value == 0 && (left.inverse_norm == 0 || right.inverse_norm == 0));
         if (job->cosine)
-            value = trusted ? cg_cosine(value, left, right, job->sqrt_epsilon) : wide_cosine(job, i, row);
+            value = trusted ? cg_cosine(value, left, right, job->sqrt_epsilon)
+                            : wide_cosine(job, i, row);
         job->out[i * job->out_ld + row] = value;
     }
 }

@@ -22,7 +22,8 @@ static void run_piece(void *argument, uint64_t piece, unsigned slot)
         loop->work(loop->cpu, loop->job, row);
 }
 
-void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work, const void *job)
+void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work,
+                     const void *job)
 {
     row_loop loop = {cpu, job, work, rows, cg_div_ceil(VALUES_PER_PIECE, cg_max(length, 1))};
     cg_workers_run(cpu->workers, cg_div_ceil(rows, loop.piece_rows), run_piece, &loop);
@@ -43,7 +44,8 @@ static void copy_row(const cg_cpu *cpu, const void *argument, uint64_t row)
 {
     (void)cpu;
     const cg_copy_rows *job = argument;
-    memcpy(job->destination + row * job->destination_ld, job->source.data + row * job->source.ld, job->columns * sizeof(float));
+    memcpy(job->destination + row * job->destination_ld, job->source.data + row * job->source.ld,
+           job->columns * sizeof(float));
 }
 
 void cg_cpu_copy_rows(const cg_cpu *cpu, const cg_copy_rows *job)
@@ -57,7 +59,10 @@ static void gather_row(const cg_cpu *cpu, const void *argument, uint64_t row)
     const cg_gather *job = argument;
     const uint32_t *starts = job->run.starts;
     for (uint32_t m = 0; m < job->run.count; m++)
-        memcpy(job->packed + row * job->packed_ld + starts[m], job->padded.data + row * job->padded.ld + cg_padded_position(&job->run, m, starts[m], job->expert_stride), (starts[m + 1] - starts[m]) * sizeof(float));
+        memcpy(job->packed + row * job->packed_ld + starts[m],
+               job->padded.data + row * job->padded.ld +
+                   cg_padded_position(&job->run, m, starts[m], job->expert_stride),
+               (starts[m + 1] - starts[m]) * sizeof(float));
 }
 
 void cg_cpu_gather(const cg_cpu *cpu, const cg_gather *job)
@@ -86,15 +91,19 @@ static void fold_outputs(const cg_cpu *cpu, const void *argument, uint64_t group
         uint32_t start = job->run.starts[m];
         uint64_t length = job->run.starts[m + 1] - start;
         const float *shares = job->shares + (job->run.first + m) * job->outputs;
-        const float *weights = job->weights + cg_padded_position(&job->run, m, start, job->expert_stride) * job->weight_ld;
+        const float *weights =
+            job->weights +
+            cg_padded_position(&job->run, m, start, job->expert_stride) * job->weight_ld;
         for (uint64_t first = 0; first < length; first += FOLD_OUTPUTS)
             for (uint64_t o = group * FOLD_OUTPUTS; o < end_output; o++)
                 for (uint64_t k = first; k < cg_min(first + FOLD_OUTPUTS, length); k++)
-                    job->folded[o * job->folded_ld + start + k] = shares[o] * weights[k * job->weight_ld + o];
+                    job->folded[o * job->folded_ld + start + k] =
+                        shares[o] * weights[k * job->weight_ld + o];
     }
 }
 
 void cg_cpu_fold(const cg_cpu *cpu, const cg_fold *job)
 {
-    cg_cpu_for_rows(cpu, cg_div_ceil(job->outputs, FOLD_OUTPUTS), FOLD_OUTPUTS * job->folded_ld, fold_outputs, job);
+    cg_cpu_for_rows(cpu, cg_div_ceil(job->outputs, FOLD_OUTPUTS), FOLD_OUTPUTS * job->folded_ld,
+                    fold_outputs, job);
 }

@@ -8,7 +8,8 @@
 // Far enough ahead to cover a read from memory.
 #define PREFETCH_BYTES 2048
 
-static void dots_generic(const int8_t *groups, const int8_t *queries, const cg_query *states, uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
+static void dots_generic(const int8_t *groups, const int8_t *queries, const cg_query *states,
+                         uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
 {
     for (uint64_t q = 0; q < query_count; q++) {
         for (uint64_t first = 0; first < CG_SCAN_ROWS; first += CG_GROUP_ROWS) {
@@ -22,7 +23,8 @@ static void dots_generic(const int8_t *groups, const int8_t *queries, const cg_q
                     sums[i] += (int16_t)(codes[k * CG_GROUP_ROWS + i] * repeated[i]);
             }
             for (uint64_t row = 0; row < CG_GROUP_ROWS; row++)
-                dots[q][first + row] = sums[row * 4] + sums[row * 4 + 1] + sums[row * 4 + 2] + sums[row * 4 + 3] - 128 * states[q].code_sum;
+                dots[q][first + row] = sums[row * 4] + sums[row * 4 + 1] + sums[row * 4 + 2] +
+                                       sums[row * 4 + 3] - 128 * states[q].code_sum;
         }
     }
 }
@@ -48,7 +50,9 @@ static UNROLLED VNNI __m512i add_dots(__m512i sum, __m512i unsigned_bytes, __m51
     return sum;
 }
 
-static UNROLLED VNNI void tile_vnni(const int8_t *groups, const int8_t *queries, const cg_query *states, uint64_t count, uint64_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
+static UNROLLED VNNI void tile_vnni(const int8_t *groups, const int8_t *queries,
+                                    const cg_query *states, uint64_t count, uint64_t code_ld,
+                                    int32_t (*dots)[CG_SCAN_ROWS])
 {
     __m512i near[CG_SCAN_QUERIES];
     __m512i far[CG_SCAN_QUERIES];
@@ -75,7 +79,8 @@ static UNROLLED VNNI void tile_vnni(const int8_t *groups, const int8_t *queries,
     }
 }
 
-static VNNI void dots_vnni(const int8_t *groups, const int8_t *queries, const cg_query *states, uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
+static VNNI void dots_vnni(const int8_t *groups, const int8_t *queries, const cg_query *states,
+                           uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
 {
     if (query_count == CG_SCAN_QUERIES) {
         tile_vnni(groups, queries, states, CG_SCAN_QUERIES, code_ld, dots);
@@ -88,8 +93,10 @@ static VNNI void dots_vnni(const int8_t *groups, const int8_t *queries, const cg
         tile_vnni(groups, queries + q * code_ld, states + q, 1, code_ld, dots + q);
 }
 
-// A pair of unsigned-by-signed products could saturate 16 bits, so the row's sign moves to the query.
-static UNROLLED AVX2 void tile_avx2(const int8_t *codes, const int8_t *queries, uint64_t count, uint64_t code_ld, int32_t *dots)
+// A pair of unsigned-by-signed products could saturate 16 bits, so the row's sign moves to the
+// query.
+static UNROLLED AVX2 void tile_avx2(const int8_t *codes, const int8_t *queries, uint64_t count,
+                                    uint64_t code_ld, int32_t *dots)
 {
     __m256i sums[4][2];
 #pragma GCC unroll 8
@@ -99,11 +106,17 @@ static UNROLLED AVX2 void tile_avx2(const int8_t *codes, const int8_t *queries, 
         __builtin_prefetch(codes + k * CG_GROUP_ROWS + PREFETCH_BYTES);
 #pragma GCC unroll 2
         for (uint64_t half = 0; half < 2; half++) {
-            const __m256i rows = _mm256_xor_si256(_mm256_loadu_si256((const __m256i *)(codes + k * CG_GROUP_ROWS) + half), _mm256_set1_epi8(-128));
+            const __m256i rows = _mm256_xor_si256(
+                _mm256_loadu_si256((const __m256i *)(codes + k * CG_GROUP_ROWS) + half),
+                _mm256_set1_epi8(-128));
 #pragma GCC unroll 4
             for (uint64_t q = 0; q < count; q++) {
-                const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(rows), _mm256_sign_epi8(_mm256_set1_epi32(four_codes(queries + q * code_ld + k)), rows));
-                sums[q][half] = _mm256_add_epi32(sums[q][half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+                const __m256i pairs = _mm256_maddubs_epi16(
+                    _mm256_abs_epi8(rows),
+                    _mm256_sign_epi8(_mm256_set1_epi32(four_codes(queries + q * code_ld + k)),
+                                     rows));
+                sums[q][half] =
+                    _mm256_add_epi32(sums[q][half], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
             }
         }
     }
@@ -112,7 +125,8 @@ static UNROLLED AVX2 void tile_avx2(const int8_t *codes, const int8_t *queries, 
         _mm256_storeu_si256((__m256i *)(dots + i / 2 * CG_SCAN_ROWS) + i % 2, sums[i / 2][i % 2]);
 }
 
-static AVX2 void dots_avx2(const int8_t *groups, const int8_t *queries, const cg_query *states, uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
+static AVX2 void dots_avx2(const int8_t *groups, const int8_t *queries, const cg_query *states,
+                           uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS])
 {
     (void)states;
     for (uint64_t first = 0; first < CG_SCAN_ROWS; first += CG_GROUP_ROWS) {

@@ -11,7 +11,8 @@
 #define CG_SCAN_QUERIES 8
 
 // dots[q][row] is the dot product of the two codes, for up to CG_SCAN_QUERIES queries.
-typedef void (*cg_code_dots)(const int8_t *groups, const int8_t *queries, const cg_query *states, uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS]);
+typedef void (*cg_code_dots)(const int8_t *groups, const int8_t *queries, const cg_query *states,
+                             uint32_t query_count, uint32_t code_ld, int32_t (*dots)[CG_SCAN_ROWS]);
 
 // The best that this processor has for vectors of `lanes` floats.
 cg_code_dots cg_code_dots_for(unsigned lanes);

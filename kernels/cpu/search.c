@@ -6,13 +6,13 @@
 
 #define ADD(counter, amount) __atomic_fetch_add(&(counter), amount, __ATOMIC_RELAXED)
 
-enum { MOST_WANTED = 2048, WORTH_A_THREAD = 65536 };
+enum { WORTH_A_THREAD = 65536 };
 
 // The best hits so far, as a heap with the worst on top.
 typedef struct best_hits {
     uint32_t count;
     uint32_t wanted;
-    cg_hit hits[MOST_WANTED];
+    cg_hit hits[CG_PROMISING(CG_MAX_K)];
 } best_hits;
 
 static void sink(best_hits *best, cg_hit hit)
@@ -52,18 +52,23 @@ static float key_of(const cg_cpu *cpu, const cg_search *job, uint64_t query, uin
 {
     const cg_index_view *index = &job->index;
     double sums[2];
-    cpu->simd->wide_sums(job->values + query * index->ld, cg_stored_row(index, slot), index->half, index->metric == CG_L2, index->ld, sums);
-    return cg_key(index->metric, sums[index->metric == CG_L2], job->queries[query].squares, sums[1]);
+    cpu->simd->wide_sums(job->values + query * index->ld, cg_stored_row(index, slot), index->half,
+                         index->metric == CG_L2, index->ld, sums);
+    return cg_key(index->metric, sums[index->metric == CG_L2], job->queries[query].squares,
+                  sums[1]);
 }
 
 static void encode_query(const cg_cpu *cpu, const void *argument, uint64_t query)
 {
     (void)cpu;
     const cg_search *job = argument;
-    cg_encode_query(job, (uint32_t)query, (cg_code_place){job->codes + query * job->index.code_ld, CG_CODE_CHUNK, {64, 16, 4}, 0, 0});
+    cg_encode_query(
+        job, (uint32_t)query,
+        (cg_code_place){job->codes + query * job->index.code_ld, CG_CODE_CHUNK, {64, 16, 4}, 0, 0});
 }
 
-static void sift(const cg_search *job, uint64_t number, uint32_t first_slot, uint64_t place, const float *bounds, bool any_passed)
+static void sift(const cg_search *job, uint64_t number, uint32_t first_slot, uint64_t place,
+                 const float *bounds, bool any_passed)
 {
     cg_query *query = &job->queries[number];
     cg_candidate *candidates = job->candidates + number * job->capacity;
@@ -83,7 +88,9 @@ static void scan_tile(const cg_cpu *cpu, const void *argument, uint64_t number)
         uint32_t first = cg_phase_tile(job, (uint32_t)number) * CG_TILE_ROWS + offset;
         float terms[4][CG_SCAN_ROWS];
         for (uint32_t row = 0; row < CG_SCAN_ROWS; row++) {
-            cg_bound_terms own = cg_is_searched(job, first + row, job->queries[0].rows) ? index->terms[first + row] : (cg_bound_terms){NAN, 0, 0, 0};
+            cg_bound_terms own = cg_is_searched(job, first + row, job->queries[0].rows)
+                                     ? index->terms[first + row]
+                                     : (cg_bound_terms){NAN, 0, 0, 0};
             terms[0][row] = own.scale;
             terms[1][row] = own.offset;
             terms[2][row] = own.error;
@@ -92,10 +99,13 @@ static void scan_tile(const cg_cpu *cpu, const void *argument, uint64_t number)
         for (uint64_t q = 0; q < job->query_count; q += CG_SCAN_QUERIES) {
             uint32_t count = (uint32_t)cg_min(job->query_count - q, CG_SCAN_QUERIES);
             int32_t dots[CG_SCAN_QUERIES][CG_SCAN_ROWS];
-            multiply(index->codes + (uint64_t)first * index->code_ld, job->codes + q * index->code_ld, job->queries + q, count, index->code_ld, dots);
+            multiply(index->codes + (uint64_t)first * index->code_ld,
+                     job->codes + q * index->code_ld, job->queries + q, count, index->code_ld,
+                     dots);
             for (uint32_t i = 0; i < count; i++) {
                 float bounds[CG_SCAN_ROWS];
-                bool any_passed = cpu->simd->bounds(dots[i], terms[0], CG_SCAN_ROWS, &job->queries[q + i], bounds);
+                bool any_passed = cpu->simd->bounds(dots[i], terms[0], CG_SCAN_ROWS,
+                                                    &job->queries[q + i], bounds);
                 sift(job, q + i, first, number * CG_TILE_ROWS + offset, bounds, any_passed);
             }
         }
@@ -116,7 +126,7 @@ static void tighten(const cg_cpu *cpu, const void *argument, uint64_t number)
         return;
     best_hits promising;
     best_hits scored;
-    start(&promising, cg_promising(job->k));
+    start(&promising, CG_PROMISING(job->k));
     start(&scored, job->k);
     for (uint32_t i = 0; i < count; i++)
         if (candidates[i].bound >= query->threshold)
@@ -144,7 +154,8 @@ static void score_part(const cg_cpu *cpu, const void *argument, uint64_t task)
         uint32_t slot = cg_slot_to_score(job, (uint32_t)number, (uint32_t)i);
         offer(&best, (cg_hit){job->index.ids[slot], key_of(cpu, job, number, slot)});
     }
-    memcpy(job->hits + number * job->parts * job->k + ADD(query->hits, best.count), best.hits, best.count * sizeof(cg_hit));
+    memcpy(job->hits + number * job->parts * job->k + ADD(query->hits, best.count), best.hits,
+           best.count * sizeof(cg_hit));
 }
 
 static void select_best(const cg_cpu *cpu, const void *argument, uint64_t number)
@@ -175,7 +186,8 @@ void cg_cpu_search(const cg_cpu *cpu, const cg_search *job)
     if (job->step == CG_SEARCH_ENCODE)
         cg_cpu_for_rows(cpu, queries, (uint64_t)job->index.dim * 8, encode_query, job);
     else if (job->step == CG_SEARCH_SCAN)
-        cg_cpu_for_rows(cpu, cg_phase_tiles(job, job->queries[0].rows), job->index.code_ld * queries * 4, scan_tile, job);
+        cg_cpu_for_rows(cpu, cg_phase_tiles(job, job->queries[0].rows),
+                        job->index.code_ld * queries * 4, scan_tile, job);
     else if (job->step == CG_SEARCH_TIGHTEN)
         cg_cpu_for_rows(cpu, queries, WORTH_A_THREAD, tighten, job);
     else if (job->step == CG_SEARCH_SCORE)

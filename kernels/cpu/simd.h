@@ -19,23 +19,28 @@ typedef struct cg_simd {
     // rows of `left` are CG_PANEL_DEPTH apart and rows of `sums` CG_BLOCK_COLUMNS.
     void (*tile)(const float *left, const float *right, uint64_t depth, float *sums, bool add);
     // panel[k][j] = rows[j][k] x factors[j], for tile_columns rows.
-    void (*transpose)(const float *rows, uint64_t ld, const float *factors, uint64_t depth, float *panel);
+    void (*transpose)(const float *rows, uint64_t ld, const float *factors, uint64_t depth,
+                      float *panel);
     void (*scale)(const float *values, uint64_t count, float factor, float *scaled);
     cg_row_scale (*measure)(const cg_operand *operand, uint64_t row, uint64_t depth);
     float (*dot)(const float *a, const float *b, uint64_t count);
     // cg_cosine with no epsilon, in place.
-    void (*cosines)(float *dots, uint64_t count, float left_inverse_norm, const float *right_inverse_norms);
+    void (*cosines)(float *dots, uint64_t count, float left_inverse_norm,
+                    const float *right_inverse_norms);
     // Replaces scores by their weights against the new peak, and updates the state. Returns the
     // factor by which earlier weights have shrunk.
     float (*weigh)(float *scores, uint64_t count, float beta, cg_softmax_state *state);
     // total = total x kept + weights . rows
-    void (*add_weighted)(float *total, float kept, const float *weights, const cg_operand *rows, uint64_t dim);
+    void (*add_weighted)(float *total, float kept, const float *weights, const cg_operand *rows,
+                         uint64_t dim);
     // cg_upper_bound for `count` rows, a whole number of vectors, whose four terms each lie in a
     // run of that length. Returns whether any reaches the query's threshold.
-    bool (*bounds)(const int32_t *dots, const float *row_terms, uint64_t count, const cg_query *query, float *results);
+    bool (*bounds)(const int32_t *dots, const float *row_terms, uint64_t count,
+                   const cg_query *query, float *results);
     // In float64, and in one order for every instruction set: query . row, then the squared length
     // of the row, or of their difference. `count` is a multiple of 8.
-    void (*wide_sums)(const float *query, const void *row, bool half, bool difference, uint64_t count, double *sums);
+    void (*wide_sums)(const float *query, const void *row, bool half, bool difference,
+                      uint64_t count, double *sums);
 } cg_simd;
 
 extern const cg_simd cg_simd_generic;

@@ -86,7 +86,8 @@ INLINE float lane_max(vector values)
     return largest;
 }
 
-static CG_TARGET void tile(const float *left, const float *right, uint64_t depth, float *sums, bool add)
+static CG_TARGET void tile(const float *left, const float *right, uint64_t depth, float *sums,
+                           bool add)
 {
     vector near[TILE_ROWS];
     vector far[TILE_ROWS];
@@ -127,17 +128,22 @@ INLINE void transpose_square(const float *rows, uint64_t ld, const float *factor
 #pragma GCC unroll 4
         for (uint64_t j = 0; j < 4; j++)
             line[j] = _mm256_loadu2_m128(rows + (j + 4) * ld + k, rows + j * ld + k);
-        const __m256 pairs[4] = {_mm256_unpacklo_ps(line[0], line[1]), _mm256_unpacklo_ps(line[2], line[3]), _mm256_unpackhi_ps(line[0], line[1]), _mm256_unpackhi_ps(line[2], line[3])};
+        const __m256 pairs[4] = {
+            _mm256_unpacklo_ps(line[0], line[1]), _mm256_unpacklo_ps(line[2], line[3]),
+            _mm256_unpackhi_ps(line[0], line[1]), _mm256_unpackhi_ps(line[2], line[3])};
 #pragma GCC unroll 2
         for (uint64_t i = 0; i < 4; i += 2) {
-            _mm256_storeu_ps(panel + (k + i) * 2 * LANES, _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0x44) * factor);
-            _mm256_storeu_ps(panel + (k + i + 1) * 2 * LANES, _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0xEE) * factor);
+            _mm256_storeu_ps(panel + (k + i) * 2 * LANES,
+                             _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0x44) * factor);
+            _mm256_storeu_ps(panel + (k + i + 1) * 2 * LANES,
+                             _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0xEE) * factor);
         }
     }
 }
 #endif
 
-static CG_TARGET void transpose(const float *rows, uint64_t ld, const float *factors, uint64_t depth, float *panel)
+static CG_TARGET void transpose(const float *rows, uint64_t ld, const float *factors,
+                                uint64_t depth, float *panel)
 {
     for (uint64_t j = 0; j < (uint64_t)TILE_COLUMNS; j += 8) {
         uint64_t k = 0;
@@ -166,9 +172,11 @@ INLINE float scaled_dot(const float *a, const float *b, uint64_t count, float fa
         for (; i + (uint64_t)4 * LANES <= end; i += (uint64_t)4 * LANES)
 #pragma GCC unroll 4
             for (uint64_t u = 0; u < 4; u++)
-                sums[u] = MULTIPLY_ADD(load(a + i + u * LANES) * factor, load(b + i + u * LANES) * factor, sums[u]);
+                sums[u] = MULTIPLY_ADD(load(a + i + u * LANES) * factor,
+                                       load(b + i + u * LANES) * factor, sums[u]);
         for (; i < end; i += LANES)
-            sums[0] = MULTIPLY_ADD(load_some(a + i, end - i, 0) * factor, load_some(b + i, end - i, 0) * factor, sums[0]);
+            sums[0] = MULTIPLY_ADD(load_some(a + i, end - i, 0) * factor,
+                                   load_some(b + i, end - i, 0) * factor, sums[0]);
         total += (double)lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
     return (float)total;
@@ -187,16 +195,20 @@ static CG_TARGET cg_row_scale measure(const cg_operand *operand, uint64_t row, u
         return cg_row_scale_of(1, squares, operand->norms, row);
     vector largest = splat(0);
     for (uint64_t i = 0; i < depth; i += LANES)
-        largest = at_least(largest, (vector)((mask)load_some(values + i, depth - i, 0) & INT32_MAX));
+        largest =
+            at_least(largest, (vector)((mask)load_some(values + i, depth - i, 0) & INT32_MAX));
     const float factor = cg_scale_for(lane_max(largest));
     return cg_row_scale_of(factor, scaled_dot(values, values, depth, factor), operand->norms, row);
 }
 
-static CG_TARGET void cosines(float *dots, uint64_t count, float left_inverse_norm, const float *right_inverse_norms)
+static CG_TARGET void cosines(float *dots, uint64_t count, float left_inverse_norm,
+                              const float *right_inverse_norms)
 {
     for (uint64_t i = 0; i < count; i += LANES) {
-        const vector cosine = load_some(dots + i, count - i, 0) * left_inverse_norm * load_some(right_inverse_norms + i, count - i, 0);
-        store_some(dots + i, count - i, at_most(at_least(cosine, splat(-1)), splat(1)) + cosine * 0.0F);
+        const vector cosine = load_some(dots + i, count - i, 0) * left_inverse_norm *
+                              load_some(right_inverse_norms + i, count - i, 0);
+        store_some(dots + i, count - i,
+                   at_most(at_least(cosine, splat(-1)), splat(1)) + cosine * 0.0F);
     }
 }
 
@@ -204,9 +216,11 @@ static CG_TARGET void cosines(float *dots, uint64_t count, float left_inverse_no
 INLINE vector exponential(vector x)
 {
     const float rounder = 0x1.8p23F;
-    const vector shifted = MULTIPLY_ADD(at_least(x, splat(-80)), splat(0x1.715476p0F), splat(rounder));
+    const vector shifted =
+        MULTIPLY_ADD(at_least(x, splat(-80)), splat(0x1.715476p0F), splat(rounder));
     const vector whole = shifted - rounder;
-    const vector rest = MULTIPLY_ADD(whole, splat(-0x1.7f7d1cp-20F), MULTIPLY_ADD(whole, splat(-0x1.62e4p-1F), x));
+    const vector rest =
+        MULTIPLY_ADD(whole, splat(-0x1.7f7d1cp-20F), MULTIPLY_ADD(whole, splat(-0x1.62e4p-1F), x));
     static const float taylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
     vector series = splat(1.0F / 5040);
 #pragma GCC unroll 7
@@ -228,7 +242,8 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     for (uint64_t i = 0; i < count;) {
         vector sums = splat(0);
         for (const uint64_t end = i + SUM_BLOCK / 4; i < count && i < end; i += LANES) {
-            const vector gaps = at_least(load_some(scores + i, count - i, 0) * sign - peak, splat(-FLT_MAX));
+            const vector gaps =
+                at_least(load_some(scores + i, count - i, 0) * sign - peak, splat(-FLT_MAX));
             store_some(scores + i, count - i, exponential(gaps * fabsf(beta)));
             sums += load_some(scores + i, count - i, 0);
         }
@@ -238,26 +253,32 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     return kept;
 }
 
-static CG_TARGET void add_weighted(float *total, float kept, const float *weights, const cg_operand *rows, uint64_t dim)
+static CG_TARGET void add_weighted(float *total, float kept, const float *weights,
+                                   const cg_operand *rows, uint64_t dim)
 {
     for (uint64_t k = 0; k < dim; k += LANES) {
         vector sum = splat(0);
         for (uint64_t r = 0; r < rows->rows; r++)
-            sum = MULTIPLY_ADD(load_some(rows->data + r * rows->ld + k, dim - k, 0), splat(weights[r]), sum);
-        store_some(total + k, dim - k, MULTIPLY_ADD(load_some(total + k, dim - k, 0), splat(kept), sum));
+            sum = MULTIPLY_ADD(load_some(rows->data + r * rows->ld + k, dim - k, 0),
+                               splat(weights[r]), sum);
+        store_some(total + k, dim - k,
+                   MULTIPLY_ADD(load_some(total + k, dim - k, 0), splat(kept), sum));
     }
 }
 
-static CG_TARGET bool bounds(const int32_t *dots, const float *row_terms, uint64_t count, const cg_query *query, float *results)
+static CG_TARGET bool bounds(const int32_t *dots, const float *row_terms, uint64_t count,
+                             const cg_query *query, float *results)
 {
     const cg_bound_terms own = query->terms;
     mask passed = {0};
     for (uint64_t i = 0; i < count; i += LANES) {
         mask whole;
         memcpy(&whole, dots + i, sizeof whole);
-        vector bound = MULTIPLY_ADD(splat(own.length), load(row_terms + 2 * count + i), own.error * load(row_terms + 3 * count + i));
+        vector bound = MULTIPLY_ADD(splat(own.length), load(row_terms + 2 * count + i),
+                                    own.error * load(row_terms + 3 * count + i));
         bound = MULTIPLY_ADD(splat(own.offset), load(row_terms + count + i), bound);
-        bound = MULTIPLY_ADD(__builtin_convertvector(whole, vector) * load(row_terms + i), splat(own.scale), bound);
+        bound = MULTIPLY_ADD(__builtin_convertvector(whole, vector) * load(row_terms + i),
+                             splat(own.scale), bound);
         store(results + i, bound);
         passed |= bound >= splat(query->threshold);
     }
@@ -269,7 +290,8 @@ typedef uint32_t eight_words __attribute__((vector_size(32)));
 typedef uint16_t eight_halves __attribute__((vector_size(16)));
 typedef double eight_doubles __attribute__((vector_size(64)));
 
-static CG_TARGET void wide_sums(const float *query, const void *row, bool half, bool difference, uint64_t count, double *sums)
+static CG_TARGET void wide_sums(const float *query, const void *row, bool half, bool difference,
+                                uint64_t count, double *sums)
 {
     eight_doubles dots = {0};
     eight_doubles squares = {0};
@@ -300,4 +322,6 @@ static CG_TARGET void wide_sums(const float *query, const void *row, bool half, 
     }
 }
 
-const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile, transpose, scale, measure, dot, cosines, weigh, add_weighted, bounds, wide_sums};
+const cg_simd SIMD_TABLE = {SIMD_NAME,    TILE_ROWS, TILE_COLUMNS, tile,    transpose,
+                            scale,        measure,   dot,          cosines, weigh,
+                            add_weighted, bounds,    wide_sums};

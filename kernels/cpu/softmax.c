@@ -24,7 +24,8 @@ static void softmax_row(const cg_cpu *cpu, const void *argument, uint64_t row)
         uint64_t count = read_piece(job, row, first, values);
         cpu->simd->weigh(values, count, 1, &(cg_softmax_state){state.peak, 0});
         for (uint64_t i = 0; i < count; i++)
-            cg_element_set(job->output, row * job->output_ld + first + i, job->dtype, values[i] / state.sum);
+            cg_element_set(job->output, row * job->output_ld + first + i, job->dtype,
+                           values[i] / state.sum);
     }
 }
 

@@ -43,10 +43,13 @@ static tiling plan(const cg_cpu *cpu, const cg_gemm *job)
     uint64_t threads = cg_workers_width(cpu->workers);
     tiling t = {.cpu = cpu, .job = job};
     t.panels = cg_max(cg_div_ceil(job->k, CG_PANEL_DEPTH), 1);
-    t.slab_rows = cg_round_up(cg_min(job->m, PACKED_LEFT_BYTES / (t.panels * CG_PANEL_DEPTH * sizeof(float)) + 1), tile_rows);
+    t.slab_rows = cg_round_up(
+        cg_min(job->m, PACKED_LEFT_BYTES / (t.panels * CG_PANEL_DEPTH * sizeof(float)) + 1),
+        tile_rows);
     t.column_blocks = cg_div_ceil(job->n, CG_BLOCK_COLUMNS);
     // Each row block packs the right rows again, so more are made only to keep threads busy.
-    uint64_t for_threads = cg_min(cg_div_ceil(threads * TASKS_PER_THREAD, t.column_blocks), t.slab_rows / 96);
+    uint64_t for_threads =
+        cg_min(cg_div_ceil(threads * TASKS_PER_THREAD, t.column_blocks), t.slab_rows / 96);
     uint64_t row_blocks = cg_max(cg_div_ceil(t.slab_rows, MAX_BLOCK_ROWS), for_threads);
     t.block_rows = cg_round_up(cg_div_ceil(t.slab_rows, row_blocks), tile_rows);
     t.slots = cg_min(cg_min(threads, MAX_SLOTS), row_blocks * t.column_blocks);
@@ -62,7 +65,8 @@ static uint64_t left_floats(const tiling *t)
 uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job)
 {
     tiling t = plan(cpu, job);
-    return (left_floats(&t) + t.slots * t.slot_floats) * sizeof(float) + t.slab_rows * sizeof(cg_row_scale);
+    return (left_floats(&t) + t.slots * t.slot_floats) * sizeof(float) +
+           t.slab_rows * sizeof(cg_row_scale);
 }
 
 static uint64_t panel_depth(const tiling *t, uint64_t panel)
@@ -92,15 +96,19 @@ static void pack_left_row(const cg_cpu *cpu, const void *argument, uint64_t slab
         if (slab_row >= t->rows || depth == 0)
             memset(packed, 0, CG_PANEL_DEPTH * sizeof(float));
         else if (job->dtype == CGRT_DTYPE_F32 && !job->a_transposed)
-            cpu->simd->scale((const float *)job->a + row * job->a_ld + first, depth, factor, packed);
+            cpu->simd->scale((const float *)job->a + row * job->a_ld + first, depth, factor,
+                             packed);
         else
             for (uint64_t k = first; k < first + depth; k++)
-                packed[k - first] = cg_element_get(job->a, job->a_transposed ? k * job->a_ld + row : row * job->a_ld + k, job->dtype);
+                packed[k - first] = cg_element_get(
+                    job->a, job->a_transposed ? k * job->a_ld + row : row * job->a_ld + k,
+                    job->dtype);
     }
 }
 
 // Packs the tile that starts at the block's column `offset` as [depth][tile_columns].
-static void pack_right_tile(const tiling *t, const block *b, uint64_t panel, uint64_t offset, float *packed)
+static void pack_right_tile(const tiling *t, const block *b, uint64_t panel, uint64_t offset,
+                            float *packed)
 {
     const cg_gemm *job = t->job;
     uint64_t width = t->cpu->simd->tile_columns;
@@ -112,15 +120,19 @@ static void pack_right_tile(const tiling *t, const block *b, uint64_t panel, uin
     uint64_t start = column * column_step + first * depth_step;
     bool whole = job->dtype == CGRT_DTYPE_F32 && offset + width <= b->columns && depth;
     if (whole && job->b_transposed) {
-        t->cpu->simd->transpose((const float *)job->b + start, job->b_ld, b->factors + offset, depth, packed);
+        t->cpu->simd->transpose((const float *)job->b + start, job->b_ld, b->factors + offset,
+                                depth, packed);
     } else if (whole) {
         for (uint64_t k = 0; k < depth; k++)
-            t->cpu->simd->scale((const float *)job->b + start + k * depth_step, width, 1, packed + k * width);
+            t->cpu->simd->scale((const float *)job->b + start + k * depth_step, width, 1,
+                                packed + k * width);
     } else {
         memset(packed, 0, depth * width * sizeof(float));
         for (uint64_t j = 0; j < cg_min(width, b->columns - offset); j++)
             for (uint64_t k = 0; k < depth; k++)
-                packed[k * width + j] = b->factors[offset + j] * cg_element_get(job->b, start + j * column_step + k * depth_step, job->dtype);
+                packed[k * width + j] =
+                    b->factors[offset + j] *
+                    cg_element_get(job->b, start + j * column_step + k * depth_step, job->dtype);
     }
 }
 
@@ -129,16 +141,20 @@ static void store_row(const tiling *t, const block *b, uint64_t slab_row, float 
     const cg_gemm *job = t->job;
     uint64_t start = (t->first_row + slab_row) * job->c_ld + b->first_column;
     if (t->cosine && t->cosine->sqrt_epsilon == 0)
-        t->cpu->simd->cosines(sums, b->columns, t->left_scales[slab_row].inverse_norm, b->inverse_norms);
+        t->cpu->simd->cosines(sums, b->columns, t->left_scales[slab_row].inverse_norm,
+                              b->inverse_norms);
     else if (t->cosine)
         for (uint64_t j = 0; j < b->columns; j++)
-            sums[j] = cg_cosine(sums[j], t->left_scales[slab_row], (cg_row_scale){b->factors[j], b->inverse_norms[j]}, t->cosine->sqrt_epsilon);
+            sums[j] = cg_cosine(sums[j], t->left_scales[slab_row],
+                                (cg_row_scale){b->factors[j], b->inverse_norms[j]},
+                                t->cosine->sqrt_epsilon);
     if (job->dtype == CGRT_DTYPE_F32 && job->beta == 0) {
         t->cpu->simd->scale(sums, b->columns, job->alpha, (float *)job->c + start);
         return;
     }
     for (uint64_t j = 0; j < b->columns; j++) {
-        float before = job->beta == 0 ? 0 : job->beta * cg_element_get(job->c, start + j, job->dtype);
+        float before =
+            job->beta == 0 ? 0 : job->beta * cg_element_get(job->c, start + j, job->dtype);
         cg_element_set(job->c, start + j, job->dtype, job->alpha * sums[j] + before);
     }
 }
@@ -153,7 +169,8 @@ static void run_task(const tiling *t, uint64_t task, float *right)
     block b = {.first_column = task / row_blocks * CG_BLOCK_COLUMNS};
     b.columns = cg_min(t->job->n - b.first_column, CG_BLOCK_COLUMNS);
     for (uint64_t j = 0; j < b.columns; j++) {
-        cg_row_scale scale = t->cosine ? scale_of(t, &t->cosine->right, b.first_column + j) : (cg_row_scale){1, 0};
+        cg_row_scale scale =
+            t->cosine ? scale_of(t, &t->cosine->right, b.first_column + j) : (cg_row_scale){1, 0};
         b.factors[j] = scale.scale;
         b.inverse_norms[j] = scale.inverse_norm;
     }
@@ -163,7 +180,8 @@ static void run_task(const tiling *t, uint64_t task, float *right)
             pack_right_tile(t, &b, panel, j, right + j * CG_PANEL_DEPTH);
         for (uint64_t i = 0; i < rows; i += simd->tile_rows)
             for (uint64_t j = 0; j < b.columns; j += simd->tile_columns)
-                simd->tile(left + i * CG_PANEL_DEPTH, right + j * CG_PANEL_DEPTH, panel_depth(t, panel), sums + i * CG_BLOCK_COLUMNS + j, panel > 0);
+                simd->tile(left + i * CG_PANEL_DEPTH, right + j * CG_PANEL_DEPTH,
+                           panel_depth(t, panel), sums + i * CG_BLOCK_COLUMNS + j, panel > 0);
     }
     for (uint64_t i = 0; i < rows; i++)
         store_row(t, &b, first_row + i, sums + i * CG_BLOCK_COLUMNS);

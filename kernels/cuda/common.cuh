@@ -10,7 +10,8 @@
 #define DIV_CEIL(value, divisor) (((value) + (divisor)-1) / (divisor))
 #define DEVICE_INLINE __device__ __forceinline__
 
-namespace cgrt {
+namespace cgrt
+{
 
 constexpr int WARP_SIZE = 32;
 constexpr unsigned FULL_MASK = 0xFFFFFFFFU;
@@ -64,7 +65,8 @@ struct Max {
 };
 
 // Every lane of each aligned group of LANES gets the group's result.
-template <int LANES = WARP_SIZE, typename T, typename Op> DEVICE_INLINE T warp_reduce(T value, Op op)
+template <int LANES = WARP_SIZE, typename T, typename Op>
+DEVICE_INLINE T warp_reduce(T value, Op op)
 {
 #pragma unroll
     for (int offset = LANES / 2; offset > 0; offset /= 2)
@@ -81,7 +83,8 @@ template <typename T, typename Op> DEVICE_INLINE T block_reduce(T value, Op op, 
     if (lane_id() == 0)
         of_warp[warp_id()] = value;
     __syncthreads();
-    return warp_reduce(lane_id() < static_cast<int>(blockDim.x / WARP_SIZE) ? of_warp[lane_id()] : identity, op);
+    return warp_reduce(
+        lane_id() < static_cast<int>(blockDim.x / WARP_SIZE) ? of_warp[lane_id()] : identity, op);
 }
 
 // Sums COUNT values over the warp in about COUNT shuffles, and gives each lane the total of
@@ -109,11 +112,13 @@ template <int COUNT> DEVICE_INLINE float warp_sum_each(float (&values)[COUNT])
 // Whether rows can be moved as whole float4s.
 __host__ __device__ inline bool is_vectorisable(const void *data, uint64_t ld, uint64_t length)
 {
-    return reinterpret_cast<uintptr_t>(data) % sizeof(float4) == 0 && ld % 4 == 0 && length % 4 == 0;
+    return reinterpret_cast<uintptr_t>(data) % sizeof(float4) == 0 && ld % 4 == 0 &&
+           length % 4 == 0;
 }
 
 // row[at] to row[at + 3], with zeros from `length` on. ONCE keeps the data out of the L1 cache.
-template <bool VECTOR, bool ONCE = false> DEVICE_INLINE float4 load4(const float *row, uint32_t at, uint32_t length)
+template <bool VECTOR, bool ONCE = false>
+DEVICE_INLINE float4 load4(const float *row, uint32_t at, uint32_t length)
 {
     float4 value = {0, 0, 0, 0};
     if (!VECTOR) {
@@ -122,7 +127,9 @@ template <bool VECTOR, bool ONCE = false> DEVICE_INLINE float4 load4(const float
         value.z = at + 2 < length ? row[at + 2] : 0;
         value.w = at + 3 < length ? row[at + 3] : 0;
     } else if (at < length && ONCE) {
-        asm volatile("ld.global.L1::no_allocate.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "l"(row + at));
+        asm volatile("ld.global.L1::no_allocate.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                     : "l"(row + at));
     } else if (at < length) {
         value = *reinterpret_cast<const float4 *>(row + at);
     }
@@ -159,7 +166,8 @@ DEVICE_INLINE float4 operator*(float4 a, float factor)
 
 DEVICE_INLINE float4 multiply_add(float4 a, float factor, float4 sum)
 {
-    return {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z), fmaf(a.w, factor, sum.w)};
+    return {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z),
+            fmaf(a.w, factor, sum.w)};
 }
 
 DEVICE_INLINE float dot_add(float4 a, float4 b, float sum)
@@ -170,7 +178,8 @@ DEVICE_INLINE float dot_add(float4 a, float4 b, float sum)
 // For a kernel that strides over rows by blockIdx.y and covers columns by blockIdx.x.
 inline dim3 grid_over(uint64_t rows, uint64_t columns, uint64_t columns_per_block)
 {
-    return {static_cast<unsigned>(DIV_CEIL(columns, columns_per_block)), static_cast<unsigned>(smaller(rows, MAX_GRID_Y))};
+    return {static_cast<unsigned>(DIV_CEIL(columns, columns_per_block)),
+            static_cast<unsigned>(smaller(rows, MAX_GRID_Y))};
 }
 
 template <auto KERNEL, size_t SHARED_BYTES = 0, typename... Arguments>
@@ -181,7 +190,8 @@ cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &.
         static std::atomic<uint64_t> granted;
         const uint64_t device = on.gpu->ordinal < 64 ? uint64_t{1} << on.gpu->ordinal : 0;
         if (!(granted.load() & device)) {
-            const cudaError_t status = cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+            const cudaError_t status = cudaFuncSetAttribute(
+                KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
             if (status != cudaSuccess)
                 return status;
             granted |= device;
@@ -190,7 +200,9 @@ cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &.
     cudaLaunchAttribute overlap = {};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {grid, dim3(threads), SHARED_BYTES, on.stream, &overlap, on.gpu->overlaps_launches ? 1U : 0U};
+    const cudaLaunchConfig_t config = {grid,         dim3(threads),
+                                       SHARED_BYTES, on.stream,
+                                       &overlap,     on.gpu->overlaps_launches ? 1U : 0U};
     return cudaLaunchKernelEx(&config, KERNEL, arguments...);
 }
 

@@ -4,8 +4,10 @@
 // fixed tree by whichever block reaches a node last, so results repeat and no block ever waits.
 #include "cuda/common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr uint32_t MAX_THREADS = 512;
 constexpr uint32_t FAN_IN = 12;
@@ -21,7 +23,9 @@ struct Partials {
     uint32_t queries;
 
     __host__ __device__ Partials(const cg_recall &job, const cg_recall_plan &plan)
-        : rows(static_cast<float4 *>(plan.partials)), row_vectors(static_cast<uint32_t>(DIV_CEIL(job.dim, 4))), queries(static_cast<uint32_t>(job.queries.rows))
+        : rows(static_cast<float4 *>(plan.partials)),
+          row_vectors(static_cast<uint32_t>(DIV_CEIL(job.dim, 4))),
+          queries(static_cast<uint32_t>(job.queries.rows))
     {
         states = reinterpret_cast<float2 *>(rows + uint64_t{plan.slices} * queries * row_vectors);
     }
@@ -42,17 +46,22 @@ DEVICE_INLINE bool arrives_last(unsigned *ticket, uint32_t members)
     __syncthreads();
     uint32_t earlier = 0;
     if (threadIdx.x == 0) // wraps to zero for the next launch
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(ticket), "r"(members - 1) : "memory");
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(earlier)
+                     : "l"(ticket), "r"(members - 1)
+                     : "memory");
     return __syncthreads_or(threadIdx.x == 0 && earlier == members - 1);
 }
 
 // Merges `members` partials, `stride` apart, into the first one, or into the output at the root.
-DEVICE_INLINE void merge_node(const cg_recall &job, const Partials &partials, uint32_t first, uint32_t members, uint32_t stride, bool root)
+DEVICE_INLINE void merge_node(const cg_recall &job, const Partials &partials, uint32_t first,
+                              uint32_t members, uint32_t stride, bool root)
 {
     const auto dim = static_cast<uint32_t>(job.dim);
     for (uint32_t query = 0; query < partials.queries; query++) {
         const uint32_t lane = lane_id();
-        const float2 state = lane < members ? __ldcg(partials.state(first + lane * stride, query)) : float2{CG_NO_PEAK, 0};
+        const float2 state = lane < members ? __ldcg(partials.state(first + lane * stride, query))
+                                            : float2{CG_NO_PEAK, 0};
         cg_softmax_state merged = {};
         for (uint32_t base = 0; base < partials.row_vectors; base += blockDim.x) {
             const uint32_t vector = base + threadIdx.x;
@@ -69,7 +78,8 @@ DEVICE_INLINE void merge_node(const cg_recall &job, const Partials &partials, ui
             for (int i = 0; i < static_cast<int>(FAN_IN); i++)
                 total = multiply_add(rows[i], __shfl_sync(FULL_MASK, factor, i), total);
             if (root)
-                store4(job.out + query * job.out_ld, vector * 4, dim, is_vectorisable(job.out, job.out_ld, dim), total * (1 / merged.sum));
+                store4(job.out + query * job.out_ld, vector * 4, dim,
+                       is_vectorisable(job.out, job.out_ld, dim), total * (1 / merged.sum));
             else if (vector < partials.row_vectors)
                 partials.row(first, query)[vector] = total;
         }
@@ -82,7 +92,8 @@ DEVICE_INLINE void merge_node(const cg_recall &job, const Partials &partials, ui
     }
 }
 
-DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan, const Partials &partials)
+DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan,
+                              const Partials &partials)
 {
     unsigned *tickets = plan.tickets;
     for (uint32_t count = plan.slices, index = blockIdx.x, stride = 1;; stride *= FAN_IN) {
@@ -101,7 +112,8 @@ DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan, 
 
 // Lane l of every warp follows query l / ROWS and the group's row l % ROWS, modulo QUERIES ROWS.
 template <int QUERIES, int VECTORS, int ROWS, bool VECTOR>
-__global__ void __launch_bounds__(MAX_THREADS) recall_few(const __grid_constant__ cg_recall job, const __grid_constant__ cg_recall_plan plan)
+__global__ void __launch_bounds__(MAX_THREADS)
+    recall_few(const __grid_constant__ cg_recall job, const __grid_constant__ cg_recall_plan plan)
 {
     constexpr int PAIRS = QUERIES * ROWS;
     __shared__ float of_warp[2][MAX_THREADS / WARP_SIZE][PAIRS];
@@ -116,13 +128,17 @@ __global__ void __launch_bounds__(MAX_THREADS) recall_few(const __grid_constant_
     const auto load_group = [&](uint64_t first) {
 #pragma unroll
         for (int i = 0; i < ROWS * VECTORS; i++)
-            next[i / VECTORS][i % VECTORS] = load4<VECTOR, true>(job.patterns.data + (first + i / VECTORS) * job.patterns.ld, vector_of(i % VECTORS) * 4, first + i / VECTORS < end ? dim : 0);
+            next[i / VECTORS][i % VECTORS] = load4<VECTOR, true>(
+                job.patterns.data + (first + i / VECTORS) * job.patterns.ld,
+                vector_of(i % VECTORS) * 4, first + i / VECTORS < end ? dim : 0);
     };
     load_group(begin);
     float4 queries[QUERIES][VECTORS];
 #pragma unroll
     for (uint32_t i = 0; i < QUERIES * VECTORS; i++)
-        queries[i / VECTORS][i % VECTORS] = load4<VECTOR>(job.queries.data + i / VECTORS * job.queries.ld, vector_of(i % VECTORS) * 4, i / VECTORS < job.queries.rows ? dim : 0);
+        queries[i / VECTORS][i % VECTORS] =
+            load4<VECTOR>(job.queries.data + i / VECTORS * job.queries.ld,
+                          vector_of(i % VECTORS) * 4, i / VECTORS < job.queries.rows ? dim : 0);
 
     float4 weighted[QUERIES][VECTORS] = {};
     cg_softmax_state state = {CG_NO_PEAK, 0};
@@ -135,7 +151,8 @@ __global__ void __launch_bounds__(MAX_THREADS) recall_few(const __grid_constant_
         float dots[PAIRS] = {};
 #pragma unroll
         for (int i = 0; i < PAIRS * VECTORS; i++)
-            dots[i % PAIRS] = dot_add(queries[i % PAIRS / ROWS][i / PAIRS], rows[i % ROWS][i / PAIRS], dots[i % PAIRS]);
+            dots[i % PAIRS] = dot_add(queries[i % PAIRS / ROWS][i / PAIRS],
+                                      rows[i % ROWS][i / PAIRS], dots[i % PAIRS]);
         const float warp_dot = warp_sum_each(dots);
         if (lane_id() < PAIRS)
             of_warp[buffer][warp_id()][lane_id()] = warp_dot;
@@ -160,8 +177,10 @@ __global__ void __launch_bounds__(MAX_THREADS) recall_few(const __grid_constant_
             float4 group = {0, 0, 0, 0};
 #pragma unroll
             for (int r = 0; r < ROWS; r++)
-                group = multiply_add(rows[r][i % VECTORS], __shfl_sync(FULL_MASK, weight, query * ROWS + r), group);
-            weighted[query][i % VECTORS] = multiply_add(weighted[query][i % VECTORS], __shfl_sync(FULL_MASK, kept, query * ROWS), group);
+                group = multiply_add(rows[r][i % VECTORS],
+                                     __shfl_sync(FULL_MASK, weight, query * ROWS + r), group);
+            weighted[query][i % VECTORS] = multiply_add(
+                weighted[query][i % VECTORS], __shfl_sync(FULL_MASK, kept, query * ROWS), group);
         }
     }
 
@@ -169,17 +188,22 @@ __global__ void __launch_bounds__(MAX_THREADS) recall_few(const __grid_constant_
 #pragma unroll
     for (uint32_t i = 0; i < QUERIES * VECTORS; i++)
         if (i / VECTORS < partials.queries && vector_of(i % VECTORS) < partials.row_vectors)
-            partials.row(blockIdx.x, i / VECTORS)[vector_of(i % VECTORS)] = weighted[i / VECTORS][i % VECTORS];
+            partials.row(blockIdx.x, i / VECTORS)[vector_of(i % VECTORS)] =
+                weighted[i / VECTORS][i % VECTORS];
     if (threadIdx.x < PAIRS && threadIdx.x % ROWS == 0 && own_query < partials.queries)
         *partials.state(blockIdx.x, own_query) = {state.peak, state.sum};
     merge_tree(job, plan, partials);
 }
 
-template <int QUERIES, int VECTORS, int ROWS> cudaError_t launch_shape(cg_launch on, const cg_recall &job, const cg_recall_plan &plan)
+template <int QUERIES, int VECTORS, int ROWS>
+cudaError_t launch_shape(cg_launch on, const cg_recall &job, const cg_recall_plan &plan)
 {
-    if (is_vectorisable(job.queries.data, job.queries.ld, job.dim) && is_vectorisable(job.patterns.data, job.patterns.ld, job.dim))
-        return launch<recall_few<QUERIES, VECTORS, ROWS, true>>(on, dim3(plan.slices), plan.threads, job, plan);
-    return launch<recall_few<QUERIES, VECTORS, ROWS, false>>(on, dim3(plan.slices), plan.threads, job, plan);
+    if (is_vectorisable(job.queries.data, job.queries.ld, job.dim) &&
+        is_vectorisable(job.patterns.data, job.patterns.ld, job.dim))
+        return launch<recall_few<QUERIES, VECTORS, ROWS, true>>(on, dim3(plan.slices), plan.threads,
+                                                                job, plan);
+    return launch<recall_few<QUERIES, VECTORS, ROWS, false>>(on, dim3(plan.slices), plan.threads,
+                                                             job, plan);
 }
 
 struct Shape {
@@ -191,8 +215,9 @@ struct Shape {
 // What fits in 128 registers a thread.
 const Shape *shape_for(const cg_recall &job)
 {
-    static const Shape shapes[] = {{1, 1, launch_shape<1, 1, 8>}, {4, 1, launch_shape<4, 1, 4>}, {8, 1, launch_shape<8, 1, 2>},
-                                   {1, 2, launch_shape<1, 2, 4>}, {4, 2, launch_shape<4, 2, 1>}, {1, 4, launch_shape<1, 4, 2>}};
+    static const Shape shapes[] = {{1, 1, launch_shape<1, 1, 8>}, {4, 1, launch_shape<4, 1, 4>},
+                                   {8, 1, launch_shape<8, 1, 2>}, {1, 2, launch_shape<1, 2, 4>},
+                                   {4, 2, launch_shape<4, 2, 1>}, {1, 4, launch_shape<1, 4, 2>}};
     for (const Shape &shape : shapes)
         if (job.queries.rows <= shape.queries && job.dim <= shape.vectors * 4 * MAX_THREADS)
             return &shape;
@@ -210,13 +235,16 @@ cg_recall_plan cg_plan_recall(const cg_gpu *gpu, const cg_recall *job)
     const Shape *shape = shape_for(*job);
     if (!shape)
         return plan;
-    plan.threads = static_cast<uint32_t>(DIV_CEIL(job->dim, shape->vectors * 4 * WARP_SIZE) * WARP_SIZE);
+    plan.threads =
+        static_cast<uint32_t>(DIV_CEIL(job->dim, shape->vectors * 4 * WARP_SIZE) * WARP_SIZE);
     // Whole waves of blocks, so that no multiprocessor idles at the end.
     const uint64_t wave = uint64_t{MAX_THREADS / plan.threads} * gpu->sm_count;
-    const uint64_t waves = smaller(DIV_CEIL(job->patterns.rows, wave * SLICE_ROWS), DIV_CEIL(MAX_SLICES, wave));
+    const uint64_t waves =
+        smaller(DIV_CEIL(job->patterns.rows, wave * SLICE_ROWS), DIV_CEIL(MAX_SLICES, wave));
     plan.slice_rows = larger<uint64_t>(DIV_CEIL(job->patterns.rows, waves * wave), 8);
     plan.slices = static_cast<uint32_t>(DIV_CEIL(job->patterns.rows, plan.slice_rows));
-    plan.partial_bytes = plan.slices * job->queries.rows * (DIV_CEIL(job->dim, 4) * sizeof(float4) + sizeof(float2));
+    plan.partial_bytes =
+        plan.slices * job->queries.rows * (DIV_CEIL(job->dim, 4) * sizeof(float4) + sizeof(float2));
     plan.ticket_bytes = plan.slices * sizeof(unsigned);
     return plan;
 }

@@ -2,15 +2,18 @@
 // owns a query and holds its slab of scores in registers, so they are read once.
 #include "cuda/split.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr uint32_t MAX_THREADS = 512;
 constexpr uint32_t VECTORS = CG_MAX_SLAB / MAX_THREADS / 4;
 constexpr uint32_t SUMMARY_THREADS = 256;
 constexpr uint32_t SUMMARY_COLUMNS = SUMMARY_THREADS * 16;
 
-template <typename Change> DEVICE_INLINE void for_each_value(float4 &four, uint32_t column, Change change)
+template <typename Change>
+DEVICE_INLINE void for_each_value(float4 &four, uint32_t column, Change change)
 {
     change(four.x, column);
     change(four.y, column + 1);
@@ -18,7 +21,8 @@ template <typename Change> DEVICE_INLINE void for_each_value(float4 &four, uint3
     change(four.w, column + 3);
 }
 
-__global__ void __launch_bounds__(MAX_THREADS, 2) weigh(const __grid_constant__ cg_weigh job, const bool logits_only)
+__global__ void __launch_bounds__(MAX_THREADS, 2)
+    weigh(const __grid_constant__ cg_weigh job, const bool logits_only)
 {
     wait_for_previous_kernel();
     const cg_recall &recall = job.recall;
@@ -26,7 +30,8 @@ __global__ void __launch_bounds__(MAX_THREADS, 2) weigh(const __grid_constant__ 
     const auto columns = static_cast<uint32_t>(recall.patterns.rows);
     float *scores = job.scores + row * job.score_ld;
     const auto column_of = [](uint32_t i) { return (i * blockDim.x + threadIdx.x) * 4; };
-    const cg_softmax_state before = job.first_slab ? cg_softmax_state{CG_NO_PEAK, 0} : recall.states[row];
+    const cg_softmax_state before =
+        job.first_slab ? cg_softmax_state{CG_NO_PEAK, 0} : recall.states[row];
 
     float4 values[VECTORS];
 #pragma unroll
@@ -36,7 +41,8 @@ __global__ void __launch_bounds__(MAX_THREADS, 2) weigh(const __grid_constant__ 
 #pragma unroll
     for (uint32_t i = 0; i < VECTORS; i++) {
         if (recall.raw_scores)
-            store4(recall.raw_scores + row * recall.raw_ld, column_of(i), columns, is_vectorisable(recall.raw_scores, recall.raw_ld, columns), values[i]);
+            store4(recall.raw_scores + row * recall.raw_ld, column_of(i), columns,
+                   is_vectorisable(recall.raw_scores, recall.raw_ld, columns), values[i]);
         for_each_value(values[i], column_of(i), [&](float &value, uint32_t column) {
             value = column < columns ? cg_softmax_key(value, recall.beta) : CG_NO_PEAK;
             peak = fmaxf(peak, value);
@@ -81,12 +87,14 @@ __global__ void __launch_bounds__(SUMMARY_THREADS) summarise(const cg_summary jo
     wait_for_previous_kernel();
     const cg_recall &recall = job.recall;
     const uint64_t first = uint64_t{blockIdx.x} * SUMMARY_COLUMNS;
-    const uint64_t end = recall.raw_scores ? smaller(first + SUMMARY_COLUMNS, recall.patterns.rows) : 0;
+    const uint64_t end =
+        recall.raw_scores ? smaller(first + SUMMARY_COLUMNS, recall.patterns.rows) : 0;
     for (uint64_t row = blockIdx.y; row < recall.queries.rows; row += gridDim.y) {
         const cg_softmax_state state = recall.states[row];
         for (uint64_t column = first + threadIdx.x; column < end; column += SUMMARY_THREADS) {
             float &score = recall.raw_scores[row * recall.raw_ld + column];
-            score = cg_softmax_weight(cg_softmax_key(score, recall.beta), state.peak, recall.beta) / state.sum;
+            score = cg_softmax_weight(cg_softmax_key(score, recall.beta), state.peak, recall.beta) /
+                    state.sum;
         }
         if (!job.energies || blockIdx.x != 0)
             continue;
@@ -108,12 +116,15 @@ using namespace cgrt;
 
 cudaError_t cg_launch_weigh(cg_launch on, const cg_weigh *job, bool logits_only)
 {
-    const auto threads = static_cast<unsigned>(DIV_CEIL(job->recall.patterns.rows, uint64_t{4} * VECTORS * WARP_SIZE) * WARP_SIZE);
-    return launch<weigh>(on, dim3(static_cast<unsigned>(job->recall.queries.rows)), threads, *job, logits_only);
+    const auto threads = static_cast<unsigned>(
+        DIV_CEIL(job->recall.patterns.rows, uint64_t{4} * VECTORS * WARP_SIZE) * WARP_SIZE);
+    return launch<weigh>(on, dim3(static_cast<unsigned>(job->recall.queries.rows)), threads, *job,
+                         logits_only);
 }
 
 cudaError_t cg_launch_summary(cg_launch on, const cg_summary *job)
 {
     const uint64_t columns = job->recall.raw_scores ? job->recall.patterns.rows : 1;
-    return launch<summarise>(on, grid_over(job->recall.queries.rows, columns, SUMMARY_COLUMNS), SUMMARY_THREADS, *job);
+    return launch<summarise>(on, grid_over(job->recall.queries.rows, columns, SUMMARY_COLUMNS),
+                             SUMMARY_THREADS, *job);
 }

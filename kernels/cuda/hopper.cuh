@@ -4,7 +4,8 @@
 
 #include "cuda/common.cuh"
 
-namespace cgrt {
+namespace cgrt
+{
 
 constexpr int WARPGROUP = 4 * WARP_SIZE;
 // The 128-byte swizzle repeats every 8 lines, and tiles must start where it does.
@@ -14,7 +15,9 @@ constexpr uint32_t SWIZZLE_BYTES = 1024;
 DEVICE_INLINE uint32_t aligned_shared_memory()
 {
     extern __shared__ uint8_t shared_bytes[];
-    uint32_t address = DIV_CEIL(static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes)), SWIZZLE_BYTES) * SWIZZLE_BYTES;
+    uint32_t address =
+        DIV_CEIL(static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes)), SWIZZLE_BYTES) *
+        SWIZZLE_BYTES;
     // Knowing the alignment, the compiler would turn free address offsets into OR instructions.
     asm volatile("" : "+r"(address));
     return address;
@@ -28,7 +31,8 @@ DEVICE_INLINE int uniform_warp_id()
 
 DEVICE_INLINE void barrier_init(uint32_t barrier, uint32_t arrivals)
 {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                 : "memory");
 }
 
 DEVICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
@@ -37,7 +41,9 @@ DEVICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
                  ".reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
                  "@!done bra again;\n"
-                 "}" ::"r"(barrier), "r"(parity) : "memory");
+                 "}" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
 }
 
 // Stages of shared memory that one thread fills by bulk copies and CONSUMER_WARPS warps drain.
@@ -79,7 +85,9 @@ template <uint32_t STAGES, uint32_t CONSUMER_WARPS> struct Ring {
     DEVICE_INLINE void begin_fill(uint32_t bytes) const
     {
         barrier_wait(drained(), parity ^ 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled()), "r"(bytes) : "memory");
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled()),
+                     "r"(bytes)
+                     : "memory");
     }
 
     DEVICE_INLINE void wait_filled() const
@@ -97,22 +105,30 @@ template <uint32_t STAGES, uint32_t CONSUMER_WARPS> struct Ring {
 };
 
 // compute-sanitizer takes each 2 MiB page of a pool for an allocation, so no copy spans two.
-DEVICE_INLINE void copy_bytes(uint32_t destination, const void *source, uint32_t bytes, uint32_t barrier)
+DEVICE_INLINE void copy_bytes(uint32_t destination, const void *source, uint32_t bytes,
+                              uint32_t barrier)
 {
     constexpr uint32_t PAGE_BYTES = 2 << 20;
     for (uint64_t address = reinterpret_cast<uintptr_t>(source); bytes;) {
-        const uint32_t piece = smaller(bytes, PAGE_BYTES - static_cast<uint32_t>(address % PAGE_BYTES));
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination), "l"(address), "r"(piece), "r"(barrier) : "memory");
+        const uint32_t piece =
+            smaller(bytes, PAGE_BYTES - static_cast<uint32_t>(address % PAGE_BYTES));
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+                     "[%1], %2, [%3];" ::"r"(destination),
+                     "l"(address), "r"(piece), "r"(barrier)
+                     : "memory");
         destination += piece;
         address += piece;
         bytes -= piece;
     }
 }
 
-DEVICE_INLINE void copy_box(uint32_t destination, const CUtensorMap &map, uint32_t column, uint32_t row, uint32_t barrier)
+DEVICE_INLINE void copy_box(uint32_t destination, const CUtensorMap &map, uint32_t column,
+                            uint32_t row, uint32_t barrier)
 {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(destination), "l"(&map), "r"(column), "r"(row), "r"(barrier) : "memory");
+                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(destination),
+                 "l"(&map), "r"(column), "r"(row), "r"(barrier)
+                 : "memory");
 }
 
 template <int REGISTERS> DEVICE_INLINE void give_up_registers()
@@ -128,7 +144,8 @@ template <int REGISTERS> DEVICE_INLINE void claim_registers()
 // Describes a swizzled tile with 128-byte lines whose groups of 8 are `group_bytes` apart.
 DEVICE_INLINE uint64_t tile_descriptor(uint32_t address, uint32_t group_bytes)
 {
-    return (address & 0x3FFFF) >> 4 | uint64_t{1} << 16 | uint64_t{group_bytes >> 4} << 32 | uint64_t{1} << 62;
+    return (address & 0x3FFFF) >> 4 | uint64_t{1} << 16 | uint64_t{group_bytes >> 4} << 32 |
+           uint64_t{1} << 62;
 }
 
 // Stops the compiler from moving a register's other uses across an asynchronous instruction.

@@ -4,7 +4,8 @@
 
 #include "index_numerics.h"
 
-namespace cgrt {
+namespace cgrt
+{
 
 // Codes come in groups of 8 vectors by one chunk of columns.
 constexpr uint32_t CODE_GROUP_BYTES = 8 * CG_CODE_CHUNK;
@@ -13,7 +14,11 @@ constexpr uint32_t CODE_TILE_BYTES = CG_TILE_ROWS * CG_CODE_CHUNK;
 // Swizzled as wgmma reads it: [chunk][group], with `groups` side by side.
 DEVICE_INLINE cg_code_place swizzled_place(int8_t *codes, uint32_t vector, uint32_t groups)
 {
-    return {codes + vector * CG_CODE_CHUNK, uint64_t{groups} * CODE_GROUP_BYTES, {64, 16, 4}, vector % 8 * 16, 0};
+    return {codes + vector * CG_CODE_CHUNK,
+            uint64_t{groups} * CODE_GROUP_BYTES,
+            {64, 16, 4},
+            vector % 8 * 16,
+            0};
 }
 
 // Rows are swizzled tile by tile, whichever path reads them.
@@ -25,7 +30,11 @@ DEVICE_INLINE int8_t *tile_codes(const cg_index_view &index, uint64_t tile)
 // For the portable scan's queries, [chunk][group] with each half of a group in lane order.
 DEVICE_INLINE cg_code_place lane_order_place(int8_t *codes, uint32_t vector, uint32_t groups)
 {
-    return {codes + vector / 8 * CODE_GROUP_BYTES + vector % 8 * 64, uint64_t{groups} * CODE_GROUP_BYTES, {CODE_GROUP_BYTES / 2, 16, 4}, 0, 0};
+    return {codes + vector / 8 * CODE_GROUP_BYTES + vector % 8 * 64,
+            uint64_t{groups} * CODE_GROUP_BYTES,
+            {CODE_GROUP_BYTES / 2, 16, 4},
+            0,
+            0};
 }
 
 // Turns a block's sums into candidates. An atomic on global memory would stall a warp for each
@@ -95,16 +104,19 @@ template <int QUERIES, int WARPS> struct Sieve {
 
         // For 16 rows from `first` on, in the phase's tile of this number.
         DEVICE_INLINE Rows(const cg_search &job, uint64_t rows, uint32_t number, uint32_t first)
-            : slot(cg_phase_tile(&job, number) * CG_TILE_ROWS + first + lane_id() / 4), place_in_phase(number * CG_TILE_ROWS + first + lane_id() / 4)
+            : slot(cg_phase_tile(&job, number) * CG_TILE_ROWS + first + lane_id() / 4),
+              place_in_phase(number * CG_TILE_ROWS + first + lane_id() / 4)
         {
 #pragma unroll
             for (uint32_t r = 0; r < 2; r++)
-                terms[r] = cg_is_searched(&job, slot + r * 8, rows) ? job.index.terms[slot + r * 8] : cg_bound_terms{NAN, 0, 0, 0};
+                terms[r] = cg_is_searched(&job, slot + r * 8, rows) ? job.index.terms[slot + r * 8]
+                                                                    : cg_bound_terms{NAN, 0, 0, 0};
         }
     };
 
     // sums[4 j + 2 r + e] is for row r and the block's query 8 j + 2 (lane % 4) + e.
-    template <int COUNT> DEVICE_INLINE void sift(const cg_search &job, const Rows &rows, const uint32_t (&sums)[COUNT])
+    template <int COUNT>
+    DEVICE_INLINE void sift(const cg_search &job, const Rows &rows, const uint32_t (&sums)[COUNT])
     {
         const auto for_each_four = [&](auto use) {
 #pragma unroll
@@ -113,7 +125,8 @@ template <int QUERIES, int WARPS> struct Sieve {
                 float bounds[4];
 #pragma unroll
                 for (int i = 0; i < 4; i++)
-                    bounds[i] = cg_upper_bound(static_cast<int32_t>(sums[j * 4 + i]), rows.terms[i / 2], terms[query + i % 2]);
+                    bounds[i] = cg_upper_bound(static_cast<int32_t>(sums[j * 4 + i]),
+                                               rows.terms[i / 2], terms[query + i % 2]);
                 use(query, bounds);
             }
         };
@@ -121,18 +134,23 @@ template <int QUERIES, int WARPS> struct Sieve {
             for_each_four([&](uint32_t query, const float(&bounds)[4]) {
 #pragma unroll
                 for (uint32_t i = 0; i < 4; i++)
-                    if (blockIdx.y * QUERIES + query + i % 2 < job.query_count && rows.place_in_phase < job.capacity)
-                        candidates_of(job, query + i % 2)[rows.place_in_phase + i / 2 * 8] = {bounds[i], rows.slot + i / 2 * 8};
+                    if (blockIdx.y * QUERIES + query + i % 2 < job.query_count &&
+                        rows.place_in_phase < job.capacity)
+                        candidates_of(job, query + i % 2)[rows.place_in_phase + i / 2 * 8] = {
+                            bounds[i], rows.slot + i / 2 * 8};
             });
             return;
         }
         for_each_four([&](uint32_t query, const float(&bounds)[4]) {
             const float2 both = *reinterpret_cast<const float2 *>(&thresholds[query]);
-            uint32_t passed = (bounds[0] >= both.x) | (bounds[1] >= both.y) << 1 | (bounds[2] >= both.x) << 2 | (bounds[3] >= both.y) << 3;
+            uint32_t passed = (bounds[0] >= both.x) | (bounds[1] >= both.y) << 1 |
+                              (bounds[2] >= both.x) << 2 | (bounds[3] >= both.y) << 3;
 #pragma unroll 1
             for (; passed; passed &= passed - 1) {
                 const uint32_t i = __ffs(static_cast<int>(passed)) - 1;
-                hold(job, query + i % 2, {i < 2 ? (i ? bounds[1] : bounds[0]) : (i == 2 ? bounds[2] : bounds[3]), rows.slot + i / 2 * 8});
+                hold(job, query + i % 2,
+                     {i < 2 ? (i ? bounds[1] : bounds[0]) : (i == 2 ? bounds[2] : bounds[3]),
+                      rows.slot + i / 2 * 8});
             }
         });
         flush(job, WARP_SIZE);

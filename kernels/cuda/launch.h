@@ -59,7 +59,8 @@ cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling ti
 #define CG_HOPPER_CHUNK 64
 uint64_t cg_split_bytes(uint64_t rows, uint64_t depth);
 cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job);
-cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling, const CUtensorMap *raw_map);
+cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling,
+                             const CUtensorMap *raw_map);
 
 // `out` holds the dots of scaled left rows with unscaled right rows, and gets their cosines.
 cudaError_t cg_launch_finish_cosines(cg_launch on, const cg_product *job);
@@ -94,7 +95,9 @@ cudaError_t cg_launch_encode_queries(cg_launch on, const cg_search *job, bool fo
 cudaError_t cg_launch_scan_portable(cg_launch on, const cg_search *job);
 cudaError_t cg_launch_scan_hopper(cg_launch on, const cg_search *job);
 
-// The steps that follow a scan.
+cudaError_t cg_launch_search_tighten(cg_launch on, const cg_search *job);
+
+// The last two steps.
 cudaError_t cg_launch_search_select(cg_launch on, const cg_search *job);
 
 #ifdef __cplusplus

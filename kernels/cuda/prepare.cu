@@ -3,18 +3,23 @@
 // and scaling by it, so a row of up to 16 values a thread is read once.
 #include "cuda/split.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr uint32_t KEPT = 4;
 constexpr uint32_t MAX_THREADS = 1024;
 
 DEVICE_INLINE float largest_of(float4 value, float largest)
 {
-    return fmaxf(fmaxf(fmaxf(fabsf(value.x), fabsf(value.y)), fmaxf(fabsf(value.z), fabsf(value.w))), largest);
+    return fmaxf(
+        fmaxf(fmaxf(fabsf(value.x), fabsf(value.y)), fmaxf(fabsf(value.z), fabsf(value.w))),
+        largest);
 }
 
-template <bool VECTOR> __global__ void __launch_bounds__(MAX_THREADS) prepare_rows(const cg_prepare job)
+template <bool VECTOR>
+__global__ void __launch_bounds__(MAX_THREADS) prepare_rows(const cg_prepare job)
 {
     wait_for_previous_kernel();
     const uint32_t row = blockIdx.x;
@@ -43,7 +48,8 @@ template <bool VECTOR> __global__ void __launch_bounds__(MAX_THREADS) prepare_ro
         if (job.split && at < padded_depth)
             store_split(job.split, job.source.rows, row, at, scaled);
         if (job.scaled)
-            store4(job.scaled + row * job.scaled_ld, at, depth, is_vectorisable(job.scaled, job.scaled_ld, depth), scaled);
+            store4(job.scaled + row * job.scaled_ld, at, depth,
+                   is_vectorisable(job.scaled, job.scaled_ld, depth), scaled);
     };
 #pragma unroll
     for (uint32_t i = 0; i < KEPT; i++)
@@ -69,7 +75,8 @@ uint64_t cg_split_bytes(uint64_t rows, uint64_t depth)
 
 cudaError_t cg_launch_prepare(cg_launch on, const cg_prepare *job)
 {
-    const auto threads = static_cast<unsigned>(smaller<uint64_t>(DIV_CEIL(job->depth, uint64_t{4} * KEPT * WARP_SIZE) * WARP_SIZE, MAX_THREADS));
+    const auto threads = static_cast<unsigned>(smaller<uint64_t>(
+        DIV_CEIL(job->depth, uint64_t{4} * KEPT * WARP_SIZE) * WARP_SIZE, MAX_THREADS));
     const dim3 grid(static_cast<unsigned>(job->source.rows));
     if (is_vectorisable(job->source.data, job->source.ld, job->depth))
         return launch<prepare_rows<true>>(on, grid, threads, *job);

@@ -2,7 +2,8 @@
 // which the device's own version does not: a Hopper card may be running PTX built for sm_80.
 #include "cuda/common.cuh"
 
-namespace {
+namespace
+{
 
 constexpr int WGMMA_MARK = 64;
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -4,15 +4,18 @@
 // sums left fp32's range is done again in float64.
 #include "cuda/common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP_SIZE;
 constexpr uint32_t WARP_STEP = WARP_SIZE * 4;
 
 // All lanes of a warp call this for the same pair.
-__device__ __noinline__ float wide_cosine(const cg_product &job, uint64_t left_row, uint64_t right_row)
+__device__ __noinline__ float wide_cosine(const cg_product &job, uint64_t left_row,
+                                          uint64_t right_row)
 {
     const float *left = job.left.data + left_row * job.left.ld;
     const float *right = job.right.data + right_row * job.right.ld;
@@ -26,7 +29,8 @@ __device__ __noinline__ float wide_cosine(const cg_product &job, uint64_t left_r
         left_squares += a * a;
         right_squares += b * b;
     }
-    return cg_wide_cosine(&job, left_row, right_row, warp_reduce(dot, Sum()), warp_reduce(left_squares, Sum()), warp_reduce(right_squares, Sum()));
+    return cg_wide_cosine(&job, left_row, right_row, warp_reduce(dot, Sum()),
+                          warp_reduce(left_squares, Sum()), warp_reduce(right_squares, Sum()));
 }
 
 // Sums over the warp, then over the team. The team's first warp gets values[lane % COUNT].
@@ -45,10 +49,12 @@ template <int COUNT> DEVICE_INLINE float team_sum_each(float (&values)[COUNT], i
 }
 
 template <int LEFTS, int ROWS, int UNROLL, bool COSINE, bool VECTOR>
-__global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4) few_product(const __grid_constant__ cg_product job, const int team_warps)
+__global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4)
+    few_product(const __grid_constant__ cg_product job, const int team_warps)
 {
     wait_for_previous_kernel();
-    const uint64_t first_row = (team_warps > 1 ? blockIdx.x : uint64_t{blockIdx.x} * WARPS + warp_id()) * ROWS;
+    const uint64_t first_row =
+        (team_warps > 1 ? blockIdx.x : uint64_t{blockIdx.x} * WARPS + warp_id()) * ROWS;
     if (first_row >= job.right.rows)
         return;
     const auto depth = static_cast<uint32_t>(job.depth);
@@ -62,7 +68,8 @@ __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4) few_product(const
     float dots[LEFTS * ROWS] = {};
     float left_squares[LEFTS] = {};
     float right_squares[ROWS] = {};
-    for (uint32_t at = member * UNROLL * WARP_STEP + lane_id() * 4; at < depth; at += team_warps * UNROLL * WARP_STEP) {
+    for (uint32_t at = member * UNROLL * WARP_STEP + lane_id() * 4; at < depth;
+         at += team_warps * UNROLL * WARP_STEP) {
         float4 right[UNROLL][ROWS];
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)
@@ -73,7 +80,9 @@ __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4) few_product(const
         for (int u = 0; u < UNROLL; u++) {
 #pragma unroll
             for (int l = 0; l < LEFTS; l++) {
-                const float4 left = load4<VECTOR>(job.left.data + smaller<uint64_t>(l, job.left.rows - 1) * job.left.ld + at, u * WARP_STEP, depth - at);
+                const float4 left = load4<VECTOR>(
+                    job.left.data + smaller<uint64_t>(l, job.left.rows - 1) * job.left.ld + at,
+                    u * WARP_STEP, depth - at);
                 if (COSINE)
                     left_squares[l] = dot_add(left, left, left_squares[l]);
 #pragma unroll
@@ -91,11 +100,15 @@ __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4) few_product(const
     const bool stores = member == 0 && left_row < job.left.rows && right_row < job.right.rows;
     float result = team_sum_each(dots, team_warps);
     if (COSINE) {
-        const float left = __shfl_sync(FULL_MASK, team_sum_each(left_squares, team_warps), lane_id() / ROWS);
+        const float left =
+            __shfl_sync(FULL_MASK, team_sum_each(left_squares, team_warps), lane_id() / ROWS);
         const float right = team_sum_each(right_squares, team_warps);
         if (stores)
-            result = cg_cosine(result, cg_row_scale_of(1, left, job.left.norms, left_row), cg_row_scale_of(1, right, job.right.norms, right_row), job.sqrt_epsilon);
-        unsigned unsafe = __ballot_sync(FULL_MASK, stores && !(cg_squares_in_range(left) && cg_squares_in_range(right)));
+            result =
+                cg_cosine(result, cg_row_scale_of(1, left, job.left.norms, left_row),
+                          cg_row_scale_of(1, right, job.right.norms, right_row), job.sqrt_epsilon);
+        unsigned unsafe = __ballot_sync(
+            FULL_MASK, stores && !(cg_squares_in_range(left) && cg_squares_in_range(right)));
         for (; unsafe; unsafe &= unsafe - 1) {
             const int owner = __ffs(static_cast<int>(unsafe)) - 1;
             const float cosine = wide_cosine(job, owner / ROWS, first_row + owner % ROWS);
@@ -107,7 +120,8 @@ __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4) few_product(const
         job.out[left_row * job.out_ld + right_row] = result;
 }
 
-template <int LEFTS, int ROWS, int UNROLL, bool VECTOR> cudaError_t launch_shape(cg_launch on, const cg_product &job)
+template <int LEFTS, int ROWS, int UNROLL, bool VECTOR>
+cudaError_t launch_shape(cg_launch on, const cg_product &job)
 {
     const uint64_t teams = DIV_CEIL(job.right.rows, ROWS);
     const bool long_rows = job.depth > 4096;
@@ -115,8 +129,10 @@ template <int LEFTS, int ROWS, int UNROLL, bool VECTOR> cudaError_t launch_shape
     const int team_warps = long_rows || idle_warps ? WARPS : 1;
     const dim3 grid(static_cast<unsigned>(DIV_CEIL(teams * team_warps, WARPS)));
     if (job.cosine)
-        return launch<few_product<LEFTS, ROWS, UNROLL, true, VECTOR>>(on, grid, THREADS, job, team_warps);
-    return launch<few_product<LEFTS, ROWS, UNROLL, false, VECTOR>>(on, grid, THREADS, job, team_warps);
+        return launch<few_product<LEFTS, ROWS, UNROLL, true, VECTOR>>(on, grid, THREADS, job,
+                                                                      team_warps);
+    return launch<few_product<LEFTS, ROWS, UNROLL, false, VECTOR>>(on, grid, THREADS, job,
+                                                                   team_warps);
 }
 
 } // namespace
@@ -127,9 +143,12 @@ using namespace cgrt;
 cudaError_t cg_launch_few_product(cg_launch on, const cg_product *job)
 {
     const uint64_t lefts = job->left.rows;
-    if (!is_vectorisable(job->left.data, job->left.ld, job->depth) || !is_vectorisable(job->right.data, job->right.ld, job->depth))
-        return lefts == 1 ? launch_shape<1, 2, 2, false>(on, *job) : launch_shape<CG_FEW_ROWS, 4, 1, false>(on, *job);
+    if (!is_vectorisable(job->left.data, job->left.ld, job->depth) ||
+        !is_vectorisable(job->right.data, job->right.ld, job->depth))
+        return lefts == 1 ? launch_shape<1, 2, 2, false>(on, *job)
+                          : launch_shape<CG_FEW_ROWS, 4, 1, false>(on, *job);
     if (lefts == 1)
         return launch_shape<1, 2, 6, true>(on, *job);
-    return lefts <= 4 ? launch_shape<4, 4, 2, true>(on, *job) : launch_shape<CG_FEW_ROWS, 4, 2, true>(on, *job);
+    return lefts <= 4 ? launch_shape<4, 4, 2, true>(on, *job)
+                      : launch_shape<CG_FEW_ROWS, 4, 2, true>(on, *job);
 }

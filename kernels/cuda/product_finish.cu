@@ -2,8 +2,10 @@
 // Bound by memory. A thread owns four neighbouring values of a row.
 #include "cuda/common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr unsigned THREADS = 128;
 constexpr uint64_t BLOCK_COLUMNS = uint64_t{THREADS} * 4;
@@ -11,7 +13,9 @@ constexpr uint32_t PARTS_IN_FLIGHT = 12;
 constexpr uint64_t COSINE_ROWS_PER_BLOCK = 8;
 
 // Adds the parts in order, so results repeat.
-template <bool VECTOR> __global__ void __launch_bounds__(THREADS, 4) sum_parts(const cg_product job, const cg_tiling tiling)
+template <bool VECTOR>
+__global__ void __launch_bounds__(THREADS, 4)
+    sum_parts(const cg_product job, const cg_tiling tiling)
 {
     wait_for_previous_kernel();
     const auto columns = static_cast<uint32_t>(job.right.rows);
@@ -23,7 +27,9 @@ template <bool VECTOR> __global__ void __launch_bounds__(THREADS, 4) sum_parts(c
             float4 parts[PARTS_IN_FLIGHT];
 #pragma unroll
             for (uint32_t i = 0; i < PARTS_IN_FLIGHT; i++)
-                parts[i] = load4<VECTOR, true>(tiling.partials + ((first + i) * job.left.rows + row) * columns, column, first + i < tiling.parts ? columns : 0);
+                parts[i] = load4<VECTOR, true>(tiling.partials +
+                                                   ((first + i) * job.left.rows + row) * columns,
+                                               column, first + i < tiling.parts ? columns : 0);
 #pragma unroll
             for (const float4 &part : parts)
                 sum = sum + part;
@@ -37,7 +43,8 @@ __device__ __noinline__ float scaled_dot(const cg_product &job, uint64_t row, ui
 {
     double dot = 0;
     for (uint64_t k = 0; k < job.depth; k++)
-        dot += double{job.left.data[row * job.left.ld + k]} * job.right.data[column * job.right.ld + k];
+        dot += double{job.left.data[row * job.left.ld + k]} *
+               job.right.data[column * job.right.ld + k];
     return static_cast<float>(dot * job.right.scales[column].scale);
 }
 
@@ -56,12 +63,16 @@ __global__ void __launch_bounds__(THREADS) finish_cosines(const __grid_constant_
     for (uint64_t row = blockIdx.y; row < job.left.rows; row += gridDim.y) {
         const cg_row_scale left = job.left.scales[row];
         const auto cosine = [&](float dot, uint32_t i) {
-            const bool trusted = (right[i].scale > 0x1p-76F && right[i].scale < 0x1p114F) || right[i].inverse_norm == 0;
-            return cg_cosine(trusted ? dot * right[i].scale : scaled_dot(job, row, smaller(column + i, columns - 1)), left, right[i], job.sqrt_epsilon);
+            const bool trusted = (right[i].scale > 0x1p-76F && right[i].scale < 0x1p114F) ||
+                                 right[i].inverse_norm == 0;
+            return cg_cosine(trusted ? dot * right[i].scale
+                                     : scaled_dot(job, row, smaller(column + i, columns - 1)),
+                             left, right[i], job.sqrt_epsilon);
         };
         float *out = job.out + row * job.out_ld;
         const float4 dots = load4(out, column, columns, vector);
-        store4(out, column, columns, vector, {cosine(dots.x, 0), cosine(dots.y, 1), cosine(dots.z, 2), cosine(dots.w, 3)});
+        store4(out, column, columns, vector,
+               {cosine(dots.x, 0), cosine(dots.y, 1), cosine(dots.z, 2), cosine(dots.w, 3)});
     }
 }
 
@@ -80,5 +91,8 @@ cudaError_t cg_launch_sum_parts(cg_launch on, const cg_product *job, cg_tiling t
 
 cudaError_t cg_launch_finish_cosines(cg_launch on, const cg_product *job)
 {
-    return launch<finish_cosines>(on, grid_over(DIV_CEIL(job->left.rows, COSINE_ROWS_PER_BLOCK), job->right.rows, BLOCK_COLUMNS), THREADS, *job);
+    return launch<finish_cosines>(
+        on,
+        grid_over(DIV_CEIL(job->left.rows, COSINE_ROWS_PER_BLOCK), job->right.rows, BLOCK_COLUMNS),
+        THREADS, *job);
 }

@@ -12,8 +12,10 @@
 #include "cuda/hopper.cuh"
 #include "cuda/split.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 enum class Mode { COSINE, DOT, DOT_TRANSPOSED };
 
@@ -73,11 +75,14 @@ template <int WIDTH, typename Visit> DEVICE_INLINE void for_each_unit(const Job 
         const uint32_t band = index % tiles / (BAND_TILES * job.raw_tiles);
         const uint32_t in_band = index % tiles % (BAND_TILES * job.raw_tiles);
         const uint32_t band_tiles = smaller(BAND_TILES, job.split_tiles - band * BAND_TILES);
-        visit(Unit{in_band / band_tiles * RAW_ROWS, (band * BAND_TILES + in_band % band_tiles) * WIDTH, part, job.chunks * part / job.parts, job.chunks * (part + 1) / job.parts});
+        visit(Unit{in_band / band_tiles * RAW_ROWS,
+                   (band * BAND_TILES + in_band % band_tiles) * WIDTH, part,
+                   job.chunks * part / job.parts, job.chunks * (part + 1) / job.parts});
     }
 }
 
-template <int WIDTH, Mode MODE> DEVICE_INLINE void feed_raw(const Job &job, const CUtensorMap &map, uint32_t shared)
+template <int WIDTH, Mode MODE>
+DEVICE_INLINE void feed_raw(const Job &job, const CUtensorMap &map, uint32_t shared)
 {
     constexpr bool TRANSPOSED = MODE == Mode::DOT_TRANSPOSED;
     constexpr uint32_t BOXES = (TRANSPOSED ? RAW_ROWS : CHUNK) / CG_BOX_FLOATS;
@@ -88,7 +93,9 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void feed_raw(const Job &job, cons
             ring.begin_fill(RAW_STAGE_BYTES);
 #pragma unroll
             for (uint32_t box = 0; box < BOXES; box++)
-                copy_box(shared + ring.stage * RAW_STAGE_BYTES + box * (RAW_STAGE_BYTES / BOXES), map, (TRANSPOSED ? unit.first_raw : chunk * CHUNK) + box * CG_BOX_FLOATS, TRANSPOSED ? chunk * CHUNK : unit.first_raw, ring.filled());
+                copy_box(shared + ring.stage * RAW_STAGE_BYTES + box * (RAW_STAGE_BYTES / BOXES),
+                         map, (TRANSPOSED ? unit.first_raw : chunk * CHUNK) + box * CG_BOX_FLOATS,
+                         TRANSPOSED ? chunk * CHUNK : unit.first_raw, ring.filled());
         }
     });
 }
@@ -99,11 +106,16 @@ template <int WIDTH> DEVICE_INLINE void feed_split(const Job &job, uint32_t shar
     using L = Layout<WIDTH>;
     typename L::SplitRing ring{shared + L::SPLIT_BARRIERS};
     for_each_unit<WIDTH>(job, [&](const Unit &unit) {
-        const uint32_t bytes = DIV_CEIL(smaller<uint32_t>(WIDTH, job.split_rows - unit.first_split), GROUP_ROWS) * GROUP_BYTES;
+        const uint32_t bytes =
+            DIV_CEIL(smaller<uint32_t>(WIDTH, job.split_rows - unit.first_split), GROUP_ROWS) *
+            GROUP_BYTES;
 #pragma unroll 1
         for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++, ring.advance()) {
             ring.begin_fill(bytes);
-            copy_bytes(shared + L::SPLIT_TILES + ring.stage * L::SPLIT_STAGE_BYTES, job.split + split_offset(job.split_rows, chunk, unit.first_split / GROUP_ROWS), bytes, ring.filled());
+            copy_bytes(shared + L::SPLIT_TILES + ring.stage * L::SPLIT_STAGE_BYTES,
+                       job.split +
+                           split_offset(job.split_rows, chunk, unit.first_split / GROUP_ROWS),
+                       bytes, ring.filled());
         }
     });
 }
@@ -130,7 +142,8 @@ template <Mode MODE> DEVICE_INLINE void load_chunk(uint32_t stage, float2 (&valu
     for (uint32_t i = 0; i < 8; i++) {
         const uint32_t pair = lane_id() % 4 * 2;
         if (MODE == Mode::DOT_TRANSPOSED) {
-            const uint32_t box = stage + own_row() / CG_BOX_FLOATS * CHUNK * LINE_BYTES + i * SWIZZLE_BYTES;
+            const uint32_t box =
+                stage + own_row() / CG_BOX_FLOATS * CHUNK * LINE_BYTES + i * SWIZZLE_BYTES;
             const float2 even = load_swizzled(box, pair, own_row() % CG_BOX_FLOATS);
             const float2 odd = load_swizzled(box, pair + 1, own_row() % CG_BOX_FLOATS);
             values[i][0] = {even.x, odd.x};
@@ -161,7 +174,8 @@ struct Fragments {
     float rescale[2];
 };
 
-template <Mode MODE, typename RawRing> DEVICE_INLINE void split_chunk(uint32_t shared, RawRing &ring, RawRows &rows, Fragments &fragments)
+template <Mode MODE, typename RawRing>
+DEVICE_INLINE void split_chunk(uint32_t shared, RawRing &ring, RawRows &rows, Fragments &fragments)
 {
     float2 values[8][2];
     ring.wait_filled();
@@ -169,16 +183,19 @@ template <Mode MODE, typename RawRing> DEVICE_INLINE void split_chunk(uint32_t s
     float largest[2] = {0, 0};
 #pragma unroll
     for (int i = 0; i < 16; i++)
-        largest[i % 2] = fmaxf(largest[i % 2], fmaxf(fabsf(values[i / 2][i % 2].x), fabsf(values[i / 2][i % 2].y)));
+        largest[i % 2] = fmaxf(largest[i % 2],
+                               fmaxf(fabsf(values[i / 2][i % 2].x), fabsf(values[i / 2][i % 2].y)));
     const RawRows before = rows;
     const uint32_t seen = cg_float_bits(largest[0]) >> 23 | cg_float_bits(largest[1]) >> 23 << 16;
-    rows.exponents = warp_reduce<4>(__vmaxu2(seen, rows.exponents), [](uint32_t a, uint32_t b) { return __vmaxu2(a, b); });
+    rows.exponents = warp_reduce<4>(__vmaxu2(seen, rows.exponents),
+                                    [](uint32_t a, uint32_t b) { return __vmaxu2(a, b); });
     ring.release();
 
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         const float scale = cg_scale_for_exponent(rows.exponent(r));
-        const float rescale = cg_float_from_bits((127 - smaller(rows.exponent(r) - before.exponent(r), 127U)) << 23);
+        const float rescale =
+            cg_float_from_bits((127 - smaller(rows.exponent(r) - before.exponent(r), 127U)) << 23);
         float squares = 0;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
@@ -193,7 +210,8 @@ template <Mode MODE, typename RawRing> DEVICE_INLINE void split_chunk(uint32_t s
     }
 }
 
-template <int COUNT> DEVICE_INLINE void start_products(float (&sums)[COUNT], Fragments &fragments, uint32_t tile)
+template <int COUNT>
+DEVICE_INLINE void start_products(float (&sums)[COUNT], Fragments &fragments, uint32_t tile)
 {
     const uint64_t hi = tile_descriptor(tile, GROUP_BYTES);
     const uint64_t lo = hi + HALF_GROUP_BYTES / 16;
@@ -216,11 +234,14 @@ template <int COUNT> DEVICE_INLINE void start_products(float (&sums)[COUNT], Fra
 // Divides by both scales, in two steps because their product may be out of range.
 DEVICE_INLINE float unscale(float dot, float first_scale, float second_scale)
 {
-    const uint32_t twice_biased = 508 - (cg_float_bits(first_scale) >> 23) - (cg_float_bits(second_scale) >> 23);
-    return dot * cg_float_from_bits(twice_biased / 2 << 23) * cg_float_from_bits((twice_biased + 1) / 2 << 23);
+    const uint32_t twice_biased =
+        508 - (cg_float_bits(first_scale) >> 23) - (cg_float_bits(second_scale) >> 23);
+    return dot * cg_float_from_bits(twice_biased / 2 << 23) *
+           cg_float_from_bits((twice_biased + 1) / 2 << 23);
 }
 
-DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both, bool accumulate)
+DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both,
+                              bool accumulate)
 {
     if (accumulate) {
         first += place[0];
@@ -236,7 +257,9 @@ DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float s
 }
 
 // totals[4 j + 2 r + e] is for the thread's raw row r and split row 8 j + 2 (lane % 4) + e.
-template <Mode MODE, int COUNT> DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &rows, float (&totals)[COUNT])
+template <Mode MODE, int COUNT>
+DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &rows,
+                              float (&totals)[COUNT])
 {
     const uint32_t raw_row = unit.first_raw + own_row();
     const uint32_t first_split = unit.first_split + lane_id() % 4 * 2;
@@ -245,19 +268,23 @@ template <Mode MODE, int COUNT> DEVICE_INLINE void store_tile(const Job &job, co
     for (int r = 0; r < 2; r++) {
         raw[r] = {cg_scale_for_exponent(rows.exponent(r)), 0};
         if (MODE == Mode::COSINE)
-            raw[r] = cg_row_scale_of(raw[r].scale, warp_reduce<4>(rows.squares[r], Sum()), job.raw_norms, smaller(raw_row + r, job.raw_rows - 1));
+            raw[r] = cg_row_scale_of(raw[r].scale, warp_reduce<4>(rows.squares[r], Sum()),
+                                     job.raw_norms, smaller(raw_row + r, job.raw_rows - 1));
     }
     float4 scales[COUNT / 4];
 #pragma unroll
     for (uint32_t j = 0; j < COUNT / 4; j++)
-        scales[j] = reinterpret_cast<const float4 *>(job.split)[smaller(first_split + j * 8, job.split_rows - 1) / 2];
+        scales[j] = reinterpret_cast<const float4 *>(
+            job.split)[smaller(first_split + j * 8, job.split_rows - 1) / 2];
     const auto finish = [&](float sqrt_epsilon) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             const float4 two = scales[i / 4];
-            const cg_row_scale other = i % 2 ? cg_row_scale{two.z, two.w} : cg_row_scale{two.x, two.y};
+            const cg_row_scale other =
+                i % 2 ? cg_row_scale{two.z, two.w} : cg_row_scale{two.x, two.y};
             const cg_row_scale own = raw[i / 2 % 2];
-            totals[i] = MODE == Mode::COSINE ? cg_cosine(totals[i], own, other, sqrt_epsilon) : unscale(totals[i], own.scale, other.scale);
+            totals[i] = MODE == Mode::COSINE ? cg_cosine(totals[i], own, other, sqrt_epsilon)
+                                             : unscale(totals[i], own.scale, other.scale);
         }
     };
     if (MODE != Mode::COSINE || job.sqrt_epsilon == 0)
@@ -275,18 +302,22 @@ template <Mode MODE, int COUNT> DEVICE_INLINE void store_tile(const Job &job, co
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i += 2)
             if (first_split + i / 4 * 8 < job.split_rows && (i % 4 == 0 || two_raw))
-                store_pair(job, out + i / 2 % 2 * job.out_ld + i / 4 * 8, totals[i], totals[i + 1], first_split + i / 4 * 8 + 1 < job.split_rows, accumulate);
+                store_pair(job, out + i / 2 % 2 * job.out_ld + i / 4 * 8, totals[i], totals[i + 1],
+                           first_split + i / 4 * 8 + 1 < job.split_rows, accumulate);
         return;
     }
     out += first_split * job.out_ld + raw_row;
-    const bool plain = two_raw && job.pairs_aligned && !accumulate && unit.first_split + COUNT * 2 <= job.split_rows;
+    const bool plain = two_raw && job.pairs_aligned && !accumulate &&
+                       unit.first_split + COUNT * 2 <= job.split_rows;
     const auto for_each_pair = [&](auto store) {
 #pragma unroll
         for (uint32_t i = 0; i < COUNT / 2; i++)
             store(i / 2 * 8 + i % 2, totals[i / 2 * 4 + i % 2], totals[i / 2 * 4 + i % 2 + 2]);
     };
     if (plain)
-        for_each_pair([&](uint32_t row, float first, float second) { *reinterpret_cast<float2 *>(out + row * job.out_ld) = {first, second}; });
+        for_each_pair([&](uint32_t row, float first, float second) {
+            *reinterpret_cast<float2 *>(out + row * job.out_ld) = {first, second};
+        });
     else
         for_each_pair([&](uint32_t row, float first, float second) {
             if (first_split + row < job.split_rows)
@@ -307,7 +338,8 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
             Fragments fragments;
             split_chunk<MODE>(shared, raw_ring, rows, fragments);
             split_ring.wait_filled();
-            start_products(sums, fragments, shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
+            start_products(sums, fragments,
+                           shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
             wgmma_wait();
             pin(sums);
             pin(fragments.hi);
@@ -324,7 +356,9 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
 #endif
 
 template <int WIDTH, Mode MODE>
-__global__ void __launch_bounds__(THREADS, 1) hopper_product([[maybe_unused]] const __grid_constant__ Job job, [[maybe_unused]] const __grid_constant__ CUtensorMap raw_map)
+__global__ void __launch_bounds__(THREADS, 1)
+    hopper_product([[maybe_unused]] const __grid_constant__ Job job,
+                   [[maybe_unused]] const __grid_constant__ CUtensorMap raw_map)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     using L = Layout<WIDTH>;
@@ -349,14 +383,18 @@ __global__ void __launch_bounds__(THREADS, 1) hopper_product([[maybe_unused]] co
 #endif
 }
 
-template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_product &product, const Job &job, const CUtensorMap &map)
+template <int WIDTH>
+cudaError_t launch_width(cg_launch on, const cg_product &product, const Job &job,
+                         const CUtensorMap &map)
 {
-    const dim3 grid(smaller<unsigned>(job.raw_tiles * job.split_tiles * job.parts, on.gpu->sm_count));
+    const dim3 grid(
+        smaller<unsigned>(job.raw_tiles * job.split_tiles * job.parts, on.gpu->sm_count));
     constexpr size_t BYTES = Layout<WIDTH>::BYTES;
     if (product.cosine)
         return launch<hopper_product<WIDTH, Mode::COSINE>, BYTES>(on, grid, THREADS, job, map);
     if (product.right_transposed)
-        return launch<hopper_product<WIDTH, Mode::DOT_TRANSPOSED>, BYTES>(on, grid, THREADS, job, map);
+        return launch<hopper_product<WIDTH, Mode::DOT_TRANSPOSED>, BYTES>(on, grid, THREADS, job,
+                                                                          map);
     return launch<hopper_product<WIDTH, Mode::DOT>, BYTES>(on, grid, THREADS, job, map);
 }
 
@@ -373,9 +411,11 @@ const cg_operand &split_operand(const cg_product &job)
 // A rough count, good enough to rank tilings.
 uint64_t estimated_cycles(const cg_gpu &gpu, const cg_product &job, uint64_t width, uint64_t parts)
 {
-    const uint64_t units = DIV_CEIL(raw_operand(job).rows, RAW_ROWS) * DIV_CEIL(split_operand(job).rows, width) * parts;
+    const uint64_t units = DIV_CEIL(raw_operand(job).rows, RAW_ROWS) *
+                           DIV_CEIL(split_operand(job).rows, width) * parts;
     const uint64_t per_chunk = larger(12 * width, 600 + 6 * width);
-    const uint64_t per_unit = DIV_CEIL(DIV_CEIL(job.depth, CHUNK), parts) * per_chunk + 1000 + 12 * width;
+    const uint64_t per_unit =
+        DIV_CEIL(DIV_CEIL(job.depth, CHUNK), parts) * per_chunk + 1000 + 12 * width;
     const uint64_t summing = parts > 1 ? 3000 + parts * job.left.rows * job.right.rows / 300 : 0;
     return DIV_CEIL(units, gpu.sm_count) * per_unit + summing;
 }
@@ -388,7 +428,10 @@ using namespace cgrt;
 cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job)
 {
     constexpr uint64_t MOST_PARTIALS = uint64_t{1} << 23;
-    const uint64_t most_parts = job->cosine ? 1 : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job->depth, 2 * CHUNK), 48), MOST_PARTIALS / (job->left.rows * job->right.rows));
+    const uint64_t most_parts =
+        job->cosine ? 1
+                    : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job->depth, 2 * CHUNK), 48),
+                                        MOST_PARTIALS / (job->left.rows * job->right.rows));
     cg_tiling best = {};
     uint64_t fewest = UINT64_MAX;
     for (uint32_t width = 128; width >= 32; width -= 32) {
@@ -403,7 +446,8 @@ cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job)
     return best;
 }
 
-cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling, const CUtensorMap *raw_map)
+cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling,
+                             const CUtensorMap *raw_map)
 {
     const bool partial = tiling.parts > 1;
     Job tiles = {};
@@ -421,7 +465,8 @@ cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tili
     tiles.sqrt_epsilon = job->sqrt_epsilon;
     tiles.raw_is_left = job->right.split != nullptr;
     tiles.accumulate = job->accumulate && !partial;
-    tiles.pairs_aligned = reinterpret_cast<uintptr_t>(tiles.out) % sizeof(float2) == 0 && tiles.out_ld % 2 == 0;
+    tiles.pairs_aligned =
+        reinterpret_cast<uintptr_t>(tiles.out) % sizeof(float2) == 0 && tiles.out_ld % 2 == 0;
     switch (tiling.width) {
     case 32:
         return launch_width<32>(on, *job, tiles, *raw_map);

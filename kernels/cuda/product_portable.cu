@@ -4,8 +4,10 @@
 // grows with the number of those folds rather than with the depth.
 #include "cuda/common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr int THREADS = 256;
 constexpr int RIGHT_ROWS = 128;
@@ -27,7 +29,8 @@ template <bool TRANSPOSED, bool VECTOR> struct Fetch {
     float scale;
     float4 values[2];
 
-    DEVICE_INLINE Fetch(const cg_operand &operand, uint64_t first_row, int tile_rows, uint32_t depth, bool scaled)
+    DEVICE_INLINE Fetch(const cg_operand &operand, uint64_t first_row, int tile_rows,
+                        uint32_t depth, bool scaled)
     {
         const uint64_t row = first_row + threadIdx.x / 2;
         const bool inside = row < operand.rows && static_cast<int>(threadIdx.x / 2) < tile_rows;
@@ -84,7 +87,8 @@ template <int WIDTH> DEVICE_INLINE int left_row_of(int i)
     return i / RUN * 16 * RUN + thread_down() * RUN + i % RUN;
 }
 
-DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling, uint64_t row, uint32_t column, float4 value)
+DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling, uint64_t row,
+                                 uint32_t column, float4 value)
 {
     const auto columns = static_cast<uint32_t>(job.right.rows);
     if (row >= job.left.rows || column >= columns)
@@ -95,7 +99,8 @@ DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling,
     const bool vector = is_vectorisable(base, ld, columns);
     if (job.cosine) {
         const auto cosine = [&](float dot, uint32_t i) {
-            return cg_cosine(dot, job.left.scales[row], job.right.scales[smaller(column + i, columns - 1)], job.sqrt_epsilon);
+            return cg_cosine(dot, job.left.scales[row],
+                             job.right.scales[smaller(column + i, columns - 1)], job.sqrt_epsilon);
         };
         value = {cosine(value.x, 0), cosine(value.y, 1), cosine(value.z, 2), cosine(value.w, 3)};
     } else if (job.accumulate && !partial) {
@@ -105,7 +110,8 @@ DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling,
 }
 
 template <int WIDTH, bool TRANSPOSED, bool VECTOR>
-__global__ void __launch_bounds__(THREADS, 2) portable_product(const __grid_constant__ cg_product job, const cg_tiling tiling)
+__global__ void __launch_bounds__(THREADS, 2)
+    portable_product(const __grid_constant__ cg_product job, const cg_tiling tiling)
 {
     constexpr int LEFTS = WIDTH / 16;
     extern __shared__ float4 shared_memory[];
@@ -157,7 +163,9 @@ __global__ void __launch_bounds__(THREADS, 2) portable_product(const __grid_cons
 
 #pragma unroll 2
     for (int i = 0; i < LEFTS * 2; i++)
-        store_results(job, tiling, first_left + left_row_of<WIDTH>(i / 2), first_right + i % 2 * 64 + thread_across() * 4, shared.totals[i][threadIdx.x]);
+        store_results(job, tiling, first_left + left_row_of<WIDTH>(i / 2),
+                      first_right + i % 2 * 64 + thread_across() * 4,
+                      shared.totals[i][threadIdx.x]);
 }
 
 uint64_t tile_count(const cg_product &job, uint32_t width)
@@ -165,12 +173,16 @@ uint64_t tile_count(const cg_product &job, uint32_t width)
     return DIV_CEIL(job.left.rows, width) * DIV_CEIL(job.right.rows, RIGHT_ROWS);
 }
 
-template <int WIDTH, bool TRANSPOSED> cudaError_t launch_shape(cg_launch on, const cg_product &job, cg_tiling tiling)
+template <int WIDTH, bool TRANSPOSED>
+cudaError_t launch_shape(cg_launch on, const cg_product &job, cg_tiling tiling)
 {
     const dim3 grid(static_cast<unsigned>(tile_count(job, WIDTH)), tiling.parts);
-    if (is_vectorisable(job.left.data, job.left.ld, job.depth) && is_vectorisable(job.right.data, job.right.ld, TRANSPOSED ? job.right.rows : job.depth))
-        return launch<portable_product<WIDTH, TRANSPOSED, true>, sizeof(Shared<WIDTH>)>(on, grid, THREADS, job, tiling);
-    return launch<portable_product<WIDTH, TRANSPOSED, false>, sizeof(Shared<WIDTH>)>(on, grid, THREADS, job, tiling);
+    if (is_vectorisable(job.left.data, job.left.ld, job.depth) &&
+        is_vectorisable(job.right.data, job.right.ld, TRANSPOSED ? job.right.rows : job.depth))
+        return launch<portable_product<WIDTH, TRANSPOSED, true>, sizeof(Shared<WIDTH>)>(
+            on, grid, THREADS, job, tiling);
+    return launch<portable_product<WIDTH, TRANSPOSED, false>, sizeof(Shared<WIDTH>)>(
+        on, grid, THREADS, job, tiling);
 }
 
 } // namespace
@@ -184,13 +196,16 @@ cg_tiling cg_plan_portable(const cg_gpu *gpu, const cg_product *job)
     const bool narrow = job->left.rows <= 64 || (job->cosine && tile_count(*job, 128) * 4 < slots);
     const uint32_t width = narrow ? 32 : 128;
     const uint64_t folds = DIV_CEIL(job->depth, uint64_t{STEP} * STEPS_PER_FOLD);
-    const uint64_t parts = job->cosine ? 1 : larger<uint64_t>(smaller(slots / tile_count(*job, width), folds), 1);
+    const uint64_t parts =
+        job->cosine ? 1 : larger<uint64_t>(smaller(slots / tile_count(*job, width), folds), 1);
     return {width, static_cast<uint32_t>(parts), nullptr};
 }
 
 cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling tiling)
 {
     if (job->right_transposed)
-        return tiling.width == 32 ? launch_shape<32, true>(on, *job, tiling) : launch_shape<128, true>(on, *job, tiling);
-    return tiling.width == 32 ? launch_shape<32, false>(on, *job, tiling) : launch_shape<128, false>(on, *job, tiling);
+        return tiling.width == 32 ? launch_shape<32, true>(on, *job, tiling)
+                                  : launch_shape<128, true>(on, *job, tiling);
+    return tiling.width == 32 ? launch_shape<32, false>(on, *job, tiling)
+                              : launch_shape<128, false>(on, *job, tiling);
 }

@@ -2,8 +2,10 @@
 // All are bound by memory, and keep a warp's reads and writes contiguous.
 #include "cuda/common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr unsigned THREADS = 256;
 constexpr unsigned COPIES_PER_THREAD = 4;
@@ -32,7 +34,8 @@ __global__ void __launch_bounds__(THREADS) gather(const __grid_constant__ cg_gat
     const uint32_t position = job.run.starts[0] + blockIdx.x * THREADS + threadIdx.x;
     if (position >= job.run.starts[job.run.count])
         return;
-    const uint64_t from = cg_padded_position(&job.run, cg_expert_at(&job.run, position), position, job.expert_stride);
+    const uint64_t from =
+        cg_padded_position(&job.run, cg_expert_at(&job.run, position), position, job.expert_stride);
 #pragma unroll 4
     for (uint64_t row = blockIdx.y; row < job.padded.rows; row += gridDim.y)
         job.packed[row * job.packed_ld + position] = job.padded.data[row * job.padded.ld + from];
@@ -64,13 +67,15 @@ __global__ void __launch_bounds__(THREADS) fold(const __grid_constant__ cg_fold 
             while (job.run.starts[expert + 1] <= position)
                 expert++;
             const uint64_t row = cg_padded_position(&job.run, expert, position, job.expert_stride);
-            tile[down][across] = job.shares[(job.run.first + expert) * job.outputs + output] * job.weights[row * job.weight_ld + output];
+            tile[down][across] = job.shares[(job.run.first + expert) * job.outputs + output] *
+                                 job.weights[row * job.weight_ld + output];
         }
     }
     __syncthreads();
     for (uint32_t down = threadIdx.x / FOLD_TILE; down < FOLD_TILE; down += THREADS / FOLD_TILE)
         if (first_position + across < end && first_output + down < job.outputs)
-            job.folded[(first_output + down) * job.folded_ld + first_position + across] = tile[across][down];
+            job.folded[(first_output + down) * job.folded_ld + first_position + across] =
+                tile[across][down];
 }
 
 uint64_t positions_in(const cg_expert_run &run)
@@ -85,12 +90,17 @@ using namespace cgrt;
 
 cudaError_t cg_launch_copy_rows(cg_launch on, const cg_copy_rows *job)
 {
-    return launch<copy_rows>(on, grid_over(job->source.rows, job->columns, uint64_t{THREADS} * COPIES_PER_THREAD), THREADS, *job);
+    return launch<copy_rows>(
+        on, grid_over(job->source.rows, job->columns, uint64_t{THREADS} * COPIES_PER_THREAD),
+        THREADS, *job);
 }
 
 cudaError_t cg_launch_gather(cg_launch on, const cg_gather *job)
 {
-    return launch<gather>(on, grid_over(DIV_CEIL(job->padded.rows, COPIES_PER_THREAD), positions_in(job->run), THREADS), THREADS, *job);
+    return launch<gather>(
+        on,
+        grid_over(DIV_CEIL(job->padded.rows, COPIES_PER_THREAD), positions_in(job->run), THREADS),
+        THREADS, *job);
 }
 
 cudaError_t cg_launch_gate(cg_launch on, const cg_gate *job)
@@ -100,5 +110,7 @@ cudaError_t cg_launch_gate(cg_launch on, const cg_gate *job)
 
 cudaError_t cg_launch_fold(cg_launch on, const cg_fold *job)
 {
-    return launch<fold>(on, grid_over(DIV_CEIL(job->outputs, FOLD_TILE), positions_in(job->run), FOLD_TILE), THREADS, *job);
+    return launch<fold>(
+        on, grid_over(DIV_CEIL(job->outputs, FOLD_TILE), positions_in(job->run), FOLD_TILE),
+        THREADS, *job);
 }

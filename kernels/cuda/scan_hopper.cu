@@ -4,8 +4,10 @@
 #include "cuda/hopper.cuh"
 #include "cuda/index_codes.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
 constexpr int THREADS = 3 * WARPGROUP;
 constexpr int CONSUMER_WARPS = 8;
@@ -19,24 +21,33 @@ template <int WIDTH> struct Layout {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <int WIDTH> DEVICE_INLINE void feed(const cg_search &job, uint64_t rows, uint32_t shared, typename Layout<WIDTH>::CodeRing ring)
+template <int WIDTH>
+DEVICE_INLINE void feed(const cg_search &job, uint64_t rows, uint32_t shared,
+                        typename Layout<WIDTH>::CodeRing ring)
 {
     const uint32_t all_groups = DIV_CEIL(job.query_count, 8);
     const uint32_t first_group = blockIdx.y * (WIDTH / 8);
-    const uint32_t query_bytes = smaller<uint32_t>(all_groups - first_group, WIDTH / 8) * CODE_GROUP_BYTES;
+    const uint32_t query_bytes =
+        smaller<uint32_t>(all_groups - first_group, WIDTH / 8) * CODE_GROUP_BYTES;
     const uint32_t tiles = cg_phase_tiles(&job, rows);
     for (uint32_t number = blockIdx.x; number < tiles; number += gridDim.x) {
         const int8_t *codes = tile_codes(job.index, cg_phase_tile(&job, number));
-        for (uint32_t chunk = 0; chunk < job.index.code_ld / CG_CODE_CHUNK; chunk++, ring.advance()) {
+        for (uint32_t chunk = 0; chunk < job.index.code_ld / CG_CODE_CHUNK;
+             chunk++, ring.advance()) {
             const uint32_t stage = shared + ring.stage * Layout<WIDTH>::STAGE_BYTES;
             ring.begin_fill(CODE_TILE_BYTES + query_bytes);
             copy_bytes(stage, codes + chunk * CODE_TILE_BYTES, CODE_TILE_BYTES, ring.filled());
-            copy_bytes(stage + CODE_TILE_BYTES, job.codes + (chunk * all_groups + first_group) * CODE_GROUP_BYTES, query_bytes, ring.filled());
+            copy_bytes(stage + CODE_TILE_BYTES,
+                       job.codes + (chunk * all_groups + first_group) * CODE_GROUP_BYTES,
+                       query_bytes, ring.filled());
         }
     }
 }
 
-template <int WIDTH> DEVICE_INLINE void consume(const cg_search &job, uint64_t rows, uint32_t shared, typename Layout<WIDTH>::CodeRing ring, Sieve<WIDTH, CONSUMER_WARPS> &sieve)
+template <int WIDTH>
+DEVICE_INLINE void consume(const cg_search &job, uint64_t rows, uint32_t shared,
+                           typename Layout<WIDTH>::CodeRing ring,
+                           Sieve<WIDTH, CONSUMER_WARPS> &sieve)
 {
     // A stage is released one chunk late, so that the tensor cores always have work queued.
     auto trailing = ring;
@@ -46,7 +57,8 @@ template <int WIDTH> DEVICE_INLINE void consume(const cg_search &job, uint64_t r
     for (uint32_t number = blockIdx.x; number < tiles; number += gridDim.x) {
         const typename Sieve<WIDTH, CONSUMER_WARPS>::Rows own(job, rows, number, warp_id() * 16);
         pin(sums);
-        for (uint32_t chunk = 0; chunk < job.index.code_ld / CG_CODE_CHUNK; chunk++, ring.advance()) {
+        for (uint32_t chunk = 0; chunk < job.index.code_ld / CG_CODE_CHUNK;
+             chunk++, ring.advance()) {
             const uint32_t stage = shared + ring.stage * Layout<WIDTH>::STAGE_BYTES;
             const uint64_t codes = tile_descriptor(stage + own_half, CODE_GROUP_BYTES);
             const uint64_t queries = tile_descriptor(stage + CODE_TILE_BYTES, CODE_GROUP_BYTES);
@@ -70,12 +82,14 @@ template <int WIDTH> DEVICE_INLINE void consume(const cg_search &job, uint64_t r
 
 #endif
 
-template <int WIDTH> __global__ void __launch_bounds__(THREADS, 1) scan([[maybe_unused]] const __grid_constant__ cg_search job)
+template <int WIDTH>
+__global__ void __launch_bounds__(THREADS, 1)
+    scan([[maybe_unused]] const __grid_constant__ cg_search job)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     using L = Layout<WIDTH>;
     __shared__ Sieve<WIDTH, CONSUMER_WARPS> sieve;
-    
+
     const uint32_t shared = aligned_shared_memory();
     const typename L::CodeRing ring{shared + L::STAGES * L::STAGE_BYTES};
     if (threadIdx.x == 0)
@@ -97,7 +111,8 @@ template <int WIDTH> __global__ void __launch_bounds__(THREADS, 1) scan([[maybe_
 
 template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_search &job)
 {
-    return launch<scan<WIDTH>, Layout<WIDTH>::BYTES>(on, scan_grid(job, WIDTH, on.gpu->sm_count), THREADS, job);
+    return launch<scan<WIDTH>, Layout<WIDTH>::BYTES>(on, scan_grid(job, WIDTH, on.gpu->sm_count),
+                                                     THREADS, job);
 }
 
 } // namespace

@@ -1,19 +1,19 @@
-// Exact scores, and choosing the best of them. Bound by the latency of scattered rows. A warp
-// scores one row at a time, always in the same order, so a score depends on nothing but its query
-// and its row. A block keeps its best hits in shared memory, and sorts them only when enough new
-// ones have beaten the worst that it keeps.
-#include "index_numerics.h"
+// Scoring what survived the filter, and choosing the best. Bound by the latency of scattered rows.
+// A block keeps its best hits in shared memory, and sorts them only when enough new ones have
+// beaten the worst that it keeps.
+#include "cuda/search_common.cuh"
 
-namespace cgrt {
-namespace {
+namespace cgrt
+{
+namespace
+{
 
-constexpr uint32_t THREADS = 512;
 constexpr uint32_t WARPS = THREADS / WARP_SIZE;
 constexpr uint32_t ROOM = 4096;
 constexpr size_t SHARED_BYTES = ROOM * (sizeof(uint64_t) + sizeof(float));
-constexpr uint32_t LOADS_IN_FLIGHT = 8;
 
-// The whole block makes each call but `offer`, of which at most THREADS come between two of the others.
+// The whole block makes each call but `offer`, of which at most THREADS come between two of the
+// others.
 struct Best {
     uint64_t *ids;
     float *keys;
@@ -93,114 +93,9 @@ struct Best {
     }
 };
 
-// Loads several items a thread, then hands them over one round at a time.
-template <typename T, typename Use> DEVICE_INLINE void for_each_round(const T *items, uint32_t count, Use use)
-{
-    for (uint32_t first = 0; first < count; first += THREADS * LOADS_IN_FLIGHT) {
-        T loaded[LOADS_IN_FLIGHT];
-#pragma unroll
-        for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
-            loaded[i] = items[smaller(first + i * THREADS + threadIdx.x, count - 1)];
-        __syncthreads();
-#pragma unroll 1
-        for (uint32_t round = first; round < smaller(count, first + THREADS * LOADS_IN_FLIGHT); round += THREADS) {
-            use(loaded[0], round + threadIdx.x < count);
-#pragma unroll
-            for (uint32_t i = 1; i < LOADS_IN_FLIGHT; i++)
-                loaded[i - 1] = loaded[i];
-        }
-    }
-}
-
-template <bool HALF> DEVICE_INLINE float4 load_stored(const void *row, uint32_t at, uint32_t length)
-{
-    if (!HALF)
-        return load4<true, true>(static_cast<const float *>(row), at, length);
-    const uint2 bits = at < length ? static_cast<const uint2 *>(row)[at / 4] : uint2{};
-    __half2 pairs[2];
-    memcpy(pairs, &bits, sizeof bits);
-    return {__low2float(pairs[0]), __high2float(pairs[0]), __low2float(pairs[1]), __high2float(pairs[1])};
-}
-
-template <bool HALF> DEVICE_INLINE float key_of(const cg_search &job, uint32_t query, uint32_t slot)
-{
-    constexpr uint32_t UNROLL = 6;
-    const cg_index_view &index = job.index;
-    const float *values = job.values + uint64_t{query} * index.ld;
-    const void *row = cg_stored_row(&index, slot);
-    const bool l2 = index.metric == CG_L2;
-    double sum = 0;
-    double squares = 0;
-    const auto add = [&](double asked, double stored) {
-        const double other = l2 ? stored - asked : stored;
-        sum = fma(asked, stored, sum);
-        squares = fma(other, other, squares);
-    };
-    for (uint32_t at = lane_id() * 4; at < index.ld; at += UNROLL * 4 * WARP_SIZE) {
-        float4 stored[UNROLL];
-#pragma unroll
-        for (uint32_t u = 0; u < UNROLL; u++)
-            stored[u] = load_stored<HALF>(row, at + u * 4 * WARP_SIZE, index.ld);
-#pragma unroll
-        for (uint32_t u = 0; u < UNROLL; u++) {
-            const float4 asked = load4<true>(values, at + u * 4 * WARP_SIZE, index.ld);
-            add(asked.x, stored[u].x);
-            add(asked.y, stored[u].y);
-            add(asked.z, stored[u].z);
-            add(asked.w, stored[u].w);
-        }
-    }
-    squares = warp_reduce(squares, Sum());
-    return cg_key(index.metric, l2 ? squares : warp_reduce(sum, Sum()), job.queries[query].squares, squares);
-}
-
-template <bool HALF> __global__ void __launch_bounds__(THREADS, 2) tighten(const __grid_constant__ cg_search job)
-{
-    __shared__ uint32_t kept;
-    wait_for_previous_kernel();
-    cg_query &query = job.queries[blockIdx.x];
-    cg_candidate *candidates = job.candidates + uint64_t{blockIdx.x} * job.capacity;
-    const uint32_t count = query.candidates;
-    const bool filtered = query.mode == CG_QUERY_FILTERED;
-    float threshold = query.threshold;
-    if (__syncthreads_or(!filtered || count > job.capacity || query.rows != job.queries[0].rows)) {
-        if (threadIdx.x == 0 && filtered) {
-            query.mode = CG_QUERY_FULL_SCAN;
-            query.threshold = NAN;
-        }
-        return;
-    }
-
-    Best best(cg_promising(job.k));
-    for_each_round(candidates, count, [&](cg_candidate candidate, bool exists) {
-        if (exists)
-            best.offer({candidate.slot, candidate.bound});
-        best.make_room();
-    });
-    const uint32_t promising = best.sort();
-    for (uint32_t i = warp_id(); i < promising; i += WARPS) {
-        const float key = key_of<HALF>(job, blockIdx.x, static_cast<uint32_t>(best.ids[i]));
-        if (lane_id() == 0)
-            best.keys[i] = key;
-    }
-    if (threadIdx.x == 0)
-        kept = 0;
-    if (best.sort() >= job.k)
-        threshold = fmaxf(threshold, cg_threshold_for(best.keys[job.k - 1], &query));
-
-    for_each_round(candidates, count, [&](cg_candidate candidate, bool exists) {
-        if (exists && candidate.bound >= threshold)
-            candidates[atomicAdd(&kept, 1)] = candidate;
-    });
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        query.threshold = threshold;
-        query.candidates = kept;
-    }
-}
-
 // Queries are neighbours in the grid, so that full scans share rows in the L2 cache.
-template <bool HALF> __global__ void __launch_bounds__(THREADS, 2) score(const __grid_constant__ cg_search job)
+template <bool HALF>
+__global__ void __launch_bounds__(THREADS, 2) score(const __grid_constant__ cg_search job)
 {
     constexpr uint32_t ROWS_PER_WARP = 8;
     __shared__ uint32_t count;
@@ -212,7 +107,8 @@ template <bool HALF> __global__ void __launch_bounds__(THREADS, 2) score(const _
     Best best(job.k);
     const uint64_t step = uint64_t{job.parts} * WARPS;
     for (uint64_t first = blockIdx.y; first < count; first += step * ROWS_PER_WARP) {
-        for (uint64_t i = first + warp_id() * job.parts; i < smaller<uint64_t>(count, first + step * ROWS_PER_WARP); i += step) {
+        for (uint64_t i = first + warp_id() * job.parts;
+             i < smaller<uint64_t>(count, first + step * ROWS_PER_WARP); i += step) {
             const uint32_t slot = cg_slot_to_score(&job, blockIdx.x, static_cast<uint32_t>(i));
             const uint64_t id = job.index.ids[slot];
             const float key = key_of<HALF>(job, blockIdx.x, slot);
@@ -234,11 +130,12 @@ __global__ void __launch_bounds__(THREADS, 2) select(const __grid_constant__ cg_
     wait_for_previous_kernel();
     const cg_query &query = job.queries[blockIdx.x];
     Best best(job.k);
-    for_each_round(job.hits + uint64_t{blockIdx.x} * job.parts * job.k, query.hits, [&](cg_hit hit, bool exists) {
-        if (exists)
-            best.offer(hit);
-        best.make_room();
-    });
+    for_each_round(job.hits + uint64_t{blockIdx.x} * job.parts * job.k, query.hits,
+                   [&](cg_hit hit, bool exists) {
+                       if (exists)
+                           best.offer(hit);
+                       best.make_room();
+                   });
     const uint32_t found = best.sort();
     for (uint32_t rank = threadIdx.x; rank < job.k; rank += THREADS) {
         const cg_hit hit = rank < found ? best.at(rank) : cg_hit{};
@@ -255,10 +152,10 @@ __global__ void __launch_bounds__(THREADS, 2) select(const __grid_constant__ cg_
 
 template <bool HALF> cudaError_t launch_step(cg_launch on, const cg_search &job)
 {
-    if (job.step == CG_SEARCH_TIGHTEN)
-        return launch<tighten<HALF>, SHARED_BYTES>(on, dim3(job.query_count), THREADS, job);
+
     if (job.step == CG_SEARCH_SCORE)
-        return launch<score<HALF>, SHARED_BYTES>(on, dim3(job.query_count, job.parts), THREADS, job);
+        return launch<score<HALF>, SHARED_BYTES>(on, dim3(job.query_count, job.parts), THREADS,
+                                                 job);
     return launch<select, SHARED_BYTES>(on, dim3(job.query_count), THREADS, job);
 }
 

@@ -10,7 +10,8 @@
 
 #include <cuda_fp16.h>
 
-namespace cgrt {
+namespace cgrt
+{
 
 constexpr uint32_t CHUNK = CG_HOPPER_CHUNK;
 constexpr uint32_t GROUP_ROWS = 8;
@@ -27,13 +28,15 @@ __host__ __device__ inline uint64_t split_offset(uint64_t rows, uint64_t chunk, 
 DEVICE_INLINE void split_pair(float first, float second, uint32_t &hi, uint32_t &lo)
 {
     const __half2 rounded = __floats2half2_rn(first, second);
-    const __half2 rest = __floats2half2_rn(first - __low2float(rounded), second - __high2float(rounded));
+    const __half2 rest =
+        __floats2half2_rn(first - __low2float(rounded), second - __high2float(rounded));
     memcpy(&hi, &rounded, sizeof hi);
     memcpy(&lo, &rest, sizeof lo);
 }
 
 // `column` is a multiple of 4. The last chunk of a row must be filled up with zeros.
-DEVICE_INLINE void store_split(void *split, uint64_t rows, uint32_t row, uint32_t column, float4 scaled)
+DEVICE_INLINE void store_split(void *split, uint64_t rows, uint32_t row, uint32_t column,
+                               float4 scaled)
 {
     uint2 hi;
     uint2 lo;
@@ -41,7 +44,8 @@ DEVICE_INLINE void store_split(void *split, uint64_t rows, uint32_t row, uint32_
     split_pair(scaled.z, scaled.w, hi.y, lo.y);
     const uint32_t line = row % GROUP_ROWS;
     const uint32_t within = (line * CHUNK + column % CHUNK) * sizeof(__half) ^ line * 16;
-    uint8_t *place = static_cast<uint8_t *>(split) + split_offset(rows, column / CHUNK, row / GROUP_ROWS) + within;
+    uint8_t *place = static_cast<uint8_t *>(split) +
+                     split_offset(rows, column / CHUNK, row / GROUP_ROWS) + within;
     *reinterpret_cast<uint2 *>(place) = hi;
     *reinterpret_cast<uint2 *>(place + HALF_GROUP_BYTES) = lo;
 }

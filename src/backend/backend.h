@@ -55,14 +55,16 @@ typedef struct cg_page_ops {
 #define CG_PAGE_BYTES ((uint64_t)2 << 20)
 
 extern const cg_page_ops cg_host_pages;
-cgrt_error *cg_host_region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes, void **region);
+cgrt_error *cg_host_region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes,
+                                 void **region);
 void cg_host_region_free(cg_backend *backend, cgrt_memory_kind kind, void *region, uint64_t bytes);
 
 // The driver's stream-ordered pool. With a NULL queue, a block is usable, or unused, at once.
 typedef struct cg_driver_pool_ops {
     cgrt_error *(*create)(cg_backend *backend, uint64_t max_size, uint64_t keep_bytes, void **pool);
     void (*destroy)(cg_backend *backend, void *pool);
-    cgrt_error *(*alloc)(cg_backend *backend, void *pool, cg_queue *queue, uint64_t bytes, void **block);
+    cgrt_error *(*alloc)(cg_backend *backend, void *pool, cg_queue *queue, uint64_t bytes,
+                         void **block);
     cgrt_error *(*free)(cg_backend *backend, cg_queue *queue, void *block);
     cgrt_error *(*trim)(cg_backend *backend, void *pool, uint64_t keep_bytes);
     void (*reserved)(void *pool, uint64_t *now, uint64_t *peak);
@@ -90,7 +92,8 @@ typedef struct cg_backend_ops {
     cgrt_error *(*queue_callback)(cg_queue *queue, cgrt_stream_callback callback, void *data);
     // 0 unless a graph is being captured. Works outside `enter`.
     uint64_t (*capture_id)(cg_queue *queue);
-    // Calls `released`, on any thread, once the graph being captured can no longer run, or on failure.
+    // Calls `released`, on any thread, once the graph being captured can no longer run, or on
+    // failure.
     cgrt_error *(*capture_watch)(cg_queue *queue, void (*released)(void *data), void *data);
 
     cgrt_error *(*event_create)(cg_backend *backend, bool timing, void **event);
@@ -100,7 +103,8 @@ typedef struct cg_backend_ops {
     cgrt_error *(*event_synchronize)(void *event);
     cgrt_error *(*event_elapsed)(void *start, void *end, double *milliseconds);
 
-    cgrt_error *(*region_alloc)(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes, void **region);
+    cgrt_error *(*region_alloc)(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes,
+                                void **region);
     void (*region_free)(cg_backend *backend, cgrt_memory_kind kind, void *region, uint64_t bytes);
     // Done on return, and on no stream of the caller's.
     cgrt_error *(*zero)(cg_backend *backend, void *memory, uint64_t bytes);
@@ -119,9 +123,11 @@ typedef struct cg_backend_ops {
     cgrt_error *(*check_path)(cg_backend *backend, cgrt_kernel_path path);
     // 0 if the path has no format of its own.
     uint64_t (*split_bytes)(cgrt_kernel_path path, uint64_t rows, uint64_t depth);
-    cgrt_error *(*product)(cg_queue *queue, cgrt_kernel_path path, const cg_product *job, cg_scratch *scratch);
+    cgrt_error *(*product)(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
+                           cg_scratch *scratch);
     // Sets `taken` only if the path has a one-pass kernel for this shape.
-    cgrt_error *(*recall)(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job, cg_scratch *scratch, bool *taken);
+    cgrt_error *(*recall)(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
+                          cg_scratch *scratch, bool *taken);
     cgrt_error *(*weigh)(cg_queue *queue, cgrt_kernel_path path, const cg_weigh *job);
     cgrt_error *(*summary)(cg_queue *queue, const cg_summary *job);
     cgrt_error *(*prepare)(cg_queue *queue, const cg_prepare *job);

@@ -46,7 +46,8 @@ static void unmap(cg_backend *backend, uint64_t address, uint64_t bytes)
 
 const cg_page_ops cg_host_pages = {reserve, release, map, unmap};
 
-cgrt_error *cg_host_region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes, void **region)
+cgrt_error *cg_host_region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes,
+                                 void **region)
 {
     (void)kind;
     uint64_t address = 0;

@@ -8,7 +8,24 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef enum option_id { OPTION_BACKEND, OPTION_OUTPUT, OPTION_JSON, OPTION_EPSILON, OPTION_BETA, OPTION_STEPS, OPTION_ATTENTION, OPTION_DIMS, OPTION_GATES, OPTION_WEIGHTS, OPTION_LIMIT, OPTION_SVG, OPTION_K, OPTION_METRIC, OPTION_STORAGE, OPTION_COUNT } option_id;
+typedef enum option_id {
+    OPTION_BACKEND,
+    OPTION_OUTPUT,
+    OPTION_JSON,
+    OPTION_EPSILON,
+    OPTION_BETA,
+    OPTION_STEPS,
+    OPTION_ATTENTION,
+    OPTION_DIMS,
+    OPTION_GATES,
+    OPTION_WEIGHTS,
+    OPTION_LIMIT,
+    OPTION_SVG,
+    OPTION_K,
+    OPTION_METRIC,
+    OPTION_STORAGE,
+    OPTION_COUNT
+} option_id;
 
 typedef struct arguments {
     const char *files[2];
@@ -73,7 +90,8 @@ void output_commit(output *file);
 
 // A matrix: a .npy file, or tab-separated rows on standard output.
 output matrix_open(const char *path, uint64_t rows, uint64_t columns);
-void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows, uint64_t columns);
+void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows,
+                   uint64_t columns);
 
 typedef struct report {
     bool json;

@@ -16,10 +16,12 @@ void command_info(const arguments *given)
     check(cgrt_context_get_device_info(context, &device));
     bool gpu = cgrt_context_get_backend(context) == CGRT_BACKEND_CUDA;
     char capability[32];
-    snprintf(capability, sizeof capability, "%u.%u", device.capability_major, device.capability_minor);
+    snprintf(capability, sizeof capability, "%u.%u", device.capability_major,
+             device.capability_minor);
     char uuid[48] = "GPU";
     for (int i = 0, length = 3; i < 16; i++)
-        length += sprintf(uuid + length, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", device.uuid[i]);
+        length += sprintf(uuid + length, "%s%02x",
+                          i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", device.uuid[i]);
 
     report out = {.json = given->options[OPTION_JSON] != NULL};
     report_text(&out, "version", cgrt_version());

@@ -25,7 +25,8 @@ void command_similarity(const arguments *given)
     output out = matrix_open(given->options[OPTION_OUTPUT], rows, desc.corpus_count);
     for (uint64_t first = 0; first < rows; first += desc.query_count) {
         desc.query_count = batch_rows(rows - first, desc.corpus_count);
-        check(cgrt_similarity_compute(work.stream, &desc, query_values + first * desc.dim, NULL, corpus_values, NULL, scores));
+        check(cgrt_similarity_compute(work.stream, &desc, query_values + first * desc.dim, NULL,
+                                      corpus_values, NULL, scores));
         matrix_append(&out, &work, scores, desc.query_count, desc.corpus_count);
     }
     output_commit(&out);
@@ -56,12 +57,15 @@ void command_hopfield(const arguments *given)
     const float *pattern_values = input_upload(&patterns, &work);
     const float *query_values = input_upload(&queries, &work);
     float *states = session_floats(&work, batch_rows(rows, width) * desc.dim);
-    float *attention = attention_path ? session_floats(&work, batch_rows(rows, width) * desc.pattern_count) : NULL;
-    output attention_out = attention_path ? matrix_open(attention_path, rows, desc.pattern_count) : output_open(NULL);
+    float *attention =
+        attention_path ? session_floats(&work, batch_rows(rows, width) * desc.pattern_count) : NULL;
+    output attention_out =
+        attention_path ? matrix_open(attention_path, rows, desc.pattern_count) : output_open(NULL);
     output out = matrix_open(output_path, rows, desc.dim);
     for (uint64_t first = 0; first < rows; first += desc.query_count) {
         desc.query_count = batch_rows(rows - first, width);
-        check(cgrt_hopfield_compute(work.stream, &desc, query_values + first * desc.dim, pattern_values, states, attention, NULL));
+        check(cgrt_hopfield_compute(work.stream, &desc, query_values + first * desc.dim,
+                                    pattern_values, states, attention, NULL));
         if (attention)
             matrix_append(&attention_out, &work, attention, desc.query_count, desc.pattern_count);
         matrix_append(&out, &work, states, desc.query_count, desc.dim);
@@ -80,7 +84,8 @@ static uint64_t *parse_dims(const char *text, uint64_t *count, uint64_t *sum)
         uint64_t dim = strtoull(at, &end, 10);
         end += strspn(end, " ");
         if (!isdigit((unsigned char)*at) || (*end && *end != ',') || dim > CGRT_MAX_DIM)
-            fail_usage("--dims is \"%s\"; use sizes up to %d with commas between, such as 1024,512", text, CGRT_MAX_DIM);
+            fail_usage("--dims is \"%s\"; use sizes up to %d with commas between, such as 1024,512",
+                       text, CGRT_MAX_DIM);
         dims[(*count)++] = dim;
         *sum += dim;
         if (!*end)
@@ -99,11 +104,14 @@ void command_fuse(const arguments *given)
     input gates = input_open(given->options[OPTION_GATES]);
     input weights = input_open(given->options[OPTION_WEIGHTS]);
     if (source.file.columns != depth)
-        fail("%s has %" PRIu64 " columns but --dims adds up to %" PRIu64, source.path, source.file.columns, depth);
+        fail("%s has %" PRIu64 " columns but --dims adds up to %" PRIu64, source.path,
+             source.file.columns, depth);
     if (weights.file.rows != depth)
-        fail("%s has %" PRIu64 " rows but --dims adds up to %" PRIu64, weights.path, weights.file.rows, depth);
+        fail("%s has %" PRIu64 " rows but --dims adds up to %" PRIu64, weights.path,
+             weights.file.rows, depth);
     if (gates.file.rows != desc.expert_count)
-        fail("%s has %" PRIu64 " rows but --dims lists %" PRIu64 " experts", gates.path, gates.file.rows, desc.expert_count);
+        fail("%s has %" PRIu64 " rows but --dims lists %" PRIu64 " experts", gates.path,
+             gates.file.rows, desc.expert_count);
     input_require_columns(&gates, &weights);
     uint64_t rows = source.file.rows;
     desc.expert_dims = dims;
@@ -117,7 +125,8 @@ void command_fuse(const arguments *given)
     output out = matrix_open(given->options[OPTION_OUTPUT], rows, desc.output_dim);
     for (uint64_t first = 0; first < rows; first += desc.batch) {
         desc.batch = batch_rows(rows - first, desc.output_dim);
-        check(cgrt_fusion_compute(work.stream, &desc, input_values + first * depth, gate_values, weight_values, fused));
+        check(cgrt_fusion_compute(work.stream, &desc, input_values + first * depth, gate_values,
+                                  weight_values, fused));
         matrix_append(&out, &work, fused, desc.batch, desc.output_dim);
     }
     output_commit(&out);

@@ -10,8 +10,21 @@
 #define BIT(option) (1U << OPTION_##option)
 
 static const char *const option_names[OPTION_COUNT] = {
-    [OPTION_BACKEND] = "--backend", [OPTION_OUTPUT] = "--output", [OPTION_JSON] = "--json", [OPTION_EPSILON] = "--epsilon", [OPTION_BETA] = "--beta", [OPTION_STEPS] = "--steps",
-    [OPTION_ATTENTION] = "--attention", [OPTION_DIMS] = "--dims", [OPTION_GATES] = "--gates", [OPTION_WEIGHTS] = "--weights", [OPTION_LIMIT] = "--limit", [OPTION_SVG] = "--svg", [OPTION_K] = "-k", [OPTION_METRIC] = "--metric", [OPTION_STORAGE] = "--storage",
+    [OPTION_BACKEND] = "--backend",
+    [OPTION_OUTPUT] = "--output",
+    [OPTION_JSON] = "--json",
+    [OPTION_EPSILON] = "--epsilon",
+    [OPTION_BETA] = "--beta",
+    [OPTION_STEPS] = "--steps",
+    [OPTION_ATTENTION] = "--attention",
+    [OPTION_DIMS] = "--dims",
+    [OPTION_GATES] = "--gates",
+    [OPTION_WEIGHTS] = "--weights",
+    [OPTION_LIMIT] = "--limit",
+    [OPTION_SVG] = "--svg",
+    [OPTION_K] = "-k",
+    [OPTION_METRIC] = "--metric",
+    [OPTION_STORAGE] = "--storage",
 };
 
 typedef struct command {
@@ -25,14 +38,28 @@ typedef struct command {
 } command;
 
 static const command commands[] = {
-    {"info", command_info, 0, 0, BIT(JSON), "[--json]", "The backend in use, its device, and why it fell back, if it did."},
-    {"similarity", command_similarity, 2, 0, BIT(OUTPUT) | BIT(EPSILON), "QUERIES CORPUS [--epsilon E] [-o OUT.npy]", "The cosine of every query with every corpus row."},
-    {"hopfield", command_hopfield, 2, BIT(BETA), BIT(OUTPUT) | BIT(STEPS) | BIT(ATTENTION), "PATTERNS QUERIES --beta B [--steps N] [-o OUT.npy] [--attention A.npy]", "softmax(B * QUERIES PATTERNS') PATTERNS, applied N times."},
-    {"fuse", command_fuse, 1, BIT(DIMS) | BIT(GATES) | BIT(WEIGHTS), BIT(OUTPUT), "INPUT --dims 1024,512,... --gates GATES --weights WEIGHTS [-o OUT.npy]", "Fuses INPUT [batch][sum of dims] by GATES [experts][out] and WEIGHTS [sum of dims][out]."},
-    {"search", command_search, 2, 0, BIT(K) | BIT(METRIC), "CORPUS QUERIES [-k 10] [--metric cosine|dot|l2]", "The exact best rows for each query; CORPUS is a vector file or a saved index."},
-    {"index build", command_index_build, 1, BIT(OUTPUT), BIT(METRIC) | BIT(STORAGE), "VECTORS -o FILE [--metric cosine|dot|l2] [--storage f32|f16]", "Saves an index whose ids are the row numbers."},
-    {"index info", command_index_info, 1, 0, BIT(JSON), "FILE [--json]", "Describes a saved index, and verifies its checksums."},
-    {"replay", command_replay, 1, 0, BIT(LIMIT) | BIT(JSON) | BIT(SVG), "TRACE.csv [--limit BYTES] [--json] [--svg FILE]", "Runs an op,id,bytes trace through a pool and prints its peaks; - is standard input."},
+    {"info", command_info, 0, 0, BIT(JSON), "[--json]",
+     "The backend in use, its device, and why it fell back, if it did."},
+    {"similarity", command_similarity, 2, 0, BIT(OUTPUT) | BIT(EPSILON),
+     "QUERIES CORPUS [--epsilon E] [-o OUT.npy]",
+     "The cosine of every query with every corpus row."},
+    {"hopfield", command_hopfield, 2, BIT(BETA), BIT(OUTPUT) | BIT(STEPS) | BIT(ATTENTION),
+     "PATTERNS QUERIES --beta B [--steps N] [-o OUT.npy] [--attention A.npy]",
+     "softmax(B * QUERIES PATTERNS') PATTERNS, applied N times."},
+    {"fuse", command_fuse, 1, BIT(DIMS) | BIT(GATES) | BIT(WEIGHTS), BIT(OUTPUT),
+     "INPUT --dims 1024,512,... --gates GATES --weights WEIGHTS [-o OUT.npy]",
+     "Fuses INPUT [batch][sum of dims] by GATES [experts][out] and WEIGHTS [sum of dims][out]."},
+    {"search", command_search, 2, 0, BIT(K) | BIT(METRIC),
+     "CORPUS QUERIES [-k 10] [--metric cosine|dot|l2]",
+     "The exact best rows for each query; CORPUS is a vector file or a saved index."},
+    {"index build", command_index_build, 1, BIT(OUTPUT), BIT(METRIC) | BIT(STORAGE),
+     "VECTORS -o FILE [--metric cosine|dot|l2] [--storage f32|f16]",
+     "Saves an index whose ids are the row numbers."},
+    {"index info", command_index_info, 1, 0, BIT(JSON), "FILE [--json]",
+     "Describes a saved index, and verifies its checksums."},
+    {"replay", command_replay, 1, 0, BIT(LIMIT) | BIT(JSON) | BIT(SVG),
+     "TRACE.csv [--limit BYTES] [--json] [--svg FILE]",
+     "Runs an op,id,bytes trace through a pool and prints its peaks; - is standard input."},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };
 
@@ -56,7 +83,8 @@ uint64_t option_count(const arguments *given, option_id option, uint64_t most, u
     char *end = NULL;
     uint64_t value = strtoull(text, &end, 10);
     if (!isdigit((unsigned char)*text) || *end || value < 1 || value > most)
-        fail_usage("%s is \"%s\"; use a whole number from 1 to %" PRIu64, option_names[option], text, most);
+        fail_usage("%s is \"%s\"; use a whole number from 1 to %" PRIu64, option_names[option],
+                   text, most);
     return value;
 }
 
@@ -109,12 +137,17 @@ static int read_option(char **words, arguments *given)
 static void check_arguments(const command *chosen, const arguments *given, unsigned files)
 {
     if (files != chosen->files)
-        fail_usage("%s takes %u file%s, not %u: cgrt %s %s", chosen->name, chosen->files, chosen->files == 1 ? "" : "s", files, chosen->name, chosen->usage);
+        fail_usage("%s takes %u file%s, not %u: cgrt %s %s", chosen->name, chosen->files,
+                   chosen->files == 1 ? "" : "s", files, chosen->name, chosen->usage);
     for (option_id option = 0; option < OPTION_COUNT; option++) {
-        if (given->options[option] && !((chosen->required | chosen->optional | BIT(BACKEND)) >> option & 1))
-            fail_usage("%s has no option %s: cgrt %s %s", chosen->name, option_names[option], chosen->name, chosen->usage);
+        if (given->options[option] &&
+            !((chosen->required | chosen->optional | BIT(BACKEND)) >> option & 1))
+            fail_usage("%s has no option %s: cgrt %s %s", chosen->name, option_names[option],
+                       chosen->name, chosen->usage);
         if (!given->options[option] && chosen->required >> option & 1)
-            fail_usage("%s needs %s: cgrt %s %s", chosen->name, option == OPTION_OUTPUT ? "-o" : option_names[option], chosen->name, chosen->usage);
+            fail_usage("%s needs %s: cgrt %s %s", chosen->name,
+                       option == OPTION_OUTPUT ? "-o" : option_names[option], chosen->name,
+                       chosen->usage);
     }
 }
 

@@ -64,11 +64,15 @@ static bool parse_entry(header *h, vector_file *file)
     if (!parse_string(h, key, sizeof key) || !accept(h, ":"))
         return false;
     if (strcmp(key, "descr") == 0)
-        return accept(h, "[") ? vector_file_refuse(file, "it holds records with named fields; save a plain array of numbers") : parse_string(h, h->descr, sizeof h->descr);
+        return accept(h, "[")
+                   ? vector_file_refuse(
+                         file, "it holds records with named fields; save a plain array of numbers")
+                   : parse_string(h, h->descr, sizeof h->descr);
     if (strcmp(key, "shape") == 0)
         return h->has_shape = parse_shape(h);
     file->column_major = accept(h, "True");
-    return h->has_order = strcmp(key, "fortran_order") == 0 && (file->column_major || accept(h, "False"));
+    return h->has_order =
+               strcmp(key, "fortran_order") == 0 && (file->column_major || accept(h, "False"));
 }
 
 static bool parse_dictionary(header *h, vector_file *file)
@@ -85,16 +89,21 @@ static bool read_type(vector_file *file, const char *descr)
 {
     const char *code = descr + (strchr("<>|=", *descr) != NULL);
     if (*code == 'O')
-        return vector_file_refuse(file, "it holds pickled Python objects, which are never loaded; save an array of numbers");
-    static const char *const known[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"};
+        return vector_file_refuse(
+            file,
+            "it holds pickled Python objects, which are never loaded; save an array of numbers");
+    static const char *const known[] = {"f2", "f4", "f8", "i1", "i2", "i4",
+                                        "i8", "u1", "u2", "u4", "u8"};
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         if (strcmp(code, known[i]) == 0) {
-            bool big_endian = *descr == '>' || (*descr != '<' && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+            bool big_endian =
+                *descr == '>' || (*descr != '<' && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
             file->type = (element_type){code[0], (unsigned)(code[1] - '0'), big_endian};
             return true;
         }
     }
-    return vector_file_refuse(file, "its dtype is '%s'; use float16, float32, float64 or an integer type", descr);
+    return vector_file_refuse(
+        file, "its dtype is '%s'; use float16, float32, float64 or an integer type", descr);
 }
 
 bool npy_read_header(vector_file *file)
@@ -103,15 +112,21 @@ bool npy_read_header(vector_file *file)
     if (!vector_file_read_bytes(file, 0, sizeof start, start))
         return false;
     if (start[0] == 0x80)
-        return vector_file_refuse(file, "it is a pickle, which is never loaded; write it with numpy.save");
+        return vector_file_refuse(
+            file, "it is a pickle, which is never loaded; write it with numpy.save");
     if (memcmp(start, "\x93NUMPY", 6) != 0)
-        return vector_file_refuse(file, memcmp(start, "PK", 2) == 0 ? "it is a .npz archive; save one array with numpy.save" : "not a .npy file: it does not start like one");
+        return vector_file_refuse(file, memcmp(start, "PK", 2) == 0
+                                            ? "it is a .npz archive; save one array with numpy.save"
+                                            : "not a .npy file: it does not start like one");
     if (start[6] < 1 || start[6] > 3)
-        return vector_file_refuse(file, "its .npy version is %u.%u; versions 1 to 3 are read", start[6], start[7]);
+        return vector_file_refuse(file, "its .npy version is %u.%u; versions 1 to 3 are read",
+                                  start[6], start[7]);
     unsigned length_bytes = start[6] == 1 ? 2 : 4;
     uint64_t length = read_unsigned(start + 8, length_bytes, false);
     if (length > LONGEST_HEADER)
-        return vector_file_refuse(file, "its header is oversized: %" PRIu64 " bytes, where %d is the limit", length, LONGEST_HEADER);
+        return vector_file_refuse(
+            file, "its header is oversized: %" PRIu64 " bytes, where %d is the limit", length,
+            LONGEST_HEADER);
     char text[LONGEST_HEADER + 1] = "";
     if (!vector_file_read_bytes(file, 8 + length_bytes, length, text))
         return false;
@@ -119,11 +134,14 @@ bool npy_read_header(vector_file *file)
 
     header h = {.at = text};
     if (!parse_dictionary(&h, file))
-        return *file->problem ? false : vector_file_refuse(file, "its header is damaged at byte %td", h.at - text + 8 + length_bytes);
+        return *file->problem ? false
+                              : vector_file_refuse(file, "its header is damaged at byte %td",
+                                                   h.at - text + 8 + length_bytes);
     if (!read_type(file, h.descr))
         return false;
     if (h.dimensions != 1 && h.dimensions != 2)
-        return vector_file_refuse(file, "it has %u dimensions; a vector has 1, and a matrix of vectors 2", h.dimensions);
+        return vector_file_refuse(
+            file, "it has %u dimensions; a vector has 1, and a matrix of vectors 2", h.dimensions);
     file->rows = h.dimensions == 2 ? h.shape[0] : 1;
     file->columns = h.shape[h.dimensions - 1];
     return true;

@@ -28,7 +28,8 @@ static void on_signal(int number)
     raise(number);
 }
 
-static _Noreturn __attribute__((format(printf, 2, 0))) void stop(int status, const char *format, va_list values)
+static _Noreturn __attribute__((format(printf, 2, 0))) void stop(int status, const char *format,
+                                                                 va_list values)
 {
     char line[8192];
     vsnprintf(line, sizeof line, format, values);
@@ -71,7 +72,8 @@ static FILE *open_temporary(output *file, const struct stat *replaced)
 {
     // The name is resolved first, so that a symbolic link is written through, not replaced.
     file->target = replaced ? realpath(file->path, NULL) : strdup(file->path);
-    if (!file->target || (replaced && access(file->target, W_OK) != 0) || asprintf(&file->temporary, "%s.XXXXXX", file->target) < 0)
+    if (!file->target || (replaced && access(file->target, W_OK) != 0) ||
+        asprintf(&file->temporary, "%s.XXXXXX", file->target) < 0)
         return NULL;
     int descriptor = mkstemp(file->temporary);
     if (descriptor < 0)
@@ -80,7 +82,7 @@ static FILE *open_temporary(output *file, const struct stat *replaced)
     static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ};
     for (size_t i = 0; i < sizeof stopping / sizeof *stopping; i++)
         if (signal(stopping[i], on_signal) == SIG_IGN) // NOLINT(performance-no-int-to-ptr)
-            signal(stopping[i], SIG_IGN); // NOLINT(performance-no-int-to-ptr)
+            signal(stopping[i], SIG_IGN);              // NOLINT(performance-no-int-to-ptr)
     mode_t mask = umask(0);
     umask(mask);
     fchmod(descriptor, replaced ? replaced->st_mode & 0777 : 0666 & ~mask);
@@ -94,7 +96,9 @@ output output_open(const char *path)
         return file;
     struct stat status;
     bool exists = stat(path, &status) == 0;
-    file.stream = exists && !S_ISREG(status.st_mode) ? fopen(path, "wb") : open_temporary(&file, exists ? &status : NULL);
+    file.stream = exists && !S_ISREG(status.st_mode)
+                      ? fopen(path, "wb")
+                      : open_temporary(&file, exists ? &status : NULL);
     if (!file.stream)
         fail_writing(&file);
     return file;
@@ -102,7 +106,8 @@ output output_open(const char *path)
 
 void output_commit(output *file)
 {
-    if (fflush(file->stream) != 0 || ferror(file->stream) || (file->path && fclose(file->stream) != 0))
+    if (fflush(file->stream) != 0 || ferror(file->stream) ||
+        (file->path && fclose(file->stream) != 0))
         fail_writing(file);
     if (!file->temporary)
         return;
@@ -120,12 +125,16 @@ output matrix_open(const char *path, uint64_t rows, uint64_t columns)
     if (!path)
         return file;
     char dictionary[HEADER];
-    snprintf(dictionary, sizeof dictionary, "{'descr': '%cf4', 'fortran_order': False, 'shape': (%" PRIu64 ", %" PRIu64 "), }", __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<', rows, columns);
-    fprintf(file.stream, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, HEADER - PREFIX, 0, HEADER - PREFIX - 1, dictionary);
+    snprintf(dictionary, sizeof dictionary,
+             "{'descr': '%cf4', 'fortran_order': False, 'shape': (%" PRIu64 ", %" PRIu64 "), }",
+             __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<', rows, columns);
+    fprintf(file.stream, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, HEADER - PREFIX, 0, HEADER - PREFIX - 1,
+            dictionary);
     return file;
 }
 
-void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows, uint64_t columns)
+void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows,
+                   uint64_t columns)
 {
     float *values = allocate(rows * columns, sizeof(float));
     check(cgrt_memory_copy(work->stream, values, device_values, rows * columns * sizeof(float)));
@@ -134,7 +143,8 @@ void matrix_append(output *file, const session *work, const float *device_values
     for (uint64_t i = 0; i < rows && !file->path && !ferror(file->stream); i++) {
         // Nine digits give the same float back.
         for (const float *value = values + i * columns; value < values + (i + 1) * columns; value++)
-            fprintf(file->stream, "%s%.9g", value > values + i * columns ? "\t" : "", isnan(*value) ? NAN : *value);
+            fprintf(file->stream, "%s%.9g", value > values + i * columns ? "\t" : "",
+                    isnan(*value) ? NAN : *value);
         fputc('\n', file->stream);
     }
     if (ferror(file->stream))

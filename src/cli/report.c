@@ -28,7 +28,6 @@ static void print_key(report *out, const char *key)
     out->started = true;
 }
 
-
 void report_text(report *out, const char *key, const char *value)
 {
     if (out->json || value)
@@ -72,7 +71,8 @@ void show_progress(uint64_t done, uint64_t total, void *activity)
     } else if (next_draw == 0) {
         next_draw = now + 0.2;
     } else if (now >= next_draw && isatty(STDERR_FILENO)) {
-        fprintf(stderr, "\r%s: %" PRIu64 " of %" PRIu64 " rows (%.0f%%)\033[K", (const char *)activity, done, total, 100 * (double)done / (double)total);
+        fprintf(stderr, "\r%s: %" PRIu64 " of %" PRIu64 " rows (%.0f%%)\033[K",
+                (const char *)activity, done, total, 100 * (double)done / (double)total);
         progress_is_shown = true;
         next_draw = now + 0.2;
     }

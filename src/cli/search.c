@@ -12,7 +12,8 @@ enum { HOST_BATCH_VALUES = 4 << 20 };
 static const char *const metric_names[] = {"cosine", "dot", "l2", NULL};
 static const char *const storage_names[] = {"f32", "f16", NULL};
 
-static uint32_t choice(const arguments *given, option_id option, const char *const *names, const char *valid)
+static uint32_t choice(const arguments *given, option_id option, const char *const *names,
+                       const char *valid)
 {
     const char *text = given->options[option];
     for (uint32_t i = 0; names[i]; i++)
@@ -75,7 +76,8 @@ static bool is_saved_index(const char *path)
     char magic[8] = "";
     struct stat status;
     FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
-    bool matches = file && fread(magic, sizeof magic, 1, file) == 1 && memcmp(magic, "CGRTINDX", sizeof magic) == 0;
+    bool matches = file && fread(magic, sizeof magic, 1, file) == 1 &&
+                   memcmp(magic, "CGRTINDX", sizeof magic) == 0;
     if (file)
         fclose(file);
     return matches;
@@ -97,7 +99,8 @@ static cgrt_index *open_corpus(const session *work, const arguments *given, cons
     check(cgrt_index_get_info(index, &info));
     input_require_columns(queries, &(input){path, {.columns = info.dim}});
     if (given->options[OPTION_METRIC] && config.metric != info.metric)
-        fail("%s was built for %s, not %s; leave out --metric, or build it again", path, metric_names[info.metric], metric_names[config.metric]);
+        fail("%s was built for %s, not %s; leave out --metric, or build it again", path,
+             metric_names[info.metric], metric_names[config.metric]);
     return index;
 }
 
@@ -118,14 +121,18 @@ void command_search(const arguments *given)
     puts("query\trank\tid\tscore");
     for (uint64_t first = 0; first < rows && !ferror(stdout); first += batch) {
         desc.query_count = rows - first < batch ? rows - first : batch;
-        check(cgrt_index_search(index, work.stream, &desc, values + first * queries.file.columns, ids, scores, NULL));
+        check(cgrt_index_search(index, work.stream, &desc, values + first * queries.file.columns,
+                                ids, scores, NULL));
         check(cgrt_stream_synchronize(work.stream));
         hide_progress();
         for (uint64_t i = 0; i < desc.query_count * desc.k; i++) {
             if (ids[i] != UINT64_MAX)
-                printf("%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%.9g\n", first + i / desc.k, i % desc.k, ids[i], scores[i]);
+                printf("%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%.9g\n", first + i / desc.k,
+                       i % desc.k, ids[i], scores[i]);
             else if (i % desc.k == 0 && isnan(scores[i]))
-                fprintf(stderr, "cgrt: %s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits\n", queries.path, first + i / desc.k);
+                fprintf(stderr,
+                        "cgrt: %s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits\n",
+                        queries.path, first + i / desc.k);
         }
         show_progress(first + desc.query_count, rows, "searching");
     }
@@ -141,7 +148,8 @@ void command_index_build(const arguments *given)
     input source = input_open(given->files[0]);
     session work = session_open(given);
     cgrt_index *index = build(&work, &source, config);
-    check(cgrt_index_save(index, work.stream, given->options[OPTION_OUTPUT], show_progress, "saving"));
+    check(cgrt_index_save(index, work.stream, given->options[OPTION_OUTPUT], show_progress,
+                          "saving"));
     cgrt_index_destroy(index);
     session_close(&work);
 }

@@ -80,7 +80,8 @@ input input_open(const char *path)
 void input_require_columns(const input *one, const input *other)
 {
     if (one->file.columns != other->file.columns)
-        fail("%s has %" PRIu64 " columns but %s has %" PRIu64, one->path, one->file.columns, other->path, other->file.columns);
+        fail("%s has %" PRIu64 " columns but %s has %" PRIu64, one->path, one->file.columns,
+             other->path, other->file.columns);
 }
 
 static uint64_t rows_within(uint64_t values, uint64_t rows, uint64_t columns)
@@ -98,15 +99,18 @@ float *input_upload(input *source, const session *work)
 {
     vector_file *file = &source->file;
     void *device = NULL;
-    cgrt_error *error = cgrt_pool_alloc(work->pool, work->stream, file->rows * file->columns * sizeof(float), &device);
+    cgrt_error *error = cgrt_pool_alloc(work->pool, work->stream,
+                                        file->rows * file->columns * sizeof(float), &device);
     if (error)
         fail("%s does not fit the device: %s", source->path, cgrt_error_get_message(error));
-    float *values = allocate(rows_within(UPLOAD_VALUES, file->rows, file->columns) * file->columns, sizeof(float));
+    float *values = allocate(rows_within(UPLOAD_VALUES, file->rows, file->columns) * file->columns,
+                             sizeof(float));
     for (uint64_t first = 0, rows = 0; first < file->rows; first += rows) {
         rows = rows_within(UPLOAD_VALUES, file->rows - first, file->columns);
         if (!vector_file_read(file, first, rows, values))
             fail("%s: %s", source->path, file->problem);
-        check(cgrt_memory_copy(work->stream, (float *)device + first * file->columns, values, rows * file->columns * sizeof(float)));
+        check(cgrt_memory_copy(work->stream, (float *)device + first * file->columns, values,
+                               rows * file->columns * sizeof(float)));
     }
     free(values);
     vector_file_close(file);

@@ -30,7 +30,8 @@ typedef struct reader {
     uint64_t capacity;
 } reader;
 
-#define FAIL_AT(r, format, ...) fail("%s, line %" PRIu64 ": " format, (r)->path, (r)->line, __VA_ARGS__)
+#define FAIL_AT(r, format, ...) \
+    fail("%s, line %" PRIu64 ": " format, (r)->path, (r)->line, __VA_ARGS__)
 
 // Takes Unix, Windows and old Mac line ends.
 static bool next_line(reader *r, char *line)
@@ -42,7 +43,9 @@ static bool next_line(reader *r, char *line)
         if (r->line == 1 && length == 1 && line[0] == 0x1F && c == 0x8B)
             fail("%s is compressed; use: zcat FILE | cgrt replay -", r->path);
         if (c == '\0' || length + 1 == LONGEST_LINE)
-            FAIL_AT(r, "%s", c ? "the line is too long for a trace" : "this is not UTF-8 text; save the trace as plain CSV");
+            FAIL_AT(r, "%s",
+                    c ? "the line is too long for a trace"
+                      : "this is not UTF-8 text; save the trace as plain CSV");
         line[length++] = (char)c;
     }
     if (c == '\r' && (c = getc(r->stream)) != '\n')
@@ -88,7 +91,8 @@ static bool read_header(reader *r, const char *const *fields, unsigned count)
     static const char *const names[COLUMNS] = {"op", "id", "bytes"};
     unsigned places[COLUMNS];
     for (unsigned column = 0; column < COLUMNS; column++) {
-        for (places[column] = 0; places[column] < count && strcasecmp(fields[places[column]], names[column]) != 0;)
+        for (places[column] = 0;
+             places[column] < count && strcasecmp(fields[places[column]], names[column]) != 0;)
             places[column]++;
         if (places[column] == count)
             return false;
@@ -116,7 +120,8 @@ static trace_step read_alloc(reader *r, const char *id, const char *bytes)
     if (!filed)
         FAIL_AT(r, "%s", "out of memory");
     if (*filed != entry)
-        FAIL_AT(r, "id %s is still allocated, since line %" PRIu64, id, r->result.steps[(*filed)->step].line);
+        FAIL_AT(r, "id %s is still allocated, since line %" PRIu64, id,
+                r->result.steps[(*filed)->step].line);
     return step;
 }
 
@@ -139,14 +144,18 @@ static void read_step(reader *r, const char *const *fields, unsigned count)
         values[column] = r->places[column] < count ? fields[r->places[column]] : "";
     bool frees = strcasecmp(values[OP], "free") == 0;
     if (!frees && strcasecmp(values[OP], "alloc") != 0)
-        FAIL_AT(r, "op is \"%s\"; a trace has the columns op,id,bytes, and op is alloc or free", values[OP]);
+        FAIL_AT(r, "op is \"%s\"; a trace has the columns op,id,bytes, and op is alloc or free",
+                values[OP]);
     if (!*values[ID])
         FAIL_AT(r, "%s", "the id is missing");
     if (count > r->columns)
         FAIL_AT(r, "it has %u fields, but the trace has %u columns", count, r->columns);
     if (r->result.count == r->capacity) {
         r->capacity = r->capacity * 2 + 1024;
-        r->result.steps = realloc(r->result.steps, r->capacity * sizeof(trace_step)); // NOLINT(bugprone-suspicious-realloc-usage): failure exits
+        r->result.steps = realloc(
+            r->result.steps,
+            r->capacity *
+                sizeof(trace_step)); // NOLINT(bugprone-suspicious-realloc-usage): failure exits
         if (!r->result.steps)
             FAIL_AT(r, "%s", "out of memory");
     }
@@ -157,7 +166,10 @@ static void read_step(reader *r, const char *const *fields, unsigned count)
 trace trace_read(const char *path)
 {
     bool piped = strcmp(path, "-") == 0;
-    reader r = {.path = piped ? "standard input" : path, .stream = piped ? stdin : fopen(path, "r"), .places = {OP, ID, BYTES}, .columns = COLUMNS};
+    reader r = {.path = piped ? "standard input" : path,
+                .stream = piped ? stdin : fopen(path, "r"),
+                .places = {OP, ID, BYTES},
+                .columns = COLUMNS};
     if (!r.stream)
         fail("%s: %s", path, strerror(errno));
     bool has_rows = false;

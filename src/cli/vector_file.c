@@ -27,11 +27,13 @@ bool vector_file_refuse(vector_file *file, const char *format, ...)
 bool vector_file_read_bytes(vector_file *file, uint64_t offset, size_t count, void *bytes)
 {
     for (size_t done = 0; done < count;) {
-        ssize_t got = pread(file->descriptor, (char *)bytes + done, count - done, (off_t)(offset + done));
+        ssize_t got =
+            pread(file->descriptor, (char *)bytes + done, count - done, (off_t)(offset + done));
         if (got < 0 && errno != EINTR)
             return vector_file_refuse(file, "%s", strerror(errno));
         if (got == 0)
-            return vector_file_refuse(file, "truncated: it ends after %" PRIu64 " bytes", offset + done);
+            return vector_file_refuse(file, "truncated: it ends after %" PRIu64 " bytes",
+                                      offset + done);
         done += got > 0 ? (size_t)got : 0;
     }
     return true;
@@ -46,16 +48,23 @@ static bool check_columns(vector_file *file)
 {
     if (file->columns >= 1 && file->columns <= CGRT_MAX_DIM)
         return true;
-    return vector_file_refuse(file, "its rows have %" PRIu64 " values, but a vector has 1 to %d", file->columns, CGRT_MAX_DIM);
+    return vector_file_refuse(file, "its rows have %" PRIu64 " values, but a vector has 1 to %d",
+                              file->columns, CGRT_MAX_DIM);
 }
 
 static bool check_size(vector_file *file)
 {
     uint64_t held = file->size - file->data_offset;
     if (held / row_bytes(file) < file->rows)
-        return vector_file_refuse(file, "truncated: its header gives %" PRIu64 " x %" PRIu64 " values, but only %" PRIu64 " follow", file->rows, file->columns, held / file->type.bytes);
+        return vector_file_refuse(file,
+                                  "truncated: its header gives %" PRIu64 " x %" PRIu64
+                                  " values, but only %" PRIu64 " follow",
+                                  file->rows, file->columns, held / file->type.bytes);
     if (held > file->rows * row_bytes(file))
-        return vector_file_refuse(file, "%" PRIu64 " more bytes follow the %" PRIu64 " x %" PRIu64 " values that its header gives", held - file->rows * row_bytes(file), file->rows, file->columns);
+        return vector_file_refuse(file,
+                                  "%" PRIu64 " more bytes follow the %" PRIu64 " x %" PRIu64
+                                  " values that its header gives",
+                                  held - file->rows * row_bytes(file), file->rows, file->columns);
     return true;
 }
 
@@ -71,7 +80,10 @@ static bool read_vecs_header(vector_file *file, element_type type)
         return false;
     file->rows = file->size / row_bytes(file);
     if (file->size % row_bytes(file))
-        return vector_file_refuse(file, "truncated, or its rows differ in length: %" PRIu64 " bytes are no whole number of rows of %" PRIu64 " values", file->size, file->columns);
+        return vector_file_refuse(file,
+                                  "truncated, or its rows differ in length: %" PRIu64
+                                  " bytes are no whole number of rows of %" PRIu64 " values",
+                                  file->size, file->columns);
     return true;
 }
 
@@ -99,7 +111,8 @@ static bool read_header(vector_file *file, const char *extension)
         return read_fbin_header(file);
     if (strcasecmp(extension, ".npy") == 0)
         return npy_read_header(file);
-    return vector_file_refuse(file, "unknown kind of file; its name must end in .npy, .fvecs, .bvecs, .ivecs or .fbin");
+    return vector_file_refuse(
+        file, "unknown kind of file; its name must end in .npy, .fvecs, .bvecs, .ivecs or .fbin");
 }
 
 bool vector_file_open(vector_file *file, const char *path)
@@ -152,40 +165,52 @@ static double element_value(const uint8_t *bytes, element_type type)
     return type.bytes == 4 ? narrow : wide;
 }
 
-static bool convert(vector_file *file, const uint8_t *bytes, uint64_t count, float *values, uint64_t step)
+static bool convert(vector_file *file, const uint8_t *bytes, uint64_t count, float *values,
+                    uint64_t step)
 {
     element_type type = file->type;
-    if (type.kind == 'f' && type.bytes == 4 && step == 1 && type.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)) {
+    if (type.kind == 'f' && type.bytes == 4 && step == 1 &&
+        type.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)) {
         memcpy(values, bytes, count * sizeof(float));
         return true;
     }
     for (uint64_t i = 0; i < count; i++) {
         double value = element_value(bytes + i * type.bytes, type);
         if (isfinite(value) && fabs(value) >= 0x1.ffffffp127)
-            return vector_file_refuse(file, "it holds %g, which is too large for float32; scale the data down", value);
+            return vector_file_refuse(
+                file, "it holds %g, which is too large for float32; scale the data down", value);
         values[i * step] = (float)value;
     }
     return true;
 }
 
-static bool read_rows(vector_file *file, uint64_t first, uint64_t rows, uint8_t *buffer, float *values)
+static bool read_rows(vector_file *file, uint64_t first, uint64_t rows, uint8_t *buffer,
+                      float *values)
 {
-    if (!vector_file_read_bytes(file, file->data_offset + first * row_bytes(file), rows * row_bytes(file), buffer))
+    if (!vector_file_read_bytes(file, file->data_offset + first * row_bytes(file),
+                                rows * row_bytes(file), buffer))
         return false;
     for (uint64_t i = 0; i < rows; i++, buffer += row_bytes(file)) {
-        uint64_t length = file->row_prefix ? read_unsigned(buffer, file->row_prefix, false) : file->columns;
+        uint64_t length =
+            file->row_prefix ? read_unsigned(buffer, file->row_prefix, false) : file->columns;
         if (length != file->columns)
-            return vector_file_refuse(file, "row %" PRIu64 " has %" PRIu64 " values, but row 0 has %" PRIu64, first + i, length, file->columns);
+            return vector_file_refuse(
+                file, "row %" PRIu64 " has %" PRIu64 " values, but row 0 has %" PRIu64, first + i,
+                length, file->columns);
         if (!convert(file, buffer + file->row_prefix, length, values + i * length, 1))
             return false;
     }
     return true;
 }
 
-static bool read_columns(vector_file *file, uint64_t first, uint64_t rows, uint8_t *buffer, float *values)
+static bool read_columns(vector_file *file, uint64_t first, uint64_t rows, uint8_t *buffer,
+                         float *values)
 {
     for (uint64_t column = 0; column < file->columns; column++)
-        if (!vector_file_read_bytes(file, file->data_offset + (column * file->rows + first) * file->type.bytes, rows * file->type.bytes, buffer) || !convert(file, buffer, rows, values + column, file->columns))
+        if (!vector_file_read_bytes(
+                file, file->data_offset + (column * file->rows + first) * file->type.bytes,
+                rows * file->type.bytes, buffer) ||
+            !convert(file, buffer, rows, values + column, file->columns))
             return false;
     return true;
 }
@@ -197,7 +222,9 @@ bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, floa
     uint8_t *buffer = malloc(batch * (file->column_major ? file->type.bytes : row_bytes(file)));
     bool good = buffer || vector_file_refuse(file, "out of memory");
     for (uint64_t done = 0; good && done < rows; done += batch)
-        good = (file->column_major ? read_columns : read_rows)(file, first_row + done, rows - done < batch ? rows - done : batch, buffer, values + done * file->columns);
+        good = (file->column_major ? read_columns : read_rows)(
+            file, first_row + done, rows - done < batch ? rows - done : batch, buffer,
+            values + done * file->columns);
     free(buffer);
     return good;
 }

@@ -35,7 +35,8 @@ bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, floa
 void vector_file_close(vector_file *file);
 
 // For the readers of each format's header.
-__attribute__((format(printf, 2, 3))) bool vector_file_refuse(vector_file *file, const char *format, ...);
+__attribute__((format(printf, 2, 3))) bool vector_file_refuse(vector_file *file, const char *format,
+                                                              ...);
 bool vector_file_read_bytes(vector_file *file, uint64_t offset, size_t count, void *bytes);
 bool npy_read_header(vector_file *file);
 

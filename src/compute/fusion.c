@@ -23,7 +23,12 @@ typedef struct shape {
     uint64_t weight_stride;
 } shape;
 
-static const cgrt_fusion_desc defaults = {.input_expert_stride = CGRT_AUTO, .weight_expert_stride = CGRT_AUTO, .input_ld = CGRT_AUTO, .gate_ld = CGRT_AUTO, .weight_ld = CGRT_AUTO, .output_ld = CGRT_AUTO};
+static const cgrt_fusion_desc defaults = {.input_expert_stride = CGRT_AUTO,
+                                          .weight_expert_stride = CGRT_AUTO,
+                                          .input_ld = CGRT_AUTO,
+                                          .gate_ld = CGRT_AUTO,
+                                          .weight_ld = CGRT_AUTO,
+                                          .output_ld = CGRT_AUTO};
 static const cg_layout layout = {"cgrt_fusion_desc", sizeof defaults, 96, &defaults};
 
 void cgrt_fusion_desc_init(cgrt_fusion_desc *desc, uint64_t size)
@@ -35,7 +40,9 @@ static cgrt_error *read_stride(const char *name, uint64_t given, uint64_t widest
 {
     *stride = given == CGRT_AUTO ? 0 : given;
     if (given != CGRT_AUTO && (given < widest || given > UINT32_MAX))
-        return cg_invalid("%s is %" PRIu64 "; it must be at least the widest expert's %" PRIu64 ", and below 2^32", name, given, widest);
+        return cg_invalid("%s is %" PRIu64 "; it must be at least the widest expert's %" PRIu64
+                          ", and below 2^32",
+                          name, given, widest);
     return NULL;
 }
 
@@ -56,10 +63,16 @@ static cgrt_error *read_shape(const cgrt_fusion_desc *theirs, const cgrt_fusion 
     }
     CG_TRY(cg_check_dim("the largest of expert_dims", widest));
     CG_TRY(cg_check_dim("the sum of expert_dims", s->depth));
-    if (handle && (desc->expert_count != handle->gates.rows || desc->output_dim != handle->folded.rows || memcmp(desc->expert_dims, handle->expert_dims, desc->expert_count * sizeof(uint64_t)) != 0))
-        return cg_invalid("desc differs from the handle, which has %" PRIu64 " experts of %" PRIu64 " values in all, and %" PRIu64 " outputs", handle->gates.rows, handle->weights.rows, handle->folded.rows);
+    if (handle &&
+        (desc->expert_count != handle->gates.rows || desc->output_dim != handle->folded.rows ||
+         memcmp(desc->expert_dims, handle->expert_dims, desc->expert_count * sizeof(uint64_t)) !=
+             0))
+        return cg_invalid("desc differs from the handle, which has %" PRIu64 " experts of %" PRIu64
+                          " values in all, and %" PRIu64 " outputs",
+                          handle->gates.rows, handle->weights.rows, handle->folded.rows);
     CG_TRY(read_stride("input_expert_stride", desc->input_expert_stride, widest, &s->input_stride));
-    return read_stride("weight_expert_stride", desc->weight_expert_stride, widest, &s->weight_stride);
+    return read_stride("weight_expert_stride", desc->weight_expert_stride, widest,
+                       &s->weight_stride);
 }
 
 // Up to the last value that is read.
@@ -72,14 +85,34 @@ static uint64_t padded_length(const shape *s, uint64_t stride)
 // A handle leaves out one pair or the other.
 enum { INPUT, OUTPUT, GATES, WEIGHTS, ARRAYS };
 
-static void describe(const shape *s, const void *input, const void *gates, const void *weights, void *output, cg_array *arrays)
+static void describe(const shape *s, const void *input, const void *gates, const void *weights,
+                     void *output, cg_array *arrays)
 {
     const cgrt_fusion_desc *desc = &s->desc;
-    uint64_t input_ld = desc->input_ld == CGRT_AUTO && s->input_stride ? desc->expert_count * s->input_stride : desc->input_ld;
-    arrays[INPUT] = (cg_array){.name = "input", .data = input, .rows = desc->batch, .columns = padded_length(s, s->input_stride), .ld = input_ld};
-    arrays[OUTPUT] = (cg_array){.name = "output", .data = output, .rows = desc->batch, .columns = desc->output_dim, .ld = desc->output_ld, .written = true};
-    arrays[GATES] = (cg_array){.name = "gates", .data = gates, .rows = desc->expert_count, .columns = desc->output_dim, .ld = desc->gate_ld};
-    arrays[WEIGHTS] = (cg_array){.name = "weights", .data = weights, .rows = padded_length(s, s->weight_stride), .columns = desc->output_dim, .ld = desc->weight_ld};
+    uint64_t input_ld = desc->input_ld == CGRT_AUTO && s->input_stride
+                            ? desc->expert_count * s->input_stride
+                            : desc->input_ld;
+    arrays[INPUT] = (cg_array){.name = "input",
+                               .data = input,
+                               .rows = desc->batch,
+                               .columns = padded_length(s, s->input_stride),
+                               .ld = input_ld};
+    arrays[OUTPUT] = (cg_array){.name = "output",
+                                .data = output,
+                                .rows = desc->batch,
+                                .columns = desc->output_dim,
+                                .ld = desc->output_ld,
+                                .written = true};
+    arrays[GATES] = (cg_array){.name = "gates",
+                               .data = gates,
+                               .rows = desc->expert_count,
+                               .columns = desc->output_dim,
+                               .ld = desc->gate_ld};
+    arrays[WEIGHTS] = (cg_array){.name = "weights",
+                                 .data = weights,
+                                 .rows = padded_length(s, s->weight_stride),
+                                 .columns = desc->output_dim,
+                                 .ld = desc->weight_ld};
 }
 
 // Steps a zeroed run through the experts, passing over runs that hold no values.
@@ -102,7 +135,8 @@ static uint64_t output_slab(const shape *s)
 }
 
 // Folds the slab of outputs from `first` on into `folded`.
-static cgrt_error *fold_slab(cg_kernel_call *call, const shape *s, cg_operand gates, cg_operand weights, uint64_t first, float *folded)
+static cgrt_error *fold_slab(cg_kernel_call *call, const shape *s, cg_operand gates,
+                             cg_operand weights, uint64_t first, float *folded)
 {
     uint64_t outputs = cg_min(s->desc.output_dim - first, output_slab(s));
     unsigned kept = call->taken_count;
@@ -110,13 +144,20 @@ static cgrt_error *fold_slab(cg_kernel_call *call, const shape *s, cg_operand ga
     gates.data += first;
     CG_TRY(cg_scratch_floats(call, gates.rows * outputs, &shares));
     CG_TRY(call->ops->gate(call->queue, &(cg_gate){gates, outputs, shares}));
-    cg_fold fold = {.shares = shares, .weights = weights.data + first, .weight_ld = weights.ld, .expert_stride = s->weight_stride, .outputs = outputs, .folded = folded, .folded_ld = cg_stored_ld(s->depth)};
+    cg_fold fold = {.shares = shares,
+                    .weights = weights.data + first,
+                    .weight_ld = weights.ld,
+                    .expert_stride = s->weight_stride,
+                    .outputs = outputs,
+                    .folded = folded,
+                    .folded_ld = cg_stored_ld(s->depth)};
     while (next_run(s, &fold.run))
         CG_TRY(call->ops->fold(call->queue, &fold));
     return cg_scratch_release(call, kept, NULL);
 }
 
-static cgrt_error *multiply(cg_kernel_call *call, const shape *s, const cg_array *arrays, cg_operand folded, uint64_t first_output)
+static cgrt_error *multiply(cg_kernel_call *call, const shape *s, const cg_array *arrays,
+                            cg_operand folded, uint64_t first_output)
 {
     cg_operand input = cg_array_operand(&arrays[INPUT]);
     uint64_t slab = cg_min(cg_rows_per_block(s->depth), input.rows);
@@ -125,7 +166,12 @@ static cgrt_error *multiply(cg_kernel_call *call, const shape *s, const cg_array
     if (s->input_stride)
         CG_TRY(cg_scratch_floats(call, slab * gather.packed_ld, &gather.packed));
     for (uint64_t first = 0; first < input.rows; first += slab) {
-        cg_product job = {.left = cg_operand_rows(input, first, slab), .right = folded, .depth = s->depth, .out = (float *)cg_array_output(&arrays[OUTPUT]) + first * arrays[OUTPUT].ld + first_output, .out_ld = arrays[OUTPUT].ld};
+        cg_product job = {.left = cg_operand_rows(input, first, slab),
+                          .right = folded,
+                          .depth = s->depth,
+                          .out = (float *)cg_array_output(&arrays[OUTPUT]) +
+                                 first * arrays[OUTPUT].ld + first_output,
+                          .out_ld = arrays[OUTPUT].ld};
         if (s->input_stride) {
             gather.padded = job.left;
             for (gather.run = (cg_expert_run){0}; next_run(s, &gather.run);)
@@ -145,14 +191,20 @@ static cgrt_error *fold_and_multiply(cg_kernel_call *call, const shape *s, const
     float *folded = NULL;
     CG_TRY(cg_scratch_floats(call, slab * ld, &folded));
     for (uint64_t first = 0; first < s->desc.output_dim; first += slab) {
-        CG_TRY(fold_slab(call, s, cg_array_operand(&arrays[GATES]), cg_array_operand(&arrays[WEIGHTS]), first, folded));
-        CG_TRY(multiply(call, s, arrays, (cg_operand){.data = folded, .rows = cg_min(s->desc.output_dim - first, slab), .ld = ld}, first));
+        CG_TRY(fold_slab(call, s, cg_array_operand(&arrays[GATES]),
+                         cg_array_operand(&arrays[WEIGHTS]), first, folded));
+        CG_TRY(multiply(call, s, arrays,
+                        (cg_operand){.data = folded,
+                                     .rows = cg_min(s->desc.output_dim - first, slab),
+                                     .ld = ld},
+                        first));
     }
     return NULL;
 }
 
 // With a handle, `gates` and `weights` are not used.
-static cgrt_error *fuse(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, const void *gates, const void *weights, void *output)
+static cgrt_error *fuse(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fusion_desc *desc,
+                        const void *input, const void *gates, const void *weights, void *output)
 {
     shape s;
     cg_array arrays[ARRAYS];
@@ -164,17 +216,22 @@ static cgrt_error *fuse(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fus
     if (handle)
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
     cg_kernel_call call = cg_kernel_call_begin(stream, s.desc.batch);
-    return cg_scratch_release(&call, 0, handle ? multiply(&call, &s, arrays, handle->folded, 0) : fold_and_multiply(&call, &s, arrays));
+    return cg_scratch_release(&call, 0,
+                              handle ? multiply(&call, &s, arrays, handle->folded, 0)
+                                     : fold_and_multiply(&call, &s, arrays));
 }
 
-cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, const void *gates, const void *weights, void *output)
+cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc,
+                                const void *input, const void *gates, const void *weights,
+                                void *output)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
     CG_RETURN_CALL(stream->context, fuse(NULL, stream, desc, input, gates, weights, output));
 }
 
-cgrt_error *cgrt_fusion_run(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *input, void *output)
+cgrt_error *cgrt_fusion_run(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc,
+                            const void *input, void *output)
 {
     CG_REQUIRE(fusion);
     CG_REQUIRE(stream);
@@ -187,7 +244,8 @@ static float *writable(const void *stored)
     return cg_pointer(cg_address(stored));
 }
 
-static cgrt_error *store_weights(cgrt_fusion *handle, cgrt_stream *stream, const shape *s, cg_array part)
+static cgrt_error *store_weights(cgrt_fusion *handle, cgrt_stream *stream, const shape *s,
+                                 cg_array part)
 {
     const float *weights = part.data;
     float *destination = writable(handle->weights.data);
@@ -212,11 +270,18 @@ static cgrt_error *refold(cgrt_fusion *handle, cgrt_stream *stream, shape s, con
     const cg_operand *folded = &handle->folded;
     cg_kernel_call call = cg_kernel_call_begin(stream, 1);
     for (uint64_t first = 0; first < folded->rows; first += output_slab(&s))
-        CG_TRY(cg_scratch_release(&call, 0, fold_slab(&call, &s, handle->gates, handle->weights, first, writable(folded->data) + first * folded->ld)));
-    return folded->split ? call.ops->prepare(call.queue, &(cg_prepare){.source = *folded, .depth = s.depth, .split = writable(folded->split)}) : NULL;
+        CG_TRY(cg_scratch_release(&call, 0,
+                                  fold_slab(&call, &s, handle->gates, handle->weights, first,
+                                            writable(folded->data) + first * folded->ld)));
+    return folded->split
+               ? call.ops->prepare(call.queue, &(cg_prepare){.source = *folded,
+                                                             .depth = s.depth,
+                                                             .split = writable(folded->split)})
+               : NULL;
 }
 
-static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights, cgrt_fusion **fusion)
+static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates,
+                          const void *weights, cgrt_fusion **fusion)
 {
     shape s;
     cg_array arrays[ARRAYS];
@@ -225,26 +290,35 @@ static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, con
     CG_TRY(cg_check_arrays(stream, arrays + GATES, ARRAYS - GATES));
     uint64_t experts = s.desc.expert_count;
     uint64_t outputs = s.desc.output_dim;
-    uint64_t split_bytes = cg_ops(stream->context)->split_bytes(cg_kernel_call_begin(stream, UINT64_MAX).path, outputs, s.depth);
+    uint64_t split_bytes =
+        cg_ops(stream->context)
+            ->split_bytes(cg_kernel_call_begin(stream, UINT64_MAX).path, outputs, s.depth);
     uint64_t bytes = 0;
     cg_place(&bytes, experts * cg_stored_ld(outputs) * sizeof(float));
     uint64_t weights_at = cg_place(&bytes, s.depth * cg_stored_ld(outputs) * sizeof(float));
     uint64_t folded_at = cg_place(&bytes, outputs * cg_stored_ld(s.depth) * sizeof(float));
     uint64_t split_at = cg_place(&bytes, split_bytes);
     void *made = NULL;
-    CG_TRY(cg_prepared_create(stream, sizeof(cgrt_fusion) + experts * sizeof(uint64_t), bytes, &made));
+    CG_TRY(
+        cg_prepared_create(stream, sizeof(cgrt_fusion) + experts * sizeof(uint64_t), bytes, &made));
     cgrt_fusion *handle = made;
     char *memory = handle->prepared.memory;
     memcpy(handle->expert_dims, s.desc.expert_dims, experts * sizeof(uint64_t));
-    handle->gates = (cg_operand){.data = (float *)memory, .rows = experts, .ld = cg_stored_ld(outputs)};
-    handle->weights = (cg_operand){.data = (float *)(memory + weights_at), .rows = s.depth, .ld = cg_stored_ld(outputs)};
-    handle->folded = (cg_operand){.data = (float *)(memory + folded_at), .rows = outputs, .ld = cg_stored_ld(s.depth), .split = split_bytes ? memory + split_at : NULL};
+    handle->gates =
+        (cg_operand){.data = (float *)memory, .rows = experts, .ld = cg_stored_ld(outputs)};
+    handle->weights = (cg_operand){
+        .data = (float *)(memory + weights_at), .rows = s.depth, .ld = cg_stored_ld(outputs)};
+    handle->folded = (cg_operand){.data = (float *)(memory + folded_at),
+                                  .rows = outputs,
+                                  .ld = cg_stored_ld(s.depth),
+                                  .split = split_bytes ? memory + split_at : NULL};
     CG_TRY(cg_prepared_finish(made, stream, refold(handle, stream, s, arrays)));
     *fusion = handle;
     return NULL;
 }
 
-cgrt_error *cgrt_fusion_create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights, cgrt_fusion **fusion)
+cgrt_error *cgrt_fusion_create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates,
+                               const void *weights, cgrt_fusion **fusion)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
@@ -252,7 +326,8 @@ cgrt_error *cgrt_fusion_create(cgrt_stream *stream, const cgrt_fusion_desc *desc
     CG_RETURN_CALL(stream->context, create(stream, desc, gates, weights, fusion));
 }
 
-static cgrt_error *update(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights)
+static cgrt_error *update(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fusion_desc *desc,
+                          const void *gates, const void *weights)
 {
     shape s;
     cg_array arrays[ARRAYS];
@@ -264,7 +339,8 @@ static cgrt_error *update(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_f
     return refold(handle, stream, s, arrays);
 }
 
-cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates, const void *weights)
+cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream,
+                               const cgrt_fusion_desc *desc, const void *gates, const void *weights)
 {
     CG_REQUIRE(fusion);
     CG_REQUIRE(stream);

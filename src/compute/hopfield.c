@@ -13,7 +13,12 @@ struct cgrt_hopfield {
     uint64_t dim;
 };
 
-static const cgrt_hopfield_desc defaults = {.query_ld = CGRT_AUTO, .pattern_ld = CGRT_AUTO, .output_ld = CGRT_AUTO, .attention_ld = CGRT_AUTO, .steps = 1, .beta = 1};
+static const cgrt_hopfield_desc defaults = {.query_ld = CGRT_AUTO,
+                                            .pattern_ld = CGRT_AUTO,
+                                            .output_ld = CGRT_AUTO,
+                                            .attention_ld = CGRT_AUTO,
+                                            .steps = 1,
+                                            .beta = 1};
 static const cg_layout layout = {"cgrt_hopfield_desc", sizeof defaults, 88, &defaults};
 
 void cgrt_hopfield_desc_init(cgrt_hopfield_desc *desc, uint64_t size)
@@ -30,7 +35,8 @@ static cgrt_error *read_desc(const cgrt_hopfield_desc *theirs, cgrt_hopfield_des
     if (!(fabs(desc->beta) <= FLT_MAX))
         return cg_invalid("beta is %g; it must be finite as a float", desc->beta);
     if (desc->steps < 1 || desc->steps > CGRT_HOPFIELD_MAX_STEPS)
-        return cg_invalid("steps is %" PRIu64 "; it must be 1 to %d", desc->steps, CGRT_HOPFIELD_MAX_STEPS);
+        return cg_invalid("steps is %" PRIu64 "; it must be 1 to %d", desc->steps,
+                          CGRT_HOPFIELD_MAX_STEPS);
     return cg_check_dim("dim", desc->dim);
 }
 
@@ -50,15 +56,27 @@ static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job)
         CG_TRY(call->scratch.take(&call->scratch, split_bytes, &weigh.split));
     for (uint64_t first = 0; first < job->patterns.rows; first += slab) {
         cg_operand patterns = cg_operand_rows(job->patterns, first, slab);
-        CG_TRY(cg_run_product(call, &(cg_product){.left = job->queries, .right = patterns, .depth = job->dim, .out = weigh.scores, .out_ld = slab}));
+        CG_TRY(cg_run_product(call, &(cg_product){.left = job->queries,
+                                                  .right = patterns,
+                                                  .depth = job->dim,
+                                                  .out = weigh.scores,
+                                                  .out_ld = slab}));
         weigh.recall = *job;
         weigh.recall.patterns = patterns;
         weigh.recall.raw_scores = job->raw_scores ? job->raw_scores + first : NULL;
         weigh.first_slab = first == 0;
         weigh.last_slab = first + slab >= job->patterns.rows;
         CG_TRY(call->ops->weigh(call->queue, call->path, &weigh));
-        cg_product sum = {.left = {.data = weigh.scores, .rows = job->queries.rows, .ld = slab, .split = weigh.split}, .right = {.data = patterns.data, .rows = job->dim, .ld = patterns.ld},
-                          .depth = patterns.rows, .out = job->out, .out_ld = job->out_ld, .right_transposed = true, .accumulate = first > 0};
+        cg_product sum = {.left = {.data = weigh.scores,
+                                   .rows = job->queries.rows,
+                                   .ld = slab,
+                                   .split = weigh.split},
+                          .right = {.data = patterns.data, .rows = job->dim, .ld = patterns.ld},
+                          .depth = patterns.rows,
+                          .out = job->out,
+                          .out_ld = job->out_ld,
+                          .right_transposed = true,
+                          .accumulate = first > 0};
         CG_TRY(cg_run_product(call, &sum));
     }
     return NULL;
@@ -70,7 +88,8 @@ static cgrt_error *update(cg_kernel_call *call, cg_summary step)
     bool summarised = job->raw_scores || step.energies;
     bool done = false;
     void *states = NULL;
-    CG_TRY(call->scratch.take(&call->scratch, job->queries.rows * sizeof(cg_softmax_state), &states));
+    CG_TRY(
+        call->scratch.take(&call->scratch, job->queries.rows * sizeof(cg_softmax_state), &states));
     job->states = states;
     CG_TRY(call->ops->recall(call->queue, call->path, job, &call->scratch, &done));
     if (!done)
@@ -109,7 +128,11 @@ enum { QUERIES, OUTPUT, ATTENTION, ENERGIES, PATTERNS, ARRAYS };
 
 static cg_array describe_patterns(const cgrt_hopfield_desc *desc, const void *patterns)
 {
-    return (cg_array){.name = "patterns", .data = patterns, .rows = desc->pattern_count, .columns = desc->dim, .ld = desc->pattern_ld};
+    return (cg_array){.name = "patterns",
+                      .data = patterns,
+                      .rows = desc->pattern_count,
+                      .columns = desc->dim,
+                      .ld = desc->pattern_ld};
 }
 
 static float *rows_from(const cg_array *array, uint64_t first)
@@ -118,22 +141,47 @@ static float *rows_from(const cg_array *array, uint64_t first)
 }
 
 // With a handle, `patterns` is not used.
-static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream, const cgrt_hopfield_desc *theirs, const void *queries, const void *patterns, void *output, void *attention, float *energies)
+static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream,
+                            const cgrt_hopfield_desc *theirs, const void *queries,
+                            const void *patterns, void *output, void *attention, float *energies)
 {
     cgrt_hopfield_desc desc;
     CG_TRY(read_desc(theirs, &desc));
     if (handle && (desc.pattern_count != handle->patterns.rows || desc.dim != handle->dim))
-        return cg_invalid("desc gives %" PRIu64 " x %" PRIu64 " patterns, but the handle has %" PRIu64 " x %" PRIu64, desc.pattern_count, desc.dim, handle->patterns.rows, handle->dim);
+        return cg_invalid("desc gives %" PRIu64 " x %" PRIu64
+                          " patterns, but the handle has %" PRIu64 " x %" PRIu64,
+                          desc.pattern_count, desc.dim, handle->patterns.rows, handle->dim);
     if (energies && (float)desc.beta == 0)
         return cg_invalid("the energy is not defined for a beta of 0");
     if (!desc.query_count)
         return NULL;
     uint64_t count = desc.query_count;
     cg_array arrays[ARRAYS] = {
-        [QUERIES] = {.name = "queries", .data = queries, .rows = count, .columns = desc.dim, .ld = desc.query_ld},
-        [OUTPUT] = {.name = "output", .data = output, .rows = count, .columns = desc.dim, .ld = desc.output_ld, .written = true},
-        [ATTENTION] = {.name = "attention", .data = attention, .rows = count, .columns = desc.pattern_count, .ld = desc.attention_ld, .optional = true, .written = true},
-        [ENERGIES] = {.name = "energies", .data = energies, .rows = count, .columns = desc.steps, .ld = desc.steps, .optional = true, .written = true},
+        [QUERIES] = {.name = "queries",
+                     .data = queries,
+                     .rows = count,
+                     .columns = desc.dim,
+                     .ld = desc.query_ld},
+        [OUTPUT] = {.name = "output",
+                    .data = output,
+                    .rows = count,
+                    .columns = desc.dim,
+                    .ld = desc.output_ld,
+                    .written = true},
+        [ATTENTION] = {.name = "attention",
+                       .data = attention,
+                       .rows = count,
+                       .columns = desc.pattern_count,
+                       .ld = desc.attention_ld,
+                       .optional = true,
+                       .written = true},
+        [ENERGIES] = {.name = "energies",
+                      .data = energies,
+                      .rows = count,
+                      .columns = desc.steps,
+                      .ld = desc.steps,
+                      .optional = true,
+                      .written = true},
         [PATTERNS] = describe_patterns(&desc, patterns),
     };
     CG_TRY(cg_check_arrays(stream, arrays, handle ? PATTERNS : ARRAYS));
@@ -142,47 +190,66 @@ static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream, const cg
 
     cg_kernel_call call = cg_kernel_call_begin(stream, count);
     // The scores, their split, the split queries and the other state share two blocks.
-    uint64_t slab = cg_rows_per_block(cg_min(pattern_slab(desc.pattern_count) + desc.dim, CGRT_MAX_DIM));
+    uint64_t slab =
+        cg_rows_per_block(cg_min(pattern_slab(desc.pattern_count) + desc.dim, CGRT_MAX_DIM));
     for (uint64_t first = 0; first < count; first += slab) {
-        cg_summary last = {.recall = {.queries = cg_operand_rows(cg_array_operand(&arrays[QUERIES]), first, slab), .patterns = handle ? handle->patterns : cg_array_operand(&arrays[PATTERNS]), .dim = desc.dim, .beta = (float)desc.beta,
-                       .out = rows_from(&arrays[OUTPUT], first), .out_ld = arrays[OUTPUT].ld, .raw_scores = rows_from(&arrays[ATTENTION], first), .raw_ld = arrays[ATTENTION].ld},
-                       .energies = rows_from(&arrays[ENERGIES], first), .energy_stride = desc.steps};
+        cg_summary last = {
+            .recall = {.queries = cg_operand_rows(cg_array_operand(&arrays[QUERIES]), first, slab),
+                       .patterns = handle ? handle->patterns : cg_array_operand(&arrays[PATTERNS]),
+                       .dim = desc.dim,
+                       .beta = (float)desc.beta,
+                       .out = rows_from(&arrays[OUTPUT], first),
+                       .out_ld = arrays[OUTPUT].ld,
+                       .raw_scores = rows_from(&arrays[ATTENTION], first),
+                       .raw_ld = arrays[ATTENTION].ld},
+            .energies = rows_from(&arrays[ENERGIES], first),
+            .energy_stride = desc.steps};
         CG_TRY(cg_scratch_release(&call, 0, run_steps(&call, &last, desc.steps)));
     }
     return NULL;
 }
 
-cgrt_error *cgrt_hopfield_compute(cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *queries, const void *patterns, void *output, void *attention, float *energies)
+cgrt_error *cgrt_hopfield_compute(cgrt_stream *stream, const cgrt_hopfield_desc *desc,
+                                  const void *queries, const void *patterns, void *output,
+                                  void *attention, float *energies)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
-    CG_RETURN_CALL(stream->context, retrieve(NULL, stream, desc, queries, patterns, output, attention, energies));
+    CG_RETURN_CALL(stream->context,
+                   retrieve(NULL, stream, desc, queries, patterns, output, attention, energies));
 }
 
-cgrt_error *cgrt_hopfield_run(cgrt_hopfield *hopfield, cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *queries, void *output, void *attention, float *energies)
+cgrt_error *cgrt_hopfield_run(cgrt_hopfield *hopfield, cgrt_stream *stream,
+                              const cgrt_hopfield_desc *desc, const void *queries, void *output,
+                              void *attention, float *energies)
 {
     CG_REQUIRE(hopfield);
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
-    CG_RETURN_CALL(stream->context, retrieve(hopfield, stream, desc, queries, NULL, output, attention, energies));
+    CG_RETURN_CALL(stream->context,
+                   retrieve(hopfield, stream, desc, queries, NULL, output, attention, energies));
 }
 
-static cgrt_error *create(cgrt_stream *stream, const cgrt_hopfield_desc *theirs, const void *patterns, cgrt_hopfield **hopfield)
+static cgrt_error *create(cgrt_stream *stream, const cgrt_hopfield_desc *theirs,
+                          const void *patterns, cgrt_hopfield **hopfield)
 {
     cgrt_hopfield_desc desc;
     CG_TRY(read_desc(theirs, &desc));
     cg_array array = describe_patterns(&desc, patterns);
     CG_TRY(cg_check_arrays(stream, &array, 1));
     void *made = NULL;
-    CG_TRY(cg_prepared_create(stream, sizeof(cgrt_hopfield), desc.pattern_count * cg_stored_ld(desc.dim) * sizeof(float), &made));
+    CG_TRY(cg_prepared_create(stream, sizeof(cgrt_hopfield),
+                              desc.pattern_count * cg_stored_ld(desc.dim) * sizeof(float), &made));
     cgrt_hopfield *handle = made;
     handle->dim = desc.dim;
-    CG_TRY(cg_prepared_finish(made, stream, cg_store_rows(stream, &array, handle->prepared.memory, &handle->patterns)));
+    CG_TRY(cg_prepared_finish(
+        made, stream, cg_store_rows(stream, &array, handle->prepared.memory, &handle->patterns)));
     *hopfield = handle;
     return NULL;
 }
 
-cgrt_error *cgrt_hopfield_create(cgrt_stream *stream, const cgrt_hopfield_desc *desc, const void *patterns, cgrt_hopfield **hopfield)
+cgrt_error *cgrt_hopfield_create(cgrt_stream *stream, const cgrt_hopfield_desc *desc,
+                                 const void *patterns, cgrt_hopfield **hopfield)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);

@@ -3,7 +3,8 @@
 static cgrt_error *take_from(cg_kernel_call *call, cgrt_pool *pool, uint64_t bytes, void **block)
 {
     if (call->taken_count == CG_MAX_SCRATCH_BLOCKS)
-        return cg_error(CGRT_ERROR_UNKNOWN, "a kernel took more than %d scratch blocks", CG_MAX_SCRATCH_BLOCKS);
+        return cg_error(CGRT_ERROR_UNKNOWN, "a kernel took more than %d scratch blocks",
+                        CG_MAX_SCRATCH_BLOCKS);
     CG_TRY(cg_pool_alloc(pool, call->stream, bytes, block));
     call->taken[call->taken_count].pool = pool;
     call->taken[call->taken_count++].block = *block;
@@ -24,10 +25,13 @@ static cgrt_error *take_zeroed(cg_scratch *scratch, uint64_t bytes, void **block
 
 static cgrt_kernel_path path_for(cgrt_context *context, uint64_t batch)
 {
-    return context->forced_path != CGRT_KERNEL_PATH_AUTO ? context->forced_path : cg_ops(context)->choose_path(context->backend, batch);
+    return context->forced_path != CGRT_KERNEL_PATH_AUTO
+               ? context->forced_path
+               : cg_ops(context)->choose_path(context->backend, batch);
 }
 
-cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, cgrt_kernel_path *path)
+cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch,
+                                         cgrt_kernel_path *path)
 {
     CG_REQUIRE(context);
     CG_REQUIRE(path);
@@ -37,13 +41,19 @@ cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch, 
 
 cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch)
 {
-    return (cg_kernel_call){.scratch = {take, take_zeroed}, .stream = stream, .queue = stream->queue, .ops = cg_ops(stream->context), .path = path_for(stream->context, batch)};
+    return (cg_kernel_call){.scratch = {take, take_zeroed},
+                            .stream = stream,
+                            .queue = stream->queue,
+                            .ops = cg_ops(stream->context),
+                            .path = path_for(stream->context, batch)};
 }
 
 cgrt_error *cg_scratch_release(cg_kernel_call *call, unsigned kept, cgrt_error *error)
 {
     for (; call->taken_count > kept; call->taken_count--)
-        error = cg_first_error(error, cg_pool_free(call->taken[call->taken_count - 1].pool, call->stream, call->taken[call->taken_count - 1].block));
+        error = cg_first_error(error,
+                               cg_pool_free(call->taken[call->taken_count - 1].pool, call->stream,
+                                            call->taken[call->taken_count - 1].block));
     return error;
 }
 
@@ -66,7 +76,8 @@ cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job)
             slab.right = cg_operand_rows(job->right, j, CG_MAX_RIGHT_ROWS);
             slab.out += i * job->out_ld + j;
             unsigned kept = call->taken_count;
-            CG_TRY(cg_scratch_release(call, kept, call->ops->product(call->queue, call->path, &slab, &call->scratch)));
+            CG_TRY(cg_scratch_release(
+                call, kept, call->ops->product(call->queue, call->path, &slab, &call->scratch)));
         }
     }
     return NULL;

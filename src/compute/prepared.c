@@ -2,14 +2,16 @@
 
 #include <stdlib.h>
 
-cgrt_error *cg_prepared_create(cgrt_stream *stream, size_t handle_size, uint64_t bytes, void **handle)
+cgrt_error *cg_prepared_create(cgrt_stream *stream, size_t handle_size, uint64_t bytes,
+                               void **handle)
 {
     CG_TRY(cg_stream_refuse_capture(stream, "making a handle"));
     cg_prepared *made = calloc(1, handle_size);
     if (!made)
         return cg_error_no_host_memory();
     void *memory = NULL;
-    cgrt_error *error = cg_pool_alloc(stream->context->memory->operands, NULL, cg_max(bytes, 1), &memory);
+    cgrt_error *error =
+        cg_pool_alloc(stream->context->memory->operands, NULL, cg_max(bytes, 1), &memory);
     if (error) {
         free(made);
         return error;
@@ -48,10 +50,14 @@ void cg_prepared_destroy(cg_prepared *prepared)
     free(prepared);
 }
 
-cgrt_error *cg_store_rows(cgrt_stream *stream, const cg_array *source, void *destination, cg_operand *stored)
+cgrt_error *cg_store_rows(cgrt_stream *stream, const cg_array *source, void *destination,
+                          cg_operand *stored)
 {
-    *stored = (cg_operand){.data = destination, .rows = source->rows, .ld = cg_stored_ld(source->columns)};
+    *stored = (cg_operand){
+        .data = destination, .rows = source->rows, .ld = cg_stored_ld(source->columns)};
     if (!source->rows)
         return NULL;
-    return cg_ops(stream->context)->copy_rows(stream->queue, &(cg_copy_rows){cg_array_operand(source), source->columns, destination, stored->ld});
+    return cg_ops(stream->context)
+        ->copy_rows(stream->queue, &(cg_copy_rows){cg_array_operand(source), source->columns,
+                                                   destination, stored->ld});
 }

@@ -18,7 +18,8 @@ static inline uint64_t cg_stored_ld(uint64_t columns)
 }
 
 // Allocates a zeroed handle of `handle_size` bytes with `bytes` of device memory.
-cgrt_error *cg_prepared_create(cgrt_stream *stream, size_t handle_size, uint64_t bytes, void **handle);
+cgrt_error *cg_prepared_create(cgrt_stream *stream, size_t handle_size, uint64_t bytes,
+                               void **handle);
 
 // Waits for the work that fills the handle in, and destroys it if that or `error` failed.
 cgrt_error *cg_prepared_finish(cg_prepared *prepared, cgrt_stream *stream, cgrt_error *error);
@@ -29,6 +30,7 @@ cgrt_error *cg_prepared_use(cg_prepared *prepared, cgrt_stream *stream);
 void cg_prepared_destroy(cg_prepared *prepared);
 
 // Copies an array to `destination`, with rows cg_stored_ld apart, and describes the copy.
-cgrt_error *cg_store_rows(cgrt_stream *stream, const cg_array *source, void *destination, cg_operand *stored);
+cgrt_error *cg_store_rows(cgrt_stream *stream, const cg_array *source, void *destination,
+                          cg_operand *stored);
 
 #endif

@@ -44,7 +44,8 @@ static inline cgrt_error *cg_context_check_process(const cgrt_context *context)
 {
     if (!cg_context_forked(context))
         return NULL;
-    return cg_error(CGRT_ERROR_FORKED, "this handle was made before fork() and does not work in the child; make a new context there, or exec");
+    return cg_error(CGRT_ERROR_FORKED, "this handle was made before fork() and does not work in "
+                                       "the child; make a new context there, or exec");
 }
 
 #endif

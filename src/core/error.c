@@ -19,7 +19,8 @@ struct cgrt_error {
     const char *context;
 };
 
-static cgrt_error no_host_memory = {CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, ENOMEM, "out of host memory", ""};
+static cgrt_error no_host_memory = {CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, ENOMEM,
+                                    "out of host memory", ""};
 
 cgrt_error *cg_error_no_host_memory(void)
 {
@@ -37,12 +38,14 @@ static cgrt_error *allocate(const cgrt_error *model)
     char *context = (char *)(error + 1);
     char *message = context + context_size;
     memcpy(context, model->context, context_size);
-    snprintf(message, message_size, "%s%s%s", model->context, *model->context ? ": " : "", model->message);
+    snprintf(message, message_size, "%s%s%s", model->context, *model->context ? ": " : "",
+             model->message);
     *error = (cgrt_error){model->code, model->domain, model->native, message, context};
     return error;
 }
 
-cgrt_error *cg_error_native(cgrt_error_code code, cgrt_domain domain, int32_t native, const char *format, ...)
+cgrt_error *cg_error_native(cgrt_error_code code, cgrt_domain domain, int32_t native,
+                            const char *format, ...)
 {
     char message[MAX_MESSAGE];
     va_list arguments;
@@ -61,13 +64,17 @@ cgrt_error *cg_error_errno(int number, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(action, sizeof action, format, arguments);
     va_end(arguments);
-    return cg_error_native(number == ENOMEM ? CGRT_ERROR_OUT_OF_MEMORY : CGRT_ERROR_IO, CGRT_DOMAIN_ERRNO, number, "%s: %s", action, strerror_r(number, description, sizeof description));
+    return cg_error_native(number == ENOMEM ? CGRT_ERROR_OUT_OF_MEMORY : CGRT_ERROR_IO,
+                           CGRT_DOMAIN_ERRNO, number, "%s: %s", action,
+                           strerror_r(number, description, sizeof description));
 }
 
 cgrt_error *cg_error_cuda(int32_t cuda_code, const char *action)
 {
     const cg_cuda_code *known = cg_cuda_code_find(cuda_code);
-    return cg_error_native(known->code, CGRT_DOMAIN_CUDA, cuda_code, "%s%s%s (CUDA error %d)%s", action ? action : "", action ? ": " : "", known->meaning, cuda_code,
+    return cg_error_native(
+        known->code, CGRT_DOMAIN_CUDA, cuda_code, "%s%s%s (CUDA error %d)%s", action ? action : "",
+        action ? ": " : "", known->meaning, cuda_code,
         known->poisons ? "; this is fatal, and only a new process can use the GPU" : "");
 }
 
@@ -164,7 +171,8 @@ bool cgrt_error_is_fatal(const cgrt_error *error)
 bool cgrt_error_is_recoverable(const cgrt_error *error)
 {
     cgrt_category category = cgrt_error_get_category(error);
-    return (category == CGRT_CATEGORY_MEMORY || category == CGRT_CATEGORY_SYNCHRONIZATION) && !cgrt_error_is_fatal(error);
+    return (category == CGRT_CATEGORY_MEMORY || category == CGRT_CATEGORY_SYNCHRONIZATION) &&
+           !cgrt_error_is_fatal(error);
 }
 
 void cgrt_error_destroy(cgrt_error *error)
@@ -185,6 +193,8 @@ cgrt_category cgrt_category_from_cuda(int32_t cuda_code)
 
 const char *cgrt_category_get_name(cgrt_category category)
 {
-    static const char *const names[] = {"None", "Memory", "Launch", "Synchronization", "Device", "InvalidArgument", "CuDnn", "Io", "Unknown"};
+    static const char *const names[] = {"None",   "Memory",          "Launch", "Synchronization",
+                                        "Device", "InvalidArgument", "CuDnn",  "Io",
+                                        "Unknown"};
     return names[cg_min(category, CGRT_CATEGORY_UNKNOWN)];
 }

@@ -10,9 +10,9 @@
 #define CG_TRY(call) CGRT_CHECK(call)
 
 // For the top of a public function.
-#define CG_REQUIRE(argument) \
-    do { \
-        if (!(argument)) \
+#define CG_REQUIRE(argument)                                                \
+    do {                                                                    \
+        if (!(argument))                                                    \
             return cg_error_in(cg_invalid(#argument " is NULL"), __func__); \
     } while (0)
 
@@ -20,7 +20,8 @@
 #define cg_invalid(...) cg_error(CGRT_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 #define cg_error(code, ...) cg_error_native(code, CGRT_DOMAIN_NONE, 0, __VA_ARGS__)
 
-CG_NONNULL_RESULT CG_PRINTF(4) cgrt_error *cg_error_native(cgrt_error_code code, cgrt_domain domain, int32_t native, const char *format, ...);
+CG_NONNULL_RESULT CG_PRINTF(4) cgrt_error *cg_error_native(cgrt_error_code code, cgrt_domain domain,
+                                                           int32_t native, const char *format, ...);
 
 // Appends the system's description of `number`.
 CG_NONNULL_RESULT CG_PRINTF(2) cgrt_error *cg_error_errno(int number, const char *format, ...);

@@ -60,7 +60,8 @@ cgrt_error *cg_file_open(cg_file *file, const char *path)
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return failure(file);
     file->size = (uint64_t)status.st_size;
-    return S_ISREG(status.st_mode) ? NULL : cg_error(CGRT_ERROR_IO, "%s is not a regular file", path);
+    return S_ISREG(status.st_mode) ? NULL
+                                   : cg_error(CGRT_ERROR_IO, "%s is not a regular file", path);
 }
 
 static int open_folder(const cg_file *file, int flags)
@@ -76,7 +77,8 @@ static cgrt_error *choose_temporary_name(cg_file *file)
     file->temporary = malloc(size);
     if (!file->temporary)
         return cg_error_no_host_memory();
-    snprintf(file->temporary, size, "%s.%x-%" PRIx64, file->target, (unsigned)getpid(), cg_monotonic_ns());
+    snprintf(file->temporary, size, "%s.%x-%" PRIx64, file->target, (unsigned)getpid(),
+             cg_monotonic_ns());
     return NULL;
 }
 
@@ -95,12 +97,15 @@ cgrt_error *cg_file_create(cg_file *file, const char *path)
     if (!replaces)
         snprintf(file->target, PATH_MAX, "%s", path);
     // A file with no name leaves nothing behind after a kill; naming it later needs /proc.
-    file->descriptor = access("/proc/self/fd", X_OK) == 0 ? open_folder(file, O_TMPFILE | O_WRONLY) : -1;
+    file->descriptor =
+        access("/proc/self/fd", X_OK) == 0 ? open_folder(file, O_TMPFILE | O_WRONLY) : -1;
     if (file->descriptor < 0) {
         CG_TRY(choose_temporary_name(file));
         file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     }
-    return file->descriptor < 0 || (replaces && fchmod(file->descriptor, old.st_mode & 0777) != 0) ? failure(file) : NULL;
+    return file->descriptor < 0 || (replaces && fchmod(file->descriptor, old.st_mode & 0777) != 0)
+               ? failure(file)
+               : NULL;
 }
 
 cgrt_error *cg_file_read(cg_file *file, void *bytes, uint64_t count)

@@ -16,8 +16,12 @@ static cgrt_error *open_file(const cg_library *library, const char *path, void *
     // The loader starts its message with the file that it missed, which may be a dependency.
     const char *reason = dlerror();
     if (strncmp(reason, path, strlen(path)) == 0 && strstr(reason, "cannot open shared object"))
-        return cg_error_native(CGRT_ERROR_LIBRARY_ABSENT, library->domain, 0, "%s (%s) was not found; install it or add its folder to LD_LIBRARY_PATH", library->title, library->file);
-    return cg_error_native(CGRT_ERROR_LIBRARY_BROKEN, library->domain, 0, "%s does not load: %s", library->title, reason);
+        return cg_error_native(
+            CGRT_ERROR_LIBRARY_ABSENT, library->domain, 0,
+            "%s (%s) was not found; install it or add its folder to LD_LIBRARY_PATH",
+            library->title, library->file);
+    return cg_error_native(CGRT_ERROR_LIBRARY_BROKEN, library->domain, 0, "%s does not load: %s",
+                           library->title, reason);
 }
 
 static cgrt_error *load(cg_library *library)
@@ -36,7 +40,9 @@ static cgrt_error *load(cg_library *library)
         void *address = dlsym(handle, symbol->name);
         if (!address) {
             dlclose(handle);
-            return cg_error_native(CGRT_ERROR_LIBRARY_BROKEN, library->domain, 0, "%s (%s) has no %s; reinstall it", library->title, library->file, symbol->name);
+            return cg_error_native(CGRT_ERROR_LIBRARY_BROKEN, library->domain, 0,
+                                   "%s (%s) has no %s; reinstall it", library->title, library->file,
+                                   symbol->name);
         }
         memcpy(symbol->function_pointer, &address, sizeof address);
     }

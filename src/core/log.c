@@ -29,7 +29,8 @@ cgrt_error *cg_log_check_setting(void)
     return cg_setting_choice("CGRT_LOG", level_names, &level);
 }
 
-static __attribute__((format(printf, 3, 0))) void emit(cgrt_log_level level, cgrt_log_level level_if_unset, const char *format, va_list arguments)
+static __attribute__((format(printf, 3, 0))) void
+emit(cgrt_log_level level, cgrt_log_level level_if_unset, const char *format, va_list arguments)
 {
     cgrt_log_level wanted = level_if_unset;
     cgrt_error_destroy(cg_setting_choice("CGRT_LOG", level_names, &wanted));

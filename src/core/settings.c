@@ -34,7 +34,8 @@ cgrt_error *cg_setting_count(const char *variable, uint64_t most, uint64_t *coun
     char *end = NULL;
     uint64_t number = strtoull(value, &end, 10);
     if (!isdigit((unsigned char)*value) || *end || number < 1 || number > most)
-        return cg_invalid("%s is \"%.64s\"; use a whole number from 1 to %" PRIu64, variable, value, most);
+        return cg_invalid("%s is \"%.64s\"; use a whole number from 1 to %" PRIu64, variable, value,
+                          most);
     *count = number;
     return NULL;
 }

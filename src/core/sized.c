@@ -22,7 +22,9 @@ static cgrt_error *read_size(const cg_layout *layout, const void *theirs, uint64
 {
     memcpy(size, theirs, sizeof *size);
     if (*size < layout->first_size || *size > LARGEST_STRUCT)
-        return cg_invalid("struct_size is %" PRIu64 ", but a %s has %" PRIu64 " bytes; prepare it with %s_init", *size, layout->name, layout->size, layout->name);
+        return cg_invalid("struct_size is %" PRIu64 ", but a %s has %" PRIu64
+                          " bytes; prepare it with %s_init",
+                          *size, layout->name, layout->size, layout->name);
     return NULL;
 }
 
@@ -35,7 +37,8 @@ cgrt_error *cg_sized_read(const cg_layout *layout, const void *theirs, void *our
     CG_TRY(read_size(layout, theirs, &size));
     for (uint64_t i = layout->size; i < size; i++)
         if (((const uint8_t *)theirs)[i])
-            return cg_invalid("this %s sets fields that cgrt %s does not know; upgrade the library", layout->name, cgrt_version());
+            return cg_invalid("this %s sets fields that cgrt %s does not know; upgrade the library",
+                              layout->name, cgrt_version());
     memcpy(ours, theirs, cg_min(size, layout->size));
     return NULL;
 }

@@ -12,7 +12,8 @@
 
 atomic_uint cg_fork_depth;
 
-cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argument, pthread_t *thread)
+cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argument,
+                            pthread_t *thread)
 {
     sigset_t all;
     sigset_t previous;
@@ -24,7 +25,8 @@ cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argum
     int status = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (status)
-        return cg_error_native(CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, status, "the system has no room for another thread");
+        return cg_error_native(CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, status,
+                               "the system has no room for another thread");
     pthread_setname_np(*thread, name);
     return NULL;
 }
@@ -48,7 +50,8 @@ bool cg_host_readable(const void *pointer)
     // Requeueing no waiters only compares the word. Unlike mincore it sees through PROT_NONE,
     // and unlike process_vm_readv no sandbox forbids it.
     uint64_t word = cg_round_down(cg_address(pointer), sizeof(uint32_t));
-    return pointer && (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) >= 0 || errno != EFAULT);
+    return pointer && (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) >= 0 ||
+                       errno != EFAULT);
 }
 
 bool cg_host_range_mapped(const void *pointer, uint64_t bytes)
@@ -56,7 +59,8 @@ bool cg_host_range_mapped(const void *pointer, uint64_t bytes)
     uint64_t end = cg_address(pointer) + bytes;
     uint64_t start = cg_round_down(cg_address(pointer), (uint64_t)sysconf(_SC_PAGESIZE));
     // The raw call, because sanitizers would take msync for a read of the whole range.
-    return end > cg_address(pointer) && cg_host_readable(pointer) && cg_host_readable(cg_pointer(end - 1)) &&
+    return end > cg_address(pointer) && cg_host_readable(pointer) &&
+           cg_host_readable(cg_pointer(end - 1)) &&
            syscall(SYS_msync, start, end - start, MS_ASYNC) == 0;
 }
 

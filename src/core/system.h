@@ -7,7 +7,8 @@
 #include <stdatomic.h>
 
 // The thread blocks all signals, which are the application's to handle.
-cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argument, pthread_t *thread);
+cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argument,
+                            pthread_t *thread);
 
 unsigned cg_usable_processors(void);
 uint64_t cg_host_memory_bytes(void);

@@ -8,7 +8,8 @@
 
 const char *cgrt_version(void)
 {
-    return CG_TEXT(CGRT_VERSION_MAJOR) "." CG_TEXT(CGRT_VERSION_MINOR) "." CG_TEXT(CGRT_VERSION_PATCH);
+    return CG_TEXT(CGRT_VERSION_MAJOR) "." CG_TEXT(CGRT_VERSION_MINOR) "." CG_TEXT(
+        CGRT_VERSION_PATCH);
 }
 
 cg_size_text cg_format_size(uint64_t bytes)
@@ -20,7 +21,8 @@ cg_size_text cg_format_size(uint64_t bytes)
         return size;
     }
     unsigned unit = cg_log2(bytes) / 10;
-    snprintf(size.text, sizeof size.text, "%.1f %ciB", (double)bytes / (double)((uint64_t)1 << (10 * unit)), prefixes[unit]);
+    snprintf(size.text, sizeof size.text, "%.1f %ciB",
+             (double)bytes / (double)((uint64_t)1 << (10 * unit)), prefixes[unit]);
     return size;
 }
 

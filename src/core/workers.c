@@ -49,7 +49,8 @@ static void spin_while_equal(atomic_uint *value, unsigned seen)
 static job *open_job(cg_workers *workers)
 {
     for (job *each = workers->jobs; each; each = each->next)
-        if (atomic_load(&each->next_item) < each->count && each->slots_taken < cg_min(workers->width, each->count))
+        if (atomic_load(&each->next_item) < each->count &&
+            each->slots_taken < cg_min(workers->width, each->count))
             return each;
     return NULL;
 }
@@ -119,7 +120,8 @@ static void post(cg_workers *workers, job *posted)
 {
     pthread_mutex_lock(&workers->lock);
     while (workers->started + 1 < cg_min(workers->width, posted->count) &&
-           !cg_failed(cg_thread_start("cgrt-worker", worker_main, workers, &workers->threads[workers->started])))
+           !cg_failed(cg_thread_start("cgrt-worker", worker_main, workers,
+                                      &workers->threads[workers->started])))
         workers->started++;
     job **tail = &workers->jobs;
     while (*tail)

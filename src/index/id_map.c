@@ -66,7 +66,8 @@ void cg_id_map_erase(cg_id_map *map, uint32_t slot)
     uint64_t mask = cell_mask(map);
     uint64_t gap = cell_of(map, map->ids[slot]);
     for (uint64_t cell = (gap + 1) & mask; map->cells[cell]; cell = (cell + 1) & mask) {
-        if (((cell - home_of(map, map->ids[map->cells[cell] - 1])) & mask) >= ((cell - gap) & mask)) {
+        if (((cell - home_of(map, map->ids[map->cells[cell] - 1])) & mask) >=
+            ((cell - gap) & mask)) {
             map->cells[gap] = map->cells[cell];
             gap = cell;
         }

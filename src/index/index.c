@@ -10,7 +10,9 @@ typedef struct cg_reader {
     cgrt_stream *stream;
 } cg_reader;
 
-_Static_assert(CG_COSINE == CGRT_METRIC_COSINE && CG_DOT == CGRT_METRIC_DOT && CG_L2 == CGRT_METRIC_L2, "kernels take the public numbers");
+_Static_assert(CG_COSINE == CGRT_METRIC_COSINE && CG_DOT == CGRT_METRIC_DOT &&
+                   CG_L2 == CGRT_METRIC_L2 && CG_MAX_K == CGRT_INDEX_MAX_K,
+               "kernels take the public numbers");
 
 static const cg_layout config_layout = {"cgrt_index_config", sizeof(cgrt_index_config), 24, NULL};
 static const cg_layout info_layout = {"cgrt_index_info", sizeof(cgrt_index_info), 40, NULL};
@@ -27,7 +29,8 @@ void cgrt_index_info_init(cgrt_index_info *info, uint64_t size)
 
 static uint64_t bytes_for(const cg_column *column, uint64_t rows)
 {
-    return cg_round_up(column->lead_bytes + cg_round_up(rows, CG_TILE_ROWS) * column->row_bytes, CG_PAGE_BYTES);
+    return cg_round_up(column->lead_bytes + cg_round_up(rows, CG_TILE_ROWS) * column->row_bytes,
+                       CG_PAGE_BYTES);
 }
 
 static void shrink_column(cg_backend *backend, cg_column *column, uint64_t bytes)
@@ -42,11 +45,18 @@ cgrt_error *cg_index_resize(cgrt_index *index, uint64_t rows)
 {
     cg_backend *backend = index->context->backend;
     if (rows > index->most_rows)
-        return cg_error(CGRT_ERROR_OUT_OF_MEMORY, "%" PRIu64 " rows do not fit: this index can hold %" PRIu64 " on a device of %s", rows, index->most_rows, CG_SIZE(backend->device.total_memory));
+        return cg_error(CGRT_ERROR_OUT_OF_MEMORY,
+                        "%" PRIu64 " rows do not fit: this index can hold %" PRIu64
+                        " on a device of %s",
+                        rows, index->most_rows, CG_SIZE(backend->device.total_memory));
     for (cg_column *column = index->columns; column < index->columns + CG_COLUMNS; column++) {
         uint64_t bytes = bytes_for(column, rows);
         shrink_column(backend, column, bytes);
-        cgrt_error *error = bytes > column->backed ? backend->device_pages->map(backend, column->address + column->backed, bytes - column->backed) : NULL;
+        cgrt_error *error =
+            bytes > column->backed
+                ? backend->device_pages->map(backend, column->address + column->backed,
+                                             bytes - column->backed)
+                : NULL;
         if (error) {
             while (column-- > index->columns)
                 shrink_column(backend, column, bytes_for(column, index->backed_rows));
@@ -96,7 +106,9 @@ cgrt_error *cg_index_wait_for_readers(cgrt_index *index)
     for (; index->readers; forget_first_reader(index)) {
         if (!cg_timeline_wait(index->readers->stream)) {
             CG_TRY(cg_ops(index->context)->check(index->context->backend, false));
-            return cg_error(CGRT_ERROR_WOULD_BLOCK, "a stream with an unfinished search is being captured; try again when the capture has ended");
+            return cg_error(CGRT_ERROR_WOULD_BLOCK,
+                            "a stream with an unfinished search is being captured; try again when "
+                            "the capture has ended");
         }
     }
     return NULL;
@@ -114,7 +126,8 @@ static void close_index(cgrt_index *index)
     cg_backend *backend = index->context->backend;
     while (cg_failed(cg_index_wait_for_readers(index)))
         forget_first_reader(index);
-    for (cg_column *column = index->columns; column < index->columns + CG_COLUMNS && column->span; column++) {
+    for (cg_column *column = index->columns; column < index->columns + CG_COLUMNS && column->span;
+         column++) {
         shrink_column(backend, column, 0);
         backend->device_pages->release(backend, column->address, column->span);
     }
@@ -130,13 +143,17 @@ static cgrt_error *lay_out(cgrt_index *index)
     cg_index_view *view = &index->view;
     cg_column *columns = index->columns;
     // The header and the mean lead the ids.
-    columns[CG_COLUMN_IDS] = (cg_column){.lead_bytes = CG_ALIGNMENT + view->ld * sizeof(float), .row_bytes = sizeof(uint64_t)};
+    columns[CG_COLUMN_IDS] = (cg_column){.lead_bytes = CG_ALIGNMENT + view->ld * sizeof(float),
+                                         .row_bytes = sizeof(uint64_t)};
     columns[CG_COLUMN_ROWS].row_bytes = (uint64_t)view->ld * (view->half ? 2 : 4);
     columns[CG_COLUMN_CODES].row_bytes = view->code_ld;
     columns[CG_COLUMN_TERMS].row_bytes = sizeof(cg_bound_terms);
-    index->most_rows = cg_min(backend->device.total_memory / (columns[CG_COLUMN_ROWS].row_bytes + view->code_ld), CGRT_INDEX_MAX_ROWS);
+    index->most_rows =
+        cg_min(backend->device.total_memory / (columns[CG_COLUMN_ROWS].row_bytes + view->code_ld),
+               CGRT_INDEX_MAX_ROWS);
     for (cg_column *column = columns; column < columns + CG_COLUMNS; column++) {
-        CG_TRY(backend->device_pages->reserve(backend, bytes_for(column, index->most_rows), &column->address));
+        CG_TRY(backend->device_pages->reserve(backend, bytes_for(column, index->most_rows),
+                                              &column->address));
         column->span = bytes_for(column, index->most_rows);
     }
     view->header = cg_pointer(columns[CG_COLUMN_IDS].address);
@@ -152,17 +169,24 @@ static cgrt_error *lay_out(cgrt_index *index)
 static cgrt_error *check_config(const cgrt_context *context, const cgrt_index_config *config)
 {
     if (config->dim < 1 || config->dim > CGRT_INDEX_MAX_DIM)
-        return cg_invalid("dim is %" PRIu64 "; an index takes 1 to %d", config->dim, CGRT_INDEX_MAX_DIM);
+        return cg_invalid("dim is %" PRIu64 "; an index takes 1 to %d", config->dim,
+                          CGRT_INDEX_MAX_DIM);
     if (config->metric > CGRT_METRIC_L2)
         return cg_invalid("metric is %u; use CGRT_METRIC_COSINE, _DOT or _L2", config->metric);
     if (config->storage > CGRT_DTYPE_F16)
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "storage is %u; an index keeps its rows as CGRT_DTYPE_F32 or CGRT_DTYPE_F16", config->storage);
+        return cg_error(
+            CGRT_ERROR_UNSUPPORTED,
+            "storage is %u; an index keeps its rows as CGRT_DTYPE_F32 or CGRT_DTYPE_F16",
+            config->storage);
     if (!context->backend->device_pages)
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "an index grows in place, which needs the driver's virtual memory management");
+        return cg_error(
+            CGRT_ERROR_UNSUPPORTED,
+            "an index grows in place, which needs the driver's virtual memory management");
     return NULL;
 }
 
-cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *theirs, cgrt_index **index)
+cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *theirs,
+                          cgrt_index **index)
 {
     cgrt_index_config config;
     CG_TRY(cg_sized_read(&config_layout, theirs, &config));
@@ -171,7 +195,11 @@ cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *theirs
     if (!made)
         return cg_error_no_host_memory();
     made->context = context;
-    made->view = (cg_index_view){.dim = (uint32_t)config.dim, .ld = (uint32_t)cg_round_up(config.dim, CG_ROW_ALIGNMENT), .code_ld = (uint32_t)cg_round_up(config.dim, CG_CODE_CHUNK), .metric = config.metric, .half = config.storage == CGRT_DTYPE_F16};
+    made->view = (cg_index_view){.dim = (uint32_t)config.dim,
+                                 .ld = (uint32_t)cg_round_up(config.dim, CG_ROW_ALIGNMENT),
+                                 .code_ld = (uint32_t)cg_round_up(config.dim, CG_CODE_CHUNK),
+                                 .metric = config.metric,
+                                 .half = config.storage == CGRT_DTYPE_F16};
     // By default a steady flow of searches would keep a writer waiting for ever.
     pthread_rwlockattr_t preference;
     pthread_rwlockattr_init(&preference);
@@ -189,7 +217,8 @@ cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *theirs
     return NULL;
 }
 
-cgrt_error *cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index)
+cgrt_error *cgrt_index_create(cgrt_context *context, const cgrt_index_config *config,
+                              cgrt_index **index)
 {
     CG_REQUIRE(context);
     CG_REQUIRE(config);
@@ -213,7 +242,9 @@ cgrt_error *cg_index_write_info(const cgrt_index_info *ours, cgrt_index_info *th
 
 static cgrt_error *get_info(cgrt_index *index, cgrt_index_info *info)
 {
-    cgrt_index_info ours = {.dim = index->view.dim, .metric = index->view.metric, .storage = index->view.half ? CGRT_DTYPE_F16 : CGRT_DTYPE_F32};
+    cgrt_index_info ours = {.dim = index->view.dim,
+                            .metric = index->view.metric,
+                            .storage = index->view.half ? CGRT_DTYPE_F16 : CGRT_DTYPE_F32};
     pthread_rwlock_rdlock(&index->lock);
     ours.count = index->map.count;
     ours.bytes = index->map.capacity * (sizeof *index->map.ids + 2 * sizeof *index->map.cells);

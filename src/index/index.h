@@ -37,7 +37,8 @@ struct cgrt_index {
     struct cg_reader *readers;
 };
 
-cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index);
+cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_config *config,
+                          cgrt_index **index);
 cgrt_error *cg_index_write_info(const cgrt_index_info *ours, cgrt_index_info *theirs);
 
 // Backs `rows` rows, or changes nothing. Shrinking is only for rows that were never searched.
@@ -52,15 +53,20 @@ cgrt_error *cg_index_wait_for_readers(cgrt_index *index);
 // Checks the stream of a synchronous call, and waits for its earlier work.
 cgrt_error *cg_index_begin(const cgrt_index *index, cgrt_stream *stream);
 
-cgrt_error *cg_check_host_ids(cgrt_context *context, const char *name, const uint64_t *ids, uint64_t count);
+cgrt_error *cg_check_host_ids(cgrt_context *context, const char *name, const uint64_t *ids,
+                              uint64_t count);
 
-// Rows of a caller's array as kernels can read them: in place, or copied into `buffer` with no padding.
-cgrt_error *cg_reachable_rows(cgrt_stream *stream, const cg_array *array, uint64_t first, uint64_t count, float *buffer, cg_operand *rows);
+// Rows of a caller's array as kernels can read them: in place, or copied into `buffer` with no
+// padding.
+cgrt_error *cg_reachable_rows(cgrt_stream *stream, const cg_array *array, uint64_t first,
+                              uint64_t count, float *buffer, cg_operand *rows);
 
 // Copies unpadded device rows into a caller's array, from row `first` on.
-cgrt_error *cg_deliver_rows(cgrt_stream *stream, const float *rows, uint64_t first, uint64_t count, const cg_array *array);
+cgrt_error *cg_deliver_rows(cgrt_stream *stream, const float *rows, uint64_t first, uint64_t count,
+                            const cg_array *array);
 
 // cgrt_index_add, with rows numbered from `first_number` in its errors.
-cgrt_error *cg_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t first_number);
+cgrt_error *cg_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                         const uint64_t *ids, const void *vectors, uint64_t first_number);
 
 #endif

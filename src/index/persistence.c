@@ -47,7 +47,8 @@ static uint32_t header_checksum(const file_header *header)
     return cg_crc32(0, header, offsetof(file_header, checksum));
 }
 
-static cgrt_error *for_each_batch(transfer *t, cgrt_error *(*handle)(transfer *t, uint64_t first, uint64_t rows))
+static cgrt_error *for_each_batch(transfer *t,
+                                  cgrt_error *(*handle)(transfer *t, uint64_t first, uint64_t rows))
 {
     uint64_t padded_bytes = cg_round_up(t->header.dim, CG_ROW_ALIGNMENT) * sizeof(float);
     uint64_t batch = cg_max(cg_min(BATCH_BYTES / padded_bytes, t->header.count), 1);
@@ -78,7 +79,8 @@ static cgrt_error *write_rows(transfer *t, uint64_t first, uint64_t rows)
 {
     const cg_column *column = &t->index->columns[CG_COLUMN_ROWS];
     uint64_t bytes = row_bytes(&t->header);
-    CG_TRY(cg_copy(t->stream, t->stored, cg_pointer(column->address + first * column->row_bytes), rows * column->row_bytes, true));
+    CG_TRY(cg_copy(t->stream, t->stored, cg_pointer(column->address + first * column->row_bytes),
+                   rows * column->row_bytes, true));
     for (uint64_t i = 1; i < rows && bytes < column->row_bytes; i++)
         memmove(t->stored + i * bytes, t->stored + i * column->row_bytes, bytes);
     return cg_file_write(&t->file, t->stored, rows * bytes);
@@ -87,7 +89,11 @@ static cgrt_error *write_rows(transfer *t, uint64_t first, uint64_t rows)
 static cgrt_error *write_contents(transfer *t)
 {
     const cgrt_index *index = t->index;
-    t->header = (file_header){.version = FORMAT_VERSION, .metric = index->view.metric, .storage = index->view.half ? CGRT_DTYPE_F16 : CGRT_DTYPE_F32, .dim = index->view.dim, .count = index->map.count};
+    t->header = (file_header){.version = FORMAT_VERSION,
+                              .metric = index->view.metric,
+                              .storage = index->view.half ? CGRT_DTYPE_F16 : CGRT_DTYPE_F32,
+                              .dim = index->view.dim,
+                              .count = index->map.count};
     memcpy(t->header.magic, MAGIC, sizeof MAGIC);
     t->header.checksum = header_checksum(&t->header);
     CG_TRY(cg_file_write(&t->file, &t->header, sizeof t->header));
@@ -109,12 +115,17 @@ static cgrt_error *save(transfer t, const char *path)
     return finish(&t, error ? error : cg_file_commit(&t.file));
 }
 
-cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data)
+cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *path,
+                            cgrt_progress_callback progress, void *user_data)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
-    CG_RETURN_CALL(index->context, save((transfer){.progress = progress, .user_data = user_data, .stream = stream, .index = index}, path));
+    CG_RETURN_CALL(index->context, save((transfer){.progress = progress,
+                                                   .user_data = user_data,
+                                                   .stream = stream,
+                                                   .index = index},
+                                        path));
 }
 
 static cgrt_error *damaged(const transfer *t, const char *how)
@@ -131,15 +142,24 @@ static cgrt_error *read_header(transfer *t, const char *path)
     if (memcmp(header->magic, MAGIC, sizeof MAGIC) != 0)
         return cg_error(CGRT_ERROR_IO, "%s is not a cgrt index", path);
     if (header->version > FORMAT_VERSION)
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "%s has format version %u, but cgrt %s reads up to version %d; upgrade the library", path, header->version, cgrt_version(), FORMAT_VERSION);
+        return cg_error(
+            CGRT_ERROR_UNSUPPORTED,
+            "%s has format version %u, but cgrt %s reads up to version %d; upgrade the library",
+            path, header->version, cgrt_version(), FORMAT_VERSION);
     if (t->file.size < sizeof *header + sizeof(uint32_t))
         return damaged(t, "it is truncated");
     if (header->checksum != header_checksum(header))
         return damaged(t, "its header's checksum does not match");
-    if (!header->version || header->metric > CGRT_METRIC_L2 || header->storage > CGRT_DTYPE_F16 || header->dim < 1 || header->dim > CGRT_INDEX_MAX_DIM || header->count > CGRT_INDEX_MAX_ROWS || header->reserved)
+    if (!header->version || header->metric > CGRT_METRIC_L2 || header->storage > CGRT_DTYPE_F16 ||
+        header->dim < 1 || header->dim > CGRT_INDEX_MAX_DIM ||
+        header->count > CGRT_INDEX_MAX_ROWS || header->reserved)
         return damaged(t, "its header is out of range");
-    uint64_t size = sizeof *header + header->count * (sizeof(uint64_t) + row_bytes(header)) + sizeof(uint32_t);
-    return size == t->file.size ? NULL : damaged(t, size > t->file.size ? "it is truncated" : "it is longer than its header says");
+    uint64_t size =
+        sizeof *header + header->count * (sizeof(uint64_t) + row_bytes(header)) + sizeof(uint32_t);
+    return size == t->file.size
+               ? NULL
+               : damaged(t, size > t->file.size ? "it is truncated"
+                                                : "it is longer than its header says");
 }
 
 // A row that the index refuses is reported only if the checksum does not explain it.
@@ -151,7 +171,8 @@ static cgrt_error *read_rows(transfer *t, uint64_t first, uint64_t rows)
     bool half = t->header.storage == CGRT_DTYPE_F16;
     for (uint64_t i = 0; half && i < rows * t->header.dim; i++)
         t->values[i] = cg_element_get(t->stored, i, CGRT_DTYPE_F16);
-    cgrt_error *error = cg_index_add(t->index, t->stream, rows, t->ids + first, half ? t->values : (void *)t->stored, first);
+    cgrt_error *error = cg_index_add(t->index, t->stream, rows, t->ids + first,
+                                     half ? t->values : (void *)t->stored, first);
     if (cgrt_error_get_code(error) != CGRT_ERROR_INVALID_ARGUMENT)
         return error;
     t->refusal = error;
@@ -178,7 +199,10 @@ static cgrt_error *load(transfer t, const char *path, cgrt_index **index)
     CG_TRY(cg_stream_refuse_capture(t.stream, "loading"));
     cgrt_error *error = read_header(&t, path);
     if (!error)
-        error = cg_index_open(t.stream->context, &(cgrt_index_config){sizeof(cgrt_index_config), t.header.dim, t.header.metric, t.header.storage}, &t.index);
+        error = cg_index_open(t.stream->context,
+                              &(cgrt_index_config){sizeof(cgrt_index_config), t.header.dim,
+                                                   t.header.metric, t.header.storage},
+                              &t.index);
     if (!error)
         error = cg_index_resize(t.index, t.header.count);
     if (!error)
@@ -190,15 +214,19 @@ static cgrt_error *load(transfer t, const char *path, cgrt_index **index)
     return finish(&t, error);
 }
 
-cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index **index)
+cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress_callback progress,
+                            void *user_data, cgrt_index **index)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
     CG_REQUIRE(index);
-    CG_RETURN_CALL(stream->context, load((transfer){.progress = progress, .user_data = user_data, .stream = stream}, path, index));
+    CG_RETURN_CALL(stream->context,
+                   load((transfer){.progress = progress, .user_data = user_data, .stream = stream},
+                        path, index));
 }
 
-cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress, void *user_data, cgrt_index_info *info)
+cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress, void *user_data,
+                               cgrt_index_info *info)
 {
     CG_REQUIRE(path);
     CG_REQUIRE(info);
@@ -207,6 +235,8 @@ cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress
     if (!error)
         error = read_contents(&t);
     if (!error)
-        error = cg_index_write_info(&(cgrt_index_info){0, t.header.count, t.header.dim, t.file.size, t.header.metric, t.header.storage}, info);
+        error = cg_index_write_info(&(cgrt_index_info){0, t.header.count, t.header.dim, t.file.size,
+                                                       t.header.metric, t.header.storage},
+                                    info);
     return cg_result_in(finish(&t, error), __func__);
 }

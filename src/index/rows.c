@@ -2,8 +2,6 @@
 // settled before the first stored row changes.
 #include "index/index.h"
 
-
-
 #include <stdlib.h>
 
 #define BATCH_BYTES (64 * CG_MIB)
@@ -63,7 +61,8 @@ static cgrt_error *take_batch_memory(edit *e, bool needs_values)
 
 static int by_slot(const void *a, const void *b)
 {
-    return (*(const uint32_t *)a > *(const uint32_t *)b) - (*(const uint32_t *)a < *(const uint32_t *)b);
+    return (*(const uint32_t *)a > *(const uint32_t *)b) -
+           (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
 // Fills in `slots`; with `distinct`, followed by a sorted copy.
@@ -90,8 +89,13 @@ static cgrt_error *pass_over_vectors(edit *e, bool check, bool store, uint64_t f
 {
     for (uint64_t first = 0; first < e->count; first += e->batch) {
         cg_operand rows;
-        CG_TRY(cg_reachable_rows(e->call.stream, &e->vectors, first, cg_min(e->count - first, e->batch), e->values, &rows));
-        cg_index_rows job = {.count = rows.rows, .first = first, .ids = e->batch_ids, .vectors = cg_pointer(cg_address(rows.data)), .vector_ld = rows.ld};
+        CG_TRY(cg_reachable_rows(e->call.stream, &e->vectors, first,
+                                 cg_min(e->count - first, e->batch), e->values, &rows));
+        cg_index_rows job = {.count = rows.rows,
+                             .first = first,
+                             .ids = e->batch_ids,
+                             .vectors = cg_pointer(cg_address(rows.data)),
+                             .vector_ld = rows.ld};
         if (check)
             CG_TRY(run_step(e, CG_ROWS_CHECK, job));
         if (!store)
@@ -110,7 +114,10 @@ static cgrt_error *pass_over_vectors(edit *e, bool check, bool store, uint64_t f
 
 static cgrt_error *check_vectors(edit *e, bool also_store, uint64_t first_slot)
 {
-    static const char *const faults[] = {[CG_ROW_NOT_FINITE] = "holds a NaN or an infinity", [CG_ROW_PAST_HALF] = "has a value beyond 65504, the largest that fp16 stores", [CG_ROW_TOO_LONG] = "is longer than 1e18, the limit for dot and L2"};
+    static const char *const faults[] = {
+        [CG_ROW_NOT_FINITE] = "holds a NaN or an infinity",
+        [CG_ROW_PAST_HALF] = "has a value beyond 65504, the largest that fp16 stores",
+        [CG_ROW_TOO_LONG] = "is longer than 1e18, the limit for dot and L2"};
     unsigned long long *on_device = &e->index->view.header->first_fault;
     CG_TRY(e->call.ops->fill(e->call.queue, on_device, UINT32_MAX, sizeof *on_device));
     CG_TRY(pass_over_vectors(e, true, also_store, first_slot));
@@ -118,7 +125,8 @@ static cgrt_error *check_vectors(edit *e, bool also_store, uint64_t first_slot)
     CG_TRY(cg_stream_synchronize(e->call.stream));
     if (e->fault == UINT64_MAX)
         return NULL;
-    return cg_invalid("row %" PRIu64 " (id %" PRIu64 ") %s", e->first_number + e->fault / 4, e->ids[e->fault / 4], faults[e->fault % 4]);
+    return cg_invalid("row %" PRIu64 " (id %" PRIu64 ") %s", e->first_number + e->fault / 4,
+                      e->ids[e->fault / 4], faults[e->fault % 4]);
 }
 
 // Encodes the slots from `first_unencoded` on, or all after a new mean, and shows the new count.
@@ -131,8 +139,11 @@ static cgrt_error *publish(edit *e, uint64_t first_unencoded, uint64_t count)
         first_unencoded = 0;
     }
     if (first_unencoded < count)
-        CG_TRY(run_step(e, CG_ROWS_ENCODE, (cg_index_rows){.count = count - first_unencoded, .first = first_unencoded}));
-    CG_TRY(e->call.ops->fill(e->call.queue, &index->view.header->count, (uint32_t)count, sizeof(uint32_t)));
+        CG_TRY(
+            run_step(e, CG_ROWS_ENCODE,
+                     (cg_index_rows){.count = count - first_unencoded, .first = first_unencoded}));
+    CG_TRY(e->call.ops->fill(e->call.queue, &index->view.header->count, (uint32_t)count,
+                             sizeof(uint32_t)));
     index->changes = recentres ? 0 : index->changes + e->count;
     return cg_stream_synchronize(e->call.stream);
 }
@@ -146,9 +157,12 @@ static cgrt_error *append_ids(edit *e)
     for (uint64_t i = 0; i < e->count; i++) {
         uint32_t slot = cg_id_map_find(map, e->ids[i]);
         if (e->ids[i] == CG_NO_ID)
-            return cg_invalid("row %" PRIu64 " has id UINT64_MAX, which stands for no hit", e->first_number + i);
+            return cg_invalid("row %" PRIu64 " has id UINT64_MAX, which stands for no hit",
+                              e->first_number + i);
         if (slot != CG_NO_SLOT)
-            return cg_invalid("id %" PRIu64 " (row %" PRIu64 ") is %s", e->ids[i], e->first_number + i, slot < before ? "in the index already; replace it instead" : "listed twice");
+            return cg_invalid(
+                "id %" PRIu64 " (row %" PRIu64 ") is %s", e->ids[i], e->first_number + i,
+                slot < before ? "in the index already; replace it instead" : "listed twice");
         cg_id_map_append(map, e->ids[i]);
     }
     return NULL;
@@ -187,7 +201,11 @@ static cgrt_error *replace(edit *e)
 
 static cgrt_error *fetch(edit *e, const uint32_t *slots, cg_index_rows *job)
 {
-    *job = (cg_index_rows){.count = job->count, .slots = e->batch_slots, .ids = e->batch_ids, .vectors = e->values, .vector_ld = e->index->view.dim};
+    *job = (cg_index_rows){.count = job->count,
+                           .slots = e->batch_slots,
+                           .ids = e->batch_ids,
+                           .vectors = e->values,
+                           .vector_ld = e->index->view.dim};
     CG_TRY(upload(e, e->batch_slots, slots, job->count * sizeof *slots));
     return run_step(e, CG_ROWS_FETCH, *job);
 }
@@ -244,13 +262,19 @@ static cgrt_error *get(edit *e)
     return NULL;
 }
 
-static cgrt_error *run(cgrt_error *(*action)(edit *e), edit e, cgrt_stream *stream, const void *vectors, uint64_t ld)
+static cgrt_error *run(cgrt_error *(*action)(edit *e), edit e, cgrt_stream *stream,
+                       const void *vectors, uint64_t ld)
 {
     cgrt_index *index = e.index;
     CG_TRY(cg_index_begin(index, stream));
     if (!e.count)
         return NULL;
-    e.vectors = (cg_array){.name = "vectors", .data = vectors, .rows = action == remove_rows ? 0 : e.count, .columns = index->view.dim, .ld = ld, .anywhere = true};
+    e.vectors = (cg_array){.name = "vectors",
+                           .data = vectors,
+                           .rows = action == remove_rows ? 0 : e.count,
+                           .columns = index->view.dim,
+                           .ld = ld,
+                           .anywhere = true};
     CG_TRY(cg_check_host_ids(index->context, "ids", e.ids, e.count));
     CG_TRY(cg_check_arrays(stream, &e.vectors, 1));
     e.call = cg_kernel_call_begin(stream, 1);
@@ -265,35 +289,47 @@ static cgrt_error *run(cgrt_error *(*action)(edit *e), edit e, cgrt_stream *stre
     return cg_scratch_release(&e.call, 0, error);
 }
 
-cgrt_error *cg_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t first_number)
+cgrt_error *cg_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                         const uint64_t *ids, const void *vectors, uint64_t first_number)
 {
-    return run(add, (edit){.index = index, .count = count, .ids = ids, .first_number = first_number}, stream, vectors, CGRT_AUTO);
+    return run(add,
+               (edit){.index = index, .count = count, .ids = ids, .first_number = first_number},
+               stream, vectors, CGRT_AUTO);
 }
 
-cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld)
+cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                           const uint64_t *ids, const void *vectors, uint64_t ld)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(index->context, run(add, (edit){.index = index, .count = count, .ids = ids}, stream, vectors, ld));
+    CG_RETURN_CALL(index->context, run(add, (edit){.index = index, .count = count, .ids = ids},
+                                       stream, vectors, ld));
 }
 
-cgrt_error *cgrt_index_replace(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, const void *vectors, uint64_t ld)
+cgrt_error *cgrt_index_replace(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                               const uint64_t *ids, const void *vectors, uint64_t ld)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(index->context, run(replace, (edit){.index = index, .count = count, .ids = ids}, stream, vectors, ld));
+    CG_RETURN_CALL(index->context, run(replace, (edit){.index = index, .count = count, .ids = ids},
+                                       stream, vectors, ld));
 }
 
-cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids)
+cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                              const uint64_t *ids)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(index->context, run(remove_rows, (edit){.index = index, .count = count, .ids = ids}, stream, NULL, CGRT_AUTO));
+    CG_RETURN_CALL(index->context,
+                   run(remove_rows, (edit){.index = index, .count = count, .ids = ids}, stream,
+                       NULL, CGRT_AUTO));
 }
 
-cgrt_error *cgrt_index_get(cgrt_index *index, cgrt_stream *stream, uint64_t count, const uint64_t *ids, void *vectors, uint64_t ld)
+cgrt_error *cgrt_index_get(cgrt_index *index, cgrt_stream *stream, uint64_t count,
+                           const uint64_t *ids, void *vectors, uint64_t ld)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
-    CG_RETURN_CALL(index->context, run(get, (edit){.index = index, .count = count, .ids = ids}, stream, vectors, ld));
+    CG_RETURN_CALL(index->context, run(get, (edit){.index = index, .count = count, .ids = ids},
+                                       stream, vectors, ld));
 }

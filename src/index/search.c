@@ -5,7 +5,12 @@
 #include <stdlib.h>
 
 #define SCRATCH_BYTES (192 * CG_MIB)
-enum { MOST_QUERIES = 1024, LEAST_CAPACITY = 16384, CAPACITY_PER_HIT = 128, MOST_MERGED_HITS = 65536 };
+enum {
+    MOST_QUERIES = 1024,
+    LEAST_CAPACITY = 16384,
+    CAPACITY_PER_HIT = 128,
+    MOST_MERGED_HITS = 65536
+};
 
 static const cgrt_search_desc defaults = {.k = 10, .query_ld = CGRT_AUTO};
 static const cg_layout desc_layout = {"cgrt_search_desc", sizeof defaults, 56, &defaults};
@@ -53,7 +58,8 @@ static cgrt_error *run_steps(search *s)
     uint64_t first_phase_tiles = cg_max(LEAST_CAPACITY / 2, (uint64_t)job->k * 16) / CG_TILE_ROWS;
     job->growth = 0;
     job->stride = 1;
-    while (cg_div_ceil(s->index->map.count, (uint64_t)CG_TILE_ROWS * job->stride) > first_phase_tiles)
+    while (cg_div_ceil(s->index->map.count, (uint64_t)CG_TILE_ROWS * job->stride) >
+           first_phase_tiles)
         job->stride *= growth;
     CG_TRY(run_step(s, CG_SEARCH_ENCODE));
     for (; job->stride && !job->unfiltered; job->stride /= growth, job->growth = growth) {
@@ -73,10 +79,14 @@ static cgrt_error *run_batch(search *s, uint64_t first)
 {
     cg_search *job = &s->job;
     cg_operand queries;
-    CG_TRY(cg_reachable_rows(s->call.stream, &s->arrays[QUERIES], first, cg_min(s->desc.query_count - first, s->batch), s->stand_ins[QUERIES], &queries));
+    CG_TRY(cg_reachable_rows(s->call.stream, &s->arrays[QUERIES], first,
+                             cg_min(s->desc.query_count - first, s->batch), s->stand_ins[QUERIES],
+                             &queries));
     void *outputs[QUERIES];
     for (unsigned i = 0; i < QUERIES; i++)
-        outputs[i] = s->arrays[i].data ? (char *)cg_array_output(&s->arrays[i]) + first * row_bytes(&s->arrays[i]) : NULL;
+        outputs[i] = s->arrays[i].data
+                         ? (char *)cg_array_output(&s->arrays[i]) + first * row_bytes(&s->arrays[i])
+                         : NULL;
     job->query_count = (uint32_t)queries.rows;
     job->source = queries.data;
     job->source_ld = queries.ld;
@@ -86,7 +96,8 @@ static cgrt_error *run_batch(search *s, uint64_t first)
     CG_TRY(run_steps(s));
     for (unsigned i = 0; i < QUERIES; i++)
         if (s->arrays[i].pageable)
-            CG_TRY(cg_copy(s->call.stream, outputs[i], s->stand_ins[i], queries.rows * row_bytes(&s->arrays[i]), false));
+            CG_TRY(cg_copy(s->call.stream, outputs[i], s->stand_ins[i],
+                           queries.rows * row_bytes(&s->arrays[i]), false));
     return NULL;
 }
 
@@ -99,11 +110,19 @@ static uint64_t lay_out(search *s, uint64_t queries, uint64_t memory)
     uint64_t bytes = 0;
     job->queries = cg_pointer(memory + cg_place(&bytes, queries * sizeof(cg_query)));
     job->values = cg_pointer(memory + cg_place(&bytes, queries * job->index.ld * sizeof(float)));
-    job->codes = cg_pointer(memory + cg_place(&bytes, cg_round_up(queries, 8) * job->index.code_ld));
-    job->candidates = cg_pointer(memory + cg_place(&bytes, job->unfiltered ? 0 : queries * job->capacity * sizeof(cg_candidate)));
-    job->hits = cg_pointer(memory + cg_place(&bytes, queries * job->parts * job->k * sizeof(cg_hit)));
+    job->codes =
+        cg_pointer(memory + cg_place(&bytes, cg_round_up(queries, 8) * job->index.code_ld));
+    job->candidates = cg_pointer(
+        memory +
+        cg_place(&bytes, job->unfiltered ? 0 : queries * job->capacity * sizeof(cg_candidate)));
+    job->promising =
+        cg_pointer(memory + cg_place(&bytes, queries * CG_PROMISING(job->k) * sizeof(uint32_t)));
+    job->hits =
+        cg_pointer(memory + cg_place(&bytes, queries * job->parts * job->k * sizeof(cg_hit)));
     for (unsigned i = 0; i < ARRAYS; i++)
-        s->stand_ins[i] = cg_pointer(memory + cg_place(&bytes, s->arrays[i].pageable ? queries * row_bytes(&s->arrays[i]) : 0));
+        s->stand_ins[i] = cg_pointer(
+            memory +
+            cg_place(&bytes, s->arrays[i].pageable ? queries * row_bytes(&s->arrays[i]) : 0));
     return bytes;
 }
 
@@ -123,7 +142,8 @@ static cgrt_error *restrict_to_candidates(search *s)
         bits[words + count++] = slot;
     }
     void *device = NULL;
-    cgrt_error *error = s->call.scratch.take(&s->call.scratch, (words + count) * sizeof *bits, &device);
+    cgrt_error *error =
+        s->call.scratch.take(&s->call.scratch, (words + count) * sizeof *bits, &device);
     if (!error)
         error = cg_copy(s->call.stream, device, bits, (words + count) * sizeof *bits, true);
     free(bits);
@@ -154,18 +174,29 @@ static cgrt_error *run_locked(search *s)
     return NULL;
 }
 
-static cgrt_error *check(search *s, cgrt_stream *stream, const void *queries, uint64_t *ids, float *scores, uint64_t *counts)
+static cgrt_error *check(search *s, cgrt_stream *stream, const void *queries, uint64_t *ids,
+                         float *scores, uint64_t *counts)
 {
     const cgrt_search_desc *desc = &s->desc;
     CG_TRY(cg_check_f32(desc->dtype, desc->flags));
     CG_TRY(cg_stream_check_context(stream, s->index->context));
     if (desc->k < 1 || desc->k > CGRT_INDEX_MAX_K)
         return cg_invalid("k is %" PRIu64 "; it must be 1 to %d", desc->k, CGRT_INDEX_MAX_K);
-    CG_TRY(cg_check_host_ids(stream->context, "candidate_ids", desc->candidate_ids, desc->candidate_count));
-    s->arrays[IDS] = (cg_array){.name = "ids", .data = ids, .columns = desc->k, .element_bytes = sizeof *ids};
-    s->arrays[SCORES] = (cg_array){.name = "scores", .data = scores, .columns = desc->k, .element_bytes = sizeof *scores};
-    s->arrays[COUNTS] = (cg_array){.name = "counts", .data = counts, .columns = 1, .element_bytes = sizeof *counts, .optional = true};
-    s->arrays[QUERIES] = (cg_array){.name = "queries", .data = queries, .columns = s->index->view.dim, .element_bytes = sizeof(float)};
+    CG_TRY(cg_check_host_ids(stream->context, "candidate_ids", desc->candidate_ids,
+                             desc->candidate_count));
+    s->arrays[IDS] =
+        (cg_array){.name = "ids", .data = ids, .columns = desc->k, .element_bytes = sizeof *ids};
+    s->arrays[SCORES] = (cg_array){
+        .name = "scores", .data = scores, .columns = desc->k, .element_bytes = sizeof *scores};
+    s->arrays[COUNTS] = (cg_array){.name = "counts",
+                                   .data = counts,
+                                   .columns = 1,
+                                   .element_bytes = sizeof *counts,
+                                   .optional = true};
+    s->arrays[QUERIES] = (cg_array){.name = "queries",
+                                    .data = queries,
+                                    .columns = s->index->view.dim,
+                                    .element_bytes = sizeof(float)};
     for (unsigned i = 0; i < ARRAYS; i++) {
         s->arrays[i].rows = desc->query_count;
         s->arrays[i].ld = i == QUERIES ? desc->query_ld : CGRT_AUTO;
@@ -176,10 +207,12 @@ static cgrt_error *check(search *s, cgrt_stream *stream, const void *queries, ui
     for (unsigned i = 0; i < ARRAYS; i++)
         if (s->arrays[i].pageable)
             CG_TRY(cg_stream_refuse_capture(stream, "a search with pageable memory"));
-    return desc->candidate_ids ? cg_stream_refuse_capture(stream, "a search within candidate ids") : NULL;
+    return desc->candidate_ids ? cg_stream_refuse_capture(stream, "a search within candidate ids")
+                               : NULL;
 }
 
-static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc, const void *queries, uint64_t *ids, float *scores, uint64_t *counts)
+static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc,
+                       const void *queries, uint64_t *ids, float *scores, uint64_t *counts)
 {
     search s = {.index = index};
     CG_TRY(cg_sized_read(&desc_layout, desc, &s.desc));
@@ -198,7 +231,8 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_search
     return cg_scratch_release(&s.call, 0, error);
 }
 
-cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc, const void *queries, uint64_t *ids, float *scores, uint64_t *counts)
+cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc,
+                              const void *queries, uint64_t *ids, float *scores, uint64_t *counts)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
@@ -215,10 +249,15 @@ static cgrt_error *get_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search
     if (!error)
         error = cg_copy(stream, &header, index->view.header, sizeof header, true);
     pthread_rwlock_unlock(&index->lock);
-    return error ? error : cg_sized_write(&stats_layout, &(cgrt_search_stats){0, header.queries, header.survivors, header.full_scans}, stats);
+    return error ? error
+                 : cg_sized_write(
+                       &stats_layout,
+                       &(cgrt_search_stats){0, header.queries, header.survivors, header.full_scans},
+                       stats);
 }
 
-cgrt_error *cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats)
+cgrt_error *cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream,
+                                        cgrt_search_stats *stats)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(stream);

@@ -10,7 +10,8 @@ static bool is_usable(const cg_heap *heap, const cg_lane *lane, const cg_range *
 static cg_range *free_tail(const cg_heap *heap, const cg_lane *lane)
 {
     cg_range *tail = NULL;
-    for (cg_range *range = heap->pages ? heap->ranges.last : NULL; is_usable(heap, lane, range); range = cg_range_before(range))
+    for (cg_range *range = heap->pages ? heap->ranges.last : NULL; is_usable(heap, lane, range);
+         range = cg_range_before(range))
         tail = range;
     return tail;
 }
@@ -21,7 +22,9 @@ static cg_range *find(const cg_heap *heap, const cg_request *request, bool thoro
 {
     cg_range *tail = free_tail(heap, request->lane);
     uint64_t below = tail ? tail->address : UINT64_MAX;
-    cg_range *own = request->lane ? cg_bins_find(&request->lane->pending, request->size, below, thorough) : NULL;
+    cg_range *own = request->lane
+                        ? cg_bins_find(&request->lane->pending, request->size, below, thorough)
+                        : NULL;
     if (own && own->size == request->size)
         return own;
     cg_range *idle = cg_bins_find(&heap->idle, request->size, below, thorough);
@@ -39,16 +42,19 @@ static cg_range *join_run(cg_heap *heap, const cg_request *request)
         return NULL;
     const cg_bins *fewer = lane->pending.count < heap->idle.count ? &lane->pending : &heap->idle;
     for (cg_range *member = cg_bins_from(fewer, 0); member; member = cg_bins_next(fewer, member)) {
-        cg_range *first = is_usable(heap, lane, cg_range_before(member)) ? cg_range_before(member) : member;
+        cg_range *first =
+            is_usable(heap, lane, cg_range_before(member)) ? cg_range_before(member) : member;
         if (is_usable(heap, lane, cg_range_before(first)))
             continue; // not the start of its run
         uint64_t size = 0;
-        for (cg_range *range = first; size < request->size && is_usable(heap, lane, range); range = cg_range_after(range))
+        for (cg_range *range = first; size < request->size && is_usable(heap, lane, range);
+             range = cg_range_after(range))
             size += range->size;
         if (size < request->size)
             continue;
         while (first->size < request->size)
-            first = cg_ranges_put(&heap->ranges, first->bins == &heap->idle ? first : first->after, &lane->pending, 0);
+            first = cg_ranges_put(&heap->ranges, first->bins == &heap->idle ? first : first->after,
+                                  &lane->pending, 0);
         return first;
     }
     return NULL;
@@ -70,7 +76,8 @@ static bool take_quickly(cgrt_pool *pool, const cg_request *request, cg_block *b
 {
     cg_heap *heap = &pool->heap;
     cg_range *range = find(heap, request, false);
-    if (!range || cg_heap_bare_bytes(heap, range->address, request->size) || !cg_ranges_prepare(&heap->ranges))
+    if (!range || cg_heap_bare_bytes(heap, range->address, request->size) ||
+        !cg_ranges_prepare(&heap->ranges))
         return false;
     cg_ranges_take(&heap->ranges, range, request->size);
     assign(block, range);
@@ -78,13 +85,16 @@ static bool take_quickly(cgrt_pool *pool, const cg_request *request, cg_block *b
 }
 
 // Takes a free range or grows the heap. Leaves `taken` NULL if the allowance does not cover it.
-static cgrt_error *attempt(cg_heap *heap, const cg_request *request, cg_allowance allowance, cg_range **taken)
+static cgrt_error *attempt(cg_heap *heap, const cg_request *request, cg_allowance allowance,
+                           cg_range **taken)
 {
     cg_range *range = find_or_join(heap, request);
     bool granted = false;
     if (!range) {
         const cg_range *tail = free_tail(heap, request->lane);
-        CG_TRY(cg_heap_extend(heap, request->size, tail ? heap->base + heap->top - tail->address : 0, allowance, &granted));
+        CG_TRY(cg_heap_extend(heap, request->size,
+                              tail ? heap->base + heap->top - tail->address : 0, allowance,
+                              &granted));
         range = granted ? find_or_join(heap, request) : NULL;
     }
     if (!range)
@@ -108,11 +118,13 @@ static cgrt_error *attempt(cg_heap *heap, const cg_request *request, cg_allowanc
 static void adopt_pending(cgrt_pool *pool, cg_lane *lane)
 {
     for (cg_lane *other = pool->lanes; other; other = other->next) {
-        if (other == lane || !other->pending.count || !cg_timeline_join(lane->stream, other->stream))
+        if (other == lane || !other->pending.count ||
+            !cg_timeline_join(lane->stream, other->stream))
             continue;
         uint64_t mark = cg_timeline_mark(lane->stream);
         while (other->pending.count)
-            cg_ranges_put(&pool->heap.ranges, cg_bins_from(&other->pending, 0), &lane->pending, mark);
+            cg_ranges_put(&pool->heap.ranges, cg_bins_from(&other->pending, 0), &lane->pending,
+                          mark);
     }
 }
 
@@ -125,7 +137,9 @@ static cgrt_error *take(cgrt_pool *pool, const cg_request *request, cg_block *bl
     cg_range *range = NULL;
     for (effort level = GROW; level < EFFORTS && !range; level++) {
         // A limit that ends inside a page is kept to as long as possible.
-        cg_allowance allowance = {(level == USE_LAST_PAGE ? cg_round_up : cg_round_down)(heap->limit, CG_PAGE_BYTES), level > GROW && !request->capturing};
+        cg_allowance allowance = {
+            (level == USE_LAST_PAGE ? cg_round_up : cg_round_down)(heap->limit, CG_PAGE_BYTES),
+            level > GROW && !request->capturing};
         if (level == GROW || level == RELEASE_IDLE)
             cg_holds_sweep(pool, !request->capturing, level == GROW ? request->lane : NULL);
         else if (level == ADOPT_PENDING && request->lane)
@@ -148,7 +162,8 @@ static cgrt_error *take(cgrt_pool *pool, const cg_request *request, cg_block *bl
 static cgrt_error *give(cgrt_pool *pool, cg_block *block, cg_lane *lane)
 {
     cg_heap *heap = &pool->heap;
-    cg_ranges_put(&heap->ranges, block->range, lane ? &lane->pending : &heap->idle, lane ? cg_timeline_mark(lane->stream) : 0);
+    cg_ranges_put(&heap->ranges, block->range, lane ? &lane->pending : &heap->idle,
+                  lane ? cg_timeline_mark(lane->stream) : 0);
     return NULL;
 }
 
@@ -173,7 +188,8 @@ static void describe(cgrt_pool *pool, cgrt_pool_stats *stats)
         run = (continues ? run : 0) + range->size;
         stats->free_blocks += !continues;
         uint64_t start = range->address + range->size - run;
-        stats->largest_free_block = cg_max(stats->largest_free_block, run - cg_min(run, cg_heap_bare_bytes(heap, start, run)));
+        stats->largest_free_block = cg_max(stats->largest_free_block,
+                                           run - cg_min(run, cg_heap_bare_bytes(heap, start, run)));
     }
     if (stats->free_bytes)
         stats->fragmentation = 1 - (double)stats->largest_free_block / (double)stats->free_bytes;
@@ -198,4 +214,5 @@ static void close_heap(cgrt_pool *pool)
     cg_heap_destroy(&pool->heap);
 }
 
-const cg_strategy cg_best_fit_strategy = {open_heap, close_heap, take_quickly, take, give, trim, describe};
+const cg_strategy cg_best_fit_strategy = {open_heap, close_heap, take_quickly, take,
+                                          give,      trim,       describe};

@@ -23,7 +23,9 @@ static uint64_t cell_key(uint64_t cell, unsigned size_class)
 static cg_map_entry **bucket_of(const cg_block_map *map, uint64_t table, const cg_map_entry *entry)
 {
     unsigned size_class = cg_log2(entry->size);
-    return bucket(map, table, table == BY_START ? entry->address : cell_key(entry->address >> size_class, size_class));
+    return bucket(map, table,
+                  table == BY_START ? entry->address
+                                    : cell_key(entry->address >> size_class, size_class));
 }
 
 void cg_block_map_destroy(cg_block_map *map)
@@ -93,11 +95,13 @@ cg_map_entry *cg_block_map_around(cg_block_map *map, uint64_t address)
 {
     cg_map_entry *entry = cg_block_map_at(map, address);
     if (!entry && !map->has_cells) {
-        for (cg_map_entry *each = cg_block_map_next(map, NULL); each; each = cg_block_map_next(map, each))
+        for (cg_map_entry *each = cg_block_map_next(map, NULL); each;
+             each = cg_block_map_next(map, each))
             file_entry(map, BY_CELL, each);
         map->has_cells = true;
     }
-    for (uint64_t classes = map->count ? map->classes : 0; classes && !entry; classes &= classes - 1) {
+    for (uint64_t classes = map->count ? map->classes : 0; classes && !entry;
+         classes &= classes - 1) {
         unsigned size_class = (unsigned)__builtin_ctzll(classes);
         for (uint64_t back = 0; back < 3 && !entry; back++) {
             entry = *bucket(map, BY_CELL, cell_key((address >> size_class) - back, size_class));
@@ -115,7 +119,8 @@ cg_map_entry *cg_block_map_next(const cg_block_map *map, const cg_map_entry *ent
     if (!map->count)
         return NULL;
     cg_map_entry **end = map->buckets + ((uint64_t)1 << map->bucket_bits);
-    for (cg_map_entry **head = entry ? bucket_of(map, BY_START, entry) + 1 : map->buckets; head < end; head++)
+    for (cg_map_entry **head = entry ? bucket_of(map, BY_START, entry) + 1 : map->buckets;
+         head < end; head++)
         if (*head)
             return *head;
     return NULL;

@@ -10,8 +10,10 @@ static const cg_driver_pool_ops *driver(const cgrt_pool *pool)
 static cgrt_error *open_pool(cgrt_pool *pool)
 {
     if (!driver(pool))
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "this driver has no memory pools; use CGRT_POOL_BEST_FIT");
-    return driver(pool)->create(pool->context->backend, pool->config.max_size, pool->keep_bytes, &pool->native);
+        return cg_error(CGRT_ERROR_UNSUPPORTED,
+                        "this driver has no memory pools; use CGRT_POOL_BEST_FIT");
+    return driver(pool)->create(pool->context->backend, pool->config.max_size, pool->keep_bytes,
+                                &pool->native);
 }
 
 static void close_pool(cgrt_pool *pool)
@@ -33,7 +35,9 @@ static cgrt_error *attempt(cgrt_pool *pool, const cg_request *request, cg_block 
     if (!cg_pool_has_room(pool, pool->taken_bytes, request->size))
         return NULL;
     void *memory = NULL;
-    CG_TRY(driver(pool)->alloc(pool->context->backend, pool->native, request->lane ? request->lane->stream->queue : NULL, request->size, &memory));
+    CG_TRY(driver(pool)->alloc(pool->context->backend, pool->native,
+                               request->lane ? request->lane->stream->queue : NULL, request->size,
+                               &memory));
     block->entry.address = cg_address(memory);
     return NULL;
 }
@@ -56,7 +60,9 @@ static cgrt_error *take(cgrt_pool *pool, const cg_request *request, cg_block *bl
 static cgrt_error *give(cgrt_pool *pool, cg_block *block, cg_lane *lane)
 {
     cgrt_error *error = NULL;
-    CG_CLEAN_UP(pool->context, error = driver(pool)->free(pool->context->backend, lane ? lane->stream->queue : NULL, cg_pointer(block->entry.address)));
+    CG_CLEAN_UP(pool->context, error = driver(pool)->free(pool->context->backend,
+                                                          lane ? lane->stream->queue : NULL,
+                                                          cg_pointer(block->entry.address)));
     return error;
 }
 
@@ -70,4 +76,5 @@ static void describe(cgrt_pool *pool, cgrt_pool_stats *stats)
     driver(pool)->reserved(pool->native, &stats->reserved_bytes, &stats->peak_reserved_bytes);
 }
 
-const cg_strategy cg_driver_strategy = {open_pool, close_pool, take_quickly, take, give, trim, describe};
+const cg_strategy cg_driver_strategy = {open_pool, close_pool, take_quickly, take,
+                                        give,      trim,       describe};

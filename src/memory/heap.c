@@ -26,7 +26,8 @@ static bool make_room(cg_heap *heap, uint64_t bytes, cg_allowance allowance)
 
 static cgrt_error *clear_if_asked(const cg_heap *heap, uint64_t address, uint64_t bytes)
 {
-    return heap->zeroed ? heap->backend->ops->zero(heap->backend, cg_pointer(address), bytes) : NULL;
+    return heap->zeroed ? heap->backend->ops->zero(heap->backend, cg_pointer(address), bytes)
+                        : NULL;
 }
 
 static cgrt_error *add_region(cg_heap *heap, uint64_t size, cg_allowance allowance, bool *granted)
@@ -35,10 +36,12 @@ static cgrt_error *add_region(cg_heap *heap, uint64_t size, cg_allowance allowan
     uint64_t bytes = cg_round_up(size, CG_PAGE_BYTES);
     if (!make_room(heap, bytes, allowance))
         return NULL;
-    uint64_t step = cg_min(cg_min(heap->reserved / 4, LARGEST_GROWTH_STEP), allowance.most_reserved - heap->reserved);
+    uint64_t step = cg_min(cg_min(heap->reserved / 4, LARGEST_GROWTH_STEP),
+                           allowance.most_reserved - heap->reserved);
     uint64_t generous = cg_round_down(step, CG_PAGE_BYTES);
     void *region = NULL;
-    if (generous > bytes && !cg_failed(ops->region_alloc(heap->backend, heap->kind, generous, &region)))
+    if (generous > bytes &&
+        !cg_failed(ops->region_alloc(heap->backend, heap->kind, generous, &region)))
         bytes = generous;
     else
         CG_TRY(ops->region_alloc(heap->backend, heap->kind, bytes, &region));
@@ -58,7 +61,8 @@ static void release_regions(cg_heap *heap, uint64_t keep_bytes)
     for (cg_range *range = heap->ranges.last; range && heap->reserved > keep_bytes;) {
         cg_range *before = range->before;
         if (range->bins == &heap->idle && range->starts_region && !cg_range_after(range)) {
-            heap->backend->ops->region_free(heap->backend, heap->kind, cg_pointer(range->address), range->size);
+            heap->backend->ops->region_free(heap->backend, heap->kind, cg_pointer(range->address),
+                                            range->size);
             heap->reserved -= range->size;
             cg_ranges_cut(&heap->ranges, range, range->size);
         }
@@ -81,7 +85,8 @@ static void flip_pages(cg_heap *heap, uint64_t first, uint64_t end)
 static uint64_t end_of_run(const cg_heap *heap, uint64_t page, uint64_t end, bool backed)
 {
     while (page < end) {
-        uint64_t others = (backed ? ~heap->backed[page / 64] : heap->backed[page / 64]) >> page % 64;
+        uint64_t others =
+            (backed ? ~heap->backed[page / 64] : heap->backed[page / 64]) >> page % 64;
         if (others)
             return cg_min(page + (uint64_t)__builtin_ctzll(others), end);
         page = cg_round_down(page, 64) + 64;
@@ -91,10 +96,13 @@ static uint64_t end_of_run(const cg_heap *heap, uint64_t page, uint64_t end, boo
 
 static void unback(cg_heap *heap, uint64_t first, uint64_t end, uint64_t keep_bytes)
 {
-    for (uint64_t page = end_of_run(heap, first, end, false); page < end && heap->reserved > keep_bytes;) {
+    for (uint64_t page = end_of_run(heap, first, end, false);
+         page < end && heap->reserved > keep_bytes;) {
         uint64_t stop = end_of_run(heap, page, end, true);
-        uint64_t count = cg_min(stop - page, cg_div_ceil(heap->reserved - keep_bytes, CG_PAGE_BYTES));
-        heap->pages->unmap(heap->backend, heap->base + (stop - count) * CG_PAGE_BYTES, count * CG_PAGE_BYTES);
+        uint64_t count =
+            cg_min(stop - page, cg_div_ceil(heap->reserved - keep_bytes, CG_PAGE_BYTES));
+        heap->pages->unmap(heap->backend, heap->base + (stop - count) * CG_PAGE_BYTES,
+                           count * CG_PAGE_BYTES);
         flip_pages(heap, stop - count, stop);
         heap->reserved -= count * CG_PAGE_BYTES;
         page = end_of_run(heap, stop, end, false);
@@ -104,15 +112,18 @@ static void unback(cg_heap *heap, uint64_t first, uint64_t end, uint64_t keep_by
 static void release_pages(cg_heap *heap, uint64_t keep_bytes)
 {
     // Only the bins of a page or more are looked at, however many small holes there are.
-    for (cg_range *range = cg_bins_from(&heap->idle, CG_PAGE_BYTES); range && heap->reserved > keep_bytes; range = cg_bins_next(&heap->idle, range)) {
+    for (cg_range *range = cg_bins_from(&heap->idle, CG_PAGE_BYTES);
+         range && heap->reserved > keep_bytes; range = cg_bins_next(&heap->idle, range)) {
         uint64_t offset = range->address - heap->base;
-        unback(heap, cg_div_ceil(offset, CG_PAGE_BYTES), (offset + range->size) / CG_PAGE_BYTES, keep_bytes);
+        unback(heap, cg_div_ceil(offset, CG_PAGE_BYTES), (offset + range->size) / CG_PAGE_BYTES,
+               keep_bytes);
     }
     cg_range *last = heap->ranges.last;
     if (!last || last->bins != &heap->idle)
         return;
     uint64_t bare = 0;
-    while (bare + CG_PAGE_BYTES <= last->size && !is_backed(heap, (heap->top - bare) / CG_PAGE_BYTES - 1))
+    while (bare + CG_PAGE_BYTES <= last->size &&
+           !is_backed(heap, (heap->top - bare) / CG_PAGE_BYTES - 1))
         bare += CG_PAGE_BYTES;
     heap->top -= bare;
     cg_ranges_cut(&heap->ranges, last, bare);
@@ -143,7 +154,8 @@ static cgrt_error *reserve_addresses(cg_heap *heap)
     return NULL;
 }
 
-cgrt_error *cg_heap_extend(cg_heap *heap, uint64_t size, uint64_t usable_tail, cg_allowance allowance, bool *granted)
+cgrt_error *cg_heap_extend(cg_heap *heap, uint64_t size, uint64_t usable_tail,
+                           cg_allowance allowance, bool *granted)
 {
     if (!cg_ranges_prepare(&heap->ranges))
         return cg_error_no_host_memory();
@@ -181,7 +193,8 @@ uint64_t cg_heap_bare_bytes(const cg_heap *heap, uint64_t address, uint64_t size
         return 0;
     uint64_t end = cg_div_ceil(address - heap->base + size, CG_PAGE_BYTES);
     uint64_t bare = 0;
-    for (uint64_t page = end_of_run(heap, (address - heap->base) / CG_PAGE_BYTES, end, true); page < end;) {
+    for (uint64_t page = end_of_run(heap, (address - heap->base) / CG_PAGE_BYTES, end, true);
+         page < end;) {
         uint64_t stop = end_of_run(heap, page, end, false);
         bare += stop - page;
         page = end_of_run(heap, stop, end, true);
@@ -189,13 +202,15 @@ uint64_t cg_heap_bare_bytes(const cg_heap *heap, uint64_t address, uint64_t size
     return bare * CG_PAGE_BYTES;
 }
 
-cgrt_error *cg_heap_back(cg_heap *heap, const cg_range *range, cg_allowance allowance, bool *granted)
+cgrt_error *cg_heap_back(cg_heap *heap, const cg_range *range, cg_allowance allowance,
+                         bool *granted)
 {
     uint64_t bare = cg_heap_bare_bytes(heap, range->address, range->size);
     if (bare && !make_room(heap, bare, allowance))
         return NULL;
     uint64_t end = bare ? cg_div_ceil(range->address - heap->base + range->size, CG_PAGE_BYTES) : 0;
-    for (uint64_t page = end_of_run(heap, (range->address - heap->base) / CG_PAGE_BYTES, end, true); page < end;) {
+    for (uint64_t page = end_of_run(heap, (range->address - heap->base) / CG_PAGE_BYTES, end, true);
+         page < end;) {
         uint64_t stop = end_of_run(heap, page, end, false);
         CG_TRY(back_run(heap, page, stop));
         page = end_of_run(heap, stop, end, true);

@@ -21,7 +21,8 @@ typedef struct cg_heap {
     uint64_t reserved;
     uint64_t peak_reserved;
 
-    // With pages: ranges cover `top` of the `span` bytes from `base`; one bit a page says if it is backed.
+    // With pages: ranges cover `top` of the `span` bytes from `base`; one bit a page says if it is
+    // backed.
     uint64_t base;
     uint64_t span;
     uint64_t top;
@@ -39,10 +40,12 @@ typedef struct cg_allowance {
 
 // Adds an idle range, so that a free run of `size` bytes exists. The last `usable_tail` bytes are
 // free already.
-cgrt_error *cg_heap_extend(cg_heap *heap, uint64_t size, uint64_t usable_tail, cg_allowance allowance, bool *granted);
+cgrt_error *cg_heap_extend(cg_heap *heap, uint64_t size, uint64_t usable_tail,
+                           cg_allowance allowance, bool *granted);
 
 // Puts memory behind a taken range.
-cgrt_error *cg_heap_back(cg_heap *heap, const cg_range *range, cg_allowance allowance, bool *granted);
+cgrt_error *cg_heap_back(cg_heap *heap, const cg_range *range, cg_allowance allowance,
+                         bool *granted);
 
 // The bytes of the pages under these addresses that have no memory behind them.
 uint64_t cg_heap_bare_bytes(const cg_heap *heap, uint64_t address, uint64_t size);

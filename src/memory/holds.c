@@ -60,7 +60,8 @@ static void prune_captures(cgrt_pool *pool, bool all)
     }
 }
 
-static cgrt_error *capture_for(cgrt_pool *pool, cgrt_stream *stream, uint64_t id, cg_capture **capture)
+static cgrt_error *capture_for(cgrt_pool *pool, cgrt_stream *stream, uint64_t id,
+                               cg_capture **capture)
 {
     for (*capture = pool->captures; *capture; *capture = (*capture)->next)
         if ((*capture)->id == id)
@@ -70,7 +71,8 @@ static cgrt_error *capture_for(cgrt_pool *pool, cgrt_stream *stream, uint64_t id
         return cg_error_no_host_memory();
     *made = (cg_capture){.id = id, .references = 2};
     cgrt_error *error = NULL;
-    CG_CLEAN_UP(pool->context, error = cg_ops(pool->context)->capture_watch(stream->queue, release_capture, made));
+    CG_CLEAN_UP(pool->context,
+                error = cg_ops(pool->context)->capture_watch(stream->queue, release_capture, made));
     if (error) {
         release_capture(made);
         return error;
@@ -129,7 +131,8 @@ cgrt_error *cg_hold_for_lane(cg_block *block, cg_lane *lane)
     return NULL;
 }
 
-cgrt_error *cg_hold_for_capture(cgrt_pool *pool, cg_block *block, cgrt_stream *stream, uint64_t capture_id)
+cgrt_error *cg_hold_for_capture(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                                uint64_t capture_id)
 {
     cg_capture *capture = NULL;
     drop_holds(block, is_stale);
@@ -155,13 +158,15 @@ static cg_block *undefer(cgrt_pool *pool, cg_block **link)
     return block;
 }
 
-cg_block *cg_holds_reuse_in_capture(cgrt_pool *pool, const cgrt_stream *stream, uint64_t capture_id, uint64_t size)
+cg_block *cg_holds_reuse_in_capture(cgrt_pool *pool, const cgrt_stream *stream, uint64_t capture_id,
+                                    uint64_t size)
 {
     cg_block **best = NULL;
     for (cg_block **link = &pool->deferred; *link; link = &(*link)->next) {
         const cg_block *block = *link;
         const cg_hold *hold = block->holds;
-        bool ours = block->captured_on == stream->queue->native && !hold->next && hold->capture && hold->capture->id == capture_id;
+        bool ours = block->captured_on == stream->queue->native && !hold->next && hold->capture &&
+                    hold->capture->id == capture_id;
         if (ours && block->entry.size >= size && (!best || block->entry.size < (*best)->entry.size))
             best = link;
     }
@@ -222,7 +227,8 @@ void cg_holds_close(cgrt_pool *pool)
         while (lane->pending.count)
             cg_ranges_put(&pool->heap.ranges, cg_bins_from(&lane->pending, 0), &pool->heap.idle, 0);
     }
-    for (cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry; entry = cg_block_map_next(&pool->live, entry))
+    for (cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry;
+         entry = cg_block_map_next(&pool->live, entry))
         drop_holds((cg_block *)entry, NULL);
     while (pool->deferred) {
         drop_holds(pool->deferred, NULL);

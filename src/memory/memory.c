@@ -10,7 +10,8 @@
 
 static cgrt_error *open_own_pool(cgrt_context *context, uint64_t keep_bytes, cgrt_pool **pool)
 {
-    cgrt_pool_config config = {.max_size = context->backend->device.total_memory, .kind = CGRT_MEMORY_DEVICE};
+    cgrt_pool_config config = {.max_size = context->backend->device.total_memory,
+                               .kind = CGRT_MEMORY_DEVICE};
     CG_TRY(cg_pool_open(context, &config, pool));
     (*pool)->keep_bytes = keep_bytes;
     return NULL;
@@ -51,7 +52,8 @@ static bool holds_too_much(cgrt_pool *pool)
 {
     cg_lock_take(&pool->lock);
     uint64_t in_use = pool->taken_bytes - pool->counts.deferred_bytes;
-    bool too_much = pool->heap.reserved > pool->keep_bytes && pool->heap.reserved >= in_use + CG_PAGE_BYTES;
+    bool too_much =
+        pool->heap.reserved > pool->keep_bytes && pool->heap.reserved >= in_use + CG_PAGE_BYTES;
     cg_lock_release(&pool->lock);
     return too_much;
 }

@@ -27,16 +27,19 @@ void cg_memory_after_synchronize(cgrt_context *context);
 
 // Describes the start of a range, and refuses one that leaves its block or is not memory at all.
 // `name` is the caller's word for it.
-cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer, uint64_t bytes, cgrt_memory_info *info);
+cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer,
+                            uint64_t bytes, cgrt_memory_info *info);
 
 // cgrt_memory_copy, or with `wait` false its asynchronous twin.
-cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes, bool wait);
+cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes,
+                    bool wait);
 
 void cg_registrations_close(cgrt_context *context);
 
 // Copies between pageable and device memory on the worker threads, and returns when it is done.
 // `staged` stays false if no pinned memory can be had.
-cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source, uint64_t bytes, bool to_device, bool *staged);
+cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source,
+                            uint64_t bytes, bool to_device, bool *staged);
 void cg_staging_close(cgrt_context *context);
 
 #endif

@@ -17,7 +17,8 @@ void cgrt_memory_info_init(cgrt_memory_info *info, uint64_t size)
     cg_sized_init(&layout, info, size);
 }
 
-static cgrt_memory_info describe_known(const cgrt_context *context, cgrt_memory_kind kind, const void *pointer, uint64_t base, uint64_t size)
+static cgrt_memory_info describe_known(const cgrt_context *context, cgrt_memory_kind kind,
+                                       const void *pointer, uint64_t base, uint64_t size)
 {
     const cg_backend *backend = context->backend;
     cgrt_memory_info info = {.kind = kind, .base = cg_pointer(base), .size = size, .device = -1};
@@ -35,14 +36,18 @@ static bool find_in_pool(cgrt_pool *pool, const void *pointer, cgrt_memory_info 
 {
     cg_lock_take(&pool->lock);
     bool in_span = cg_address(pointer) - pool->heap.base < pool->heap.span;
-    const cg_block *block = in_span || !pool->heap.span ? (cg_block *)cg_block_map_around(&pool->live, cg_address(pointer)) : NULL;
+    const cg_block *block = in_span || !pool->heap.span
+                                ? (cg_block *)cg_block_map_around(&pool->live, cg_address(pointer))
+                                : NULL;
     if (block)
-        *info = describe_known(pool->context, pool->config.kind, pointer, block->entry.address, block->requested);
+        *info = describe_known(pool->context, pool->config.kind, pointer, block->entry.address,
+                               block->requested);
     cg_lock_release(&pool->lock);
     return block || in_span;
 }
 
-static cg_registration *find_registration(const cg_memory *memory, const void *pointer, uint64_t bytes)
+static cg_registration *find_registration(const cg_memory *memory, const void *pointer,
+                                          uint64_t bytes)
 {
     cg_registration *each = memory->registrations;
     while (each && !cg_overlaps(each->start, each->bytes, pointer, bytes))
@@ -62,7 +67,8 @@ static bool find_known(cgrt_context *context, const void *pointer, cgrt_memory_i
     if (registration) {
         cgrt_memory_info mapping;
         cg_ops(context)->pointer_query(context->backend, pointer, &mapping);
-        *info = describe_known(context, CGRT_MEMORY_PINNED, pointer, cg_address(registration->start), registration->bytes);
+        *info = describe_known(context, CGRT_MEMORY_PINNED, pointer,
+                               cg_address(registration->start), registration->bytes);
         info->device_pointer = mapping.device_pointer;
     }
     pthread_rwlock_unlock(&memory->lock);
@@ -81,26 +87,33 @@ static bool ends_inside(const cgrt_memory_info *info, const void *pointer, uint6
     return cg_address(pointer) + bytes <= cg_address(info->base) + info->size;
 }
 
-cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer, uint64_t bytes, cgrt_memory_info *info)
+cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void *pointer,
+                            uint64_t bytes, cgrt_memory_info *info)
 {
     if (!pointer)
         return cg_invalid("%s is NULL", name);
     if (bytes > UINT64_MAX - cg_address(pointer))
-        return cg_invalid("%s cannot hold %s: that is past the end of the address space", name, CG_SIZE(bytes));
+        return cg_invalid("%s cannot hold %s: that is past the end of the address space", name,
+                          CG_SIZE(bytes));
     bool known = find_known(context, pointer, info);
     if (!known)
         describe_foreign(context, pointer, info);
     if (info->kind == CGRT_MEMORY_UNKNOWN)
-        return cg_invalid("%s (%p) is %s", name, pointer, known ? "in no live block of its pool" : "not allocated memory");
+        return cg_invalid("%s (%p) is %s", name, pointer,
+                          known ? "in no live block of its pool" : "not allocated memory");
     if (ends_inside(info, pointer, bytes))
         return NULL;
     if (known)
-        return cg_invalid("%s needs %" PRIu64 " bytes at offset %" PRIu64 ", but its block has %" PRIu64, name, bytes, cg_address(pointer) - cg_address(info->base), info->size);
+        return cg_invalid("%s needs %" PRIu64 " bytes at offset %" PRIu64
+                          ", but its block has %" PRIu64,
+                          name, bytes, cg_address(pointer) - cg_address(info->base), info->size);
     // Foreign memory may be several mappings in a row, so only its last byte can be checked.
     cgrt_memory_info last;
     describe_foreign(context, cg_pointer(cg_address(pointer) + bytes - 1), &last);
-    if (last.kind == CGRT_MEMORY_UNKNOWN || (last.kind != info->kind && info->kind != CGRT_MEMORY_HOST))
-        return cg_invalid("%s needs %" PRIu64 " bytes, but the memory at %p ends before that", name, bytes, pointer);
+    if (last.kind == CGRT_MEMORY_UNKNOWN ||
+        (last.kind != info->kind && info->kind != CGRT_MEMORY_HOST))
+        return cg_invalid("%s needs %" PRIu64 " bytes, but the memory at %p ends before that", name,
+                          bytes, pointer);
     return NULL;
 }
 
@@ -129,7 +142,8 @@ static cgrt_error *check_unclaimed(cgrt_context *context, const void *pointer)
     if (!known)
         describe_foreign(context, pointer, &info);
     if (known || (info.kind != CGRT_MEMORY_HOST && info.kind != CGRT_MEMORY_UNKNOWN))
-        return cg_invalid("%p is registered already, or is pinned, pooled or device memory", pointer);
+        return cg_invalid("%p is registered already, or is pinned, pooled or device memory",
+                          pointer);
     return NULL;
 }
 
@@ -147,7 +161,9 @@ static cgrt_error *register_range(cgrt_context *context, void *pointer, uint64_t
         return cg_error_no_host_memory();
     pthread_rwlock_wrlock(&memory->lock);
     const cg_registration *other = find_registration(memory, pointer, bytes);
-    cgrt_error *error = other ? cg_invalid("the range overlaps the %s registered at %p", CG_SIZE(other->bytes), other->start) : cg_ops(context)->host_register(pointer, bytes);
+    cgrt_error *error = other ? cg_invalid("the range overlaps the %s registered at %p",
+                                           CG_SIZE(other->bytes), other->start)
+                              : cg_ops(context)->host_register(pointer, bytes);
     if (error) {
         free(made);
     } else {
@@ -177,7 +193,9 @@ static cgrt_error *unregister_range(cgrt_context *context, void *pointer)
         *link = found->next;
     pthread_rwlock_unlock(&memory->lock);
     if (!found)
-        return cg_invalid("%p is not the start of a range registered with this context; memory that was allocated pinned is freed instead", pointer);
+        return cg_invalid("%p is not the start of a range registered with this context; memory "
+                          "that was allocated pinned is freed instead",
+                          pointer);
     free(found);
     return cg_ops(context)->host_unregister(pointer);
 }

@@ -7,7 +7,8 @@
 static cgrt_error *reserve_initial_size(cgrt_pool *pool)
 {
     // Whole pages within the limit, unless the limit is under one page.
-    uint64_t size = cg_min(cg_round_up(pool->config.initial_size, CG_PAGE_BYTES), cg_round_down(pool->config.max_size, CG_PAGE_BYTES));
+    uint64_t size = cg_min(cg_round_up(pool->config.initial_size, CG_PAGE_BYTES),
+                           cg_round_down(pool->config.max_size, CG_PAGE_BYTES));
     void *block = NULL;
     CG_TRY(cg_pool_alloc(pool, NULL, size ? size : pool->config.initial_size, &block));
     CG_TRY(cg_pool_free(pool, NULL, block));
@@ -18,7 +19,8 @@ static cgrt_error *reserve_initial_size(cgrt_pool *pool)
 static void free_pool(cgrt_pool *pool)
 {
     cg_holds_close(pool);
-    for (cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry; entry = cg_block_map_next(&pool->live, entry))
+    for (cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry;
+         entry = cg_block_map_next(&pool->live, entry))
         cg_failed(cg_pool_retire(pool, (cg_block *)entry, NULL));
     pool->strategy->close(pool);
     cg_block_map_destroy(&pool->live);
@@ -37,9 +39,12 @@ cgrt_error *cg_pool_open(cgrt_context *context, const cgrt_pool_config *resolved
         return cg_error_no_host_memory();
     made->context = context;
     made->config = *resolved;
-    bool by_driver = resolved->strategy == CGRT_POOL_DRIVER && context->backend_kind == CGRT_BACKEND_CUDA;
+    bool by_driver =
+        resolved->strategy == CGRT_POOL_DRIVER && context->backend_kind == CGRT_BACKEND_CUDA;
     made->strategy = by_driver ? &cg_driver_strategy : &cg_best_fit_strategy;
-    made->keep_bytes = resolved->mode == CGRT_POOL_GREEDY ? UINT64_MAX : (uint64_t)(resolved->release_threshold * (double)resolved->max_size);
+    made->keep_bytes = resolved->mode == CGRT_POOL_GREEDY
+                           ? UINT64_MAX
+                           : (uint64_t)(resolved->release_threshold * (double)resolved->max_size);
     made->keep_bytes = cg_max(made->keep_bytes, resolved->initial_size);
     cgrt_error *error = made->strategy->open(made);
     if (!error)
@@ -68,20 +73,24 @@ void cg_pool_close(cgrt_pool *pool)
     *link = pool->next;
     pthread_rwlock_unlock(&memory->lock);
     if (pool->live.count)
-        cg_log(CGRT_LOG_WARN, "leak: a pool was destroyed with %" PRIu64 " live blocks of %s in all", pool->live.count, CG_SIZE(pool->counts.requested_bytes));
+        cg_log(CGRT_LOG_WARN,
+               "leak: a pool was destroyed with %" PRIu64 " live blocks of %s in all",
+               pool->live.count, CG_SIZE(pool->counts.requested_bytes));
     free_pool(pool);
 }
 
 static cgrt_error *create(cgrt_context *context, const cgrt_pool_config *config, cgrt_pool **pool)
 {
     cgrt_pool_config resolved;
-    CG_TRY(cg_pool_config_read(config, context->backend->device.total_memory, cg_host_memory_bytes(), &resolved));
+    CG_TRY(cg_pool_config_read(config, context->backend->device.total_memory,
+                               cg_host_memory_bytes(), &resolved));
     CG_TRY(cg_pool_open(context, &resolved, pool));
     cg_context_retain(context);
     return NULL;
 }
 
-cgrt_error *cgrt_pool_create(cgrt_context *context, const cgrt_pool_config *config, cgrt_pool **pool)
+cgrt_error *cgrt_pool_create(cgrt_context *context, const cgrt_pool_config *config,
+                             cgrt_pool **pool)
 {
     CG_REQUIRE(context);
     CG_REQUIRE(pool);

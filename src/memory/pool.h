@@ -1,5 +1,5 @@
-// The inside of a pool. pool_blocks.c tracks live blocks, holds.c knows when a freed one is safe to use
-// again, and a strategy finds the memory. Unless noted, the pool's lock is held.
+// The inside of a pool. pool_blocks.c tracks live blocks, holds.c knows when a freed one is safe to
+// use again, and a strategy finds the memory. Unless noted, the pool's lock is held.
 #ifndef CG_MEMORY_POOL_H
 #define CG_MEMORY_POOL_H
 
@@ -117,7 +117,8 @@ static inline bool cg_pool_has_room(const cgrt_pool *pool, uint64_t used, uint64
     return used + size <= cg_round_up(pool->config.max_size, CG_ALIGNMENT);
 }
 
-cgrt_error *cg_pool_config_read(const cgrt_pool_config *theirs, uint64_t device_memory, uint64_t host_memory, cgrt_pool_config *resolved);
+cgrt_error *cg_pool_config_read(const cgrt_pool_config *theirs, uint64_t device_memory,
+                                uint64_t host_memory, cgrt_pool_config *resolved);
 cgrt_pool_stats cg_pool_stats(cgrt_pool *pool);
 
 // Ends a block's life: its memory goes to the strategy, and its record to the spare list.
@@ -127,13 +128,15 @@ cgrt_error *cg_lane_for(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane);
 
 // Each adds a hold unless the block has it already.
 cgrt_error *cg_hold_for_lane(cg_block *block, cg_lane *lane);
-cgrt_error *cg_hold_for_capture(cgrt_pool *pool, cg_block *block, cgrt_stream *stream, uint64_t capture_id);
+cgrt_error *cg_hold_for_capture(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                                uint64_t capture_id);
 
 // Parks a freed block until its holds end.
 void cg_holds_defer(cgrt_pool *pool, cg_block *block);
 
 // A block that this stream freed earlier in this capture, and that nothing else holds.
-cg_block *cg_holds_reuse_in_capture(cgrt_pool *pool, const cgrt_stream *stream, uint64_t capture_id, uint64_t size);
+cg_block *cg_holds_reuse_in_capture(cgrt_pool *pool, const cgrt_stream *stream, uint64_t capture_id,
+                                    uint64_t size);
 
 // Frees whatever has become safe. With `poll`, asks the streams first, except for `skipped`.
 void cg_holds_sweep(cgrt_pool *pool, bool poll, const cg_lane *skipped);

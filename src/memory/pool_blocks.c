@@ -17,7 +17,8 @@ static cgrt_error *check_caller(const cgrt_pool *pool, const cgrt_stream *stream
 }
 
 // Consumes `cause`, which is NULL if the pool's own limit is the reason.
-static __attribute__((cold, noinline)) cgrt_error *out_of_memory(cgrt_pool *pool, uint64_t bytes, cgrt_error *cause)
+static __attribute__((cold, noinline)) cgrt_error *out_of_memory(cgrt_pool *pool, uint64_t bytes,
+                                                                 cgrt_error *cause)
 {
     pool->counts.failed_allocations++;
     if (cause && cgrt_error_get_code(cause) != CGRT_ERROR_OUT_OF_MEMORY)
@@ -26,10 +27,17 @@ static __attribute__((cold, noinline)) cgrt_error *out_of_memory(cgrt_pool *pool
         return cause;
     cgrt_pool_stats stats;
     CG_CLEAN_UP(pool->context, stats = cg_pool_stats(pool));
-    cgrt_error *error = cg_error_native(CGRT_ERROR_OUT_OF_MEMORY, cgrt_error_get_native_domain(cause), cgrt_error_get_native_code(cause),
-        "%s requested, but %s%s of the %s limit is in use (%" PRIu64 " blocks, peak %s; %s reserved, peak %s; %s deferred; largest free block %s, fragmentation %.0f%%); %s",
-        CG_SIZE(bytes), cause ? "the system has no more to give, and " : "", CG_SIZE(stats.requested_bytes), CG_SIZE(pool->config.max_size), stats.live_blocks, CG_SIZE(stats.peak_requested_bytes),
-        CG_SIZE(stats.reserved_bytes), CG_SIZE(stats.peak_reserved_bytes), CG_SIZE(stats.deferred_bytes), CG_SIZE(stats.largest_free_block), stats.fragmentation * 100,
+    cgrt_error *error = cg_error_native(
+        CGRT_ERROR_OUT_OF_MEMORY, cgrt_error_get_native_domain(cause),
+        cgrt_error_get_native_code(cause),
+        "%s requested, but %s%s of the %s limit is in use (%" PRIu64
+        " blocks, peak %s; %s reserved, peak %s; %s deferred; largest free block %s, fragmentation "
+        "%.0f%%); %s",
+        CG_SIZE(bytes), cause ? "the system has no more to give, and " : "",
+        CG_SIZE(stats.requested_bytes), CG_SIZE(pool->config.max_size), stats.live_blocks,
+        CG_SIZE(stats.peak_requested_bytes), CG_SIZE(stats.reserved_bytes),
+        CG_SIZE(stats.peak_reserved_bytes), CG_SIZE(stats.deferred_bytes),
+        CG_SIZE(stats.largest_free_block), stats.fragmentation * 100,
         cause ? "free blocks, or memory held elsewhere" : "free blocks or raise max_size");
     cgrt_error_destroy(cause);
     return error;
@@ -60,7 +68,8 @@ static cgrt_error *take_slowly(cgrt_pool *pool, const cg_request *request, cg_bl
     for (;;) {
         uint64_t frees = pool->counts.frees;
         cgrt_error *error = pool->strategy->take(pool, request, block);
-        if (block->entry.address || frees == pool->counts.frees || !has_room_once_swept(pool, request->size) || cgrt_error_is_fatal(error))
+        if (block->entry.address || frees == pool->counts.frees ||
+            !has_room_once_swept(pool, request->size) || cgrt_error_is_fatal(error))
             return error;
         cgrt_error_destroy(error);
     }
@@ -89,16 +98,19 @@ static cgrt_error *take_block(cgrt_pool *pool, const cg_request *request, cg_blo
     if (!has_room_once_swept(pool, 0))
         return cg_pool_retire(pool, block, request->lane);
     if (!cg_block_map_prepare(&pool->live))
-        return cg_first_error(cg_error_no_host_memory(), cg_pool_retire(pool, block, request->lane));
+        return cg_first_error(cg_error_no_host_memory(),
+                              cg_pool_retire(pool, block, request->lane));
     *taken = block;
     return NULL;
 }
 
-static cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream, uint64_t capture, uint64_t size, cg_block **taken)
+static cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream, uint64_t capture,
+                                   uint64_t size, cg_block **taken)
 {
     if (!cg_block_map_prepare(&pool->live))
         return cg_error_no_host_memory();
-    if (pool->config.kind == CGRT_MEMORY_DEVICE && (*taken = cg_holds_reuse_in_capture(pool, stream, capture, size)))
+    if (pool->config.kind == CGRT_MEMORY_DEVICE &&
+        (*taken = cg_holds_reuse_in_capture(pool, stream, capture, size)))
         return NULL;
     // A replay may run on any stream, so memory that this one freed earlier is not safe for it.
     cg_block *block = NULL;
@@ -112,13 +124,16 @@ static cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream, uint64_
     return NULL;
 }
 
-static cgrt_error *take_on_stream(cgrt_pool *pool, cgrt_stream *stream, uint64_t size, cg_block **taken)
+static cgrt_error *take_on_stream(cgrt_pool *pool, cgrt_stream *stream, uint64_t size,
+                                  cg_block **taken)
 {
     cg_lane *lane = NULL;
     if (stream)
         CG_TRY(cg_lane_for(pool, stream, &lane));
     // The host writes to the other kinds without waiting for any stream.
-    CG_TRY(take_block(pool, &(cg_request){size, pool->config.kind == CGRT_MEMORY_DEVICE ? lane : NULL, false}, taken));
+    CG_TRY(take_block(
+        pool, &(cg_request){size, pool->config.kind == CGRT_MEMORY_DEVICE ? lane : NULL, false},
+        taken));
     if (*taken && lane) {
         (*taken)->lane = lane;
         lane->users++;
@@ -139,7 +154,8 @@ cgrt_error *cg_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, 
     cg_lock_take(&pool->lock);
     if (bytes <= pool->config.max_size) {
         uint64_t size = cg_round_up(bytes, CG_ALIGNMENT);
-        error = capture ? take_in_capture(pool, stream, capture, size, &block) : take_on_stream(pool, stream, size, &block);
+        error = capture ? take_in_capture(pool, stream, capture, size, &block)
+                        : take_on_stream(pool, stream, size, &block);
     }
     if (block) {
         cgrt_pool_stats *counts = &pool->counts;
@@ -147,7 +163,8 @@ cgrt_error *cg_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, 
         cg_block_map_insert(&pool->live, &block->entry);
         counts->allocations++;
         counts->requested_bytes += bytes;
-        counts->peak_requested_bytes = cg_max(counts->peak_requested_bytes, counts->requested_bytes);
+        counts->peak_requested_bytes =
+            cg_max(counts->peak_requested_bytes, counts->requested_bytes);
         *memory = cg_pointer(block->entry.address);
     } else {
         error = out_of_memory(pool, bytes, error);
@@ -160,11 +177,15 @@ static cgrt_error *not_a_block(cgrt_pool *pool, const void *memory)
 {
     const cg_map_entry *around = cg_block_map_around(&pool->live, cg_address(memory));
     if (around)
-        return cg_invalid("%p is %" PRIu64 " bytes into a block; pass its start, %p", memory, cg_address(memory) - around->address, cg_pointer(around->address));
-    return cg_invalid("%p is not a live block of this pool: it was freed already, or came from elsewhere", memory);
+        return cg_invalid("%p is %" PRIu64 " bytes into a block; pass its start, %p", memory,
+                          cg_address(memory) - around->address, cg_pointer(around->address));
+    return cg_invalid(
+        "%p is not a live block of this pool: it was freed already, or came from elsewhere",
+        memory);
 }
 
-static cgrt_error *hold_for_stream(cgrt_pool *pool, cg_block *block, cgrt_stream *stream, uint64_t capture)
+static cgrt_error *hold_for_stream(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                                   uint64_t capture)
 {
     if (block->captured_on != stream->queue->native)
         block->captured_on = NULL;
@@ -175,7 +196,8 @@ static cgrt_error *hold_for_stream(cgrt_pool *pool, cg_block *block, cgrt_stream
     return lane == block->lane ? NULL : cg_hold_for_lane(block, lane);
 }
 
-static cgrt_error *free_block(cgrt_pool *pool, cg_block *block, cgrt_stream *stream, uint64_t capture)
+static cgrt_error *free_block(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                              uint64_t capture)
 {
     // Whatever can fail comes first, so that a failure leaves the block live.
     cg_lane *lane = block->lane;
@@ -198,9 +220,11 @@ static cgrt_error *free_block(cgrt_pool *pool, cg_block *block, cgrt_stream *str
     return NULL;
 }
 
-typedef cgrt_error *(*block_action)(cgrt_pool *pool, cg_block *block, cgrt_stream *stream, uint64_t capture);
+typedef cgrt_error *(*block_action)(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                                    uint64_t capture);
 
-static inline cgrt_error *with_block(cgrt_pool *pool, cgrt_stream *stream, void *memory, block_action action)
+static inline cgrt_error *with_block(cgrt_pool *pool, cgrt_stream *stream, void *memory,
+                                     block_action action)
 {
     CG_TRY(check_caller(pool, stream));
     if (!memory)

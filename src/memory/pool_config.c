@@ -8,7 +8,11 @@
 // Far more than any machine has, and far less than where sums of sizes would wrap.
 #define LARGEST_MAX_SIZE ((uint64_t)1 << 44)
 
-static const cgrt_pool_config defaults = {.initial_size = CGRT_AUTO, .max_size = CGRT_AUTO, .reserve = CGRT_AUTO, .release_threshold = 0.5, .kind = CGRT_MEMORY_DEVICE};
+static const cgrt_pool_config defaults = {.initial_size = CGRT_AUTO,
+                                          .max_size = CGRT_AUTO,
+                                          .reserve = CGRT_AUTO,
+                                          .release_threshold = 0.5,
+                                          .kind = CGRT_MEMORY_DEVICE};
 static const cg_layout layout = {"cgrt_pool_config", sizeof defaults, 56, &defaults};
 
 void cgrt_pool_config_init(cgrt_pool_config *config, uint64_t size)
@@ -19,15 +23,18 @@ void cgrt_pool_config_init(cgrt_pool_config *config, uint64_t size)
 static cgrt_error *check_choices(const cgrt_pool_config *config)
 {
     if (config->kind < CGRT_MEMORY_HOST || config->kind > CGRT_MEMORY_MANAGED)
-        return cg_invalid("kind is %u; use CGRT_MEMORY_HOST, _PINNED, _DEVICE or _MANAGED", config->kind);
+        return cg_invalid("kind is %u; use CGRT_MEMORY_HOST, _PINNED, _DEVICE or _MANAGED",
+                          config->kind);
     if (config->strategy > CGRT_POOL_DRIVER)
-        return cg_invalid("strategy is %u; use CGRT_POOL_BEST_FIT or CGRT_POOL_DRIVER", config->strategy);
+        return cg_invalid("strategy is %u; use CGRT_POOL_BEST_FIT or CGRT_POOL_DRIVER",
+                          config->strategy);
     if (config->mode > CGRT_POOL_GREEDY)
         return cg_invalid("mode is %u; use CGRT_POOL_GROWTH or CGRT_POOL_GREEDY", config->mode);
     if (config->flags & ~(cgrt_pool_flags)(CGRT_POOL_PLAIN_REGIONS | CGRT_POOL_OVERCOMMIT))
         return cg_invalid("flags is %#x, which has bits that are not pool flags", config->flags);
     if (!(config->release_threshold >= 0 && config->release_threshold <= 1))
-        return cg_invalid("release_threshold is %g; it is a share of max_size, from 0 to 1", config->release_threshold);
+        return cg_invalid("release_threshold is %g; it is a share of max_size, from 0 to 1",
+                          config->release_threshold);
     if (config->strategy == CGRT_POOL_DRIVER && config->kind != CGRT_MEMORY_DEVICE)
         return cg_invalid("CGRT_POOL_DRIVER serves device memory only; use CGRT_POOL_BEST_FIT");
     if (config->flags & CGRT_POOL_OVERCOMMIT && config->kind == CGRT_MEMORY_MANAGED)
@@ -39,27 +46,39 @@ static cgrt_error *resolve_sizes(cgrt_pool_config *config, uint64_t total_memory
 {
     if (config->reserve == CGRT_AUTO)
         config->reserve = cg_min(DEFAULT_RESERVE, total_memory / 4);
-    uint64_t room = config->flags & CGRT_POOL_OVERCOMMIT ? LARGEST_MAX_SIZE : total_memory - cg_min(config->reserve, total_memory);
+    uint64_t room = config->flags & CGRT_POOL_OVERCOMMIT
+                        ? LARGEST_MAX_SIZE
+                        : total_memory - cg_min(config->reserve, total_memory);
     if (config->max_size == CGRT_AUTO) {
-        uint64_t wanted = config->initial_size == CGRT_AUTO ? DEFAULT_MAX_SIZE : cg_max(config->initial_size, DEFAULT_MAX_SIZE);
-        config->max_size = cg_min(wanted, room < CG_PAGE_BYTES ? room : cg_round_down(room, CG_PAGE_BYTES));
+        uint64_t wanted = config->initial_size == CGRT_AUTO
+                              ? DEFAULT_MAX_SIZE
+                              : cg_max(config->initial_size, DEFAULT_MAX_SIZE);
+        config->max_size =
+            cg_min(wanted, room < CG_PAGE_BYTES ? room : cg_round_down(room, CG_PAGE_BYTES));
     } else if (!config->max_size) {
         return cg_invalid("max_size is 0; give a size, or CGRT_AUTO");
     }
     if (config->max_size > LARGEST_MAX_SIZE)
-        return cg_invalid("max_size is %s; a pool holds %s at most", CG_SIZE(config->max_size), CG_SIZE(LARGEST_MAX_SIZE));
+        return cg_invalid("max_size is %s; a pool holds %s at most", CG_SIZE(config->max_size),
+                          CG_SIZE(LARGEST_MAX_SIZE));
     if (config->max_size > room || !room)
-        return cg_invalid("a max_size of %s does not leave the %s reserve free of the device's %s; lower max_size or reserve", CG_SIZE(config->max_size), CG_SIZE(config->reserve), CG_SIZE(total_memory));
+        return cg_invalid("a max_size of %s does not leave the %s reserve free of the device's %s; "
+                          "lower max_size or reserve",
+                          CG_SIZE(config->max_size), CG_SIZE(config->reserve),
+                          CG_SIZE(total_memory));
     if (config->initial_size == CGRT_AUTO)
-        config->initial_size = config->kind == CGRT_MEMORY_DEVICE ? cg_min(DEFAULT_INITIAL_SIZE, config->max_size) : 0;
+        config->initial_size =
+            config->kind == CGRT_MEMORY_DEVICE ? cg_min(DEFAULT_INITIAL_SIZE, config->max_size) : 0;
     if (config->initial_size > config->max_size)
-        return cg_invalid("initial_size is %s, but max_size is %s", CG_SIZE(config->initial_size), CG_SIZE(config->max_size));
+        return cg_invalid("initial_size is %s, but max_size is %s", CG_SIZE(config->initial_size),
+                          CG_SIZE(config->max_size));
     if (config->mode == CGRT_POOL_GREEDY)
         config->initial_size = config->max_size;
     return NULL;
 }
 
-cgrt_error *cg_pool_config_read(const cgrt_pool_config *theirs, uint64_t device_memory, uint64_t host_memory, cgrt_pool_config *resolved)
+cgrt_error *cg_pool_config_read(const cgrt_pool_config *theirs, uint64_t device_memory,
+                                uint64_t host_memory, cgrt_pool_config *resolved)
 {
     CG_TRY(cg_sized_read(&layout, theirs, resolved));
     CG_TRY(check_choices(resolved));

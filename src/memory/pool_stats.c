@@ -58,13 +58,15 @@ static void note(snapshot *seen, uint64_t address, uint64_t size, cgrt_block_sta
 static void note_all(const cgrt_pool *pool, snapshot *seen)
 {
     seen->count = 0;
-    for (const cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry; entry = cg_block_map_next(&pool->live, entry))
+    for (const cg_map_entry *entry = cg_block_map_next(&pool->live, NULL); entry;
+         entry = cg_block_map_next(&pool->live, entry))
         note(seen, entry->address, entry->size, CGRT_BLOCK_LIVE);
     for (const cg_block *block = pool->deferred; block; block = block->next)
         note(seen, block->entry.address, block->entry.size, CGRT_BLOCK_PENDING);
     for (const cg_range *range = pool->heap.ranges.first; range; range = range->after)
         if (range->bins)
-            note(seen, range->address, range->size, range->bins == &pool->heap.idle ? CGRT_BLOCK_FREE : CGRT_BLOCK_PENDING);
+            note(seen, range->address, range->size,
+                 range->bins == &pool->heap.idle ? CGRT_BLOCK_FREE : CGRT_BLOCK_PENDING);
 }
 
 static cgrt_error *take_snapshot(cgrt_pool *pool, snapshot *seen)
@@ -97,7 +99,8 @@ cgrt_error *cgrt_pool_walk(cgrt_pool *pool, cgrt_block_visitor visitor, void *us
         return cg_result_in(error, __func__);
     qsort(seen.blocks, seen.count, sizeof *seen.blocks, by_address);
     for (size_t i = 0; i < seen.count; i++)
-        if (!visitor(cg_pointer(seen.blocks[i].address), seen.blocks[i].size, seen.blocks[i].state, user_data))
+        if (!visitor(cg_pointer(seen.blocks[i].address), seen.blocks[i].size, seen.blocks[i].state,
+                     user_data))
             break;
     free(seen.blocks);
     return NULL;

@@ -82,7 +82,8 @@ static cg_range *best_of(cg_range *head, uint64_t size, uint64_t below, uint64_t
 
 cg_range *cg_bins_find(const cg_bins *bins, uint64_t size, uint64_t below, bool thorough)
 {
-    for (cg_range *head = first_from(bins, bin_of(size)); head; head = first_from(bins, bin_of(head->size) + 1)) {
+    for (cg_range *head = first_from(bins, bin_of(size)); head;
+         head = first_from(bins, bin_of(head->size) + 1)) {
         cg_range *best = best_of(head, size, below, thorough ? UINT64_MAX : RANGES_COMPARED);
         if (best)
             return best;
@@ -126,7 +127,8 @@ static cg_range *link_after(cg_ranges *ranges, cg_range *before, uint64_t addres
 {
     cg_range *range = ranges->spare;
     ranges->spare = range->after;
-    *range = (cg_range){.address = address, .size = size, .before = before, .after = before ? before->after : NULL};
+    *range = (cg_range){
+        .address = address, .size = size, .before = before, .after = before ? before->after : NULL};
     *(before ? &before->after : &ranges->first) = range;
     *(range->after ? &range->after->before : &ranges->last) = range;
     return range;
@@ -140,7 +142,8 @@ static void unlink_range(cg_ranges *ranges, cg_range *range)
     ranges->spare = range;
 }
 
-void cg_ranges_append(cg_ranges *ranges, cg_bins *bins, uint64_t address, uint64_t size, bool starts_region)
+void cg_ranges_append(cg_ranges *ranges, cg_bins *bins, uint64_t address, uint64_t size,
+                      bool starts_region)
 {
     cg_range *range = link_after(ranges, ranges->last, address, size);
     range->starts_region = starts_region;

@@ -57,7 +57,8 @@ cg_range *cg_bins_next(const cg_bins *bins, const cg_range *range);
 bool cg_ranges_prepare(cg_ranges *ranges);
 
 // Adds free space. Unless it starts a region, it lies right behind the last range.
-void cg_ranges_append(cg_ranges *ranges, cg_bins *bins, uint64_t address, uint64_t size, bool starts_region);
+void cg_ranges_append(cg_ranges *ranges, cg_bins *bins, uint64_t address, uint64_t size,
+                      bool starts_region);
 
 // Drops bytes from the end of a free range: all of a region, or part of the last range.
 void cg_ranges_cut(cg_ranges *ranges, cg_range *range, uint64_t size);
@@ -65,7 +66,8 @@ void cg_ranges_cut(cg_ranges *ranges, cg_range *range, uint64_t size);
 // Takes the start of a free range, which `range` then stands for.
 void cg_ranges_take(cg_ranges *ranges, cg_range *range, uint64_t size);
 
-// Frees a taken range into `bins`, or moves a free one there. Returns it with its neighbours merged.
+// Frees a taken range into `bins`, or moves a free one there. Returns it with its neighbours
+// merged.
 cg_range *cg_ranges_put(cg_ranges *ranges, cg_range *range, cg_bins *bins, uint64_t mark);
 
 static inline cg_range *cg_range_before(const cg_range *range)

@@ -36,13 +36,15 @@ static cgrt_error *move_pieces(transfer *job, channel *own, char *blocks)
     const cg_backend_ops *ops = cg_ops(job->context);
     uint64_t in_flight[2] = {job->bytes, job->bytes};
     bool more = true;
-    for (unsigned turn = 0; more || in_flight[0] < job->bytes || in_flight[1] < job->bytes; turn ^= 1) {
+    for (unsigned turn = 0; more || in_flight[0] < job->bytes || in_flight[1] < job->bytes;
+         turn ^= 1) {
         char *block = blocks + turn * BLOCK_BYTES;
         uint64_t offset = in_flight[turn];
         if (offset < job->bytes) {
             CG_TRY(ops->event_synchronize(own->events[turn]));
             if (!job->to_device)
-                memcpy(job->destination + offset, block, cg_min(job->bytes - offset, job->piece_bytes));
+                memcpy(job->destination + offset, block,
+                       cg_min(job->bytes - offset, job->piece_bytes));
         }
         offset = in_flight[turn] = atomic_fetch_add(&job->next_offset, job->piece_bytes);
         more = offset < job->bytes;
@@ -51,7 +53,8 @@ static cgrt_error *move_pieces(transfer *job, channel *own, char *blocks)
         uint64_t bytes = cg_min(job->bytes - offset, job->piece_bytes);
         if (job->to_device)
             memcpy(block, job->source + offset, bytes);
-        CG_TRY(job->to_device ? ops->copy(own->queue, job->destination + offset, block, bytes) : ops->copy(own->queue, block, job->source + offset, bytes));
+        CG_TRY(job->to_device ? ops->copy(own->queue, job->destination + offset, block, bytes)
+                              : ops->copy(own->queue, block, job->source + offset, bytes));
         CG_TRY(ops->event_record(own->events[turn], own->queue));
     }
     return NULL;
@@ -87,7 +90,8 @@ static void free_staging(cgrt_context *context)
                 ops->event_destroy(each->events[i]);
     }
     if (staging->blocks)
-        ops->region_free(context->backend, CGRT_MEMORY_PINNED, staging->blocks, 2 * BLOCK_BYTES * staging->count);
+        ops->region_free(context->backend, CGRT_MEMORY_PINNED, staging->blocks,
+                         2 * BLOCK_BYTES * staging->count);
     free(staging);
     context->memory->staging = NULL;
 }
@@ -100,7 +104,8 @@ static cgrt_error *make_staging(cgrt_context *context)
         return cg_error_no_host_memory();
     staging->count = (unsigned)cg_min(cg_workers_width(context->workers), MAX_CHANNELS);
     void *blocks = NULL;
-    CG_TRY(ops->region_alloc(context->backend, CGRT_MEMORY_PINNED, 2 * BLOCK_BYTES * staging->count, &blocks));
+    CG_TRY(ops->region_alloc(context->backend, CGRT_MEMORY_PINNED, 2 * BLOCK_BYTES * staging->count,
+                             &blocks));
     staging->blocks = blocks;
     for (channel *each = staging->channels; each < staging->channels + staging->count; each++) {
         CG_TRY(ops->queue_create(context->backend, 0, &each->queue));
@@ -110,7 +115,8 @@ static cgrt_error *make_staging(cgrt_context *context)
     return NULL;
 }
 
-cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source, uint64_t bytes, bool to_device, bool *staged)
+cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source,
+                            uint64_t bytes, bool to_device, bool *staged)
 {
     cg_memory *memory = context->memory;
     cgrt_error *error = NULL;
@@ -119,7 +125,8 @@ cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void
         free_staging(context);
     cg_staging *staging = memory->staging;
     if (staging) {
-        uint64_t piece = cg_min(cg_round_up(bytes / staging->count / 4 + 1, SMALLEST_PIECE), BLOCK_BYTES);
+        uint64_t piece =
+            cg_min(cg_round_up(bytes / staging->count / 4 + 1, SMALLEST_PIECE), BLOCK_BYTES);
         uint64_t channels = cg_min(staging->count, cg_div_ceil(bytes, 2 * piece));
         transfer job = {context, destination, source, bytes, piece, to_device, 0};
         cg_workers_run(context->workers, channels, run_channel, &job);

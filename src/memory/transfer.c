@@ -16,7 +16,8 @@ static bool is_on_host(const cgrt_memory_info *info)
     return info->kind == CGRT_MEMORY_HOST || info->kind == CGRT_MEMORY_PINNED;
 }
 
-static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination, uint64_t bytes, cgrt_memory_info *to)
+static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination, uint64_t bytes,
+                         cgrt_memory_info *to)
 {
     CG_TRY(cg_stream_check_context(stream, stream->context));
     if (wait)
@@ -24,7 +25,8 @@ static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination
     return cg_memory_check(stream->context, "destination", destination, bytes, to);
 }
 
-cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes, bool wait)
+cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes,
+                    bool wait)
 {
     cgrt_context *context = stream->context;
     cgrt_memory_info to;
@@ -52,7 +54,8 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
     return wait ? cg_stream_synchronize(stream) : NULL;
 }
 
-static cgrt_error *fill(cgrt_stream *stream, void *destination, uint32_t pattern, uint64_t bytes, bool wait)
+static cgrt_error *fill(cgrt_stream *stream, void *destination, uint32_t pattern, uint64_t bytes,
+                        bool wait)
 {
     cgrt_memory_info to;
     if (!bytes)
@@ -64,37 +67,46 @@ static cgrt_error *fill(cgrt_stream *stream, void *destination, uint32_t pattern
         cg_fill_pattern(destination, pattern, bytes);
         return NULL;
     }
-    CG_TRY(cg_ops(stream->context)->fill(stream->queue, to.device_pointer ? to.device_pointer : destination, pattern, bytes));
+    CG_TRY(cg_ops(stream->context)
+               ->fill(stream->queue, to.device_pointer ? to.device_pointer : destination, pattern,
+                      bytes));
     return wait ? cg_stream_synchronize(stream) : NULL;
 }
 
-static cgrt_error *fill_words(cgrt_stream *stream, void *destination, uint32_t value, uint64_t count, bool wait)
+static cgrt_error *fill_words(cgrt_stream *stream, void *destination, uint32_t value,
+                              uint64_t count, bool wait)
 {
     if (cg_address(destination) % sizeof value)
         return cg_invalid("destination (%p) is not aligned to 4 bytes", destination);
-    return fill(stream, destination, value, cg_min(count, UINT64_MAX / sizeof value) * sizeof value, wait);
+    return fill(stream, destination, value, cg_min(count, UINT64_MAX / sizeof value) * sizeof value,
+                wait);
 }
 
-static cgrt_error *prefetch(cgrt_stream *stream, const void *pointer, uint64_t bytes, cgrt_memory_kind destination)
+static cgrt_error *prefetch(cgrt_stream *stream, const void *pointer, uint64_t bytes,
+                            cgrt_memory_kind destination)
 {
     cgrt_memory_info info;
     if (destination != CGRT_MEMORY_DEVICE && destination != CGRT_MEMORY_HOST)
-        return cg_invalid("destination is %u; use CGRT_MEMORY_DEVICE or CGRT_MEMORY_HOST", destination);
+        return cg_invalid("destination is %u; use CGRT_MEMORY_DEVICE or CGRT_MEMORY_HOST",
+                          destination);
     if (!bytes)
         return NULL;
     CG_TRY(cg_memory_check(stream->context, "pointer", pointer, bytes, &info));
     if (info.kind != CGRT_MEMORY_MANAGED)
         return cg_invalid("%p is not managed memory", pointer);
-    return cg_ops(stream->context)->prefetch(stream->queue, pointer, bytes, destination == CGRT_MEMORY_DEVICE);
+    return cg_ops(stream->context)
+        ->prefetch(stream->queue, pointer, bytes, destination == CGRT_MEMORY_DEVICE);
 }
 
-cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes)
+cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination, const void *source,
+                             uint64_t bytes)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, cg_copy(stream, destination, source, bytes, true));
 }
 
-cgrt_error *cgrt_memory_copy_async(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes)
+cgrt_error *cgrt_memory_copy_async(cgrt_stream *stream, void *destination, const void *source,
+                                   uint64_t bytes)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, cg_copy(stream, destination, source, bytes, false));
@@ -106,25 +118,29 @@ cgrt_error *cgrt_memory_fill(cgrt_stream *stream, void *destination, uint8_t val
     CG_RETURN_CALL(stream->context, fill(stream, destination, value * 0x01010101U, bytes, true));
 }
 
-cgrt_error *cgrt_memory_fill_async(cgrt_stream *stream, void *destination, uint8_t value, uint64_t bytes)
+cgrt_error *cgrt_memory_fill_async(cgrt_stream *stream, void *destination, uint8_t value,
+                                   uint64_t bytes)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, fill(stream, destination, value * 0x01010101U, bytes, false));
 }
 
-cgrt_error *cgrt_memory_fill32(cgrt_stream *stream, void *destination, uint32_t value, uint64_t count)
+cgrt_error *cgrt_memory_fill32(cgrt_stream *stream, void *destination, uint32_t value,
+                               uint64_t count)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, fill_words(stream, destination, value, count, true));
 }
 
-cgrt_error *cgrt_memory_fill32_async(cgrt_stream *stream, void *destination, uint32_t value, uint64_t count)
+cgrt_error *cgrt_memory_fill32_async(cgrt_stream *stream, void *destination, uint32_t value,
+                                     uint64_t count)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, fill_words(stream, destination, value, count, false));
 }
 
-cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, const void *pointer, uint64_t bytes, cgrt_memory_kind destination)
+cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, const void *pointer, uint64_t bytes,
+                                 cgrt_memory_kind destination)
 {
     CG_REQUIRE(stream);
     CG_RETURN_CALL(stream->context, prefetch(stream, pointer, bytes, destination));

@@ -13,7 +13,8 @@ static const char *const path_names[] = {"auto", "hopper", "portable", "library"
 // From CGRT_FALLBACK_SILENT on.
 static const char *const fallback_names[] = {"auto", "host", "fail", NULL};
 
-static const cgrt_context_config defaults = {.worker_threads = CGRT_AUTO, .device = CGRT_DEVICE_AUTO};
+static const cgrt_context_config defaults = {.worker_threads = CGRT_AUTO,
+                                             .device = CGRT_DEVICE_AUTO};
 static const cg_layout layout = {"cgrt_context_config", sizeof defaults, 32, &defaults};
 
 void cgrt_context_config_init(cgrt_context_config *config, uint64_t size)
@@ -36,13 +37,18 @@ static cgrt_error *check_config(const cgrt_context_config *config)
     if (config->backend > CGRT_BACKEND_CPU)
         return cg_invalid("backend is %u; use CGRT_BACKEND_AUTO, _CUDA or _CPU", config->backend);
     if (config->fallback > CGRT_FALLBACK_FAIL)
-        return cg_invalid("fallback is %u; use CGRT_FALLBACK_AUTO, _SILENT, _HOST or _FAIL", config->fallback);
+        return cg_invalid("fallback is %u; use CGRT_FALLBACK_AUTO, _SILENT, _HOST or _FAIL",
+                          config->fallback);
     if (config->kernel_path > CGRT_KERNEL_PATH_CPU)
-        return cg_invalid("kernel_path is %u; use CGRT_KERNEL_PATH_AUTO, _HOPPER, _PORTABLE, _LIBRARY or _CPU", config->kernel_path);
+        return cg_invalid(
+            "kernel_path is %u; use CGRT_KERNEL_PATH_AUTO, _HOPPER, _PORTABLE, _LIBRARY or _CPU",
+            config->kernel_path);
     if (config->device < CGRT_DEVICE_AUTO)
         return cg_invalid("device is %d; use an ordinal or CGRT_DEVICE_AUTO", config->device);
-    if (config->worker_threads != CGRT_AUTO && (config->worker_threads < 1 || config->worker_threads > CG_MAX_WORKERS))
-        return cg_invalid("worker_threads is %" PRIu64 "; use 1 to %d, or CGRT_AUTO", config->worker_threads, CG_MAX_WORKERS);
+    if (config->worker_threads != CGRT_AUTO &&
+        (config->worker_threads < 1 || config->worker_threads > CG_MAX_WORKERS))
+        return cg_invalid("worker_threads is %" PRIu64 "; use 1 to %d, or CGRT_AUTO",
+                          config->worker_threads, CG_MAX_WORKERS);
     return NULL;
 }
 
@@ -55,7 +61,8 @@ static cgrt_backend backend_of_path(cgrt_kernel_path path)
 
 static bool disagree(cgrt_backend backend, cgrt_kernel_path path)
 {
-    return backend != CGRT_BACKEND_AUTO && path != CGRT_KERNEL_PATH_AUTO && backend != backend_of_path(path);
+    return backend != CGRT_BACKEND_AUTO && path != CGRT_KERNEL_PATH_AUTO &&
+           backend != backend_of_path(path);
 }
 
 static cgrt_error *apply_environment(cgrt_context_config *config)
@@ -70,7 +77,8 @@ static cgrt_error *apply_environment(cgrt_context_config *config)
             config->kernel_path = CGRT_KERNEL_PATH_AUTO;
     }
     if (disagree(config->backend, config->kernel_path))
-        return cg_invalid("the %s backend has no %s kernel path", backend_names[config->backend], path_names[config->kernel_path]);
+        return cg_invalid("the %s backend has no %s kernel path", backend_names[config->backend],
+                          path_names[config->kernel_path]);
     if (config->backend == CGRT_BACKEND_AUTO)
         config->backend = backend_of_path(config->kernel_path);
     if (config->fallback == CGRT_FALLBACK_AUTO) {
@@ -95,7 +103,8 @@ static cgrt_error *open_backend(cgrt_context *context, const cgrt_context_config
     if (config->backend != CGRT_BACKEND_CPU) {
         context->backend_kind = CGRT_BACKEND_CUDA;
         cgrt_error *error = open_cuda(context, config->device);
-        if (!error || error == cg_error_no_host_memory() || config->backend == CGRT_BACKEND_CUDA || config->fallback == CGRT_FALLBACK_FAIL)
+        if (!error || error == cg_error_no_host_memory() || config->backend == CGRT_BACKEND_CUDA ||
+            config->fallback == CGRT_FALLBACK_FAIL)
             return error;
         context->fallback_reason = strdup(cgrt_error_get_message(error));
         cgrt_error_destroy(error);
@@ -156,13 +165,18 @@ static cgrt_error *create(const cgrt_context_config *theirs, cgrt_context **cont
     cgrt_context *made = malloc(sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    *made = (cgrt_context){.references = 1, .fork_depth = cg_fork_depth, .forced_path = config.kernel_path, .after_synchronize = cg_memory_after_synchronize, .tear_down = tear_down};
+    *made = (cgrt_context){.references = 1,
+                           .fork_depth = cg_fork_depth,
+                           .forced_path = config.kernel_path,
+                           .after_synchronize = cg_memory_after_synchronize,
+                           .tear_down = tear_down};
     cgrt_error *error = open_context(made, &config);
     if (error) {
         tear_down(made);
         return error;
     }
-    cg_log(CGRT_LOG_INFO, "using the %s backend on %s", backend_names[made->backend_kind], made->backend->device.name);
+    cg_log(CGRT_LOG_INFO, "using the %s backend on %s", backend_names[made->backend_kind],
+           made->backend->device.name);
     *context = made;
     return NULL;
 }

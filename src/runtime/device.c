@@ -23,9 +23,12 @@ static cgrt_error *require_capability(int32_t ordinal, uint32_t major, uint32_t 
 {
     cgrt_device_info info;
     CG_TRY(cg_cuda_device_info(ordinal, &info));
-    if (info.capability_major > major || (info.capability_major == major && info.capability_minor >= minor))
+    if (info.capability_major > major ||
+        (info.capability_major == major && info.capability_minor >= minor))
         return NULL;
-    return cg_error(CGRT_ERROR_UNSUPPORTED, "GPU %d (%s) has compute capability %u.%u, but %u.%u is needed", ordinal, info.name, info.capability_major, info.capability_minor, major, minor);
+    return cg_error(CGRT_ERROR_UNSUPPORTED,
+                    "GPU %d (%s) has compute capability %u.%u, but %u.%u is needed", ordinal,
+                    info.name, info.capability_major, info.capability_minor, major, minor);
 }
 
 cgrt_error *cg_device_choose(int32_t wanted, int32_t *ordinal)

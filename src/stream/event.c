@@ -20,7 +20,8 @@ static cgrt_error *create(cgrt_context *context, cgrt_event_flags flags, cgrt_ev
     if (!made)
         return cg_error_no_host_memory();
     made->timing = flags & CGRT_EVENT_TIMING;
-    cgrt_error *error = cg_ops(context)->event_create(context->backend, made->timing, &made->native);
+    cgrt_error *error =
+        cg_ops(context)->event_create(context->backend, made->timing, &made->native);
     if (error) {
         free(made);
         return error;
@@ -107,7 +108,9 @@ static cgrt_error *check_time_stamp(const cgrt_event *event, const char *name)
         return cg_invalid("%s was never recorded", name);
     bool done = false;
     CG_TRY(cg_ops(event->context)->event_query(event->native, &done));
-    return done ? NULL : cg_error(CGRT_ERROR_WOULD_BLOCK, "%s has not happened yet; synchronise it first", name);
+    return done ? NULL
+                : cg_error(CGRT_ERROR_WOULD_BLOCK, "%s has not happened yet; synchronise it first",
+                           name);
 }
 
 static cgrt_error *elapsed(cgrt_event *start, cgrt_event *end, double *milliseconds)

@@ -6,7 +6,9 @@
 static const struct {
     const char *name;
     int32_t priority;
-} roles[CGRT_ROLE_COUNT] = {{"Embedding", -1}, {"Hopfield", -1}, {"Similarity", -1}, {"TransferH2D", 0}, {"TransferD2H", 0}, {"Graph", 0}, {"CuDnn", 0}, {"General", 1}};
+} roles[CGRT_ROLE_COUNT] = {{"Embedding", -1},  {"Hopfield", -1},   {"Similarity", -1},
+                            {"TransferH2D", 0}, {"TransferD2H", 0}, {"Graph", 0},
+                            {"CuDnn", 0},       {"General", 1}};
 
 const char *cgrt_role_get_name(cgrt_role role)
 {
@@ -19,14 +21,21 @@ int32_t cgrt_role_get_priority(cgrt_role role)
 }
 
 // Takes the queue, also on failure.
-static cgrt_error *make_stream(cgrt_context *context, cg_queue *queue, uint64_t id, bool borrowed, cgrt_stream **stream)
+static cgrt_error *make_stream(cgrt_context *context, cg_queue *queue, uint64_t id, bool borrowed,
+                               cgrt_stream **stream)
 {
     cgrt_stream *made = malloc(sizeof *made);
     if (!made) {
         cg_ops(context)->queue_destroy(queue);
         return cg_error_no_host_memory();
     }
-    *made = (cgrt_stream){.context = context, .queue = queue, .id = id, .borrowed = borrowed, .thread = pthread_self(), .may_capture = borrowed, .attached = true};
+    *made = (cgrt_stream){.context = context,
+                          .queue = queue,
+                          .id = id,
+                          .borrowed = borrowed,
+                          .thread = pthread_self(),
+                          .may_capture = borrowed,
+                          .attached = true};
     pthread_mutex_init(&made->lock, NULL);
     *stream = made;
     return NULL;
@@ -51,7 +60,8 @@ cgrt_error *cg_streams_open(cgrt_context *context)
     for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++) {
         cg_queue *queue = NULL;
         CG_TRY(cg_ops(context)->queue_create(context->backend, roles[role].priority, &queue));
-        CG_TRY(make_stream(context, queue, cg_ops(context)->queue_id(queue), false, &context->streams->roles[role]));
+        CG_TRY(make_stream(context, queue, cg_ops(context)->queue_id(queue), false,
+                           &context->streams->roles[role]));
     }
     return NULL;
 }
@@ -73,7 +83,8 @@ cgrt_error *cgrt_stream_get(cgrt_context *context, cgrt_role role, cgrt_stream *
     CG_REQUIRE(stream);
     CG_TRY(cg_result_in(cg_context_check_process(context), __func__));
     if (role >= CGRT_ROLE_COUNT)
-        return cg_error_in(cg_invalid("role is %u; the roles are 0 to %d", role, CGRT_ROLE_COUNT - 1), __func__);
+        return cg_error_in(
+            cg_invalid("role is %u; the roles are 0 to %d", role, CGRT_ROLE_COUNT - 1), __func__);
     *stream = cg_context_retain(context)->streams->roles[role];
     return NULL;
 }
@@ -84,7 +95,8 @@ static bool is_same(const cgrt_stream *stream, const cg_queue *queue, uint64_t i
 {
     if (id && stream->id)
         return stream->id == id && stream->queue->native == queue->native;
-    return stream->attached && stream->queue->native == queue->native && (!queue->per_thread || pthread_equal(stream->thread, pthread_self()));
+    return stream->attached && stream->queue->native == queue->native &&
+           (!queue->per_thread || pthread_equal(stream->thread, pthread_self()));
 }
 
 static cgrt_stream *find_stream(cg_streams *streams, const cg_queue *queue, uint64_t id)

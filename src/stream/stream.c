@@ -4,7 +4,8 @@
 cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_context *context)
 {
     if (stream->context != context)
-        return cg_invalid("the stream belongs to another context; borrow its native handle in this one");
+        return cg_invalid(
+            "the stream belongs to another context; borrow its native handle in this one");
     if (stream->queue->per_thread && !pthread_equal(stream->thread, pthread_self()))
         return cg_invalid("this per-thread stream was borrowed on another thread");
     return NULL;
@@ -12,7 +13,9 @@ cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_contex
 
 cgrt_error *cg_stream_refuse_capture(cgrt_stream *stream, const char *action)
 {
-    return cg_stream_capture(stream) ? cg_invalid("%s is not possible while the stream is captured into a graph", action) : NULL;
+    return cg_stream_capture(stream)
+               ? cg_invalid("%s is not possible while the stream is captured into a graph", action)
+               : NULL;
 }
 
 cgrt_error *cg_stream_synchronize(cgrt_stream *stream)
@@ -25,7 +28,8 @@ cgrt_error *cg_stream_synchronize(cgrt_stream *stream)
     return NULL;
 }
 
-static cgrt_error *synchronize_all(cgrt_context *context, cgrt_stream *const *streams, unsigned count)
+static cgrt_error *synchronize_all(cgrt_context *context, cgrt_stream *const *streams,
+                                   unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
         CG_TRY(cg_stream_synchronize(streams[i]));
@@ -70,7 +74,8 @@ cgrt_error *cgrt_stream_get_priority(cgrt_stream *stream, int32_t *priority)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(priority);
-    CG_RETURN_CALL(stream->context, cg_ops(stream->context)->queue_priority(stream->queue, priority));
+    CG_RETURN_CALL(stream->context,
+                   cg_ops(stream->context)->queue_priority(stream->queue, priority));
 }
 
 static cgrt_error *wait_stream(cgrt_stream *stream, cgrt_stream *other)
@@ -97,9 +102,11 @@ cgrt_error *cgrt_stream_wait_stream(cgrt_stream *stream, cgrt_stream *other)
     CG_RETURN_CALL(stream->context, wait_stream(stream, other));
 }
 
-cgrt_error *cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback, void *user_data)
+cgrt_error *cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback,
+                                     void *user_data)
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(callback);
-    CG_RETURN_CALL(stream->context, cg_ops(stream->context)->queue_callback(stream->queue, callback, user_data));
+    CG_RETURN_CALL(stream->context,
+                   cg_ops(stream->context)->queue_callback(stream->queue, callback, user_data));
 }

@@ -1,7 +1,8 @@
 // Streams as the layers above see them, and their timelines.
 //
 // A timeline tells when the work queued before some moment has ended. Taking a mark costs no driver
-// call: an event is recorded only when somebody asks, or when the stream is about to be out of reach.
+// call: an event is recorded only when somebody asks, or when the stream is about to be out of
+// reach.
 #ifndef CG_STREAM_STREAM_H
 #define CG_STREAM_STREAM_H
 

@@ -2,7 +2,8 @@
 
 static bool is_nameable(const cgrt_stream *stream)
 {
-    return stream->attached && (!stream->queue->per_thread || pthread_equal(stream->thread, pthread_self()));
+    return stream->attached &&
+           (!stream->queue->per_thread || pthread_equal(stream->thread, pthread_self()));
 }
 
 // With the stream's lock held. Returns whether the fence now covers every mark.
@@ -14,7 +15,8 @@ static bool fence(cgrt_stream *stream)
         return true;
     if (!is_nameable(stream) || cg_stream_capture(stream))
         return false;
-    if (!stream->fence && cg_failed(ops->event_create(stream->context->backend, false, &stream->fence)))
+    if (!stream->fence &&
+        cg_failed(ops->event_create(stream->context->backend, false, &stream->fence)))
         return false;
     if (cg_failed(ops->event_record(stream->fence, stream->queue)))
         return false;
@@ -52,7 +54,8 @@ uint64_t cg_timeline_mark(cgrt_stream *stream)
 static void query_fence(cgrt_stream *stream)
 {
     bool done = false;
-    if (stream->fenced > stream->reached && !cg_failed(cg_ops(stream->context)->event_query(stream->fence, &done)) && done)
+    if (stream->fenced > stream->reached &&
+        !cg_failed(cg_ops(stream->context)->event_query(stream->fence, &done)) && done)
         cg_timeline_advance(stream, stream->fenced);
 }
 
@@ -64,7 +67,8 @@ void cg_timeline_poll(cgrt_stream *stream)
     pthread_mutex_lock(&stream->lock);
     bool idle = false;
     // Asking the stream itself would invalidate a capture.
-    if (!stream->may_capture && !cg_failed(cg_ops(stream->context)->queue_query(stream->queue, &idle)) && idle)
+    if (!stream->may_capture &&
+        !cg_failed(cg_ops(stream->context)->queue_query(stream->queue, &idle)) && idle)
         cg_timeline_advance(stream, marks);
     query_fence(stream);
     // Moving a fence that is still pending would keep it pending for ever on a busy stream.
@@ -84,7 +88,8 @@ bool cg_timeline_wait(cgrt_stream *stream)
     pthread_mutex_unlock(&stream->lock);
     if (stream->reached >= marks)
         return true;
-    if (capturing || cg_failed(covered ? ops->event_synchronize(event) : ops->check(stream->context->backend, true)))
+    if (capturing || cg_failed(covered ? ops->event_synchronize(event)
+                                       : ops->check(stream->context->backend, true)))
         return false;
     cg_timeline_advance(stream, marks);
     return true;
@@ -93,7 +98,9 @@ bool cg_timeline_wait(cgrt_stream *stream)
 bool cg_timeline_join(cgrt_stream *waiter, cgrt_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
-    bool joined = fence(stream) && (stream->fenced <= stream->reached || !cg_failed(cg_ops(stream->context)->queue_wait(waiter->queue, stream->fence)));
+    bool joined = fence(stream) &&
+                  (stream->fenced <= stream->reached ||
+                   !cg_failed(cg_ops(stream->context)->queue_wait(waiter->queue, stream->fence)));
     pthread_mutex_unlock(&stream->lock);
     return joined;
 }

@@ -16,7 +16,9 @@ def _struct(*groups: tuple[str, Any]) -> Any:
 
 
 STRUCTS = {
-    "context_config": _struct(("worker_threads", U64), ("backend fallback kernel_path device", U32)),
+    "context_config": _struct(
+        ("worker_threads", U64), ("backend fallback kernel_path device", U32)
+    ),
     "index_config": _struct(("dim", U64), ("metric storage", U32)),
     "index_info": _struct(("count dim bytes", U64), ("metric storage", U32)),
     "search_desc": _struct(

@@ -35,7 +35,14 @@ def host_us(*calls: Callable[[], object]) -> list[float]:
     return [statistics.median(seen) for seen in times]
 
 
-def compare(library: Library, stream: Any, call: tuple[Any, ...], peer: Callable[[], object], got: Any, want: Any) -> Result:
+def compare(
+    library: Library,
+    stream: Any,
+    call: tuple[Any, ...],
+    peer: Callable[[], object],
+    got: Any,
+    want: Any,
+) -> Result:
     def ours() -> None:
         library.call(*call)
         library.call("stream_synchronize", stream)

@@ -12,7 +12,9 @@ from results import BETA, DIM, EXPERT_DIMS, Result, checked
 Call = Callable[[], object]
 
 
-def compare(ours: Call, peer: Call, error: Callable[[], float], floor: float, **others: Call) -> Result:
+def compare(
+    ours: Call, peer: Call, error: Callable[[], float], floor: float, **others: Call
+) -> Result:
     ours_us, ours_alone = device_us(ours)
     more = {"error": checked(error())}
     peer_us, peer_alone = device_us(peer)

@@ -41,7 +41,9 @@ def error_of(queries: Any, corpus: Any, ids: Any, scores: Any) -> float:
     return float(torch.maximum((scores[::step] - own).abs(), (own - best).abs()).max())
 
 
-def search_once(library: Library, count: int, size: int, k: int, path: str, offset: float) -> Result:
+def search_once(
+    library: Library, count: int, size: int, k: int, path: str, offset: float
+) -> Result:
     queries, corpus = rows(count, DIM, offset), rows(size, DIM, offset)
     with borrowed(library, path) as stream, indexed(library, stream, corpus.split(PART)) as index:
         ours, ids, scores = timed_search(library, stream, index, queries, k)
@@ -81,7 +83,12 @@ def growth(library: Library) -> Result:
         with borrowed(library) as stream, indexed(library, stream, parts, half=True) as index:
             for count in 1, 64:
                 time, ids, scores = timed_search(library, stream, index, first[:count], 10)
-                checked(float((scores[:, 0] - 1).abs().max() + (ids[:, 0].cpu() - torch.arange(count)).abs().max()))
+                checked(
+                    float(
+                        (scores[:, 0] - 1).abs().max()
+                        + (ids[:, 0].cpu() - torch.arange(count)).abs().max()
+                    )
+                )
                 more[f"{count}x{size}_us"] = time
     small, large = more["1x1000000_us"], more["1x10000000_us"]
     return Result(large / small, "10M over 1M", large, None, more=more)

@@ -10,7 +10,8 @@
 #include <string>
 #include <vector>
 
-namespace {
+namespace
+{
 
 constexpr uint64_t DIM = 1536;
 constexpr uint64_t MIB = 1 << 20;
@@ -39,7 +40,8 @@ template <typename Call> double median_us(int rounds, int calls, Call call)
         const auto begun = std::chrono::steady_clock::now();
         for (int i = 0; i < calls; i++)
             call();
-        const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - begun;
+        const std::chrono::duration<double, std::micro> taken =
+            std::chrono::steady_clock::now() - begun;
         if (round > 0)
             times.push_back(taken.count() / calls);
         check(cudaDeviceSynchronize());
@@ -104,15 +106,22 @@ void time_enqueues()
     check(cgrt_fusion_create(borrowed, &fusion, data, data, &handle));
 
     report("empty_launch", median_us(21, 200, [&] { empty<<<1, 32, 0, native>>>(); }));
-    report("similarity", median_us(21, 200, [&] { check(cgrt_similarity_compute(borrowed, &similarity, data, data, data, data, out)); }));
-    report("hopfield", median_us(21, 200, [&] { check(cgrt_hopfield_compute(borrowed, &hopfield, data, data, out, nullptr, nullptr)); }));
-    report("fuse", median_us(21, 200, [&] { check(cgrt_fusion_run(handle, borrowed, &fusion, data, out)); }));
+    report("similarity", median_us(21, 200, [&] {
+               check(cgrt_similarity_compute(borrowed, &similarity, data, data, data, data, out));
+           }));
+    report("hopfield", median_us(21, 200, [&] {
+               check(cgrt_hopfield_compute(borrowed, &hopfield, data, data, out, nullptr, nullptr));
+           }));
+    report("fuse", median_us(21, 200, [&] {
+               check(cgrt_fusion_run(handle, borrowed, &fusion, data, out));
+           }));
 }
 
 double pair_us(cgrt_pool *pool)
 {
     uint64_t turn = 0;
-    return median_us(11, 20000, [&] { check(cgrt_pool_free(pool, stream, take(pool, 4096 << turn++ % 9))); });
+    return median_us(11, 20000,
+                     [&] { check(cgrt_pool_free(pool, stream, take(pool, 4096 << turn++ % 9))); });
 }
 
 void time_pools()
@@ -138,15 +147,19 @@ void time_pools()
            }));
     namespace torch = c10::cuda::CUDACachingAllocator;
     torch::init(1);
-    report("torch_pair", median_us(11, 20000, [&] { torch::raw_delete(torch::raw_alloc_with_stream(4096 << turn++ % 9, native)); }));
+    report("torch_pair", median_us(11, 20000, [&] {
+               torch::raw_delete(torch::raw_alloc_with_stream(4096 << turn++ % 9, native));
+           }));
 }
 
 void time_copy(const std::string &name, void *to, const void *from, uint64_t bytes, int peer_rounds)
 {
     const auto native = static_cast<cudaStream_t>(cgrt_stream_get_native(stream));
     const double kilobytes = static_cast<double>(bytes) / 1e3;
-    report(name.c_str(), kilobytes / median_us(7, 1, [&] { check(cgrt_memory_copy(stream, to, from, bytes)); }));
-    report((name + "_peer").c_str(), kilobytes / median_us(peer_rounds, 1, [&] {
+    report(name.c_str(),
+           kilobytes / median_us(7, 1, [&] { check(cgrt_memory_copy(stream, to, from, bytes)); }));
+    report((name + "_peer").c_str(),
+           kilobytes / median_us(peer_rounds, 1, [&] {
                check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native));
                check(cudaStreamSynchronize(native));
            }));
@@ -165,7 +178,8 @@ void time_copies()
     time_copy("pageable_h2d", device, pageable.data(), bytes, 1);
     time_copy("pageable_d2h", pageable.data(), device, bytes, 1);
     for (size_t i = 0; i < pageable.size(); i++)
-        check(cgrt_error_from_cuda(pageable[i] == i ? cudaSuccess : cudaErrorUnknown, "the copied data"));
+        check(cgrt_error_from_cuda(pageable[i] == i ? cudaSuccess : cudaErrorUnknown,
+                                   "the copied data"));
 }
 
 } // namespace

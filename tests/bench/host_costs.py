@@ -18,7 +18,9 @@ _folder = tempfile.TemporaryDirectory()
 
 def _output(*words: object, **variables: str) -> str:
     command = [str(word) for word in words]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, check=False)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | variables, check=False
+    )
     if done.returncode != 0:
         raise RuntimeError(f"{command[0]} failed: {done.stderr[-2000:]}")
     return done.stdout
@@ -52,7 +54,9 @@ def enqueue(library: Library, *kernels: str) -> Result:
 
 def driver_pool(library: Library) -> Result:
     times = figures(library, "pools")
-    return Result(times["driver_pair"], "us with its free", times["driver_pair"], times["cuda_pair"])
+    return Result(
+        times["driver_pair"], "us with its free", times["driver_pair"], times["cuda_pair"]
+    )
 
 
 def pool_pair(library: Library) -> Result:
@@ -91,6 +95,9 @@ def training(library: Library) -> Result:
     ours, peer = (min(two, key=lambda run: run["step_ms"]) for two in (runs[1:3], runs[::3]))
     if ours["losses"] != peer["losses"]:
         raise RuntimeError("the losses differ between the allocators")
-    more = {"peak_mib": ours["peak_reserved"] / 2**20, "peer_peak_mib": peer["peak_reserved"] / 2**20}
+    more = {
+        "peak_mib": ours["peak_reserved"] / 2**20,
+        "peer_peak_mib": peer["peak_reserved"] / 2**20,
+    }
     ours_ms, peer_ms = ours["step_ms"], peer["step_ms"]
     return Result(peer_ms / ours_ms, "speed-up", ours_ms, peer_ms, "ms", more=more)

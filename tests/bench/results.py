@@ -23,7 +23,6 @@ class Result:
     more: dict[str, float] = field(default_factory=dict)
 
 
-
 def checked(error: float) -> float:
     if not error <= TOLERANCE:
         raise RuntimeError(f"the result is wrong: its error against float64 is {error:.2e}")

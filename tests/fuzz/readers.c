@@ -27,7 +27,8 @@ static void read_index(const char *path)
 {
     static cgrt_context *context;
     static cgrt_stream *stream;
-    if (!stream && (cgrt_context_create(NULL, &context) || cgrt_stream_get(context, CGRT_ROLE_GENERAL, &stream)))
+    if (!stream && (cgrt_context_create(NULL, &context) ||
+                    cgrt_stream_get(context, CGRT_ROLE_GENERAL, &stream)))
         abort();
     cgrt_index *index = NULL;
     cgrt_index_info info;
@@ -49,7 +50,8 @@ static void seal(uint8_t *bytes, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const extensions[] = {"index", "sealed", "npy", "fvecs", "bvecs", "ivecs", "fbin"};
+    static const char *const extensions[] = {"index", "sealed", "npy", "fvecs",
+                                             "bvecs", "ivecs",  "fbin"};
     if (size-- < 2)
         return 0;
     size_t format = data[0] % (sizeof extensions / sizeof *extensions);

@@ -12,9 +12,16 @@ void random_rows(float *values, uint64_t rows, uint64_t dim, float offset, uint6
             values[i * dim + k] = random_normal(&seed) + (k % 3 ? offset : -offset);
 }
 
-corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim, float offset)
+corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim,
+                  float offset)
 {
-    corpus c = {r, NULL, metric, dim, rows, test_alloc(rows * dim, sizeof(float)), test_alloc(rows, sizeof(bool))};
+    corpus c = {r,
+                NULL,
+                metric,
+                dim,
+                rows,
+                test_alloc(rows * dim, sizeof(float)),
+                test_alloc(rows, sizeof(bool))};
     cgrt_index_config config;
     cgrt_index_config_init(&config, sizeof config);
     config.dim = dim;
@@ -44,7 +51,8 @@ void corpus_add(corpus *c, uint64_t first, uint64_t count)
     MUST(cgrt_index_get_info(c->index, &info));
     MUST(cgrt_index_add(c->index, c->r->stream, count, ids, c->values + first * c->dim, CGRT_AUTO));
     if (info.storage == CGRT_DTYPE_F16)
-        MUST(cgrt_index_get(c->index, c->r->stream, count, ids, c->values + first * c->dim, CGRT_AUTO));
+        MUST(cgrt_index_get(c->index, c->r->stream, count, ids, c->values + first * c->dim,
+                            CGRT_AUTO));
     free(ids);
 }
 
@@ -66,11 +74,13 @@ cgrt_search_stats search_stats(const corpus *c)
 }
 
 // Higher is better. `slack` is far tighter than the contract, so that a leaky bound cannot hide.
-static double key64(const corpus *c, const float *query, double query_squares, uint64_t row, double *slack)
+static double key64(const corpus *c, const float *query, double query_squares, uint64_t row,
+                    double *slack)
 {
     const float *values = c->values + row * c->dim;
     double key = 0;
-    double lengths = c->metric == CGRT_METRIC_L2 ? 0 : sqrt(query_squares * dot64(values, values, c->dim));
+    double lengths =
+        c->metric == CGRT_METRIC_L2 ? 0 : sqrt(query_squares * dot64(values, values, c->dim));
     if (c->metric == CGRT_METRIC_L2)
         for (uint64_t k = 0; k < c->dim; k++)
             key -= ((double)query[k] - values[k]) * ((double)query[k] - values[k]);
@@ -84,7 +94,8 @@ static double key64(const corpus *c, const float *query, double query_squares, u
     return key;
 }
 
-bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids, const float *scores, uint64_t count)
+bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids,
+                    const float *scores, uint64_t count)
 {
     const double sign = c->metric == CGRT_METRIC_L2 ? -1 : 1;
     const double squares = dot64(query, query, c->dim);
@@ -102,7 +113,9 @@ bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint6
             break;
         returned[row] = true;
         double key = key64(c, query, squares, row, &slack);
-        right = fabs(sign * scores[rank] - key) <= slack && (rank == 0 || sign * scores[rank] < sign * scores[rank - 1] || (scores[rank] == scores[rank - 1] && ids[rank] > ids[rank - 1]));
+        right = fabs(sign * scores[rank] - key) <= slack &&
+                (rank == 0 || sign * scores[rank] < sign * scores[rank - 1] ||
+                 (scores[rank] == scores[rank - 1] && ids[rank] > ids[rank - 1]));
     }
     for (uint64_t row = 0; right && row < c->rows; row++) {
         if (!c->present[row] || returned[row])
@@ -110,7 +123,8 @@ bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint6
         double key = key64(c, query, squares, row, &slack);
         right = count == k && key <= sign * scores[k - 1] + slack;
         if (!right)
-            note("row %d, with key %.9g, was missed; the last of %d hits has %.9g", (int)row, key, (int)count, sign * scores[k - 1]);
+            note("row %d, with key %.9g, was missed; the last of %d hits has %.9g", (int)row, key,
+                 (int)count, sign * scores[k - 1]);
     }
     free(returned);
     return right;
@@ -125,10 +139,14 @@ bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc des
     MUST(cgrt_index_search(c->index, c->r->stream, &desc, queries, ids, scores, counts));
     MUST(cgrt_stream_synchronize(c->r->stream));
     bool right = true;
-    for (uint64_t i = 0; right && i < desc.query_count; i += sampling_step(desc.query_count, 2 + (is_quick() ? 2000000 : 20000000) / ((c->rows + 1) * (c->dim + 8)))) {
-        right = hits_are_exact(c, queries + i * ld, desc.k, ids + i * desc.k, scores + i * desc.k, counts[i]);
+    for (uint64_t i = 0; right && i < desc.query_count;
+         i += sampling_step(desc.query_count, 2 + (is_quick() ? 2000000 : 20000000) /
+                                                      ((c->rows + 1) * (c->dim + 8)))) {
+        right = hits_are_exact(c, queries + i * ld, desc.k, ids + i * desc.k, scores + i * desc.k,
+                               counts[i]);
         if (!right)
-            note("query %d of %d is wrong: metric %d, k %d, %d x %d", (int)i, (int)desc.query_count, (int)c->metric, (int)desc.k, (int)c->rows, (int)c->dim);
+            note("query %d of %d is wrong: metric %d, k %d, %d x %d", (int)i, (int)desc.query_count,
+                 (int)c->metric, (int)desc.k, (int)c->rows, (int)c->dim);
     }
     free(ids);
     free(counts);

@@ -22,7 +22,8 @@ static inline uint64_t corpus_id(uint64_t row)
 }
 
 // Room for `rows` normal rows, plus `offset` times a common direction. None is added yet.
-corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim, float offset);
+corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim,
+                  float offset);
 void corpus_free(corpus *c);
 void random_rows(float *values, uint64_t rows, uint64_t dim, float offset, uint64_t seed);
 
@@ -33,7 +34,8 @@ cgrt_search_desc search_desc(uint64_t queries, uint64_t k);
 cgrt_search_stats search_stats(const corpus *c);
 
 // Whether these are the hits of a float64 search over the present rows, apart from near ties.
-bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids, const float *scores, uint64_t count);
+bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids,
+                    const float *scores, uint64_t count);
 
 // Searches from host memory, and checks a spread of the queries.
 bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc);

@@ -25,7 +25,9 @@ typedef struct cuda_driver {
     int (*cuMemAllocManaged)(void **memory, size_t bytes, unsigned flags);
     int (*cuModuleLoadData)(void **module, const void *image);
     int (*cuModuleGetFunction)(void **function, void *module, const char *name);
-    int (*cuLaunchKernel)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared_bytes, void *stream, void **arguments, void **extra);
+    int (*cuLaunchKernel)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                          unsigned, unsigned shared_bytes, void *stream, void **arguments,
+                          void **extra);
 } cuda_driver;
 
 // Also makes the first GPU's primary context current on this thread.

@@ -10,7 +10,8 @@ static const uint32_t GUARD_BITS = 0x7FC5A5A5;
 
 static matrix make_on_host(const rig *r, uint64_t rows, uint64_t columns, layout shape)
 {
-    matrix m = {r, rows, columns, columns + shape.padding, NULL, NULL, GUARD_FLOATS + shape.offset, 0};
+    matrix m = {r, rows, columns, columns + shape.padding, NULL, NULL, GUARD_FLOATS + shape.offset,
+                0};
     m.total = m.lead + rows * m.ld + GUARD_FLOATS;
     uint32_t *words = test_alloc(m.total, sizeof *words);
     for (uint64_t i = 0; i < m.total; i++)
@@ -27,7 +28,8 @@ matrix matrix_new(const rig *r, uint64_t rows, uint64_t columns, layout shape)
     return m;
 }
 
-matrix matrix_random(const rig *r, uint64_t rows, uint64_t columns, layout shape, uint64_t seed, float offset, float scale)
+matrix matrix_random(const rig *r, uint64_t rows, uint64_t columns, layout shape, uint64_t seed,
+                     float offset, float scale)
 {
     matrix m = make_on_host(r, rows, columns, shape);
     for (uint64_t i = 0; i < rows; i++)
@@ -49,7 +51,8 @@ bool matrix_ada002(const rig *r, const char *what, matrix *embeddings)
     snprintf(path, sizeof path, "%s/embeddings/products_ada002.npy", folder);
     *embeddings = make_on_host(r, ROWS, COLUMNS, PACKED);
     FILE *file = fopen(path, "rb");
-    bool read = file && fseek(file, HEADER_BYTES, SEEK_SET) == 0 && fread(embeddings->host, sizeof(float) * COLUMNS, ROWS, file) == ROWS;
+    bool read = file && fseek(file, HEADER_BYTES, SEEK_SET) == 0 &&
+                fread(embeddings->host, sizeof(float) * COLUMNS, ROWS, file) == ROWS;
     if (file)
         fclose(file);
     if (read)
@@ -67,7 +70,8 @@ void matrix_free(matrix *m)
 
 void matrix_push(const matrix *m)
 {
-    MUST(cgrt_memory_copy(m->r->stream, m->device - m->lead, m->host - m->lead, m->total * sizeof(float)));
+    MUST(cgrt_memory_copy(m->r->stream, m->device - m->lead, m->host - m->lead,
+                          m->total * sizeof(float)));
 }
 
 static bool is_guard(const float *begin, const float *end)

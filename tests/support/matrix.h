@@ -28,7 +28,8 @@ typedef struct matrix {
 matrix matrix_new(const rig *r, uint64_t rows, uint64_t columns, layout shape);
 
 // Normal values times `scale`, plus `offset` in every value, which makes rounding bias show.
-matrix matrix_random(const rig *r, uint64_t rows, uint64_t columns, layout shape, uint64_t seed, float offset, float scale);
+matrix matrix_random(const rig *r, uint64_t rows, uint64_t columns, layout shape, uint64_t seed,
+                     float offset, float scale);
 
 // The real embeddings in CGRT_TEST_DATA; skips `what` and returns false if that is unset.
 bool matrix_ada002(const rig *r, const char *what, matrix *embeddings);

@@ -37,7 +37,8 @@ static bool run_on(suite run, cgrt_backend backend, cgrt_kernel_path path, const
     unsetenv("CGRT_CPU_ISA");
     if (error) {
         // Another kind of processor is not a missing GPU.
-        (cgrt_error_get_code(error) == CGRT_ERROR_UNSUPPORTED ? skip : skip_gpu)("the suite", cgrt_error_get_message(error));
+        (cgrt_error_get_code(error) == CGRT_ERROR_UNSUPPORTED ? skip : skip_gpu)(
+            "the suite", cgrt_error_get_message(error));
         cgrt_error_destroy(error);
         tap_group("%s", "");
         return false;
@@ -73,7 +74,8 @@ void for_each_path(suite run)
     run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, "avx2");
     run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, "generic");
     if (run_on(run, CGRT_BACKEND_CUDA, CGRT_KERNEL_PATH_AUTO, NULL))
-        for (cgrt_kernel_path path = CGRT_KERNEL_PATH_HOPPER; path <= CGRT_KERNEL_PATH_LIBRARY; path++)
+        for (cgrt_kernel_path path = CGRT_KERNEL_PATH_HOPPER; path <= CGRT_KERNEL_PATH_LIBRARY;
+             path++)
             run_on(run, CGRT_BACKEND_CUDA, path, NULL);
 }
 
@@ -181,5 +183,7 @@ static void sleep_in_stream(void *microseconds)
 
 void delay(cgrt_stream *stream, unsigned microseconds)
 {
-    MUST(cgrt_stream_add_callback(stream, sleep_in_stream, (void *)(uintptr_t)microseconds)); // NOLINT(performance-no-int-to-ptr)
+    MUST(cgrt_stream_add_callback(
+        stream, sleep_in_stream,
+        (void *)(uintptr_t)microseconds)); // NOLINT(performance-no-int-to-ptr)
 }

@@ -1,4 +1,5 @@
-// Runs one suite on each backend, or on each kernel path. CGRT_TEST_BACKEND and CGRT_TEST_PATH pick one.
+// Runs one suite on each backend, or on each kernel path. CGRT_TEST_BACKEND and CGRT_TEST_PATH pick
+// one.
 #ifndef CG_TESTS_SUPPORT_RIG_H
 #define CG_TESTS_SUPPORT_RIG_H
 

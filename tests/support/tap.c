@@ -90,9 +90,11 @@ void must(cgrt_error *error, const char *file, int line)
 
 bool fails_with(cgrt_error *error, cgrt_error_code code, const char *text)
 {
-    bool expected = cgrt_error_get_code(error) == code && strstr(cgrt_error_get_message(error), text);
+    bool expected =
+        cgrt_error_get_code(error) == code && strstr(cgrt_error_get_message(error), text);
     if (!expected)
-        note("wanted code %u with \"%s\", got code %u: %s", code, text, cgrt_error_get_code(error), cgrt_error_get_message(error));
+        note("wanted code %u with \"%s\", got code %u: %s", code, text, cgrt_error_get_code(error),
+             cgrt_error_get_message(error));
     cgrt_error_destroy(error);
     return expected;
 }

@@ -10,7 +10,8 @@ enum { ISA_AUTO, ISA_AVX512, ISA_AVX2, ISA_GENERIC };
 static const cg_simd *simd_if_supported(uint32_t isa)
 {
 #ifdef __x86_64__
-    if (isa == ISA_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    if (isa == ISA_AVX512 && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         return &cg_simd_avx512;
     if (isa == ISA_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return &cg_simd_avx2;
@@ -25,7 +26,8 @@ static cgrt_error *choose_simd(const cg_simd **simd)
     CG_TRY(cg_setting_choice("CGRT_CPU_ISA", names, &isa));
     *simd = simd_if_supported(isa);
     if (!*simd && isa != ISA_AUTO)
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "CGRT_CPU_ISA is %s, which this processor does not have", names[isa]);
+        return cg_error(CGRT_ERROR_UNSUPPORTED,
+                        "CGRT_CPU_ISA is %s, which this processor does not have", names[isa]);
     while (!*simd)
         *simd = simd_if_supported(++isa);
     return NULL;
@@ -77,13 +79,17 @@ cgrt_error *cg_cpu_open(cg_workers *workers, cg_backend **backend)
     pthread_mutex_init(&cpu->lock, NULL);
     pthread_cond_init(&cpu->drained, NULL);
     cpu->kernels = (cg_cpu){simd, workers, NULL};
-    cpu->ops = (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
+    cpu->ops =
+        (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
     cg_cpu_add_queue_ops(&cpu->ops);
     cg_cpu_add_event_ops(&cpu->ops);
     cg_cpu_add_memory_ops(&cpu->ops);
     cg_cpu_add_kernel_ops(&cpu->ops);
-    cpu->base = (cg_backend){.ops = &cpu->ops, .device_pages = &cg_host_pages, .shares_host_memory = true};
-    cpu->base.device = (cgrt_device_info){.total_memory = cg_host_memory_bytes(), .sm_count = cg_workers_width(workers), .ordinal = -1};
+    cpu->base =
+        (cg_backend){.ops = &cpu->ops, .device_pages = &cg_host_pages, .shares_host_memory = true};
+    cpu->base.device = (cgrt_device_info){.total_memory = cg_host_memory_bytes(),
+                                          .sm_count = cg_workers_width(workers),
+                                          .ordinal = -1};
     snprintf(cpu->base.device.name, sizeof cpu->base.device.name, "CPU (%s)", simd->name);
     *backend = &cpu->base;
     return NULL;

@@ -29,7 +29,8 @@ static inline cg_cpu_backend *cg_cpu_of(const cg_queue *queue)
 typedef void (*cg_cpu_step)(const cg_cpu *cpu, const void *job);
 
 // Runs `step` in stream order on a copy of `job`.
-cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size, void *scratch);
+cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
+                           void *scratch);
 
 // Waits until no task of this backend is queued anywhere.
 void cg_cpu_drain(cg_cpu_backend *cpu);

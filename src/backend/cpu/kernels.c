@@ -1,17 +1,17 @@
 // Puts the CPU kernels on a stream, with the scratch memory that they will need.
 #include "backend/cpu/cpu.h"
 
-#define DEFINE_STEP(name) \
+#define DEFINE_STEP(name)                                      \
     static void run_##name(const cg_cpu *cpu, const void *job) \
-    { \
-        cg_cpu_##name(cpu, job); \
+    {                                                          \
+        cg_cpu_##name(cpu, job);                               \
     }
 
 // For an operation that takes nothing but its job.
-#define DEFINE_OPERATION(name) \
-    DEFINE_STEP(name) \
-    static cgrt_error *name(cg_queue *queue, const cg_##name *job) \
-    { \
+#define DEFINE_OPERATION(name)                                            \
+    DEFINE_STEP(name)                                                     \
+    static cgrt_error *name(cg_queue *queue, const cg_##name *job)        \
+    {                                                                     \
         return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, NULL); \
     }
 
@@ -28,7 +28,8 @@ DEFINE_STEP(product)
 DEFINE_STEP(recall)
 DEFINE_STEP(weigh)
 
-static cgrt_error *enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size, cg_scratch *scratch, uint64_t bytes)
+static cgrt_error *enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const void *job,
+                                        size_t job_size, cg_scratch *scratch, uint64_t bytes)
 {
     void *memory = NULL;
     if (bytes)
@@ -36,18 +37,22 @@ static cgrt_error *enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const
     return cg_cpu_enqueue(queue, step, job, job_size, memory);
 }
 
-static cgrt_error *product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job, cg_scratch *scratch)
+static cgrt_error *product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
+                           cg_scratch *scratch)
 {
     (void)path;
-    return enqueue_with_scratch(queue, run_product, job, sizeof *job, scratch, cg_cpu_product_scratch(&cg_cpu_of(queue)->kernels, job));
+    return enqueue_with_scratch(queue, run_product, job, sizeof *job, scratch,
+                                cg_cpu_product_scratch(&cg_cpu_of(queue)->kernels, job));
 }
 
-static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job, cg_scratch *scratch, bool *taken)
+static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
+                          cg_scratch *scratch, bool *taken)
 {
     (void)path;
     uint64_t bytes = cg_cpu_recall_scratch(job);
     *taken = bytes > 0;
-    return *taken ? enqueue_with_scratch(queue, run_recall, job, sizeof *job, scratch, bytes) : NULL;
+    return *taken ? enqueue_with_scratch(queue, run_recall, job, sizeof *job, scratch, bytes)
+                  : NULL;
 }
 
 static cgrt_error *weigh(cg_queue *queue, cgrt_kernel_path path, const cg_weigh *job)
@@ -69,7 +74,8 @@ static void run_gemm(const cg_cpu *cpu, const void *job)
 
 static cgrt_error *gemm(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch)
 {
-    return enqueue_with_scratch(queue, run_gemm, job, sizeof *job, scratch, cg_cpu_tiles_scratch(&cg_cpu_of(queue)->kernels, job));
+    return enqueue_with_scratch(queue, run_gemm, job, sizeof *job, scratch,
+                                cg_cpu_tiles_scratch(&cg_cpu_of(queue)->kernels, job));
 }
 
 static cgrt_kernel_path choose_path(cg_backend *backend, uint64_t batch)
@@ -82,7 +88,9 @@ static cgrt_kernel_path choose_path(cg_backend *backend, uint64_t batch)
 static cgrt_error *check_path(cg_backend *backend, cgrt_kernel_path path)
 {
     (void)backend;
-    return path == CGRT_KERNEL_PATH_CPU ? NULL : cg_error(CGRT_ERROR_UNSUPPORTED, "the CPU backend has only the cpu kernel path");
+    return path == CGRT_KERNEL_PATH_CPU
+               ? NULL
+               : cg_error(CGRT_ERROR_UNSUPPORTED, "the CPU backend has only the cpu kernel path");
 }
 
 static uint64_t split_bytes(cgrt_kernel_path path, uint64_t rows, uint64_t depth)
@@ -97,7 +105,8 @@ static cgrt_error *library_handle(cg_queue *queue, cgrt_domain library, void **h
 {
     (void)queue;
     (void)handle;
-    return cg_error(CGRT_ERROR_UNSUPPORTED, "the CPU backend has no %s handle", library == CGRT_DOMAIN_CUBLAS ? "cuBLAS" : "cuDNN");
+    return cg_error(CGRT_ERROR_UNSUPPORTED, "the CPU backend has no %s handle",
+                    library == CGRT_DOMAIN_CUBLAS ? "cuBLAS" : "cuDNN");
 }
 
 void cg_cpu_add_kernel_ops(cg_backend_ops *ops)

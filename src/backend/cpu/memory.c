@@ -23,7 +23,8 @@ static cgrt_error *zero(cg_backend *backend, void *memory, uint64_t bytes)
 static void pointer_query(cg_backend *backend, const void *pointer, cgrt_memory_info *info)
 {
     (void)backend;
-    *info = (cgrt_memory_info){.kind = CGRT_MEMORY_HOST, .device = -1, .device_pointer = cg_pointer(cg_address(pointer))};
+    *info = (cgrt_memory_info){
+        .kind = CGRT_MEMORY_HOST, .device = -1, .device_pointer = cg_pointer(cg_address(pointer))};
 }
 
 static cgrt_error *host_register(void *memory, uint64_t bytes)
@@ -68,12 +69,14 @@ static void run_transfer(const cg_cpu *cpu, const void *argument)
 
 static cgrt_error *copy(cg_queue *queue, void *destination, const void *source, uint64_t bytes)
 {
-    return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, source, bytes, 0}, sizeof(transfer), NULL);
+    return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, source, bytes, 0},
+                          sizeof(transfer), NULL);
 }
 
 static cgrt_error *fill(cg_queue *queue, void *destination, uint32_t pattern, uint64_t bytes)
 {
-    return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, NULL, bytes, pattern}, sizeof(transfer), NULL);
+    return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, NULL, bytes, pattern},
+                          sizeof(transfer), NULL);
 }
 
 void cg_cpu_add_memory_ops(cg_backend_ops *ops)

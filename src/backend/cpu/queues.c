@@ -38,7 +38,8 @@ static void run_step(cg_task *base)
     count_finished(cpu);
 }
 
-cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size, void *scratch)
+cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
+                           void *scratch)
 {
     cg_cpu_backend *cpu = cg_cpu_of(queue);
     step_task *task = malloc(sizeof *task + job_size);
@@ -87,9 +88,12 @@ static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **q
 
 static cgrt_error *queue_borrow(cg_backend *backend, void *native, cg_queue **queue)
 {
-    cg_runner *runner = cg_address(native) <= LAST_SPECIAL_HANDLE ? ((cg_cpu_backend *)backend)->default_runner : cg_runner_find(native);
+    cg_runner *runner = cg_address(native) <= LAST_SPECIAL_HANDLE
+                            ? ((cg_cpu_backend *)backend)->default_runner
+                            : cg_runner_find(native);
     if (!runner)
-        return cg_invalid("%p is not a stream of the CPU backend, which cannot borrow a CUDA stream", native);
+        return cg_invalid(
+            "%p is not a stream of the CPU backend, which cannot borrow a CUDA stream", native);
     return wrap(backend, runner, false, queue);
 }
 
@@ -137,7 +141,8 @@ static void run_callback(const cg_cpu *cpu, const void *argument)
 
 static cgrt_error *queue_callback(cg_queue *queue, cgrt_stream_callback callback, void *data)
 {
-    return cg_cpu_enqueue(queue, run_callback, &(callback_job){callback, data}, sizeof(callback_job), NULL);
+    return cg_cpu_enqueue(queue, run_callback, &(callback_job){callback, data},
+                          sizeof(callback_job), NULL);
 }
 
 static uint64_t capture_id(cg_queue *queue)

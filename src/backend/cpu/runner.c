@@ -111,7 +111,8 @@ int32_t cg_runner_priority(const cg_runner *runner)
 cgrt_error *cg_runner_push(cg_runner *runner, cg_task *task)
 {
     pthread_mutex_lock(&runner->lock);
-    cgrt_error *error = runner->started ? NULL : cg_thread_start("cgrt-stream", run_tasks, runner, &runner->thread);
+    cgrt_error *error =
+        runner->started ? NULL : cg_thread_start("cgrt-stream", run_tasks, runner, &runner->thread);
     if (!error) {
         runner->started = true;
         task->next = NULL;

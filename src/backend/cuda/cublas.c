@@ -5,7 +5,10 @@
 #ifdef CG_CUBLAS_FOLDER
 #include <cublas_v2.h>
 
-#define FUNCTIONS(X) X(cublasCreate_v2) X(cublasDestroy_v2) X(cublasSetStream_v2) X(cublasSetWorkspace_v2) X(cublasGemmEx) X(cublasGetStatusString)
+#define FUNCTIONS(X)    \
+    X(cublasCreate_v2)  \
+    X(cublasDestroy_v2) \
+    X(cublasSetStream_v2) X(cublasSetWorkspace_v2) X(cublasGemmEx) X(cublasGetStatusString)
 #define SYMBOL(name) {#name, &blas.name},
 
 // What cuBLAS asks for on Hopper. Its own workspace would be allocated in the middle of a capture.
@@ -18,7 +21,9 @@ static struct {
 cgrt_error *cg_cublas_load(void)
 {
     static const cg_symbol symbols[] = {FUNCTIONS(SYMBOL){NULL, NULL}};
-    static cg_library library = {"cuBLAS", "libcublas.so." CG_TEXT(CUBLAS_VER_MAJOR), CG_CUBLAS_FOLDER, CGRT_DOMAIN_CUBLAS, symbols, false};
+    static cg_library library = {"cuBLAS",         "libcublas.so." CG_TEXT(CUBLAS_VER_MAJOR),
+                                 CG_CUBLAS_FOLDER, CGRT_DOMAIN_CUBLAS,
+                                 symbols,          false};
     return cg_library_load(&library);
 }
 
@@ -26,7 +31,10 @@ static cgrt_error *result(cublasStatus_t status, const char *action)
 {
     if (status == CUBLAS_STATUS_SUCCESS)
         return NULL;
-    return cg_error_native(status == CUBLAS_STATUS_ALLOC_FAILED ? CGRT_ERROR_OUT_OF_MEMORY : CGRT_ERROR_LIBRARY_CALL, CGRT_DOMAIN_CUBLAS, (int32_t)status, "%s: %s (cuBLAS status %d)", action, blas.cublasGetStatusString(status), (int)status);
+    return cg_error_native(status == CUBLAS_STATUS_ALLOC_FAILED ? CGRT_ERROR_OUT_OF_MEMORY
+                                                                : CGRT_ERROR_LIBRARY_CALL,
+                           CGRT_DOMAIN_CUBLAS, (int32_t)status, "%s: %s (cuBLAS status %d)", action,
+                           blas.cublasGetStatusString(status), (int)status);
 }
 
 cgrt_error *cg_cublas_bind(void **handle, cudaStream_t stream)
@@ -46,20 +54,32 @@ void cg_cublas_destroy(void *handle)
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: C' = B' A'.
-static cgrt_error *multiply(cublasHandle_t handle, const cg_gemm *job, uint64_t first, uint64_t depth)
+static cgrt_error *multiply(cublasHandle_t handle, const cg_gemm *job, uint64_t first,
+                            uint64_t depth)
 {
-    static const cudaDataType types[] = {[CGRT_DTYPE_F32] = CUDA_R_32F, [CGRT_DTYPE_F16] = CUDA_R_16F, [CGRT_DTYPE_BF16] = CUDA_R_16BF};
+    static const cudaDataType types[] = {[CGRT_DTYPE_F32] = CUDA_R_32F,
+                                         [CGRT_DTYPE_F16] = CUDA_R_16F,
+                                         [CGRT_DTYPE_BF16] = CUDA_R_16BF};
     const cudaDataType type = types[job->dtype];
     const float beta = first ? 1 : job->beta;
-    const void *a = cg_pointer(cg_address(job->a) + first * (job->a_transposed ? job->a_ld : 1) * sizeof(float));
-    const void *b = cg_pointer(cg_address(job->b) + first * (job->b_transposed ? 1 : job->b_ld) * sizeof(float));
+    const void *a = cg_pointer(cg_address(job->a) +
+                               first * (job->a_transposed ? job->a_ld : 1) * sizeof(float));
+    const void *b = cg_pointer(cg_address(job->b) +
+                               first * (job->b_transposed ? 1 : job->b_ld) * sizeof(float));
     // Pedantic, so that no environment variable can turn on TF32 or emulation.
-    const cublasComputeType_t compute = type == CUDA_R_32F ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
-    return result(blas.cublasGemmEx(handle, job->b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, job->a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)job->n, (int)job->m, (int)depth, &job->alpha,
-                  b, type, (int)cg_max(job->b_ld, 1), a, type, (int)cg_max(job->a_ld, 1), &beta, job->c, type, (int)job->c_ld, compute, CUBLAS_GEMM_DEFAULT), "multiplying");
+    const cublasComputeType_t compute =
+        type == CUDA_R_32F ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
+    return result(blas.cublasGemmEx(handle, job->b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                                    job->a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)job->n,
+                                    (int)job->m, (int)depth, &job->alpha, b, type,
+                                    (int)cg_max(job->b_ld, 1), a, type, (int)cg_max(job->a_ld, 1),
+                                    &beta, job->c, type, (int)job->c_ld, compute,
+                                    CUBLAS_GEMM_DEFAULT),
+                  "multiplying");
 }
 
-cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth, cg_scratch *scratch)
+cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth,
+                                     cg_scratch *scratch)
 {
     cg_shared_handle *shared = &cg_cuda_of(queue)->cublas;
     void *workspace = NULL;
@@ -68,7 +88,8 @@ cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64
     pthread_mutex_lock(&shared->lock);
     cgrt_error *error = cg_cublas_bind(&shared->handle, queue->native);
     if (!error)
-        error = result(blas.cublasSetWorkspace_v2(shared->handle, workspace, WORKSPACE_BYTES), "giving cuBLAS a workspace");
+        error = result(blas.cublasSetWorkspace_v2(shared->handle, workspace, WORKSPACE_BYTES),
+                       "giving cuBLAS a workspace");
     for (uint64_t first = 0; !error && (first == 0 || first < job->k); first += piece_depth)
         error = multiply(shared->handle, job, first, cg_min(job->k - first, piece_depth));
     pthread_mutex_unlock(&shared->lock);
@@ -79,7 +100,8 @@ cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64
 
 cgrt_error *cg_cublas_load(void)
 {
-    return cg_error_native(CGRT_ERROR_LIBRARY_ABSENT, CGRT_DOMAIN_CUBLAS, 0, "this build of cgrt has no cuBLAS; configure it with --with-cublas");
+    return cg_error_native(CGRT_ERROR_LIBRARY_ABSENT, CGRT_DOMAIN_CUBLAS, 0,
+                           "this build of cgrt has no cuBLAS; configure it with --with-cublas");
 }
 
 cgrt_error *cg_cublas_bind(void **handle, cudaStream_t stream)
@@ -94,7 +116,8 @@ void cg_cublas_destroy(void *handle)
     (void)handle;
 }
 
-cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth, cg_scratch *scratch)
+cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth,
+                                     cg_scratch *scratch)
 {
     (void)queue;
     (void)job;

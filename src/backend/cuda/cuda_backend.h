@@ -10,10 +10,14 @@
 
 // The driver functions in use, as of CUDA 12.0. They come through the runtime, so that nothing
 // links against libcuda.
-#define CG_DRIVER_FUNCTIONS(X) \
-    X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
-    X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
-    X(cuMemGetAllocationGranularity) X(cuMemsetD32Async) X(cuPointerGetAttributes) X(cuTensorMapEncodeTiled)
+#define CG_DRIVER_FUNCTIONS(X)                                                                    \
+    X(cuCtxGetCurrent)                                                                            \
+    X(cuCtxSetCurrent)                                                                            \
+    X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                            \
+        X(cuDevicePrimaryCtxRelease) X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing)  \
+            X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
+                X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity)                  \
+                    X(cuMemsetD32Async) X(cuPointerGetAttributes) X(cuTensorMapEncodeTiled)
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
 #define CG_FUNCTION_POINTER(name) __typeof__(name) *name;
@@ -63,7 +67,8 @@ static inline cg_launch cg_launch_on(const cg_queue *queue)
     return (cg_launch){&cg_cuda_of(queue)->gpu, queue->native};
 }
 
-// Takes a runtime or driver status. A failure is cleared from the runtime, so no later call sees it.
+// Takes a runtime or driver status. A failure is cleared from the runtime, so no later call sees
+// it.
 static inline cgrt_error *cg_cuda_result(int status, const char *action)
 {
     if (status == 0)
@@ -79,14 +84,16 @@ void cg_cuda_add_queue_ops(cg_backend_ops *ops);
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda);
 void cg_cuda_add_kernel_ops(cg_backend_ops *ops);
 
-cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job, cg_scratch *scratch);
+cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
+                            cg_scratch *scratch);
 
 // Each library has these, also in a build that was configured without it.
 cgrt_error *cg_cublas_load(void);
 cgrt_error *cg_cublas_bind(void **handle, cudaStream_t stream);
 void cg_cublas_destroy(void *handle);
 // Sums `piece_depth` columns at a time; only fp32 may be cut into pieces.
-cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth, cg_scratch *scratch);
+cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64_t piece_depth,
+                                     cg_scratch *scratch);
 
 cgrt_error *cg_cudnn_load(void);
 cgrt_error *cg_cudnn_bind(void **handle, cudaStream_t stream);

@@ -5,7 +5,11 @@
 #ifdef CG_CUDNN_FOLDER
 #include <cudnn.h>
 
-#define FUNCTIONS(X) X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString) X(cudnnCreateTensorDescriptor) X(cudnnDestroyTensorDescriptor) X(cudnnSetTensor4dDescriptorEx) X(cudnnSoftmaxForward)
+#define FUNCTIONS(X)                                                        \
+    X(cudnnCreate)                                                          \
+    X(cudnnDestroy)                                                         \
+    X(cudnnSetStream) X(cudnnGetErrorString) X(cudnnCreateTensorDescriptor) \
+        X(cudnnDestroyTensorDescriptor) X(cudnnSetTensor4dDescriptorEx) X(cudnnSoftmaxForward)
 #define SYMBOL(name) {#name, &dnn.name},
 
 static struct {
@@ -15,7 +19,9 @@ static struct {
 cgrt_error *cg_cudnn_load(void)
 {
     static const cg_symbol symbols[] = {FUNCTIONS(SYMBOL){NULL, NULL}};
-    static cg_library library = {"cuDNN", "libcudnn.so." CG_TEXT(CUDNN_MAJOR), CG_CUDNN_FOLDER, CGRT_DOMAIN_CUDNN, symbols, false};
+    static cg_library library = {"cuDNN",         "libcudnn.so." CG_TEXT(CUDNN_MAJOR),
+                                 CG_CUDNN_FOLDER, CGRT_DOMAIN_CUDNN,
+                                 symbols,         false};
     return cg_library_load(&library);
 }
 
@@ -23,7 +29,9 @@ static cgrt_error *result(cudnnStatus_t status, const char *action)
 {
     if (status == CUDNN_STATUS_SUCCESS)
         return NULL;
-    return cg_error_native(CGRT_ERROR_LIBRARY_CALL, CGRT_DOMAIN_CUDNN, (int32_t)status, "%s: %s (cuDNN status %d)", action, dnn.cudnnGetErrorString(status), (int)status);
+    return cg_error_native(CGRT_ERROR_LIBRARY_CALL, CGRT_DOMAIN_CUDNN, (int32_t)status,
+                           "%s: %s (cuDNN status %d)", action, dnn.cudnnGetErrorString(status),
+                           (int)status);
 }
 
 cgrt_error *cg_cudnn_bind(void **handle, cudaStream_t stream)
@@ -42,14 +50,20 @@ void cg_cudnn_destroy(void *handle)
         dnn.cudnnDestroy(handle);
 }
 
-static cgrt_error *describe(const cg_softmax *job, uint64_t rows, uint64_t ld, cudnnTensorDescriptor_t *tensor)
+static cgrt_error *describe(const cg_softmax *job, uint64_t rows, uint64_t ld,
+                            cudnnTensorDescriptor_t *tensor)
 {
-    static const cudnnDataType_t types[] = {[CGRT_DTYPE_F32] = CUDNN_DATA_FLOAT, [CGRT_DTYPE_F16] = CUDNN_DATA_HALF, [CGRT_DTYPE_BF16] = CUDNN_DATA_BFLOAT16};
+    static const cudnnDataType_t types[] = {[CGRT_DTYPE_F32] = CUDNN_DATA_FLOAT,
+                                            [CGRT_DTYPE_F16] = CUDNN_DATA_HALF,
+                                            [CGRT_DTYPE_BF16] = CUDNN_DATA_BFLOAT16};
     CG_TRY(result(dnn.cudnnCreateTensorDescriptor(tensor), "describing a tensor"));
-    return result(dnn.cudnnSetTensor4dDescriptorEx(*tensor, types[job->dtype], (int)rows, (int)job->columns, 1, 1, (int)ld, 1, 1, 1), "describing a tensor");
+    return result(dnn.cudnnSetTensor4dDescriptorEx(*tensor, types[job->dtype], (int)rows,
+                                                   (int)job->columns, 1, 1, (int)ld, 1, 1, 1),
+                  "describing a tensor");
 }
 
-static cgrt_error *softmax_rows(cudnnHandle_t handle, const cg_softmax *job, uint64_t first, uint64_t rows)
+static cgrt_error *softmax_rows(cudnnHandle_t handle, const cg_softmax *job, uint64_t first,
+                                uint64_t rows)
 {
     const float one = 1;
     const float zero = 0;
@@ -60,7 +74,11 @@ static cgrt_error *softmax_rows(cudnnHandle_t handle, const cg_softmax *job, uin
     if (!error)
         error = describe(job, rows, job->output_ld, &output);
     if (!error)
-        error = result(dnn.cudnnSoftmaxForward(handle, CUDNN_SOFTMAX_ACCURATE, CUDNN_SOFTMAX_MODE_CHANNEL, &one, input, (const char *)job->input + first * job->input_ld * element, &zero, output, (char *)job->output + first * job->output_ld * element), "taking the softmax");
+        error = result(dnn.cudnnSoftmaxForward(
+                           handle, CUDNN_SOFTMAX_ACCURATE, CUDNN_SOFTMAX_MODE_CHANNEL, &one, input,
+                           (const char *)job->input + first * job->input_ld * element, &zero,
+                           output, (char *)job->output + first * job->output_ld * element),
+                       "taking the softmax");
     if (output)
         dnn.cudnnDestroyTensorDescriptor(output);
     if (input)
@@ -85,7 +103,8 @@ cgrt_error *cg_cudnn_softmax(cg_queue *queue, const cg_softmax *job)
 
 cgrt_error *cg_cudnn_load(void)
 {
-    return cg_error_native(CGRT_ERROR_LIBRARY_ABSENT, CGRT_DOMAIN_CUDNN, 0, "this build of cgrt has no cuDNN; configure it with --with-cudnn");
+    return cg_error_native(CGRT_ERROR_LIBRARY_ABSENT, CGRT_DOMAIN_CUDNN, 0,
+                           "this build of cgrt has no cuDNN; configure it with --with-cudnn");
 }
 
 cgrt_error *cg_cudnn_bind(void **handle, cudaStream_t stream)

@@ -15,7 +15,8 @@ static void find_function(const char *name, void *function_pointer)
 {
     void *address = NULL;
     if (driver_status == cudaSuccess)
-        driver_status = cudaGetDriverEntryPointByVersion(name, &address, DRIVER_API_VERSION, cudaEnableLegacyStream, NULL);
+        driver_status = cudaGetDriverEntryPointByVersion(name, &address, DRIVER_API_VERSION,
+                                                         cudaEnableLegacyStream, NULL);
     if (driver_status == cudaSuccess && !address)
         driver_status = cudaErrorCallRequiresNewerDriver;
     memcpy(function_pointer, &address, sizeof address);
@@ -40,7 +41,8 @@ static cgrt_error *check_ordinal(int32_t ordinal)
     int32_t count = 0;
     CG_TRY(cg_cuda_device_count(&count));
     if (ordinal < 0 || ordinal >= count)
-        return cg_error(CGRT_ERROR_NO_DEVICE, "there is no GPU %d; the ordinals here are 0 to %d", ordinal, count - 1);
+        return cg_error(CGRT_ERROR_NO_DEVICE, "there is no GPU %d; the ordinals here are 0 to %d",
+                        ordinal, count - 1);
     return NULL;
 }
 
@@ -48,9 +50,14 @@ cgrt_error *cg_cuda_device_info(int32_t ordinal, cgrt_device_info *info)
 {
     struct cudaDeviceProp properties;
     CG_TRY(check_ordinal(ordinal));
-    CG_TRY(CG_CUDA(cudaGetDeviceProperties(&properties, ordinal), "reading the device's properties"));
-    *info = (cgrt_device_info){.total_memory = properties.totalGlobalMem, .sm_count = (uint64_t)properties.multiProcessorCount, .ordinal = ordinal, .vendor = CGRT_VENDOR_NVIDIA,
-                               .capability_major = (uint32_t)properties.major, .capability_minor = (uint32_t)properties.minor};
+    CG_TRY(
+        CG_CUDA(cudaGetDeviceProperties(&properties, ordinal), "reading the device's properties"));
+    *info = (cgrt_device_info){.total_memory = properties.totalGlobalMem,
+                               .sm_count = (uint64_t)properties.multiProcessorCount,
+                               .ordinal = ordinal,
+                               .vendor = CGRT_VENDOR_NVIDIA,
+                               .capability_major = (uint32_t)properties.major,
+                               .capability_minor = (uint32_t)properties.minor};
     memcpy(info->uuid, &properties.uuid, sizeof info->uuid);
     snprintf(info->name, sizeof info->name, "%s", properties.name);
     return NULL;
@@ -100,7 +107,8 @@ static cgrt_error *check(cg_backend *backend, bool wait)
 {
     CG_TRY(CG_CUDA(cudaGetLastError(), NULL));
     // A poisoned context fails any call that reaches the driver.
-    cudaError_t status = wait ? cudaDeviceSynchronize() : cudaStreamQuery(((cg_cuda_backend *)backend)->own_stream);
+    cudaError_t status =
+        wait ? cudaDeviceSynchronize() : cudaStreamQuery(((cg_cuda_backend *)backend)->own_stream);
     return status == cudaErrorNotReady ? NULL : CG_CUDA(status, NULL);
 }
 
@@ -127,7 +135,8 @@ static cgrt_error *start(cg_cuda_backend *cuda)
     CG_TRY(enter(&cuda->base, NULL, &saved));
     cgrt_error *error = CG_CUDA(cg_probe_gpu(&cuda->gpu), "loading the kernels");
     if (!error)
-        error = CG_CUDA(cudaStreamCreateWithFlags(&cuda->own_stream, cudaStreamNonBlocking), "making a stream");
+        error = CG_CUDA(cudaStreamCreateWithFlags(&cuda->own_stream, cudaStreamNonBlocking),
+                        "making a stream");
     if (!error)
         cg_cuda_add_memory_ops(cuda);
     leave(&cuda->base, &saved);
@@ -149,7 +158,8 @@ cgrt_error *cg_cuda_open(int32_t ordinal, cg_backend **backend)
     pthread_mutex_init(&cuda->cublas.lock, NULL);
     pthread_mutex_init(&cuda->cudnn.lock, NULL);
     cuda->gpu = (cg_gpu){.ordinal = ordinal, .sm_count = (int)cuda->base.device.sm_count};
-    cuda->ops = (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
+    cuda->ops =
+        (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
     cuda->base.ops = &cuda->ops;
     cg_cuda_add_queue_ops(&cuda->ops);
     cg_cuda_add_kernel_ops(&cuda->ops);

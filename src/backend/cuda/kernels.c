@@ -6,9 +6,9 @@ enum { HOPPER_BATCH = 4 };
 // Up to this many, the portable tiles are bound by memory and cuBLAS has nothing to win.
 enum { LIBRARY_BATCH = 32 };
 
-#define DEFINE_OPERATION(name, action) \
-    static cgrt_error *name(cg_queue *queue, const cg_##name *job) \
-    { \
+#define DEFINE_OPERATION(name, action)                                      \
+    static cgrt_error *name(cg_queue *queue, const cg_##name *job)          \
+    {                                                                       \
         return CG_CUDA(cg_launch_##name(cg_launch_on(queue), job), action); \
     }
 
@@ -32,13 +32,19 @@ static cgrt_kernel_path choose_path(cg_backend *backend, uint64_t batch)
     cg_cuda_backend *cuda = (cg_cuda_backend *)backend;
     if (cuda->gpu.has_wgmma)
         return batch > HOPPER_BATCH ? CGRT_KERNEL_PATH_HOPPER : CGRT_KERNEL_PATH_PORTABLE;
-    return batch > LIBRARY_BATCH && is_present(&cuda->cublas, cg_cublas_load) ? CGRT_KERNEL_PATH_LIBRARY : CGRT_KERNEL_PATH_PORTABLE;
+    return batch > LIBRARY_BATCH && is_present(&cuda->cublas, cg_cublas_load)
+               ? CGRT_KERNEL_PATH_LIBRARY
+               : CGRT_KERNEL_PATH_PORTABLE;
 }
 
 static cgrt_error *check_path(cg_backend *backend, cgrt_kernel_path path)
 {
     if (path == CGRT_KERNEL_PATH_HOPPER && !((cg_cuda_backend *)backend)->gpu.has_wgmma)
-        return cg_error(CGRT_ERROR_UNSUPPORTED, "the hopper path needs compute capability 9.0 and a build for sm_90a; %s has %u.%u", backend->device.name, backend->device.capability_major, backend->device.capability_minor);
+        return cg_error(
+            CGRT_ERROR_UNSUPPORTED,
+            "the hopper path needs compute capability 9.0 and a build for sm_90a; %s has %u.%u",
+            backend->device.name, backend->device.capability_major,
+            backend->device.capability_minor);
     return path == CGRT_KERNEL_PATH_LIBRARY ? cg_cublas_load() : NULL;
 }
 
@@ -47,7 +53,8 @@ static uint64_t split_bytes(cgrt_kernel_path path, uint64_t rows, uint64_t depth
     return path == CGRT_KERNEL_PATH_HOPPER ? cg_split_bytes(rows, depth) : 0;
 }
 
-static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job, cg_scratch *scratch, bool *taken)
+static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
+                          cg_scratch *scratch, bool *taken)
 {
     cg_launch on = cg_launch_on(queue);
     cg_recall_plan plan = cg_plan_recall(on.gpu, job);
@@ -64,11 +71,14 @@ static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recal
 static cgrt_error *weigh(cg_queue *queue, cgrt_kernel_path path, const cg_weigh *job)
 {
     // cuDNN does not tell a row's sum, so it cannot continue one slab's softmax into the next.
-    bool by_cudnn = path == CGRT_KERNEL_PATH_LIBRARY && job->first_slab && job->last_slab && is_present(&cg_cuda_of(queue)->cudnn, cg_cudnn_load);
+    bool by_cudnn = path == CGRT_KERNEL_PATH_LIBRARY && job->first_slab && job->last_slab &&
+                    is_present(&cg_cuda_of(queue)->cudnn, cg_cudnn_load);
     CG_TRY(CG_CUDA(cg_launch_weigh(cg_launch_on(queue), job, by_cudnn), "launching the softmax"));
     if (!by_cudnn)
         return NULL;
-    return cg_cudnn_softmax(queue, &(cg_softmax){job->scores, job->scores, job->recall.queries.rows, job->recall.patterns.rows, job->score_ld, job->score_ld, CGRT_DTYPE_F32});
+    return cg_cudnn_softmax(queue, &(cg_softmax){job->scores, job->scores, job->recall.queries.rows,
+                                                 job->recall.patterns.rows, job->score_ld,
+                                                 job->score_ld, CGRT_DTYPE_F32});
 }
 
 // cuBLAS has no scan that keeps only the survivors, so the library path takes the portable one.
@@ -79,7 +89,10 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
     if (job->step == CG_SEARCH_ENCODE)
         return CG_CUDA(cg_launch_encode_queries(on, job, hopper), "encoding the queries");
     if (job->step == CG_SEARCH_SCAN)
-        return CG_CUDA(hopper ? cg_launch_scan_hopper(on, job) : cg_launch_scan_portable(on, job), "scanning the index");
+        return CG_CUDA(hopper ? cg_launch_scan_hopper(on, job) : cg_launch_scan_portable(on, job),
+                       "scanning the index");
+    if (job->step == CG_SEARCH_TIGHTEN)
+        return CG_CUDA(cg_launch_search_tighten(on, job), "raising the thresholds");
     return CG_CUDA(cg_launch_search_select(on, job), "scoring the candidates");
 }
 

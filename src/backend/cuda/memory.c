@@ -3,14 +3,17 @@
 
 static CUmemAllocationProp page_properties(const cg_backend *backend)
 {
-    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, backend->device.ordinal}};
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, backend->device.ordinal}};
 }
 
 static cgrt_error *pages_reserve(cg_backend *backend, uint64_t bytes, uint64_t *address)
 {
     (void)backend;
     CUdeviceptr start = 0;
-    CG_TRY(CG_CUDA(cg_cu.cuMemAddressReserve(&start, bytes, CG_PAGE_BYTES, 0, 0), "reserving device addresses"));
+    CG_TRY(CG_CUDA(cg_cu.cuMemAddressReserve(&start, bytes, CG_PAGE_BYTES, 0, 0),
+                   "reserving device addresses"));
     *address = start;
     return NULL;
 }
@@ -38,7 +41,8 @@ static cgrt_error *pages_map(cg_backend *backend, uint64_t address, uint64_t byt
     // Running out is found at once here, rather than after filling the card page by page.
     size_t free_bytes = SIZE_MAX;
     size_t total_bytes = 0;
-    if (bytes >= 256 * CG_MIB && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess && free_bytes < bytes)
+    if (bytes >= 256 * CG_MIB && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess &&
+        free_bytes < bytes)
         status = CUDA_ERROR_OUT_OF_MEMORY;
     while (mapped < bytes && status == CUDA_SUCCESS) {
         CUmemGenericAllocationHandle page = 0;
@@ -61,14 +65,21 @@ static cudaStream_t own_stream(const cg_backend *backend)
     return ((const cg_cuda_backend *)backend)->own_stream;
 }
 
-static cgrt_error *pool_create(cg_backend *backend, uint64_t max_size, uint64_t keep_bytes, void **pool)
+static cgrt_error *pool_create(cg_backend *backend, uint64_t max_size, uint64_t keep_bytes,
+                               void **pool)
 {
     // The driver grows in large steps and fails early under a limit of its own, so the exact limit
     // is enforced above, and this one is only a backstop.
-    const struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned, .location = {cudaMemLocationTypeDevice, backend->device.ordinal}, .maxSize = max_size < backend->device.total_memory ? cg_round_up(max_size, 32 * CG_MIB) : 0};
+    const struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .location = {cudaMemLocationTypeDevice, backend->device.ordinal},
+        .maxSize =
+            max_size < backend->device.total_memory ? cg_round_up(max_size, 32 * CG_MIB) : 0};
     cudaMemPool_t made = NULL;
     CG_TRY(CG_CUDA(cudaMemPoolCreate(&made, &properties), "making the driver's pool"));
-    cgrt_error *error = CG_CUDA(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &keep_bytes), "setting the release threshold");
+    cgrt_error *error =
+        CG_CUDA(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &keep_bytes),
+                "setting the release threshold");
     if (error)
         cudaMemPoolDestroy(made);
     else
@@ -82,15 +93,21 @@ static void pool_destroy(cg_backend *backend, void *pool)
     cg_failed(CG_CUDA(cudaMemPoolDestroy(pool), "destroying the driver's pool"));
 }
 
-static cgrt_error *pool_alloc(cg_backend *backend, void *pool, cg_queue *queue, uint64_t bytes, void **block)
+static cgrt_error *pool_alloc(cg_backend *backend, void *pool, cg_queue *queue, uint64_t bytes,
+                              void **block)
 {
-    CG_TRY(CG_CUDA(cudaMallocFromPoolAsync(block, bytes, pool, queue ? queue->native : own_stream(backend)), "allocating from the driver's pool"));
-    return queue ? NULL : CG_CUDA(cudaStreamSynchronize(own_stream(backend)), "waiting for the allocation");
+    CG_TRY(CG_CUDA(
+        cudaMallocFromPoolAsync(block, bytes, pool, queue ? queue->native : own_stream(backend)),
+        "allocating from the driver's pool"));
+    return queue
+               ? NULL
+               : CG_CUDA(cudaStreamSynchronize(own_stream(backend)), "waiting for the allocation");
 }
 
 static cgrt_error *pool_free(cg_backend *backend, cg_queue *queue, void *block)
 {
-    return CG_CUDA(cudaFreeAsync(block, queue ? queue->native : own_stream(backend)), "freeing to the driver's pool");
+    return CG_CUDA(cudaFreeAsync(block, queue ? queue->native : own_stream(backend)),
+                   "freeing to the driver's pool");
 }
 
 static cgrt_error *pool_trim(cg_backend *backend, void *pool, uint64_t keep_bytes)
@@ -101,23 +118,29 @@ static cgrt_error *pool_trim(cg_backend *backend, void *pool, uint64_t keep_byte
 
 static void pool_reserved(void *pool, uint64_t *now, uint64_t *peak)
 {
-    cg_failed(CG_CUDA(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, now), "reading the pool's size"));
-    cg_failed(CG_CUDA(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemHigh, peak), "reading the pool's peak"));
+    cg_failed(CG_CUDA(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, now),
+                      "reading the pool's size"));
+    cg_failed(CG_CUDA(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemHigh, peak),
+                      "reading the pool's peak"));
 }
 
-static cgrt_error *region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes, void **region)
+static cgrt_error *region_alloc(cg_backend *backend, cgrt_memory_kind kind, uint64_t bytes,
+                                void **region)
 {
     if (kind == CGRT_MEMORY_HOST)
         return cg_host_region_alloc(backend, kind, bytes, region);
     if (kind == CGRT_MEMORY_PINNED)
-        return CG_CUDA(cudaHostAlloc(region, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "allocating pinned memory");
+        return CG_CUDA(cudaHostAlloc(region, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+                       "allocating pinned memory");
     if (kind == CGRT_MEMORY_DEVICE)
         return CG_CUDA(cudaMalloc(region, bytes), "allocating device memory");
     // The driver would grant any size, and then page the card to a standstill.
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     CG_TRY(CG_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes), "reading the free memory"));
-    return CG_CUDA(bytes > free_bytes ? cudaErrorMemoryAllocation : cudaMallocManaged(region, bytes, cudaMemAttachGlobal), "allocating managed memory");
+    return CG_CUDA(bytes > free_bytes ? cudaErrorMemoryAllocation
+                                      : cudaMallocManaged(region, bytes, cudaMemAttachGlobal),
+                   "allocating managed memory");
 }
 
 static void region_free(cg_backend *backend, cgrt_memory_kind kind, void *region, uint64_t bytes)
@@ -125,7 +148,8 @@ static void region_free(cg_backend *backend, cgrt_memory_kind kind, void *region
     if (kind == CGRT_MEMORY_HOST)
         cg_host_region_free(backend, kind, region, bytes);
     else
-        cg_failed(CG_CUDA(kind == CGRT_MEMORY_PINNED ? cudaFreeHost(region) : cudaFree(region), "freeing a region"));
+        cg_failed(CG_CUDA(kind == CGRT_MEMORY_PINNED ? cudaFreeHost(region) : cudaFree(region),
+                          "freeing a region"));
 }
 
 static cgrt_error *zero(cg_backend *backend, void *memory, uint64_t bytes)
@@ -142,18 +166,26 @@ static void pointer_query(cg_backend *backend, const void *pointer, cgrt_memory_
     int ordinal = -1;
     *info = (cgrt_memory_info){.kind = CGRT_MEMORY_HOST, .device = -1};
     cgrt_memory_info found = {.vendor = CGRT_VENDOR_NVIDIA};
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     void *answers[] = {&type, &managed, &ordinal, &found.device_pointer, &found.base, &found.size};
-    if (cg_cu.cuPointerGetAttributes(CG_COUNT(asked), asked, answers, cg_address(pointer)) != CUDA_SUCCESS || type == 0)
+    if (cg_cu.cuPointerGetAttributes(CG_COUNT(asked), asked, answers, cg_address(pointer)) !=
+            CUDA_SUCCESS ||
+        type == 0)
         return;
-    found.kind = managed ? CGRT_MEMORY_MANAGED : (type == CU_MEMORYTYPE_HOST ? CGRT_MEMORY_PINNED : CGRT_MEMORY_DEVICE);
+    found.kind = managed ? CGRT_MEMORY_MANAGED
+                         : (type == CU_MEMORYTYPE_HOST ? CGRT_MEMORY_PINNED : CGRT_MEMORY_DEVICE);
     found.device = ordinal;
     *info = found;
 }
 
 static cgrt_error *host_register(void *memory, uint64_t bytes)
 {
-    return CG_CUDA(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped), "pinning the range");
+    return CG_CUDA(
+        cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+        "pinning the range");
 }
 
 static cgrt_error *host_unregister(void *memory)
@@ -163,20 +195,26 @@ static cgrt_error *host_unregister(void *memory)
 
 static cgrt_error *prefetch(cg_queue *queue, const void *memory, uint64_t bytes, bool to_device)
 {
-    const struct cudaMemLocation location = {to_device ? cudaMemLocationTypeDevice : cudaMemLocationTypeHost, to_device ? queue->backend->device.ordinal : 0};
+    const struct cudaMemLocation location = {to_device ? cudaMemLocationTypeDevice
+                                                       : cudaMemLocationTypeHost,
+                                             to_device ? queue->backend->device.ordinal : 0};
     return CG_CUDA(cudaMemPrefetchAsync(memory, bytes, location, 0, queue->native), "prefetching");
 }
 
 static cgrt_error *copy(cg_queue *queue, void *destination, const void *source, uint64_t bytes)
 {
-    return CG_CUDA(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, queue->native), "copying");
+    return CG_CUDA(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, queue->native),
+                   "copying");
 }
 
 static cgrt_error *fill(cg_queue *queue, void *destination, uint32_t pattern, uint64_t bytes)
 {
     if (cg_is_byte_pattern(pattern))
-        return CG_CUDA(cudaMemsetAsync(destination, (uint8_t)pattern, bytes, queue->native), "filling");
-    return CG_CUDA(cg_cu.cuMemsetD32Async(cg_address(destination), pattern, bytes / sizeof pattern, queue->native), "filling");
+        return CG_CUDA(cudaMemsetAsync(destination, (uint8_t)pattern, bytes, queue->native),
+                       "filling");
+    return CG_CUDA(cg_cu.cuMemsetD32Async(cg_address(destination), pattern, bytes / sizeof pattern,
+                                          queue->native),
+                   "filling");
 }
 
 static bool has_attribute(const cg_cuda_backend *cuda, CUdevice_attribute attribute)
@@ -188,11 +226,14 @@ static bool has_attribute(const cg_cuda_backend *cuda, CUdevice_attribute attrib
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda)
 {
     static const cg_page_ops pages = {pages_reserve, pages_release, pages_map, pages_unmap};
-    static const cg_driver_pool_ops pools = {pool_create, pool_destroy, pool_alloc, pool_free, pool_trim, pool_reserved};
+    static const cg_driver_pool_ops pools = {pool_create, pool_destroy, pool_alloc,
+                                             pool_free,   pool_trim,    pool_reserved};
     const CUmemAllocationProp properties = page_properties(&cuda->base);
     size_t granularity = 0;
     if (has_attribute(cuda, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
-        cg_cu.cuMemGetAllocationGranularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS && granularity && CG_PAGE_BYTES % granularity == 0)
+        cg_cu.cuMemGetAllocationGranularity(&granularity, &properties,
+                                            CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+        granularity && CG_PAGE_BYTES % granularity == 0)
         cuda->base.device_pages = &pages;
     if (has_attribute(cuda, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
         cuda->base.driver_pools = &pools;

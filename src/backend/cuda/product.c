@@ -5,7 +5,8 @@
 enum { LIBRARY_DEPTH = 2048 };
 
 // Gives an operand its scales, if it has none. With `scaled_copy`, it is replaced by one.
-static cgrt_error *measure(cg_queue *queue, cg_operand *operand, uint64_t depth, bool scaled_copy, cg_scratch *scratch)
+static cgrt_error *measure(cg_queue *queue, cg_operand *operand, uint64_t depth, bool scaled_copy,
+                           cg_scratch *scratch)
 {
     if (operand->scales && !scaled_copy)
         return NULL;
@@ -15,7 +16,8 @@ static cgrt_error *measure(cg_queue *queue, cg_operand *operand, uint64_t depth,
     CG_TRY(scratch->take(scratch, operand->rows * sizeof(cg_row_scale), &scales));
     if (scaled_copy)
         CG_TRY(scratch->take(scratch, operand->rows * ld * sizeof(float), &scaled));
-    CG_TRY(queue->backend->ops->prepare(queue, &(cg_prepare){*operand, depth, scales, scaled, ld, NULL}));
+    CG_TRY(queue->backend->ops->prepare(queue,
+                                        &(cg_prepare){*operand, depth, scales, scaled, ld, NULL}));
     operand->scales = scales;
     if (scaled_copy) {
         operand->data = scaled;
@@ -28,14 +30,17 @@ static cgrt_error *take_partials(const cg_product *job, cg_tiling *tiling, cg_sc
 {
     void *partials = NULL;
     if (tiling->parts > 1)
-        CG_TRY(scratch->take(scratch, tiling->parts * job->left.rows * job->right.rows * sizeof(float), &partials));
+        CG_TRY(scratch->take(
+            scratch, tiling->parts * job->left.rows * job->right.rows * sizeof(float), &partials));
     tiling->partials = partials;
     return NULL;
 }
 
 static cgrt_error *sum_parts(cg_queue *queue, const cg_product *job, cg_tiling tiling)
 {
-    return tiling.parts > 1 ? CG_CUDA(cg_launch_sum_parts(cg_launch_on(queue), job, tiling), "adding a product's parts") : NULL;
+    return tiling.parts > 1 ? CG_CUDA(cg_launch_sum_parts(cg_launch_on(queue), job, tiling),
+                                      "adding a product's parts")
+                            : NULL;
 }
 
 static cgrt_error *portable_product(cg_queue *queue, cg_product job, cg_scratch *scratch)
@@ -61,36 +66,50 @@ static cgrt_error *library_product(cg_queue *queue, cg_product job, cg_scratch *
     }
     cg_gemm gemm = cg_product_as_gemm(&job);
     CG_TRY(cg_cublas_gemm_in_pieces(queue, &gemm, LIBRARY_DEPTH, scratch));
-    return job.cosine ? CG_CUDA(cg_launch_finish_cosines(cg_launch_on(queue), &job), "finishing the cosines") : NULL;
+    return job.cosine ? CG_CUDA(cg_launch_finish_cosines(cg_launch_on(queue), &job),
+                                "finishing the cosines")
+                      : NULL;
 }
 
 static cgrt_error *describe_raw(const cg_product *job, const cg_operand *raw, CUtensorMap *map)
 {
-    const cuuint64_t sizes[] = {job->right_transposed ? raw->rows : job->depth, job->right_transposed ? job->depth : raw->rows};
+    const cuuint64_t sizes[] = {job->right_transposed ? raw->rows : job->depth,
+                                job->right_transposed ? job->depth : raw->rows};
     const cuuint64_t stride = raw->ld * sizeof(float);
-    const cuuint32_t box[] = {CG_BOX_FLOATS, job->right_transposed ? CG_HOPPER_CHUNK : CG_HOPPER_ROWS};
+    const cuuint32_t box[] = {CG_BOX_FLOATS,
+                              job->right_transposed ? CG_HOPPER_CHUNK : CG_HOPPER_ROWS};
     const cuuint32_t steps[] = {1, 1};
-    return CG_CUDA(cg_cu.cuTensorMapEncodeTiled(map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, cg_pointer(cg_address(raw->data)), sizes, &stride, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE), "describing a matrix to the copy engine");
+    return CG_CUDA(cg_cu.cuTensorMapEncodeTiled(
+                       map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, cg_pointer(cg_address(raw->data)),
+                       sizes, &stride, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                   "describing a matrix to the copy engine");
 }
 
-static cgrt_error *launch_hopper(cg_queue *queue, const cg_product *job, const cg_operand *raw, cg_tiling tiling)
+static cgrt_error *launch_hopper(cg_queue *queue, const cg_product *job, const cg_operand *raw,
+                                 cg_tiling tiling)
 {
     _Alignas(128) CUtensorMap map;
     CG_TRY(describe_raw(job, raw, &map));
-    CG_TRY(CG_CUDA(cg_launch_hopper(cg_launch_on(queue), job, tiling, &map), "launching the tensor-core product"));
+    CG_TRY(CG_CUDA(cg_launch_hopper(cg_launch_on(queue), job, tiling, &map),
+                   "launching the tensor-core product"));
     return sum_parts(queue, job, tiling);
 }
 
 // The copy engine needs rows aligned to 16 bytes, so others pass through scratch in slabs.
-static cgrt_error *launch_hopper_realigned(cg_queue *queue, cg_product *job, cg_operand *raw, cg_scratch *scratch)
+static cgrt_error *launch_hopper_realigned(cg_queue *queue, cg_product *job, cg_operand *raw,
+                                           cg_scratch *scratch)
 {
     const cg_operand whole = *raw;
     float *out = job->out;
-    uint64_t slab = cg_min(whole.rows, cg_round_down(CG_SCRATCH_BLOCK / sizeof(float) / cg_round_up(job->depth, 4), 4));
+    uint64_t slab =
+        cg_min(whole.rows,
+               cg_round_down(CG_SCRATCH_BLOCK / sizeof(float) / cg_round_up(job->depth, 4), 4));
     uint64_t ld = cg_round_up(job->right_transposed ? slab : job->depth, 4);
     void *aligned = NULL;
-    CG_TRY(scratch->take(scratch, (job->right_transposed ? job->depth : slab) * ld * sizeof(float), &aligned));
+    CG_TRY(scratch->take(scratch, (job->right_transposed ? job->depth : slab) * ld * sizeof(float),
+                         &aligned));
     raw->rows = slab;
     cg_tiling tiling = cg_plan_hopper(&cg_cuda_of(queue)->gpu, job);
     CG_TRY(take_partials(job, &tiling, scratch));
@@ -98,7 +117,10 @@ static cgrt_error *launch_hopper_realigned(cg_queue *queue, cg_product *job, cg_
         *raw = cg_operand_rows(whole, first, slab);
         cg_copy_rows copy = {*raw, job->depth, aligned, ld};
         if (job->right_transposed)
-            copy = (cg_copy_rows){{.data = whole.data + first, .rows = job->depth, .ld = whole.ld}, raw->rows, aligned, ld};
+            copy = (cg_copy_rows){{.data = whole.data + first, .rows = job->depth, .ld = whole.ld},
+                                  raw->rows,
+                                  aligned,
+                                  ld};
         CG_TRY(queue->backend->ops->copy_rows(queue, &copy));
         raw->data = aligned;
         raw->ld = ld;
@@ -113,7 +135,8 @@ static cgrt_error *hopper_product(cg_queue *queue, cg_product job, cg_scratch *s
     if (!job.left.split && !job.right.split) {
         void *split = NULL;
         CG_TRY(scratch->take(scratch, cg_split_bytes(job.left.rows, job.depth), &split));
-        CG_TRY(queue->backend->ops->prepare(queue, &(cg_prepare){.source = job.left, .depth = job.depth, .split = split}));
+        CG_TRY(queue->backend->ops->prepare(
+            queue, &(cg_prepare){.source = job.left, .depth = job.depth, .split = split}));
         job.left.split = split;
     }
     cg_operand *raw = job.right.split ? &job.left : &job.right;
@@ -124,12 +147,14 @@ static cgrt_error *hopper_product(cg_queue *queue, cg_product job, cg_scratch *s
     return launch_hopper(queue, &job, raw, tiling);
 }
 
-cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job, cg_scratch *scratch)
+cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
+                            cg_scratch *scratch)
 {
     if (path == CGRT_KERNEL_PATH_HOPPER)
         return hopper_product(queue, *job, scratch);
     // cuBLAS counts in 32 bits.
-    if (path == CGRT_KERNEL_PATH_LIBRARY && cg_max(cg_max(job->left.ld, job->right.ld), job->out_ld) <= INT32_MAX)
+    if (path == CGRT_KERNEL_PATH_LIBRARY &&
+        cg_max(cg_max(job->left.ld, job->right.ld), job->out_ld) <= INT32_MAX)
         return library_product(queue, *job, scratch);
     return portable_product(queue, *job, scratch);
 }

@@ -8,7 +8,8 @@ static cgrt_error *wrap(cg_backend *backend, cudaStream_t stream, bool owned, cg
     cg_cuda_queue *made = calloc(1, sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    made->base = (cg_queue){backend, stream, stream == cudaStreamPerThread}; // NOLINT(performance-no-int-to-ptr)
+    made->base = (cg_queue){backend, stream,
+                            stream == cudaStreamPerThread}; // NOLINT(performance-no-int-to-ptr)
     made->owns_stream = owned;
     *queue = &made->base;
     return NULL;
@@ -20,10 +21,12 @@ static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **q
     // from there.
     int lowest = 0;
     int highest = 0;
-    CG_TRY(CG_CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities"));
+    CG_TRY(CG_CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest),
+                   "reading the stream priorities"));
     int priority = level < 0 ? highest : (level > 0 ? lowest : (lowest + highest) / 2);
     cudaStream_t stream = NULL;
-    CG_TRY(CG_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "making a stream"));
+    CG_TRY(CG_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+                   "making a stream"));
     cgrt_error *error = wrap(backend, stream, true, queue);
     if (error)
         cudaStreamDestroy(stream);
@@ -46,9 +49,15 @@ static uint64_t capture_id_in_context(cudaStream_t stream)
 
 static uint64_t capture_id(cg_queue *queue)
 {
-    // Pools ask on every call, so the usual answer comes from one driver call.
+    // Pools ask on every call, so the usual answer comes straight from the driver. A default
+    // stream's handle means that of the current context.
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (((cg_cuda_queue *)queue)->owns_stream && cg_cu.cuStreamIsCapturing(queue->native, &status) == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE)
+    CUcontext current = NULL;
+    bool means_ours =
+        ((cg_cuda_queue *)queue)->owns_stream ||
+        (cg_cu.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == cg_cuda_of(queue)->context);
+    if (means_ours && cg_cu.cuStreamIsCapturing(queue->native, &status) == CUDA_SUCCESS &&
+        status == CU_STREAM_CAPTURE_STATUS_NONE)
         return 0;
     cg_thread_state saved;
     if (cg_failed(queue->backend->ops->enter(queue->backend, NULL, &saved)))
@@ -64,7 +73,8 @@ static cgrt_error *queue_borrow(cg_backend *backend, void *native, cg_queue **qu
     if (!capture_id_in_context(native))
         CG_TRY(CG_CUDA(cudaStreamGetDevice(native, &ordinal), "borrowing the stream"));
     if (ordinal != backend->device.ordinal)
-        return cg_invalid("the stream is on GPU %d, but the context is on GPU %d", ordinal, backend->device.ordinal);
+        return cg_invalid("the stream is on GPU %d, but the context is on GPU %d", ordinal,
+                          backend->device.ordinal);
     return wrap(backend, native, false, queue);
 }
 
@@ -81,7 +91,8 @@ static void queue_destroy(cg_queue *queue)
 static uint64_t queue_id(cg_queue *queue)
 {
     unsigned long long id = 0;
-    if (capture_id_in_context(queue->native) || cg_failed(CG_CUDA(cudaStreamGetId(queue->native, &id), "reading a stream's id")))
+    if (capture_id_in_context(queue->native) ||
+        cg_failed(CG_CUDA(cudaStreamGetId(queue->native, &id), "reading a stream's id")))
         return 0;
     return id + 1;
 }
@@ -124,14 +135,19 @@ static cgrt_error *capture_watch(cg_queue *queue, void (*released)(void *data), 
     enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     cudaGraph_t graph = NULL;
     cudaUserObject_t object = NULL;
-    cgrt_error *error = CG_CUDA(cudaStreamGetCaptureInfo(queue->native, &status, NULL, &graph, NULL, NULL, NULL), "finding the graph");
+    cgrt_error *error =
+        CG_CUDA(cudaStreamGetCaptureInfo(queue->native, &status, NULL, &graph, NULL, NULL, NULL),
+                "finding the graph");
     if (!error)
-        error = CG_CUDA(cudaUserObjectCreate(&object, data, released, 1, cudaUserObjectNoDestructorSync), "tying memory to the graph");
+        error = CG_CUDA(
+            cudaUserObjectCreate(&object, data, released, 1, cudaUserObjectNoDestructorSync),
+            "tying memory to the graph");
     if (error) {
         released(data);
         return error;
     }
-    error = CG_CUDA(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "tying memory to the graph");
+    error = CG_CUDA(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove),
+                    "tying memory to the graph");
     if (error)
         cudaUserObjectRelease(object, 1);
     return error;
@@ -141,7 +157,9 @@ static cgrt_error *event_create(cg_backend *backend, bool timing, void **event)
 {
     (void)backend;
     cudaEvent_t made = NULL;
-    CG_TRY(CG_CUDA(cudaEventCreateWithFlags(&made, timing ? cudaEventDefault : cudaEventDisableTiming), "making an event"));
+    CG_TRY(
+        CG_CUDA(cudaEventCreateWithFlags(&made, timing ? cudaEventDefault : cudaEventDisableTiming),
+                "making an event"));
     *event = made;
     return NULL;
 }

@@ -6,15 +6,24 @@ use std::ptr::{null, null_mut};
 const DIM: usize = 96;
 
 unsafe fn check(error: *mut cgrt_error) {
-    assert!(error.is_null(), "{:?}", CStr::from_ptr(cgrt_error_get_message(error)));
+    assert!(
+        error.is_null(),
+        "{:?}",
+        CStr::from_ptr(cgrt_error_get_message(error))
+    );
 }
 
 fn rows(count: usize, phase: f32) -> Vec<f32> {
-    (0..count * DIM).map(|i| (i as f32 * 0.37 + phase).sin() + 0.5).collect()
+    (0..count * DIM)
+        .map(|i| (i as f32 * 0.37 + phase).sin() + 0.5)
+        .collect()
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum()
+    a.iter()
+        .zip(b)
+        .map(|(&x, &y)| f64::from(x) * f64::from(y))
+        .sum()
 }
 
 unsafe fn similarity(queries: &[f32], corpus: &[f32]) -> Vec<f32> {
@@ -37,12 +46,30 @@ unsafe fn similarity(queries: &[f32], corpus: &[f32]) -> Vec<f32> {
     let blocks = [queries, corpus, &scores].map(|values| {
         let (mut block, bytes): (*mut c_void, _) = (null_mut(), size_of_val(values) as u64);
         check(cgrt_pool_alloc(pool, stream, bytes, &mut block));
-        check(cgrt_memory_copy(stream, block, values.as_ptr().cast(), bytes));
+        check(cgrt_memory_copy(
+            stream,
+            block,
+            values.as_ptr().cast(),
+            bytes,
+        ));
         block
     });
-    check(cgrt_similarity_compute(stream, &desc, blocks[0], null(), blocks[1], null(), blocks[2]));
+    check(cgrt_similarity_compute(
+        stream,
+        &desc,
+        blocks[0],
+        null(),
+        blocks[1],
+        null(),
+        blocks[2],
+    ));
     let bytes = size_of_val(scores.as_slice()) as u64;
-    check(cgrt_memory_copy(stream, scores.as_mut_ptr().cast(), blocks[2], bytes));
+    check(cgrt_memory_copy(
+        stream,
+        scores.as_mut_ptr().cast(),
+        blocks[2],
+        bytes,
+    ));
 
     for block in blocks {
         check(cgrt_pool_free(pool, stream, block));
@@ -60,7 +87,10 @@ fn similarity_matches_float64() {
     for (query, got) in queries.chunks(DIM).zip(scores.chunks(50)) {
         for (row, &score) in corpus.chunks(DIM).zip(got) {
             let want = dot(query, row) / (dot(query, query) * dot(row, row)).sqrt();
-            assert!((f64::from(score) - want).abs() <= 1e-5, "{score} is not {want}");
+            assert!(
+                (f64::from(score) - want).abs() <= 1e-5,
+                "{score} is not {want}"
+            );
         }
     }
 }

@@ -5,10 +5,16 @@
 #ifdef CG_CUBLAS_FOLDER
 #include <cublas_v2.h>
 
-#define FUNCTIONS(X)    \
-    X(cublasCreate_v2)  \
+// clang-format off
+#define FUNCTIONS(X) \
+    X(cublasCreate_v2) \
     X(cublasDestroy_v2) \
-    X(cublasSetStream_v2) X(cublasSetWorkspace_v2) X(cublasGemmEx) X(cublasGetStatusString)
+    X(cublasSetStream_v2) \
+    X(cublasSetWorkspace_v2) \
+    X(cublasGemmEx) \
+    X(cublasGetStatusString) \
+    X(cublasSetSmCountTarget)
+// clang-format on
 #define SYMBOL(name) {#name, &blas.name},
 
 // What cuBLAS asks for on Hopper. Its own workspace would be allocated in the middle of a capture.

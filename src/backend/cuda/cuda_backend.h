@@ -10,14 +10,34 @@
 
 // The driver functions in use, as of CUDA 12.0. They come through the runtime, so that nothing
 // links against libcuda.
-#define CG_DRIVER_FUNCTIONS(X)                                                                    \
-    X(cuCtxGetCurrent)                                                                            \
-    X(cuCtxSetCurrent)                                                                            \
-    X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                            \
-        X(cuDevicePrimaryCtxRelease) X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing)  \
-            X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
-                X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity)                  \
-                    X(cuMemsetD32Async) X(cuPointerGetAttributes) X(cuTensorMapEncodeTiled)
+// clang-format off
+#define CG_DRIVER_FUNCTIONS(X) \
+    X(cuCtxGetCurrent) \
+    X(cuCtxSetCurrent) \
+    X(cuDeviceGet) \
+    X(cuDeviceGetAttribute) \
+    X(cuDevicePrimaryCtxRetain) \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuStreamIsCapturing) \
+    X(cuMemAddressReserve) \
+    X(cuMemAddressFree) \
+    X(cuMemCreate) \
+    X(cuMemRelease) \
+    X(cuMemMap) \
+    X(cuMemUnmap) \
+    X(cuMemSetAccess) \
+    X(cuMemGetAllocationGranularity) \
+    X(cuMemsetD32Async) \
+    X(cuPointerGetAttributes) \
+    X(cuTensorMapEncodeTiled) \
+    X(cuDeviceGetDevResource) \
+    X(cuDevSmResourceSplitByCount) \
+    X(cuDevResourceGenerateDesc) \
+    X(cuGreenCtxCreate) \
+    X(cuGreenCtxDestroy) \
+    X(cuGreenCtxStreamCreate)
+// clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
 #define CG_FUNCTION_POINTER(name) __typeof__(name) *name;

@@ -5,11 +5,17 @@
 #ifdef CG_CUDNN_FOLDER
 #include <cudnn.h>
 
-#define FUNCTIONS(X)                                                        \
-    X(cudnnCreate)                                                          \
-    X(cudnnDestroy)                                                         \
-    X(cudnnSetStream) X(cudnnGetErrorString) X(cudnnCreateTensorDescriptor) \
-        X(cudnnDestroyTensorDescriptor) X(cudnnSetTensor4dDescriptorEx) X(cudnnSoftmaxForward)
+// clang-format off
+#define FUNCTIONS(X) \
+    X(cudnnCreate) \
+    X(cudnnDestroy) \
+    X(cudnnSetStream) \
+    X(cudnnGetErrorString) \
+    X(cudnnCreateTensorDescriptor) \
+    X(cudnnDestroyTensorDescriptor) \
+    X(cudnnSetTensor4dDescriptorEx) \
+    X(cudnnSoftmaxForward)
+// clang-format on
 #define SYMBOL(name) {#name, &dnn.name},
 
 static struct {

@@ -63,6 +63,10 @@ static int run_scenario(const char *scenario, const char *backend)
     void *block = take(r.pool, r.stream, 32 * MIB);
     for (int i = 0; i < 20; i++)
         MUST(cgrt_memory_fill_async(r.stream, block, 1, 32 * MIB));
+    cgrt_similarity_desc desc;
+    cgrt_similarity_desc_init(&desc, sizeof desc);
+    desc.query_count = desc.corpus_count = desc.dim = 64;
+    MUST(cgrt_similarity_compute(r.stream, &desc, block, NULL, block, NULL, (char *)block + MIB));
     return strcmp(scenario, "poison") == 0 ? poison_and_clean_up(&r, block) : EXIT_SUCCESS;
 }
 

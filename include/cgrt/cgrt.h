@@ -7,11 +7,13 @@
 #include <cgrt/device.h>
 #include <cgrt/error.h>
 #include <cgrt/fusion.h>
+#include <cgrt/graph.h>
 #include <cgrt/hopfield.h>
 #include <cgrt/index.h>
 #include <cgrt/log.h>
 #include <cgrt/memory.h>
 #include <cgrt/pool.h>
+#include <cgrt/power.h>
 #include <cgrt/primitives.h>
 #include <cgrt/similarity.h>
 #include <cgrt/stream.h>

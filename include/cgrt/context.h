@@ -3,6 +3,7 @@
 #define CGRT_CONTEXT_H
 
 #include <cgrt/device.h>
+#include <cgrt/stream.h>
 
 CGRT_BEGIN_DECLS
 
@@ -32,6 +33,10 @@ typedef uint32_t cgrt_kernel_path;
 /** The first usable GPU. */
 #define CGRT_DEVICE_AUTO (-1)
 
+#define CGRT_MAX_PARTITIONS 8
+/** In `role_partitions`: no partition. */
+#define CGRT_WHOLE_DEVICE 0xFFFFFFFF
+
 /** A field that is not AUTO wins over its environment variable. */
 typedef struct cgrt_context_config {
     uint64_t struct_size;
@@ -42,6 +47,16 @@ typedef struct cgrt_context_config {
     /** Forcing a path also forces the backend that has it. */
     cgrt_kernel_path kernel_path;
     int32_t device;
+    /**
+     * Disjoint sets of SMs, or of worker threads on the CPU; none by default. One of the two arrays
+     * gives their sizes, which are rounded to what the device allows. One count may be CGRT_AUTO,
+     * for the rest. cgrt_stream_get_sm_count() tells what was granted.
+     */
+    uint64_t partition_count;
+    const uint64_t *partition_sm_counts;
+    const double *partition_fractions;
+    /** Each role's partition for the life of the context: CGRT_WHOLE_DEVICE by default. */
+    uint32_t role_partitions[CGRT_ROLE_COUNT];
 } cgrt_context_config;
 
 CGRT_API void cgrt_context_config_init(cgrt_context_config *config, uint64_t size);

@@ -51,6 +51,10 @@ CGRT_API void *cgrt_stream_get_native(cgrt_stream *stream);
 /** The priority in the device's own numbers, where lower runs first. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_get_priority(cgrt_stream *stream, int32_t *priority);
 
+/** The SMs or worker threads that a kernel on the stream gets now, by partition and power state. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_get_sm_count(cgrt_stream *stream,
+                                                            uint64_t *sm_count);
+
 /** Makes later work on `stream` wait for what `other` holds now. Does not block the caller. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_wait_stream(cgrt_stream *stream, cgrt_stream *other);
 

@@ -22,6 +22,11 @@ typedef struct cg_queue {
     bool per_thread;
 } cg_queue;
 
+typedef struct cg_partition {
+    void *native;
+    uint64_t sm_count;
+} cg_partition;
+
 // Not part of a capture, but one in progress forbids touching the stream.
 #define CG_CAPTURE_ELSEWHERE UINT64_MAX
 
@@ -78,15 +83,25 @@ typedef struct cg_backend_ops {
     void (*leave)(cg_backend *backend, const cg_thread_state *saved);
     cgrt_error *(*check)(cg_backend *backend, bool wait);
 
-    // `level` is -1, 0 or 1.
-    cgrt_error *(*queue_create)(cg_backend *backend, int32_t level, cg_queue **queue);
+    // NULL where the device cannot tell.
+    cgrt_error *(*read_energy)(cg_backend *backend, double *watts, double *joules);
+
+    // Disjoint ones. Each `sm_count` is what is wanted, or 0 for the rest, and becomes what was
+    // granted. After a failure, the caller destroys those that were made.
+    cgrt_error *(*partitions_create)(cg_backend *backend, cg_partition *partitions, unsigned count,
+                                     bool from_end);
+    void (*partition_destroy)(void *partition);
+
+    // `level` is -1, 0 or 1; `partition` is NULL for the whole device.
+    cgrt_error *(*queue_create)(cg_backend *backend, int32_t level, void *partition,
+                                cg_queue **queue);
     cgrt_error *(*queue_borrow)(cg_backend *backend, void *native, cg_queue **queue);
     // Never touches a borrowed stream, which may be gone.
     void (*queue_destroy)(cg_queue *queue);
     // Unique for the life of the process, unlike a native handle. 0 if it cannot be known now.
     uint64_t (*queue_id)(cg_queue *queue);
     cgrt_error *(*queue_priority)(cg_queue *queue, int32_t *priority);
-    cgrt_error *(*queue_synchronize)(cg_queue *queue);
+    cgrt_error *(*queue_synchronize)(cg_queue *queue, bool may_spin);
     cgrt_error *(*queue_query)(cg_queue *queue, bool *done);
     cgrt_error *(*queue_wait)(cg_queue *queue, void *event);
     cgrt_error *(*queue_callback)(cg_queue *queue, cgrt_stream_callback callback, void *data);
@@ -95,6 +110,11 @@ typedef struct cg_backend_ops {
     // Calls `released`, on any thread, once the graph being captured can no longer run, or on
     // failure.
     cgrt_error *(*capture_watch)(cg_queue *queue, void (*released)(void *data), void *data);
+
+    cgrt_error *(*capture_begin)(cg_queue *queue);
+    cgrt_error *(*capture_end)(cg_queue *queue, void **graph);
+    cgrt_error *(*graph_launch)(void *graph, cg_queue *queue);
+    void (*graph_destroy)(void *graph);
 
     cgrt_error *(*event_create)(cg_backend *backend, bool timing, void **event);
     void (*event_destroy)(void *event);

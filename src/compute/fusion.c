@@ -215,10 +215,12 @@ static cgrt_error *fuse(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fus
     CG_TRY(cg_check_arrays(stream, arrays, handle ? GATES : ARRAYS));
     if (handle)
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
-    cg_kernel_call call = cg_kernel_call_begin(stream, s.desc.batch);
-    return cg_scratch_release(&call, 0,
-                              handle ? multiply(&call, &s, arrays, handle->folded, 0)
-                                     : fold_and_multiply(&call, &s, arrays));
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, s.desc.batch);
+    return cg_kernel_call_finish(&call,
+                                 error ? error
+                                       : (handle ? multiply(&call, &s, arrays, handle->folded, 0)
+                                                 : fold_and_multiply(&call, &s, arrays)));
 }
 
 cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc,
@@ -259,8 +261,10 @@ static cgrt_error *store_weights(cgrt_fusion *handle, cgrt_stream *stream, const
     return NULL;
 }
 
-static cgrt_error *refold(cgrt_fusion *handle, cgrt_stream *stream, shape s, const cg_array *arrays)
+static cgrt_error *refold(cgrt_fusion *handle, cg_kernel_call *call, shape s,
+                          const cg_array *arrays)
 {
+    cgrt_stream *stream = call->stream;
     cg_operand stored;
     if (arrays[GATES].data)
         CG_TRY(cg_store_rows(stream, &arrays[GATES], writable(handle->gates.data), &stored));
@@ -268,16 +272,24 @@ static cgrt_error *refold(cgrt_fusion *handle, cgrt_stream *stream, shape s, con
         CG_TRY(store_weights(handle, stream, &s, arrays[WEIGHTS]));
     s.weight_stride = 0;
     const cg_operand *folded = &handle->folded;
-    cg_kernel_call call = cg_kernel_call_begin(stream, 1);
+    CG_TRY(cg_kernel_call_fork(call));
     for (uint64_t first = 0; first < folded->rows; first += output_slab(&s))
-        CG_TRY(cg_scratch_release(&call, 0,
-                                  fold_slab(&call, &s, handle->gates, handle->weights, first,
+        CG_TRY(cg_scratch_release(call, 0,
+                                  fold_slab(call, &s, handle->gates, handle->weights, first,
                                             writable(folded->data) + first * folded->ld)));
     return folded->split
-               ? call.ops->prepare(call.queue, &(cg_prepare){.source = *folded,
-                                                             .depth = s.depth,
-                                                             .split = writable(folded->split)})
+               ? call->ops->prepare(call->queue, &(cg_prepare){.source = *folded,
+                                                               .depth = s.depth,
+                                                               .split = writable(folded->split)})
                : NULL;
+}
+
+static cgrt_error *run_refold(cgrt_fusion *handle, cgrt_stream *stream, const shape *s,
+                              const cg_array *arrays)
+{
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, 1);
+    return cg_kernel_call_finish(&call, error ? error : refold(handle, &call, *s, arrays));
 }
 
 static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, const void *gates,
@@ -292,7 +304,7 @@ static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, con
     uint64_t outputs = s.desc.output_dim;
     uint64_t split_bytes =
         cg_ops(stream->context)
-            ->split_bytes(cg_kernel_call_begin(stream, UINT64_MAX).path, outputs, s.depth);
+            ->split_bytes(cg_kernel_call_on(stream, UINT64_MAX).path, outputs, s.depth);
     uint64_t bytes = 0;
     cg_place(&bytes, experts * cg_stored_ld(outputs) * sizeof(float));
     uint64_t weights_at = cg_place(&bytes, s.depth * cg_stored_ld(outputs) * sizeof(float));
@@ -312,7 +324,7 @@ static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, con
                                   .rows = outputs,
                                   .ld = cg_stored_ld(s.depth),
                                   .split = split_bytes ? memory + split_at : NULL};
-    CG_TRY(cg_prepared_finish(made, stream, refold(handle, stream, s, arrays)));
+    CG_TRY(cg_prepared_finish(made, stream, run_refold(handle, stream, &s, arrays)));
     *fusion = handle;
     return NULL;
 }
@@ -336,7 +348,7 @@ static cgrt_error *update(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_f
     arrays[GATES].optional = arrays[WEIGHTS].optional = true;
     CG_TRY(cg_check_arrays(stream, arrays + GATES, ARRAYS - GATES));
     CG_TRY(cg_prepared_use(&handle->prepared, stream));
-    return refold(handle, stream, s, arrays);
+    return run_refold(handle, stream, &s, arrays);
 }
 
 cgrt_error *cgrt_fusion_update(cgrt_fusion *fusion, cgrt_stream *stream,

@@ -188,11 +188,12 @@ static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream,
     if (handle)
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
 
-    cg_kernel_call call = cg_kernel_call_begin(stream, count);
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, count);
     // The scores, their split, the split queries and the other state share two blocks.
     uint64_t slab =
         cg_rows_per_block(cg_min(pattern_slab(desc.pattern_count) + desc.dim, CGRT_MAX_DIM));
-    for (uint64_t first = 0; first < count; first += slab) {
+    for (uint64_t first = 0; !error && first < count; first += slab) {
         cg_summary last = {
             .recall = {.queries = cg_operand_rows(cg_array_operand(&arrays[QUERIES]), first, slab),
                        .patterns = handle ? handle->patterns : cg_array_operand(&arrays[PATTERNS]),
@@ -204,9 +205,9 @@ static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream,
                        .raw_ld = arrays[ATTENTION].ld},
             .energies = rows_from(&arrays[ENERGIES], first),
             .energy_stride = desc.steps};
-        CG_TRY(cg_scratch_release(&call, 0, run_steps(&call, &last, desc.steps)));
+        error = cg_scratch_release(&call, 0, run_steps(&call, &last, desc.steps));
     }
-    return NULL;
+    return cg_kernel_call_finish(&call, error);
 }
 
 cgrt_error *cgrt_hopfield_compute(cgrt_stream *stream, const cgrt_hopfield_desc *desc,

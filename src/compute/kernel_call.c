@@ -1,5 +1,22 @@
 #include "compute/kernel_call.h"
 
+#include "stream/power.h"
+
+cgrt_error *cg_kernel_call_fork(cg_kernel_call *call)
+{
+    return call->queue == call->stream->queue ? NULL
+                                              : cg_queue_wait_for(call->queue, call->stream->queue);
+}
+
+cgrt_error *cg_kernel_call_join(cg_kernel_call *call)
+{
+    if (call->queue == call->stream->queue ||
+        !cg_failed(cg_queue_wait_for(call->stream->queue, call->queue)))
+        return NULL;
+    // The order must hold even when no event can be had.
+    return call->ops->queue_synchronize(call->queue, true);
+}
+
 static cgrt_error *take_from(cg_kernel_call *call, cgrt_pool *pool, uint64_t bytes, void **block)
 {
     if (call->taken_count == CG_MAX_SCRATCH_BLOCKS)
@@ -8,7 +25,8 @@ static cgrt_error *take_from(cg_kernel_call *call, cgrt_pool *pool, uint64_t byt
     CG_TRY(cg_pool_alloc(pool, call->stream, bytes, block));
     call->taken[call->taken_count].pool = pool;
     call->taken[call->taken_count++].block = *block;
-    return NULL;
+    // The pool may have made the stream wait for the block's last user.
+    return cg_kernel_call_fork(call);
 }
 
 static cgrt_error *take(cg_scratch *scratch, uint64_t bytes, void **block)
@@ -39,7 +57,7 @@ cgrt_error *cgrt_context_get_kernel_path(cgrt_context *context, uint64_t batch,
     return NULL;
 }
 
-cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch)
+cg_kernel_call cg_kernel_call_on(cgrt_stream *stream, uint64_t batch)
 {
     return (cg_kernel_call){.scratch = {take, take_zeroed},
                             .stream = stream,
@@ -48,8 +66,33 @@ cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch)
                             .path = path_for(stream->context, batch)};
 }
 
+cgrt_error *cg_kernel_call_start(cg_kernel_call *call, cgrt_stream *stream, uint64_t batch)
+{
+    *call = cg_kernel_call_on(stream, batch);
+    call->reported = !cg_stream_capture(stream);
+    if (!call->reported)
+        return NULL;
+    cg_power_launching(stream->context);
+    cg_queue *hidden = NULL;
+    if (cgrt_power_get_state(stream->context) == CGRT_POWER_THROTTLED)
+        CG_TRY(cg_throttle_queue(stream, &hidden));
+    call->queue = hidden ? hidden : call->queue;
+    return cg_kernel_call_fork(call);
+}
+
+cgrt_error *cg_kernel_call_finish(cg_kernel_call *call, cgrt_error *error)
+{
+    error = call->taken_count ? cg_scratch_release(call, 0, error)
+                              : cg_first_error(error, cg_kernel_call_join(call));
+    if (call->reported)
+        cg_power_launched(call->stream);
+    return error;
+}
+
 cgrt_error *cg_scratch_release(cg_kernel_call *call, unsigned kept, cgrt_error *error)
 {
+    if (call->taken_count > kept)
+        error = cg_first_error(error, cg_kernel_call_join(call));
     for (; call->taken_count > kept; call->taken_count--)
         error = cg_first_error(error,
                                cg_pool_free(call->taken[call->taken_count - 1].pool, call->stream,

@@ -26,7 +26,9 @@ typedef struct cg_array {
 typedef struct cg_kernel_call {
     cg_scratch scratch;
     cgrt_stream *stream;
+    // The stream's own, or its hidden one while Throttled.
     cg_queue *queue;
+    bool reported;
     const cg_backend_ops *ops;
     cgrt_kernel_path path;
     struct {
@@ -36,7 +38,18 @@ typedef struct cg_kernel_call {
     unsigned taken_count;
 } cg_kernel_call;
 
-cg_kernel_call cg_kernel_call_begin(cgrt_stream *stream, uint64_t batch);
+// Enough for work that power states leave alone.
+cg_kernel_call cg_kernel_call_on(cgrt_stream *stream, uint64_t batch);
+
+// A kernel proper: reported to the power state, and throttled if that says so. Finish it whether or
+// not starting succeeds; that frees all its scratch memory, and passes `error` on.
+cgrt_error *cg_kernel_call_start(cg_kernel_call *call, cgrt_stream *stream, uint64_t batch);
+cgrt_error *cg_kernel_call_finish(cg_kernel_call *call, cgrt_error *error);
+
+// Orders `queue` after the stream, and the stream after `queue`: needed around anything that the
+// call does on the stream itself.
+cgrt_error *cg_kernel_call_fork(cg_kernel_call *call);
+cgrt_error *cg_kernel_call_join(cg_kernel_call *call);
 
 // Frees the scratch blocks taken since `taken_count` was `kept`, and passes `error` on.
 cgrt_error *cg_scratch_release(cg_kernel_call *call, unsigned kept, cgrt_error *error);

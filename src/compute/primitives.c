@@ -82,8 +82,10 @@ static cgrt_error *gemm(cgrt_stream *stream, const cgrt_gemm_desc *theirs, const
                    desc.dtype,
                    a_transposed,
                    b_transposed};
-    cg_kernel_call call = cg_kernel_call_begin(stream, desc.m);
-    return cg_scratch_release(&call, 0, call.ops->gemm(call.queue, &job, &call.scratch));
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, desc.m);
+    return cg_kernel_call_finish(&call,
+                                 error ? error : call.ops->gemm(call.queue, &job, &call.scratch));
 }
 
 cgrt_error *cgrt_gemm_compute(cgrt_stream *stream, const cgrt_gemm_desc *desc, const void *a,
@@ -119,10 +121,13 @@ static cgrt_error *softmax(cgrt_stream *stream, const cgrt_softmax_desc *theirs,
     CG_TRY(check_arrays(stream, desc.dtype, arrays, CG_COUNT(arrays)));
     if (!desc.rows || !desc.columns)
         return NULL;
-    return cg_ops(stream->context)
-        ->softmax(stream->queue,
-                  &(cg_softmax){arrays[0].data, cg_array_output(&arrays[1]), desc.rows,
-                                desc.columns, arrays[0].ld, arrays[1].ld, desc.dtype});
+    cg_softmax job = {arrays[0].data, cg_array_output(&arrays[1]),
+                      desc.rows,      desc.columns,
+                      arrays[0].ld,   arrays[1].ld,
+                      desc.dtype};
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, 1);
+    return cg_kernel_call_finish(&call, error ? error : call.ops->softmax(call.queue, &job));
 }
 
 cgrt_error *cgrt_softmax_compute(cgrt_stream *stream, const cgrt_softmax_desc *desc,
@@ -136,7 +141,7 @@ cgrt_error *cgrt_softmax_compute(cgrt_stream *stream, const cgrt_softmax_desc *d
 static cgrt_error *library_handle(cgrt_stream *stream, cgrt_domain library, void **handle)
 {
     // The handle gives the native stream away.
-    stream->may_capture = true;
+    cg_timeline_expose(stream);
     return cg_ops(stream->context)->library_handle(stream->queue, library, handle);
 }
 

@@ -96,8 +96,9 @@ static cgrt_error *score(cgrt_similarity *handle, cgrt_stream *stream,
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
         job.right = handle->corpus;
     }
-    cg_kernel_call call = cg_kernel_call_begin(stream, desc.query_count);
-    return cg_run_product(&call, &job);
+    cg_kernel_call call;
+    cgrt_error *error = cg_kernel_call_start(&call, stream, desc.query_count);
+    return cg_kernel_call_finish(&call, error ? error : cg_run_product(&call, &job));
 }
 
 cgrt_error *cgrt_similarity_compute(cgrt_stream *stream, const cgrt_similarity_desc *desc,

@@ -16,9 +16,13 @@ struct cgrt_context {
     struct cg_workers *workers;
     struct cg_backend *backend;
     struct cg_streams *streams;
+    struct cg_power *power;
     struct cg_memory *memory;
+    // In Idle or Sleep, nothing spins.
+    atomic_bool resting;
     // Lower layers reach upper ones only through these.
     void (*after_synchronize)(cgrt_context *context);
+    void (*trim_pools)(cgrt_context *context);
     void (*tear_down)(cgrt_context *context);
 };
 

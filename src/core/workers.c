@@ -26,6 +26,7 @@ struct cg_workers {
     pthread_cond_t left;
     job *jobs;
     atomic_uint posts;
+    const atomic_bool *resting;
     bool stopping;
     unsigned width;
     unsigned started;
@@ -73,7 +74,8 @@ static void *worker_main(void *argument)
         }
         unsigned seen = atomic_load(&workers->posts);
         pthread_mutex_unlock(&workers->lock);
-        spin_while_equal(&workers->posts, seen);
+        if (!*workers->resting)
+            spin_while_equal(&workers->posts, seen);
         pthread_mutex_lock(&workers->lock);
         if (atomic_load(&workers->posts) == seen && !workers->stopping)
             pthread_cond_wait(&workers->posted, &workers->lock);
@@ -82,7 +84,7 @@ static void *worker_main(void *argument)
     return NULL;
 }
 
-cgrt_error *cg_workers_create(unsigned width, cg_workers **workers)
+cgrt_error *cg_workers_create(unsigned width, const atomic_bool *resting, cg_workers **workers)
 {
     cg_workers *made = calloc(1, sizeof *made + width * sizeof(pthread_t));
     if (!made)
@@ -91,8 +93,14 @@ cgrt_error *cg_workers_create(unsigned width, cg_workers **workers)
     pthread_cond_init(&made->posted, NULL);
     pthread_cond_init(&made->left, NULL);
     made->width = width;
+    made->resting = resting;
     *workers = made;
     return NULL;
+}
+
+cgrt_error *cg_workers_create_like(const cg_workers *model, unsigned width, cg_workers **workers)
+{
+    return cg_workers_create(width, model->resting, workers);
 }
 
 void cg_workers_destroy(cg_workers *workers)

@@ -3,6 +3,7 @@
 #define CG_CORE_WORKERS_H
 
 #include <cgrt/base.h>
+#include <stdatomic.h>
 
 #define CG_MAX_WORKERS 1024
 
@@ -11,7 +12,11 @@ typedef struct cg_workers cg_workers;
 // `slot` is below the job's width, and no two items run in one slot at the same time.
 typedef void (*cg_work)(void *argument, uint64_t item, unsigned slot);
 
-cgrt_error *cg_workers_create(unsigned width, cg_workers **workers);
+// While `resting` is true, a worker with nothing to do sleeps at once instead of spinning first.
+cgrt_error *cg_workers_create(unsigned width, const atomic_bool *resting, cg_workers **workers);
+
+// Another set with the same `resting`.
+cgrt_error *cg_workers_create_like(const cg_workers *model, unsigned width, cg_workers **workers);
 void cg_workers_destroy(cg_workers *workers);
 
 // How many items can run at once, counting the calling thread.

@@ -1,6 +1,7 @@
 // Adding, replacing, removing and getting rows. Everything that can be refused, and all memory, is
 // settled before the first stored row changes.
 #include "index/index.h"
+#include "stream/power.h"
 
 #include <stdlib.h>
 
@@ -277,11 +278,13 @@ static cgrt_error *run(cgrt_error *(*action)(edit *e), edit e, cgrt_stream *stre
                            .anywhere = true};
     CG_TRY(cg_check_host_ids(index->context, "ids", e.ids, e.count));
     CG_TRY(cg_check_arrays(stream, &e.vectors, 1));
-    e.call = cg_kernel_call_begin(stream, 1);
+    e.call = cg_kernel_call_on(stream, 1);
+    cg_power_launching(index->context);
     (action == get ? pthread_rwlock_rdlock : pthread_rwlock_wrlock)(&index->lock);
     cgrt_error *error = action == get ? NULL : cg_index_wait_for_readers(index);
     if (!error)
         error = action(&e);
+    cg_power_launched(stream);
     error = cg_first_error(error, cg_stream_synchronize(stream));
     pthread_rwlock_unlock(&index->lock);
     free(e.slots);

@@ -93,7 +93,9 @@ static cgrt_error *run_batch(search *s, uint64_t first)
     job->ids = s->arrays[IDS].pageable ? s->stand_ins[IDS] : outputs[IDS];
     job->scores = s->arrays[SCORES].pageable ? s->stand_ins[SCORES] : outputs[SCORES];
     job->counts = s->arrays[COUNTS].pageable ? s->stand_ins[COUNTS] : outputs[COUNTS];
+    CG_TRY(cg_kernel_call_fork(&s->call));
     CG_TRY(run_steps(s));
+    CG_TRY(cg_kernel_call_join(&s->call));
     for (unsigned i = 0; i < QUERIES; i++)
         if (s->arrays[i].pageable)
             CG_TRY(cg_copy(s->call.stream, outputs[i], s->stand_ins[i],
@@ -219,16 +221,14 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_search
     CG_TRY(check(&s, stream, queries, ids, scores, counts));
     if (!s.desc.query_count)
         return NULL;
-    s.call = cg_kernel_call_begin(stream, s.desc.query_count);
-    bool runs_now = !cg_stream_capture(stream);
     pthread_rwlock_rdlock(&index->lock);
-    cgrt_error *error = runs_now ? cg_index_note_reader(index, stream) : NULL;
-    if (!error)
-        error = run_locked(&s);
-    if (runs_now)
-        cg_timeline_mark(stream);
+    cgrt_error *error = cg_kernel_call_start(&s.call, stream, s.desc.query_count);
+    if (!error && s.call.reported)
+        error = cg_index_note_reader(index, stream);
+    // Finishing also takes the mark that a writer waits for.
+    error = cg_kernel_call_finish(&s.call, error ? error : run_locked(&s));
     pthread_rwlock_unlock(&index->lock);
-    return cg_scratch_release(&s.call, 0, error);
+    return error;
 }
 
 cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc,

@@ -68,6 +68,15 @@ void cg_memory_after_synchronize(cgrt_context *context)
     pthread_rwlock_unlock(&context->memory->lock);
 }
 
+void cg_memory_trim_all(cgrt_context *context)
+{
+    pthread_rwlock_rdlock(&context->memory->lock);
+    for (cgrt_pool *pool = context->memory->pools; pool; pool = pool->next)
+        cg_failed(cg_pool_trim(pool, 0));
+    pthread_rwlock_unlock(&context->memory->lock);
+    cg_staging_close(context);
+}
+
 static cgrt_error *trim_own_pools(cgrt_context *context)
 {
     CG_TRY(cg_pool_trim(context->memory->scratch, 0));

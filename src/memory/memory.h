@@ -24,6 +24,7 @@ typedef struct cg_memory {
 cgrt_error *cg_memory_open(cgrt_context *context);
 void cg_memory_close(cgrt_context *context);
 void cg_memory_after_synchronize(cgrt_context *context);
+void cg_memory_trim_all(cgrt_context *context);
 
 // Describes the start of a range, and refuses one that leaves its block or is not memory at all.
 // `name` is the caller's word for it.

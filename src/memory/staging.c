@@ -72,7 +72,7 @@ static void run_channel(void *argument, uint64_t index, unsigned slot)
         return;
     own->error = move_pieces(job, own, staging->blocks + index * 2 * BLOCK_BYTES);
     if (own->error)
-        cg_failed(cg_ops(job->context)->queue_synchronize(own->queue));
+        cg_failed(cg_ops(job->context)->queue_synchronize(own->queue, true));
     cg_leave(job->context, &saved);
 }
 
@@ -108,7 +108,7 @@ static cgrt_error *make_staging(cgrt_context *context)
                              &blocks));
     staging->blocks = blocks;
     for (channel *each = staging->channels; each < staging->channels + staging->count; each++) {
-        CG_TRY(ops->queue_create(context->backend, 0, &each->queue));
+        CG_TRY(ops->queue_create(context->backend, 0, NULL, &each->queue));
         CG_TRY(ops->event_create(context->backend, false, &each->events[0]));
         CG_TRY(ops->event_create(context->backend, false, &each->events[1]));
     }

@@ -1,5 +1,6 @@
 // Copies, fills and prefetches: their checks, and the way each takes.
 #include "memory/memory.h"
+#include "stream/power.h"
 
 #include <string.h>
 
@@ -20,6 +21,7 @@ static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination
                          cgrt_memory_info *to)
 {
     CG_TRY(cg_stream_check_context(stream, stream->context));
+    cg_power_wake(stream->context);
     if (wait)
         CG_TRY(cg_stream_refuse_capture(stream, "a synchronous transfer"));
     return cg_memory_check(stream->context, "destination", destination, bytes, to);

@@ -4,6 +4,7 @@
 #include "core/sized.h"
 #include "memory/memory.h"
 #include "runtime/device.h"
+#include "stream/power.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +14,12 @@ static const char *const path_names[] = {"auto", "hopper", "portable", "library"
 // From CGRT_FALLBACK_SILENT on.
 static const char *const fallback_names[] = {"auto", "host", "fail", NULL};
 
-static const cgrt_context_config defaults = {.worker_threads = CGRT_AUTO,
-                                             .device = CGRT_DEVICE_AUTO};
+static const cgrt_context_config defaults = {
+    .worker_threads = CGRT_AUTO,
+    .device = CGRT_DEVICE_AUTO,
+    .role_partitions = {CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE,
+                        CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE,
+                        CGRT_WHOLE_DEVICE}};
 static const cg_layout layout = {"cgrt_context_config", sizeof defaults, 32, &defaults};
 
 void cgrt_context_config_init(cgrt_context_config *config, uint64_t size)
@@ -117,20 +122,23 @@ static cgrt_error *open_backend(cgrt_context *context, const cgrt_context_config
     return cg_cpu_open(context->workers, &context->backend);
 }
 
-static cgrt_error *open_layers(cgrt_context *context)
+static cgrt_error *open_layers(cgrt_context *context, const cgrt_context_config *config)
 {
     if (context->forced_path != CGRT_KERNEL_PATH_AUTO)
         CG_TRY(cg_ops(context)->check_path(context->backend, context->forced_path));
-    CG_TRY(cg_streams_open(context));
-    return cg_memory_open(context);
+    CG_TRY(cg_streams_open(context, config));
+    CG_TRY(cg_memory_open(context));
+    return cg_power_open(context);
 }
 
 static void close_layers(cgrt_context *context)
 {
+    cg_monitor_stop(context);
     for (cgrt_role role = 0; context->memory && role < CGRT_ROLE_COUNT; role++)
         cg_failed(cg_stream_synchronize(context->streams->roles[role]));
     cg_memory_close(context);
     cg_streams_close(context);
+    cg_power_close(context);
 }
 
 static void tear_down(cgrt_context *context)
@@ -146,11 +154,12 @@ static void tear_down(cgrt_context *context)
 
 static cgrt_error *open_context(cgrt_context *context, const cgrt_context_config *config)
 {
-    CG_TRY(cg_workers_create((unsigned)config->worker_threads, &context->workers));
+    CG_TRY(
+        cg_workers_create((unsigned)config->worker_threads, &context->resting, &context->workers));
     CG_TRY(open_backend(context, config));
     cg_thread_state saved;
     CG_TRY(cg_enter(context, NULL, &saved));
-    cgrt_error *error = open_layers(context);
+    cgrt_error *error = open_layers(context, config);
     cg_leave(context, &saved);
     return error;
 }
@@ -169,6 +178,7 @@ static cgrt_error *create(const cgrt_context_config *theirs, cgrt_context **cont
                            .fork_depth = cg_fork_depth,
                            .forced_path = config.kernel_path,
                            .after_synchronize = cg_memory_after_synchronize,
+                           .trim_pools = cg_memory_trim_all,
                            .tear_down = tear_down};
     cgrt_error *error = open_context(made, &config);
     if (error) {

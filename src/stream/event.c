@@ -76,7 +76,7 @@ static cgrt_error *wait_event(cgrt_stream *stream, cgrt_event *event)
 {
     CG_TRY(cg_stream_check_context(stream, event->context));
     if (event->captured || event->exposed)
-        stream->may_capture = true;
+        cg_timeline_expose(stream);
     return cg_ops(event->context)->queue_wait(stream->queue, event->native);
 }
 

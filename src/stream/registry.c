@@ -1,5 +1,5 @@
 // Which streams a context has: its eight roles, and one entry for each borrowed native stream.
-#include "stream/stream.h"
+#include "stream/power.h"
 
 #include <stdlib.h>
 
@@ -33,6 +33,7 @@ static cgrt_error *make_stream(cgrt_context *context, cg_queue *queue, uint64_t 
                           .queue = queue,
                           .id = id,
                           .borrowed = borrowed,
+                          .sm_count = context->backend->device.sm_count,
                           .thread = pthread_self(),
                           .may_capture = borrowed,
                           .attached = true};
@@ -45,23 +46,33 @@ static void free_stream(cgrt_stream *stream)
 {
     const cg_backend_ops *ops = cg_ops(stream->context);
     ops->queue_destroy(stream->queue);
+    if (stream->throttled_queue)
+        ops->queue_destroy(stream->throttled_queue);
     if (stream->fence)
         ops->event_destroy(stream->fence);
     pthread_mutex_destroy(&stream->lock);
     free(stream);
 }
 
-cgrt_error *cg_streams_open(cgrt_context *context)
+cgrt_error *cg_streams_open(cgrt_context *context, const cgrt_context_config *config)
 {
     context->streams = calloc(1, sizeof *context->streams);
     if (!context->streams)
         return cg_error_no_host_memory();
     pthread_mutex_init(&context->streams->lock, NULL);
+    CG_TRY(cg_partitions_open(context, config));
     for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++) {
         cg_queue *queue = NULL;
-        CG_TRY(cg_ops(context)->queue_create(context->backend, roles[role].priority, &queue));
+        uint32_t number = config->role_partitions[role];
+        cg_partition partition = number == CGRT_WHOLE_DEVICE
+                                     ? (cg_partition){NULL, context->backend->device.sm_count}
+                                     : context->streams->partitions[number];
+        CG_TRY(cg_ops(context)->queue_create(context->backend, roles[role].priority,
+                                             partition.native, &queue));
         CG_TRY(make_stream(context, queue, cg_ops(context)->queue_id(queue), false,
                            &context->streams->roles[role]));
+        context->streams->roles[role]->level = roles[role].priority;
+        context->streams->roles[role]->sm_count = partition.sm_count;
     }
     return NULL;
 }
@@ -73,6 +84,15 @@ void cg_streams_close(cgrt_context *context)
     for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++)
         if (context->streams->roles[role])
             free_stream(context->streams->roles[role]);
+    // Only those whose last kernel was never seen to end are left.
+    for (cgrt_stream *stream = context->streams->borrowed, *next = NULL; stream; stream = next) {
+        next = stream->next;
+        cg_timeline_wait(stream);
+        free_stream(stream);
+    }
+    for (unsigned i = 0; i < CGRT_MAX_PARTITIONS; i++)
+        cg_partition_close(context, &context->streams->partitions[i]);
+    cg_partition_close(context, &context->streams->throttled);
     pthread_mutex_destroy(&context->streams->lock);
     free(context->streams);
 }
@@ -142,13 +162,45 @@ cgrt_error *cgrt_stream_borrow(cgrt_context *context, void *native, cgrt_stream 
     CG_RETURN_CALL(context, borrow(context, native, stream));
 }
 
+static bool is_unused(const cgrt_stream *stream)
+{
+    return !stream->handles && !stream->watchers && !stream->kernel_mark;
+}
+
+static void poll_kernel(cgrt_stream *stream)
+{
+    if (!stream->kernel_mark)
+        return;
+    cg_timeline_peek(stream);
+    cg_power_note_progress(stream);
+}
+
+void cg_streams_poll_kernels(cgrt_context *context)
+{
+    cg_streams *streams = context->streams;
+    for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++)
+        poll_kernel(streams->roles[role]);
+    pthread_mutex_lock(&streams->lock);
+    for (cgrt_stream **link = &streams->borrowed; *link;) {
+        cgrt_stream *stream = *link;
+        poll_kernel(stream);
+        if (is_unused(stream)) {
+            *link = stream->next;
+            free_stream(stream);
+        } else {
+            link = &stream->next;
+        }
+    }
+    pthread_mutex_unlock(&streams->lock);
+}
+
 // Lowers one of the two counts of a borrowed stream.
 static void drop(cgrt_stream *stream, unsigned *count)
 {
     cg_streams *streams = stream->context->streams;
     pthread_mutex_lock(&streams->lock);
     --*count;
-    bool unused = !stream->handles && !stream->watchers;
+    bool unused = is_unused(stream);
     if (unused) {
         cgrt_stream **link = &streams->borrowed;
         while (*link != stream)

@@ -1,5 +1,5 @@
 // What a caller does with a stream.
-#include "stream/stream.h"
+#include "stream/power.h"
 
 cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_context *context)
 {
@@ -23,8 +23,9 @@ cgrt_error *cg_stream_synchronize(cgrt_stream *stream)
     CG_TRY(cg_stream_check_context(stream, stream->context));
     CG_TRY(cg_stream_refuse_capture(stream, "waiting"));
     uint64_t marks = stream->marks;
-    CG_TRY(cg_ops(stream->context)->queue_synchronize(stream->queue));
+    CG_TRY(cg_ops(stream->context)->queue_synchronize(stream->queue, !stream->context->resting));
     cg_timeline_advance(stream, marks);
+    cg_power_note_progress(stream);
     return NULL;
 }
 
@@ -66,7 +67,7 @@ void *cgrt_stream_get_native(cgrt_stream *stream)
 {
     if (!stream)
         return NULL;
-    stream->may_capture = true;
+    cg_timeline_expose(stream);
     return stream->queue->native;
 }
 
@@ -78,21 +79,24 @@ cgrt_error *cgrt_stream_get_priority(cgrt_stream *stream, int32_t *priority)
                    cg_ops(stream->context)->queue_priority(stream->queue, priority));
 }
 
-static cgrt_error *wait_stream(cgrt_stream *stream, cgrt_stream *other)
+cgrt_error *cg_queue_wait_for(cg_queue *waiter, cg_queue *other)
 {
-    const cg_backend_ops *ops = cg_ops(stream->context);
-    CG_TRY(cg_stream_check_context(other, stream->context));
-    if (stream == other)
-        return NULL;
-    if (cg_stream_capture(other))
-        stream->may_capture = true;
+    const cg_backend_ops *ops = waiter->backend->ops;
     void *event = NULL;
-    CG_TRY(ops->event_create(stream->context->backend, false, &event));
-    cgrt_error *error = ops->event_record(event, other->queue);
+    CG_TRY(ops->event_create(waiter->backend, false, &event));
+    cgrt_error *error = ops->event_record(event, other);
     if (!error)
-        error = ops->queue_wait(stream->queue, event);
+        error = ops->queue_wait(waiter, event);
     ops->event_destroy(event);
     return error;
+}
+
+static cgrt_error *wait_stream(cgrt_stream *stream, cgrt_stream *other)
+{
+    CG_TRY(cg_stream_check_context(other, stream->context));
+    if (cg_stream_capture(other))
+        cg_timeline_expose(stream);
+    return stream == other ? NULL : cg_queue_wait_for(stream->queue, other->queue);
 }
 
 cgrt_error *cgrt_stream_wait_stream(cgrt_stream *stream, cgrt_stream *other)

@@ -15,6 +15,8 @@ struct cgrt_stream {
     cg_queue *queue;
     uint64_t id;
     bool borrowed;
+    int32_t level;
+    uint64_t sm_count;
     pthread_t thread;
     // Only a stream that others can name, or that waits for such a stream, can be capturing.
     atomic_bool may_capture;
@@ -31,16 +33,29 @@ struct cgrt_stream {
     _Atomic uint64_t reached;
     uint64_t fenced;
     void *fence;
+    // The mark behind its latest kernel, until it is known to have passed that; then 0.
+    _Atomic uint64_t kernel_mark;
+    cg_queue *throttled_queue;
 };
 
 typedef struct cg_streams {
     cgrt_stream *roles[CGRT_ROLE_COUNT];
     pthread_mutex_t lock;
     cgrt_stream *borrowed;
+    cg_partition partitions[CGRT_MAX_PARTITIONS];
+    cg_partition throttled;
 } cg_streams;
 
-cgrt_error *cg_streams_open(cgrt_context *context);
+cgrt_error *cg_streams_open(cgrt_context *context, const cgrt_context_config *config);
 void cg_streams_close(cgrt_context *context);
+cgrt_error *cg_partitions_open(cgrt_context *context, const cgrt_context_config *config);
+void cg_partition_close(cgrt_context *context, cg_partition *partition);
+
+// Ends the kernels of every stream that has passed them.
+void cg_streams_poll_kernels(cgrt_context *context);
+
+// Makes later work on `waiter` wait for what `other` holds now.
+cgrt_error *cg_queue_wait_for(cg_queue *waiter, cg_queue *other);
 
 // Keeps the timeline alive, but not the context or a borrowed native stream.
 void cg_stream_watch(cgrt_stream *stream);
@@ -59,8 +74,15 @@ cgrt_error *cg_stream_synchronize(cgrt_stream *stream);
 // A number that `reached` passes once the work queued so far has ended. Works outside `enter`.
 uint64_t cg_timeline_mark(cgrt_stream *stream);
 
-// Brings `reached` up to date without waiting.
+// Brings `reached` up to date without waiting. The second puts nothing into the stream.
 void cg_timeline_poll(cgrt_stream *stream);
+void cg_timeline_peek(cgrt_stream *stream);
+
+// With the stream's lock held. Returns whether an event now covers every mark.
+bool cg_timeline_fence(cgrt_stream *stream);
+
+// Sets `may_capture`, after covering the work so far, since from then on only events can be asked.
+void cg_timeline_expose(cgrt_stream *stream);
 
 // Both cover every mark so far, and return false if a capture or a fault prevents that.
 bool cg_timeline_wait(cgrt_stream *stream);

@@ -6,8 +6,7 @@ static bool is_nameable(const cgrt_stream *stream)
            (!stream->queue->per_thread || pthread_equal(stream->thread, pthread_self()));
 }
 
-// With the stream's lock held. Returns whether the fence now covers every mark.
-static bool fence(cgrt_stream *stream)
+bool cg_timeline_fence(cgrt_stream *stream)
 {
     const cg_backend_ops *ops = cg_ops(stream->context);
     uint64_t marks = stream->marks;
@@ -29,7 +28,7 @@ static bool fence(cgrt_stream *stream)
 static void fence_now(cgrt_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
-    fence(stream);
+    cg_timeline_fence(stream);
     pthread_mutex_unlock(&stream->lock);
 }
 
@@ -51,29 +50,54 @@ uint64_t cg_timeline_mark(cgrt_stream *stream)
     return mark;
 }
 
+// After a fatal error nothing runs any more.
+static bool has_ended(cgrt_error *error, const bool *done)
+{
+    bool fatal = cgrt_error_is_fatal(error);
+    return cg_failed(error) ? fatal : *done;
+}
+
 static void query_fence(cgrt_stream *stream)
 {
     bool done = false;
     if (stream->fenced > stream->reached &&
-        !cg_failed(cg_ops(stream->context)->event_query(stream->fence, &done)) && done)
+        has_ended(cg_ops(stream->context)->event_query(stream->fence, &done), &done))
         cg_timeline_advance(stream, stream->fenced);
 }
 
-void cg_timeline_poll(cgrt_stream *stream)
+void cg_timeline_peek(cgrt_stream *stream)
 {
     uint64_t marks = stream->marks;
     if (stream->reached >= marks)
         return;
     pthread_mutex_lock(&stream->lock);
-    bool idle = false;
     // Asking the stream itself would invalidate a capture.
-    if (!stream->may_capture &&
-        !cg_failed(cg_ops(stream->context)->queue_query(stream->queue, &idle)) && idle)
-        cg_timeline_advance(stream, marks);
+    if (!stream->may_capture) {
+        bool idle = false;
+        if (has_ended(cg_ops(stream->context)->queue_query(stream->queue, &idle), &idle))
+            cg_timeline_advance(stream, marks);
+    }
     query_fence(stream);
+    pthread_mutex_unlock(&stream->lock);
+}
+
+void cg_timeline_poll(cgrt_stream *stream)
+{
+    cg_timeline_peek(stream);
+    pthread_mutex_lock(&stream->lock);
     // Moving a fence that is still pending would keep it pending for ever on a busy stream.
-    if (stream->fenced <= stream->reached && fence(stream))
+    if (stream->fenced <= stream->reached && cg_timeline_fence(stream))
         query_fence(stream);
+    pthread_mutex_unlock(&stream->lock);
+}
+
+void cg_timeline_expose(cgrt_stream *stream)
+{
+    if (stream->may_capture || cg_context_forked(stream->context))
+        return;
+    pthread_mutex_lock(&stream->lock);
+    CG_CLEAN_UP(stream->context, cg_timeline_fence(stream));
+    stream->may_capture = true;
     pthread_mutex_unlock(&stream->lock);
 }
 
@@ -82,7 +106,7 @@ bool cg_timeline_wait(cgrt_stream *stream)
     const cg_backend_ops *ops = cg_ops(stream->context);
     pthread_mutex_lock(&stream->lock);
     uint64_t marks = stream->marks;
-    bool covered = fence(stream);
+    bool covered = cg_timeline_fence(stream);
     bool capturing = !covered && is_nameable(stream) && cg_stream_capture(stream);
     void *event = stream->fence;
     pthread_mutex_unlock(&stream->lock);
@@ -98,7 +122,7 @@ bool cg_timeline_wait(cgrt_stream *stream)
 bool cg_timeline_join(cgrt_stream *waiter, cgrt_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
-    bool joined = fence(stream) &&
+    bool joined = cg_timeline_fence(stream) &&
                   (stream->fenced <= stream->reached ||
                    !cg_failed(cg_ops(stream->context)->queue_wait(waiter->queue, stream->fence)));
     pthread_mutex_unlock(&stream->lock);
@@ -109,7 +133,7 @@ void cg_timeline_detach(cgrt_stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
     stream->marks++;
-    fence(stream);
+    cg_timeline_fence(stream);
     stream->attached = false;
     pthread_mutex_unlock(&stream->lock);
 }

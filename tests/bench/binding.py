@@ -17,7 +17,21 @@ def _struct(*groups: tuple[str, Any]) -> Any:
 
 STRUCTS = {
     "context_config": _struct(
-        ("worker_threads", U64), ("backend fallback kernel_path device", U32)
+        ("worker_threads", U64),
+        ("backend fallback kernel_path device", U32),
+        ("partition_count partition_sm_counts partition_fractions", U64),
+        ("role_partitions", U32 * 8),
+    ),
+    "power_config": _struct(
+        ("idle_threshold_ms min_active_ms sleep_threshold_ms", U64),
+        ("efficiency_target throttled_fraction", DOUBLE),
+        ("clock clock_data", U64),
+    ),
+    "power_metrics": _struct(
+        ("seconds", DOUBLE * 4),
+        ("busy_seconds efficiency watts joules", DOUBLE),
+        ("transitions", U64),
+        ("meets_target has_energy", U32),
     ),
     "index_config": _struct(("dim", U64), ("metric storage", U32)),
     "index_info": _struct(("count dim bytes", U64), ("metric storage", U32)),
@@ -63,7 +77,9 @@ class Library:
         self.native.cgrt_error_get_message.restype = ctypes.c_char_p
 
     def call(self, name: str, *arguments: Any) -> None:
-        function = self.native[f"cgrt_{name}"]
+        self.invoke(getattr(self.native, f"cgrt_{name}"), *arguments)
+
+    def invoke(self, function: Any, *arguments: Any) -> None:
         function.restype = POINTER
         if error := function(*map(_argument, arguments)):
             raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())

@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 _folder = tempfile.TemporaryDirectory()
 
 
-def _output(*words: object, **variables: str) -> str:
+def output_of(*words: object, **variables: str) -> str:
     command = [str(word) for word in words]
     done = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | variables, check=False
@@ -35,13 +35,13 @@ def program(prefix: Path) -> Path:
     flags = ["-O2", "-std=c++17", "-arch=native", f"-I{prefix}/include", f"-I{torch}/include"]
     for folder in prefix / "lib", torch / "lib":
         flags += [f"-L{folder}", f"-Xlinker=-rpath={folder}"]
-    _output("nvcc", HERE / "host_costs.cu", "-o", built, *flags, "-lcgrt", "-lc10", "-lc10_cuda")
+    output_of("nvcc", HERE / "host_costs.cu", "-o", built, *flags, "-lcgrt", "-lc10", "-lc10_cuda")
     return built
 
 
 @functools.cache
 def figures(library: Library, group: str) -> dict[str, float]:
-    lines = _output(program(library.prefix), group).splitlines()
+    lines = output_of(program(library.prefix), group).splitlines()
     return {name: float(value) for name, value in map(str.split, lines)}
 
 
@@ -89,7 +89,7 @@ def training(library: Library) -> Result:
     hooks = "--hooks", library.prefix / "lib/libcgrt-torch.so.0"
     variables = {"PYTHONPATH": f"{library.prefix}/share/cgrt"}
     runs = [
-        json.loads(_output(sys.executable, HERE / "train.py", *options, **variables))
+        json.loads(output_of(sys.executable, HERE / "train.py", *options, **variables))
         for options in ((), hooks, hooks, ())
     ]
     ours, peer = (min(two, key=lambda run: run["step_ms"]) for two in (runs[1:3], runs[::3]))

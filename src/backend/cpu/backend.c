@@ -64,6 +64,29 @@ static cgrt_error *check(cg_backend *backend, bool wait)
     return NULL;
 }
 
+// A partition has worker threads of its own, in place of a share of the context's.
+static cgrt_error *partitions_create(cg_backend *backend, cg_partition *partitions, unsigned count,
+                                     bool from_end)
+{
+    (void)from_end;
+    uint64_t left = backend->device.sm_count;
+    for (unsigned i = 0; i < count; i++)
+        left -= cg_min(partitions[i].sm_count, left);
+    for (cg_partition *each = partitions; each < partitions + count; each++) {
+        cg_workers *workers = NULL;
+        each->sm_count = each->sm_count ? each->sm_count : cg_max(left, 1);
+        CG_TRY(cg_workers_create_like(((cg_cpu_backend *)backend)->kernels.workers,
+                                      (unsigned)each->sm_count, &workers));
+        each->native = workers;
+    }
+    return NULL;
+}
+
+static void partition_destroy(void *partition)
+{
+    cg_workers_destroy(partition);
+}
+
 cgrt_error *cg_cpu_open(cg_workers *workers, cg_backend **backend)
 {
     const cg_simd *simd = NULL;
@@ -79,10 +102,15 @@ cgrt_error *cg_cpu_open(cg_workers *workers, cg_backend **backend)
     pthread_mutex_init(&cpu->lock, NULL);
     pthread_cond_init(&cpu->drained, NULL);
     cpu->kernels = (cg_cpu){simd, workers, NULL};
-    cpu->ops =
-        (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
+    cpu->ops = (cg_backend_ops){.close = close_backend,
+                                .enter = enter,
+                                .leave = leave,
+                                .check = check,
+                                .partitions_create = partitions_create,
+                                .partition_destroy = partition_destroy};
     cg_cpu_add_queue_ops(&cpu->ops);
     cg_cpu_add_event_ops(&cpu->ops);
+    cg_cpu_add_graph_ops(&cpu->ops);
     cg_cpu_add_memory_ops(&cpu->ops);
     cg_cpu_add_kernel_ops(&cpu->ops);
     cpu->base =

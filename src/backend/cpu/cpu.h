@@ -9,6 +9,8 @@
 
 #include <pthread.h>
 
+typedef struct cg_cpu_graph cg_cpu_graph;
+
 typedef struct cg_cpu_backend {
     cg_backend base;
     cg_backend_ops ops;
@@ -19,7 +21,38 @@ typedef struct cg_cpu_backend {
     pthread_mutex_t lock;
     pthread_cond_t drained;
     uint64_t tasks_in_flight;
+    cg_cpu_graph *capturing;
+    uint64_t captures_begun;
 } cg_cpu_backend;
+
+typedef struct cg_cpu_queue {
+    cg_queue base;
+    bool owns_runner;
+    // With its partition's workers.
+    cg_cpu kernels;
+    _Atomic uint64_t capture_id;
+    // Under the backend's lock: the capture that it is part of, and its place there.
+    cg_cpu_graph *capture;
+    unsigned member;
+} cg_cpu_queue;
+
+#define CG_CAPTURE_STREAMS 16
+
+// How far a stream in a capture has got: how many calls of each member come before.
+typedef struct cg_capture_point {
+    // 0 outside any capture.
+    uint64_t capture_id;
+    uint64_t calls[CG_CAPTURE_STREAMS];
+} cg_capture_point;
+
+// Takes the step; the backend's lock is held.
+void cg_cpu_capture_step(cg_cpu_queue *queue, cg_task *step);
+cg_capture_point cg_cpu_capture_point(cg_cpu_queue *queue);
+cgrt_error *cg_cpu_capture_wait(cg_cpu_queue *queue, const cg_capture_point *point);
+void cg_cpu_abandon_capture(cg_cpu_queue *queue);
+
+// Runs a captured step, and keeps it.
+void cg_cpu_perform(const cg_task *step);
 
 static inline cg_cpu_backend *cg_cpu_of(const cg_queue *queue)
 {
@@ -38,6 +71,7 @@ void cg_cpu_drain(cg_cpu_backend *cpu);
 // Each file fills in its part of the table.
 void cg_cpu_add_queue_ops(cg_backend_ops *ops);
 void cg_cpu_add_event_ops(cg_backend_ops *ops);
+void cg_cpu_add_graph_ops(cg_backend_ops *ops);
 void cg_cpu_add_memory_ops(cg_backend_ops *ops);
 void cg_cpu_add_kernel_ops(cg_backend_ops *ops);
 

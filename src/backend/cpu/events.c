@@ -17,6 +17,8 @@ typedef struct marker {
 typedef struct cpu_event {
     pthread_mutex_t lock;
     marker *latest;
+    // Takes the place of `latest` if the record was made in a capture.
+    cg_capture_point captured;
 } cpu_event;
 
 static void release(marker *mark)
@@ -91,6 +93,12 @@ static void event_destroy(void *native)
 static cgrt_error *event_record(void *native, cg_queue *queue)
 {
     cpu_event *event = native;
+    cg_capture_point point = cg_cpu_capture_point((cg_cpu_queue *)queue);
+    pthread_mutex_lock(&event->lock);
+    event->captured = point;
+    pthread_mutex_unlock(&event->lock);
+    if (point.capture_id)
+        return NULL;
     marker *mark = calloc(1, sizeof *mark);
     if (!mark)
         return cg_error_no_host_memory();
@@ -139,8 +147,15 @@ static void wait_in_stream(void *mark)
     wait_and_release(mark);
 }
 
-static cgrt_error *queue_wait(cg_queue *queue, void *event)
+static cgrt_error *queue_wait(cg_queue *queue, void *native)
 {
+    cpu_event *event = native;
+    pthread_mutex_lock(&event->lock);
+    cg_capture_point point = event->captured;
+    bool recorded = event->latest != NULL;
+    pthread_mutex_unlock(&event->lock);
+    if (point.capture_id || (recorded && ((cg_cpu_queue *)queue)->capture_id))
+        return cg_cpu_capture_wait((cg_cpu_queue *)queue, &point);
     marker *mark = retain_latest(event);
     cgrt_error *error = queue->backend->ops->queue_callback(queue, wait_in_stream, mark);
     if (error)

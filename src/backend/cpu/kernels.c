@@ -42,7 +42,7 @@ static cgrt_error *product(cg_queue *queue, cgrt_kernel_path path, const cg_prod
 {
     (void)path;
     return enqueue_with_scratch(queue, run_product, job, sizeof *job, scratch,
-                                cg_cpu_product_scratch(&cg_cpu_of(queue)->kernels, job));
+                                cg_cpu_product_scratch(&((cg_cpu_queue *)queue)->kernels, job));
 }
 
 static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
@@ -75,7 +75,7 @@ static void run_gemm(const cg_cpu *cpu, const void *job)
 static cgrt_error *gemm(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch)
 {
     return enqueue_with_scratch(queue, run_gemm, job, sizeof *job, scratch,
-                                cg_cpu_tiles_scratch(&cg_cpu_of(queue)->kernels, job));
+                                cg_cpu_tiles_scratch(&((cg_cpu_queue *)queue)->kernels, job));
 }
 
 static cgrt_kernel_path choose_path(cg_backend *backend, uint64_t batch)

@@ -6,16 +6,11 @@
 // The null stream, cudaStreamLegacy and cudaStreamPerThread.
 enum { LAST_SPECIAL_HANDLE = 2 };
 
-typedef struct cpu_queue {
-    cg_queue base;
-    bool owns_runner;
-} cpu_queue;
-
 typedef struct step_task {
     cg_task base;
     cg_cpu_backend *cpu;
     cg_cpu_step step;
-    void *scratch;
+    cg_cpu kernels;
     uint64_t job[];
 } step_task;
 
@@ -27,13 +22,16 @@ static void count_finished(cg_cpu_backend *cpu)
     pthread_mutex_unlock(&cpu->lock);
 }
 
-static void run_step(cg_task *base)
+void cg_cpu_perform(const cg_task *step)
 {
-    step_task *task = (step_task *)base;
-    cg_cpu_backend *cpu = task->cpu;
-    cg_cpu kernels = cpu->kernels;
-    kernels.scratch = task->scratch;
-    task->step(&kernels, task->job);
+    const step_task *task = (const step_task *)step;
+    task->step(&task->kernels, task->job);
+}
+
+static void run_step(cg_task *task)
+{
+    cg_cpu_backend *cpu = ((step_task *)task)->cpu;
+    cg_cpu_perform(task);
     free(task);
     count_finished(cpu);
 }
@@ -42,14 +40,22 @@ cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, s
                            void *scratch)
 {
     cg_cpu_backend *cpu = cg_cpu_of(queue);
+    cg_cpu_queue *ours = (cg_cpu_queue *)queue;
     step_task *task = malloc(sizeof *task + job_size);
     if (!task)
         return cg_error_no_host_memory();
-    *task = (step_task){{NULL, run_step}, cpu, step, scratch};
+    *task = (step_task){{NULL, run_step}, cpu, step, ours->kernels};
+    task->kernels.scratch = scratch;
     memcpy(task->job, job, job_size);
     pthread_mutex_lock(&cpu->lock);
-    cpu->tasks_in_flight++;
+    bool captured = ours->capture != NULL;
+    if (captured)
+        cg_cpu_capture_step(ours, &task->base);
+    else
+        cpu->tasks_in_flight++;
     pthread_mutex_unlock(&cpu->lock);
+    if (captured)
+        return NULL;
     cgrt_error *error = cg_runner_push(queue->native, &task->base);
     if (error) {
         free(task);
@@ -68,21 +74,26 @@ void cg_cpu_drain(cg_cpu_backend *cpu)
 
 static cgrt_error *wrap(cg_backend *backend, cg_runner *runner, bool owned, cg_queue **queue)
 {
-    cpu_queue *made = malloc(sizeof *made);
+    cg_cpu_queue *made = malloc(sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    *made = (cpu_queue){{backend, runner, false}, owned};
+    *made = (cg_cpu_queue){.base = {backend, runner, false},
+                           .owns_runner = owned,
+                           .kernels = ((cg_cpu_backend *)backend)->kernels};
     *queue = &made->base;
     return NULL;
 }
 
-static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **queue)
+static cgrt_error *queue_create(cg_backend *backend, int32_t level, void *partition,
+                                cg_queue **queue)
 {
     cg_runner *runner = NULL;
     CG_TRY(cg_runner_create(level, &runner));
     cgrt_error *error = wrap(backend, runner, true, queue);
     if (error)
         cg_runner_destroy(runner);
+    else if (partition)
+        ((cg_cpu_queue *)*queue)->kernels.workers = partition;
     return error;
 }
 
@@ -99,7 +110,8 @@ static cgrt_error *queue_borrow(cg_backend *backend, void *native, cg_queue **qu
 
 static void queue_destroy(cg_queue *queue)
 {
-    if (((cpu_queue *)queue)->owns_runner)
+    cg_cpu_abandon_capture((cg_cpu_queue *)queue);
+    if (((cg_cpu_queue *)queue)->owns_runner)
         cg_runner_destroy(queue->native);
     free(queue);
 }
@@ -115,8 +127,9 @@ static cgrt_error *queue_priority(cg_queue *queue, int32_t *priority)
     return NULL;
 }
 
-static cgrt_error *queue_synchronize(cg_queue *queue)
+static cgrt_error *queue_synchronize(cg_queue *queue, bool may_spin)
 {
+    (void)may_spin;
     cg_runner_wait(queue->native);
     return NULL;
 }
@@ -145,12 +158,6 @@ static cgrt_error *queue_callback(cg_queue *queue, cgrt_stream_callback callback
                           sizeof(callback_job), NULL);
 }
 
-static uint64_t capture_id(cg_queue *queue)
-{
-    (void)queue;
-    return 0;
-}
-
 void cg_cpu_add_queue_ops(cg_backend_ops *ops)
 {
     ops->queue_create = queue_create;
@@ -161,5 +168,4 @@ void cg_cpu_add_queue_ops(cg_backend_ops *ops)
     ops->queue_synchronize = queue_synchronize;
     ops->queue_query = queue_query;
     ops->queue_callback = queue_callback;
-    ops->capture_id = capture_id;
 }

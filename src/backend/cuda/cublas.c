@@ -96,6 +96,10 @@ cgrt_error *cg_cublas_gemm_in_pieces(cg_queue *queue, const cg_gemm *job, uint64
     if (!error)
         error = result(blas.cublasSetWorkspace_v2(shared->handle, workspace, WORKSPACE_BYTES),
                        "giving cuBLAS a workspace");
+    // Else it would choose its kernels, and so the order of its sums, by the stream's partition.
+    if (!error)
+        error = result(blas.cublasSetSmCountTarget(shared->handle, cg_cuda_of(queue)->gpu.sm_count),
+                       "setting up cuBLAS");
     for (uint64_t first = 0; !error && (first == 0 || first < job->k); first += piece_depth)
         error = multiply(shared->handle, job, first, cg_min(job->k - first, piece_depth));
     pthread_mutex_unlock(&shared->lock);

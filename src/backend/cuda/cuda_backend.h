@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-// The driver functions in use, as of CUDA 12.0. They come through the runtime, so that nothing
+// The driver functions in use, as of CUDA 12.5. They come through the runtime, so that nothing
 // links against libcuda.
 // clang-format off
 #define CG_DRIVER_FUNCTIONS(X) \
@@ -65,6 +65,7 @@ typedef struct cg_cuda_backend {
     CUcontext context;
     // For work that belongs to no stream of the caller's.
     cudaStream_t own_stream;
+    pthread_mutex_t graph_lock;
     cg_shared_handle cublas;
     cg_shared_handle cudnn;
 } cg_cuda_backend;
@@ -101,11 +102,14 @@ static inline cgrt_error *cg_cuda_result(int status, const char *action)
 
 // Each file fills in its part of the table.
 void cg_cuda_add_queue_ops(cg_backend_ops *ops);
+void cg_cuda_add_partition_ops(cg_backend_ops *ops);
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda);
 void cg_cuda_add_kernel_ops(cg_backend_ops *ops);
 
 cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
                             cg_scratch *scratch);
+
+cgrt_error *cg_nvml_read_energy(cg_backend *backend, double *watts, double *joules);
 
 // Each library has these, also in a build that was configured without it.
 cgrt_error *cg_cublas_load(void);

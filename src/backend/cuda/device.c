@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DRIVER_API_VERSION = 12000 };
+enum { DRIVER_API_VERSION = 12050 };
 
 cg_driver cg_cu;
 static cudaError_t driver_status;
@@ -124,6 +124,7 @@ static void close_backend(cg_backend *backend)
         leave(backend, &saved);
     }
     cg_cu.cuDevicePrimaryCtxRelease(cuda->device);
+    pthread_mutex_destroy(&cuda->graph_lock);
     pthread_mutex_destroy(&cuda->cublas.lock);
     pthread_mutex_destroy(&cuda->cudnn.lock);
     free(cuda);
@@ -155,13 +156,18 @@ cgrt_error *cg_cuda_open(int32_t ordinal, cg_backend **backend)
         free(cuda);
         return error;
     }
+    pthread_mutex_init(&cuda->graph_lock, NULL);
     pthread_mutex_init(&cuda->cublas.lock, NULL);
     pthread_mutex_init(&cuda->cudnn.lock, NULL);
     cuda->gpu = (cg_gpu){.ordinal = ordinal, .sm_count = (int)cuda->base.device.sm_count};
-    cuda->ops =
-        (cg_backend_ops){.close = close_backend, .enter = enter, .leave = leave, .check = check};
+    cuda->ops = (cg_backend_ops){.close = close_backend,
+                                 .enter = enter,
+                                 .leave = leave,
+                                 .check = check,
+                                 .read_energy = cg_nvml_read_energy};
     cuda->base.ops = &cuda->ops;
     cg_cuda_add_queue_ops(&cuda->ops);
+    cg_cuda_add_partition_ops(&cuda->ops);
     cg_cuda_add_kernel_ops(&cuda->ops);
     error = start(cuda);
     if (error)

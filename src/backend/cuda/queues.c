@@ -15,7 +15,8 @@ static cgrt_error *wrap(cg_backend *backend, cudaStream_t stream, bool owned, cg
     return NULL;
 }
 
-static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **queue)
+static cgrt_error *queue_create(cg_backend *backend, int32_t level, void *partition,
+                                cg_queue **queue)
 {
     // The lowest priority is usually 0 and larger numbers are clamped to it, so levels count up
     // from there.
@@ -25,8 +26,11 @@ static cgrt_error *queue_create(cg_backend *backend, int32_t level, cg_queue **q
                    "reading the stream priorities"));
     int priority = level < 0 ? highest : (level > 0 ? lowest : (lowest + highest) / 2);
     cudaStream_t stream = NULL;
-    CG_TRY(CG_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
-                   "making a stream"));
+    CG_TRY(CG_CUDA(
+        partition ? (int)cg_cu.cuGreenCtxStreamCreate(&stream, partition, CU_STREAM_NON_BLOCKING,
+                                                      priority)
+                  : (int)cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+        "making a stream"));
     cgrt_error *error = wrap(backend, stream, true, queue);
     if (error)
         cudaStreamDestroy(stream);
@@ -102,9 +106,19 @@ static cgrt_error *queue_priority(cg_queue *queue, int32_t *priority)
     return CG_CUDA(cudaStreamGetPriority(queue->native, priority), "reading the stream's priority");
 }
 
-static cgrt_error *queue_synchronize(cg_queue *queue)
+static cgrt_error *queue_synchronize(cg_queue *queue, bool may_spin)
 {
-    return CG_CUDA(cudaStreamSynchronize(queue->native), "waiting for the stream");
+    cudaEvent_t event = NULL;
+    if (may_spin || cudaStreamQuery(queue->native) != cudaErrorNotReady ||
+        cg_failed(CG_CUDA(
+            cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming),
+            "making an event")))
+        return CG_CUDA(cudaStreamSynchronize(queue->native), "waiting for the stream");
+    cudaError_t status = cudaEventRecord(event, queue->native);
+    if (status == cudaSuccess)
+        status = cudaEventSynchronize(event);
+    cudaEventDestroy(event);
+    return CG_CUDA(status, "waiting for the stream");
 }
 
 static cgrt_error *readiness(cudaError_t status, bool *done)
@@ -151,6 +165,41 @@ static cgrt_error *capture_watch(cg_queue *queue, void (*released)(void *data), 
     if (error)
         cudaUserObjectRelease(object, 1);
     return error;
+}
+
+static cgrt_error *capture_begin(cg_queue *queue)
+{
+    return CG_CUDA(cudaStreamBeginCapture(queue->native, cudaStreamCaptureModeRelaxed),
+                   "beginning the capture");
+}
+
+static cgrt_error *capture_end(cg_queue *queue, void **executable)
+{
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t made = NULL;
+    CG_TRY(CG_CUDA(cudaStreamEndCapture(queue->native, &graph), NULL));
+    // Without the flag every node would run at the priority of the stream that launches it.
+    cgrt_error *error =
+        CG_CUDA(cudaGraphInstantiate(&made, graph, cudaGraphInstantiateFlagUseNodePriority),
+                "building the graph");
+    cudaGraphDestroy(graph);
+    *executable = made;
+    return error;
+}
+
+static cgrt_error *graph_launch(void *graph, cg_queue *queue)
+{
+    // CUDA does not let two threads use one graph at once.
+    pthread_mutex_t *lock = &cg_cuda_of(queue)->graph_lock;
+    pthread_mutex_lock(lock);
+    cgrt_error *error = CG_CUDA(cudaGraphLaunch(graph, queue->native), "launching the graph");
+    pthread_mutex_unlock(lock);
+    return error;
+}
+
+static void graph_destroy(void *graph)
+{
+    cg_failed(CG_CUDA(cudaGraphExecDestroy(graph), "destroying a graph"));
 }
 
 static cgrt_error *event_create(cg_backend *backend, bool timing, void **event)
@@ -205,6 +254,10 @@ void cg_cuda_add_queue_ops(cg_backend_ops *ops)
     ops->queue_callback = queue_callback;
     ops->capture_id = capture_id;
     ops->capture_watch = capture_watch;
+    ops->capture_begin = capture_begin;
+    ops->capture_end = capture_end;
+    ops->graph_launch = graph_launch;
+    ops->graph_destroy = graph_destroy;
     ops->event_create = event_create;
     ops->event_destroy = event_destroy;
     ops->event_record = event_record;

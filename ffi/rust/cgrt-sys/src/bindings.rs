@@ -13,6 +13,16 @@ pub const CGRT_VENDOR_NONE: u32 = 0;
 pub const CGRT_VENDOR_NVIDIA: u32 = 1;
 pub const CGRT_VENDOR_AMD: u32 = 2;
 pub const CGRT_VENDOR_INTEL: u32 = 3;
+pub const CGRT_ROLE_EMBEDDING: u32 = 0;
+pub const CGRT_ROLE_HOPFIELD: u32 = 1;
+pub const CGRT_ROLE_SIMILARITY: u32 = 2;
+pub const CGRT_ROLE_TRANSFER_H2D: u32 = 3;
+pub const CGRT_ROLE_TRANSFER_D2H: u32 = 4;
+pub const CGRT_ROLE_GRAPH: u32 = 5;
+pub const CGRT_ROLE_CUDNN: u32 = 6;
+pub const CGRT_ROLE_GENERAL: u32 = 7;
+pub const CGRT_ROLE_COUNT: u32 = 8;
+pub const CGRT_EVENT_TIMING: u32 = 1;
 pub const CGRT_BACKEND_AUTO: u32 = 0;
 pub const CGRT_BACKEND_CUDA: u32 = 1;
 pub const CGRT_BACKEND_CPU: u32 = 2;
@@ -26,6 +36,8 @@ pub const CGRT_KERNEL_PATH_PORTABLE: u32 = 2;
 pub const CGRT_KERNEL_PATH_LIBRARY: u32 = 3;
 pub const CGRT_KERNEL_PATH_CPU: u32 = 4;
 pub const CGRT_DEVICE_AUTO: i32 = -1;
+pub const CGRT_MAX_PARTITIONS: u32 = 8;
+pub const CGRT_WHOLE_DEVICE: u32 = 4294967295;
 pub const CGRT_OK: u32 = 0;
 pub const CGRT_ERROR_INVALID_ARGUMENT: u32 = 1;
 pub const CGRT_ERROR_OUT_OF_MEMORY: u32 = 2;
@@ -58,6 +70,12 @@ pub const CGRT_DOMAIN_CUDNN: u32 = 3;
 pub const CGRT_DOMAIN_ERRNO: u32 = 4;
 pub const CGRT_DOMAIN_UCX: u32 = 5;
 pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
+pub const CGRT_INDEX_MAX_DIM: u32 = 65536;
+pub const CGRT_INDEX_MAX_ROWS: u32 = 2147483648;
+pub const CGRT_INDEX_MAX_K: u32 = 2048;
+pub const CGRT_METRIC_COSINE: u32 = 0;
+pub const CGRT_METRIC_DOT: u32 = 1;
+pub const CGRT_METRIC_L2: u32 = 2;
 pub const CGRT_LOG_OFF: u32 = 0;
 pub const CGRT_LOG_ERROR: u32 = 1;
 pub const CGRT_LOG_WARN: u32 = 2;
@@ -77,18 +95,13 @@ pub const CGRT_POOL_OVERCOMMIT: u32 = 2;
 pub const CGRT_BLOCK_LIVE: u32 = 0;
 pub const CGRT_BLOCK_FREE: u32 = 1;
 pub const CGRT_BLOCK_PENDING: u32 = 2;
+pub const CGRT_POWER_ACTIVE: u32 = 0;
+pub const CGRT_POWER_THROTTLED: u32 = 1;
+pub const CGRT_POWER_IDLE: u32 = 2;
+pub const CGRT_POWER_SLEEP: u32 = 3;
+pub const CGRT_POWER_STATE_COUNT: u32 = 4;
 pub const CGRT_GEMM_TRANSPOSE_A: u32 = 1;
 pub const CGRT_GEMM_TRANSPOSE_B: u32 = 2;
-pub const CGRT_ROLE_EMBEDDING: u32 = 0;
-pub const CGRT_ROLE_HOPFIELD: u32 = 1;
-pub const CGRT_ROLE_SIMILARITY: u32 = 2;
-pub const CGRT_ROLE_TRANSFER_H2D: u32 = 3;
-pub const CGRT_ROLE_TRANSFER_D2H: u32 = 4;
-pub const CGRT_ROLE_GRAPH: u32 = 5;
-pub const CGRT_ROLE_CUDNN: u32 = 6;
-pub const CGRT_ROLE_GENERAL: u32 = 7;
-pub const CGRT_ROLE_COUNT: u32 = 8;
-pub const CGRT_EVENT_TIMING: u32 = 1;
 pub type __uint8_t = ::core::ffi::c_uchar;
 pub type __int32_t = ::core::ffi::c_int;
 pub type __uint32_t = ::core::ffi::c_uint;
@@ -144,6 +157,107 @@ extern "C" {
 extern "C" {
     pub fn cgrt_device_require_capability(ordinal: i32, major: u32, minor: u32) -> *mut cgrt_error;
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_event {
+    _unused: [u8; 0],
+}
+pub type cgrt_role = u32;
+extern "C" {
+    pub fn cgrt_role_get_name(role: cgrt_role) -> *const ::core::ffi::c_char;
+}
+extern "C" {
+    pub fn cgrt_role_get_priority(role: cgrt_role) -> i32;
+}
+extern "C" {
+    pub fn cgrt_stream_get(
+        context: *mut cgrt_context,
+        role: cgrt_role,
+        stream: *mut *mut cgrt_stream,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_borrow(
+        context: *mut cgrt_context,
+        native: *mut ::core::ffi::c_void,
+        stream: *mut *mut cgrt_stream,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_destroy(stream: *mut cgrt_stream);
+}
+extern "C" {
+    pub fn cgrt_stream_get_native(stream: *mut cgrt_stream) -> *mut ::core::ffi::c_void;
+}
+extern "C" {
+    pub fn cgrt_stream_get_priority(
+        stream: *mut cgrt_stream,
+        priority: *mut i32,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_get_sm_count(
+        stream: *mut cgrt_stream,
+        sm_count: *mut u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_wait_stream(
+        stream: *mut cgrt_stream,
+        other: *mut cgrt_stream,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_wait_event(
+        stream: *mut cgrt_stream,
+        event: *mut cgrt_event,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_synchronize(stream: *mut cgrt_stream) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_stream_query(stream: *mut cgrt_stream, done: *mut bool) -> *mut cgrt_error;
+}
+pub type cgrt_stream_callback =
+    ::core::option::Option<unsafe extern "C" fn(user_data: *mut ::core::ffi::c_void)>;
+extern "C" {
+    pub fn cgrt_stream_add_callback(
+        stream: *mut cgrt_stream,
+        callback: cgrt_stream_callback,
+        user_data: *mut ::core::ffi::c_void,
+    ) -> *mut cgrt_error;
+}
+pub type cgrt_event_flags = u32;
+extern "C" {
+    pub fn cgrt_event_create(
+        context: *mut cgrt_context,
+        flags: cgrt_event_flags,
+        event: *mut *mut cgrt_event,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_event_destroy(event: *mut cgrt_event);
+}
+extern "C" {
+    pub fn cgrt_event_get_native(event: *mut cgrt_event) -> *mut ::core::ffi::c_void;
+}
+extern "C" {
+    pub fn cgrt_event_record(event: *mut cgrt_event, stream: *mut cgrt_stream) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_event_query(event: *mut cgrt_event, done: *mut bool) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_event_synchronize(event: *mut cgrt_event) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_event_get_elapsed(
+        start: *mut cgrt_event,
+        end: *mut cgrt_event,
+        milliseconds: *mut f64,
+    ) -> *mut cgrt_error;
+}
 pub type cgrt_backend = u32;
 pub type cgrt_fallback = u32;
 pub type cgrt_kernel_path = u32;
@@ -156,6 +270,10 @@ pub struct cgrt_context_config {
     pub fallback: cgrt_fallback,
     pub kernel_path: cgrt_kernel_path,
     pub device: i32,
+    pub partition_count: u64,
+    pub partition_sm_counts: *const u64,
+    pub partition_fractions: *const f64,
+    pub role_partitions: [u32; 8usize],
 }
 extern "C" {
     pub fn cgrt_context_config_init(config: *mut cgrt_context_config, size: u64);
@@ -314,6 +432,24 @@ extern "C" {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct cgrt_graph {
+    _unused: [u8; 0],
+}
+extern "C" {
+    pub fn cgrt_graph_begin(stream: *mut cgrt_stream) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_graph_end(stream: *mut cgrt_stream, graph: *mut *mut cgrt_graph)
+        -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_graph_launch(graph: *mut cgrt_graph, stream: *mut cgrt_stream) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_graph_destroy(graph: *mut cgrt_graph);
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct cgrt_hopfield {
     _unused: [u8; 0],
 }
@@ -368,6 +504,170 @@ extern "C" {
 }
 extern "C" {
     pub fn cgrt_hopfield_destroy(hopfield: *mut cgrt_hopfield);
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_index {
+    _unused: [u8; 0],
+}
+pub type cgrt_metric = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_index_config {
+    pub struct_size: u64,
+    pub dim: u64,
+    pub metric: cgrt_metric,
+    pub storage: cgrt_dtype,
+}
+extern "C" {
+    pub fn cgrt_index_config_init(config: *mut cgrt_index_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_create(
+        context: *mut cgrt_context,
+        config: *const cgrt_index_config,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_destroy(index: *mut cgrt_index);
+}
+extern "C" {
+    pub fn cgrt_index_add(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *const ::core::ffi::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_replace(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *const ::core::ffi::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_remove(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_get(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *mut ::core::ffi::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_contains(
+        index: *mut cgrt_index,
+        id: u64,
+        found: *mut bool,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_search_desc {
+    pub struct_size: u64,
+    pub query_count: u64,
+    pub k: u64,
+    pub query_ld: u64,
+    pub candidate_ids: *const u64,
+    pub candidate_count: u64,
+    pub dtype: cgrt_dtype,
+    pub flags: u32,
+}
+extern "C" {
+    pub fn cgrt_search_desc_init(desc: *mut cgrt_search_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_search(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        desc: *const cgrt_search_desc,
+        queries: *const ::core::ffi::c_void,
+        ids: *mut u64,
+        scores: *mut f32,
+        counts: *mut u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_index_info {
+    pub struct_size: u64,
+    pub count: u64,
+    pub dim: u64,
+    pub bytes: u64,
+    pub metric: cgrt_metric,
+    pub storage: cgrt_dtype,
+}
+extern "C" {
+    pub fn cgrt_index_info_init(info: *mut cgrt_index_info, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_get_info(
+        index: *mut cgrt_index,
+        info: *mut cgrt_index_info,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_search_stats {
+    pub struct_size: u64,
+    pub queries: u64,
+    pub survivors: u64,
+    pub full_scans: u64,
+}
+extern "C" {
+    pub fn cgrt_search_stats_init(stats: *mut cgrt_search_stats, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_get_search_stats(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        stats: *mut cgrt_search_stats,
+    ) -> *mut cgrt_error;
+}
+pub type cgrt_progress_callback = ::core::option::Option<
+    unsafe extern "C" fn(done: u64, total: u64, user_data: *mut ::core::ffi::c_void),
+>;
+extern "C" {
+    pub fn cgrt_index_save(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        path: *const ::core::ffi::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::core::ffi::c_void,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_load(
+        stream: *mut cgrt_stream,
+        path: *const ::core::ffi::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::core::ffi::c_void,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_inspect(
+        path: *const ::core::ffi::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::core::ffi::c_void,
+        info: *mut cgrt_index_info,
+    ) -> *mut cgrt_error;
 }
 pub type cgrt_log_level = u32;
 pub type cgrt_log_callback = ::core::option::Option<
@@ -602,6 +902,76 @@ extern "C" {
 extern "C" {
     pub fn cgrt_context_trim(context: *mut cgrt_context) -> *mut cgrt_error;
 }
+pub type cgrt_power_state = u32;
+pub type cgrt_clock_callback =
+    ::core::option::Option<unsafe extern "C" fn(user_data: *mut ::core::ffi::c_void) -> u64>;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_power_config {
+    pub struct_size: u64,
+    pub idle_threshold_ms: u64,
+    pub min_active_ms: u64,
+    pub sleep_threshold_ms: u64,
+    pub efficiency_target: f64,
+    pub throttled_fraction: f64,
+    pub clock: cgrt_clock_callback,
+    pub clock_data: *mut ::core::ffi::c_void,
+}
+extern "C" {
+    pub fn cgrt_power_config_init(config: *mut cgrt_power_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_power_configure(
+        context: *mut cgrt_context,
+        config: *const cgrt_power_config,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_power_kernel_start(context: *mut cgrt_context) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_power_kernel_end(context: *mut cgrt_context) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_power_get_state(context: *const cgrt_context) -> cgrt_power_state;
+}
+extern "C" {
+    pub fn cgrt_power_state_get_name(state: cgrt_power_state) -> *const ::core::ffi::c_char;
+}
+extern "C" {
+    pub fn cgrt_power_transition(
+        context: *mut cgrt_context,
+        state: cgrt_power_state,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_power_consider_transition(
+        context: *mut cgrt_context,
+        state: *mut cgrt_power_state,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_power_metrics {
+    pub struct_size: u64,
+    pub seconds: [f64; 4usize],
+    pub busy_seconds: f64,
+    pub efficiency: f64,
+    pub watts: f64,
+    pub joules: f64,
+    pub transitions: u64,
+    pub meets_target: u32,
+    pub has_energy: u32,
+}
+extern "C" {
+    pub fn cgrt_power_metrics_init(metrics: *mut cgrt_power_metrics, size: u64);
+}
+extern "C" {
+    pub fn cgrt_power_get_metrics(
+        context: *mut cgrt_context,
+        metrics: *mut cgrt_power_metrics,
+    ) -> *mut cgrt_error;
+}
 pub type cgrt_gemm_flags = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -718,99 +1088,4 @@ extern "C" {
 }
 extern "C" {
     pub fn cgrt_similarity_destroy(similarity: *mut cgrt_similarity);
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_event {
-    _unused: [u8; 0],
-}
-pub type cgrt_role = u32;
-extern "C" {
-    pub fn cgrt_role_get_name(role: cgrt_role) -> *const ::core::ffi::c_char;
-}
-extern "C" {
-    pub fn cgrt_role_get_priority(role: cgrt_role) -> i32;
-}
-extern "C" {
-    pub fn cgrt_stream_get(
-        context: *mut cgrt_context,
-        role: cgrt_role,
-        stream: *mut *mut cgrt_stream,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_borrow(
-        context: *mut cgrt_context,
-        native: *mut ::core::ffi::c_void,
-        stream: *mut *mut cgrt_stream,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_destroy(stream: *mut cgrt_stream);
-}
-extern "C" {
-    pub fn cgrt_stream_get_native(stream: *mut cgrt_stream) -> *mut ::core::ffi::c_void;
-}
-extern "C" {
-    pub fn cgrt_stream_get_priority(
-        stream: *mut cgrt_stream,
-        priority: *mut i32,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_wait_stream(
-        stream: *mut cgrt_stream,
-        other: *mut cgrt_stream,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_wait_event(
-        stream: *mut cgrt_stream,
-        event: *mut cgrt_event,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_synchronize(stream: *mut cgrt_stream) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_stream_query(stream: *mut cgrt_stream, done: *mut bool) -> *mut cgrt_error;
-}
-pub type cgrt_stream_callback =
-    ::core::option::Option<unsafe extern "C" fn(user_data: *mut ::core::ffi::c_void)>;
-extern "C" {
-    pub fn cgrt_stream_add_callback(
-        stream: *mut cgrt_stream,
-        callback: cgrt_stream_callback,
-        user_data: *mut ::core::ffi::c_void,
-    ) -> *mut cgrt_error;
-}
-pub type cgrt_event_flags = u32;
-extern "C" {
-    pub fn cgrt_event_create(
-        context: *mut cgrt_context,
-        flags: cgrt_event_flags,
-        event: *mut *mut cgrt_event,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_event_destroy(event: *mut cgrt_event);
-}
-extern "C" {
-    pub fn cgrt_event_get_native(event: *mut cgrt_event) -> *mut ::core::ffi::c_void;
-}
-extern "C" {
-    pub fn cgrt_event_record(event: *mut cgrt_event, stream: *mut cgrt_stream) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_event_query(event: *mut cgrt_event, done: *mut bool) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_event_synchronize(event: *mut cgrt_event) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_event_get_elapsed(
-        start: *mut cgrt_event,
-        end: *mut cgrt_event,
-        milliseconds: *mut f64,
-    ) -> *mut cgrt_error;
 }

@@ -116,10 +116,10 @@ static void test_same_bits(rig *plain)
         MUST(cgrt_power_transition(r.context, CGRT_POWER_THROTTLED));
         results[2] = all_results(&r, r.stream, &stored, rows);
         MUST(cgrt_power_transition(r.context, CGRT_POWER_ACTIVE));
-        bool same = results[0].host[results[0].columns - 2] != 0;
+        bool same = results[0].host && results[0].host[results[0].columns - 2] != 0;
         for (int i = 2; i >= 0; i--) {
-            same &= memcmp((void *)results[i].host, (void *)results[0].host,
-                           results[0].columns * sizeof(float)) == 0;
+            same = same && memcmp((void *)results[i].host, (void *)results[0].host,
+                                  results[0].columns * sizeof(float)) == 0;
             matrix_free(&results[i]);
         }
         ok(same,

@@ -65,8 +65,9 @@ static void distort(attack kind, cgrt_metric metric, float *values, uint64_t row
             else if (kind == WIDE_NORMS || kind == TINY_NORMS)
                 *value *= kind == WIDE_NORMS ? length : 1e-16F;
             else if (kind == ALIGNED_ERRORS) // just under half a step, all along the queries
-                *value = k ? roundf(*value) + (i % 4 < 2 ? 0.499F : -0.499F) * (rows < 100 ? 80 : 1)
-                           : (i % 2 ? 127 : -127) * (rows < 100 ? 0 : 1);
+                *value =
+                    k ? roundf(*value) + (i % 4 < 2 ? 0.499F : -0.499F) * (rows < 100 ? 80.F : 1.F)
+                      : (i % 2 ? 127.F : -127.F) * (rows < 100 ? 0.F : 1.F);
             else
                 *value += 6.0F * (float)(i + 1) / (float)rows;
         }

@@ -282,7 +282,10 @@ static CG_TARGET bool bounds(const int32_t *dots, const float *row_terms, uint64
         store(results + i, bound);
         passed |= bound >= splat(query->threshold);
     }
-    return memcmp(&passed, &(mask){0}, sizeof passed) != 0;
+    int32_t any = 0;
+    for (size_t lane = 0; lane < sizeof passed / sizeof any; lane++)
+        any |= passed[lane];
+    return any != 0;
 }
 
 typedef float eight_floats __attribute__((vector_size(32)));

@@ -173,7 +173,7 @@ trace trace_read(const char *path)
     if (!r.stream)
         fail("%s: %s", path, strerror(errno));
     bool has_rows = false;
-    for (char buffer[LONGEST_LINE]; next_line(&r, buffer);) {
+    for (char buffer[LONGEST_LINE] = ""; next_line(&r, buffer);) {
         char *line = buffer + (strncmp(buffer, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
         if (!has_rows)
             r.separator = line[strcspn(line, ",;\t")];

@@ -220,7 +220,9 @@ bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, floa
     // Short pieces of columns keep the rows being filled in cache.
     uint64_t batch = file->column_major ? 2048 : BUFFER_BYTES / row_bytes(file) + 1;
     uint8_t *buffer = malloc(batch * (file->column_major ? file->type.bytes : row_bytes(file)));
-    bool good = buffer || vector_file_refuse(file, "out of memory");
+    if (!buffer)
+        return vector_file_refuse(file, "out of memory");
+    bool good = true;
     for (uint64_t done = 0; good && done < rows; done += batch)
         good = (file->column_major ? read_columns : read_rows)(
             file, first_row + done, rows - done < batch ? rows - done : batch, buffer,

@@ -19,13 +19,8 @@ struct cgrt_error {
     const char *context;
 };
 
-static cgrt_error no_host_memory = {CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, ENOMEM,
-                                    "out of host memory", ""};
-
-cgrt_error *cg_error_no_host_memory(void)
-{
-    return &no_host_memory;
-}
+cgrt_error cg_no_host_memory = {CGRT_ERROR_OUT_OF_MEMORY, CGRT_DOMAIN_ERRNO, ENOMEM,
+                                "out of host memory", ""};
 
 // Copies `model` and its strings into one allocation, with the context leading the message.
 static cgrt_error *allocate(const cgrt_error *model)
@@ -53,7 +48,7 @@ cgrt_error *cg_error_native(cgrt_error_code code, cgrt_domain domain, int32_t na
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     cgrt_error *error = allocate(&(cgrt_error){code, domain, native, message, ""});
-    return error ? error : &no_host_memory;
+    return error ? error : &cg_no_host_memory;
 }
 
 cgrt_error *cg_error_errno(int number, const char *format, ...)
@@ -80,7 +75,7 @@ cgrt_error *cg_error_cuda(int32_t cuda_code, const char *action)
 
 cgrt_error *cg_error_in(cgrt_error *error, const char *context)
 {
-    if (error == &no_host_memory || *error->context)
+    if (error == &cg_no_host_memory || *error->context)
         return error;
     cgrt_error model = *error;
     model.context = context;
@@ -177,7 +172,7 @@ bool cgrt_error_is_recoverable(const cgrt_error *error)
 
 void cgrt_error_destroy(cgrt_error *error)
 {
-    if (error != &no_host_memory)
+    if (error != &cg_no_host_memory)
         free(error);
 }
 

@@ -30,7 +30,12 @@ CG_NONNULL_RESULT CG_PRINTF(2) cgrt_error *cg_error_errno(int number, const char
 CG_NONNULL_RESULT cgrt_error *cg_error_cuda(int32_t cuda_code, const char *action);
 
 // Static, so that it can be returned when nothing can be allocated.
-CG_NONNULL_RESULT cgrt_error *cg_error_no_host_memory(void);
+extern cgrt_error cg_no_host_memory;
+
+static inline cgrt_error *cg_error_no_host_memory(void)
+{
+    return &cg_no_host_memory;
+}
 
 // Names the call that failed, unless one is named already. Consumes `error`.
 CG_NONNULL_RESULT cgrt_error *cg_error_in(cgrt_error *error, const char *context);

@@ -46,8 +46,8 @@ static inline unsigned cg_log2(uint64_t nonzero)
 
 static inline void *cg_pointer(uint64_t address)
 {
-    return (
-        void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): pools count in addresses
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pools count in addresses
+    return (void *)(uintptr_t)address;
 }
 
 static inline uint64_t cg_address(const void *pointer)

@@ -115,7 +115,7 @@ static cgrt_error *check(cg_backend *backend, bool wait)
 static void close_backend(cg_backend *backend)
 {
     cg_cuda_backend *cuda = (cg_cuda_backend *)backend;
-    cg_thread_state saved;
+    cg_thread_state saved = {0};
     if (!cg_failed(enter(backend, NULL, &saved))) {
         cg_cublas_destroy(cuda->cublas.handle);
         cg_cudnn_destroy(cuda->cudnn.handle);
@@ -132,7 +132,7 @@ static void close_backend(cg_backend *backend)
 
 static cgrt_error *start(cg_cuda_backend *cuda)
 {
-    cg_thread_state saved;
+    cg_thread_state saved = {0};
     CG_TRY(enter(&cuda->base, NULL, &saved));
     cgrt_error *error = CG_CUDA(cg_probe_gpu(&cuda->gpu), "loading the kernels");
     if (!error)

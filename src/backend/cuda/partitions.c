@@ -48,7 +48,7 @@ static cgrt_error *partitions_create(cg_backend *backend, cg_partition *partitio
                                      bool from_end)
 {
     const cg_cuda_backend *cuda = (cg_cuda_backend *)backend;
-    groups split;
+    groups split = {0};
     CG_TRY(split_device(cuda, &split));
     const uint64_t group_sms = split.each[0].sm.smCount;
     if (count > split.whole)

@@ -219,7 +219,7 @@ bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, floa
 {
     // Short pieces of columns keep the rows being filled in cache.
     uint64_t batch = file->column_major ? 2048 : BUFFER_BYTES / row_bytes(file) + 1;
-    uint8_t *buffer = malloc(batch * (file->column_major ? file->type.bytes : row_bytes(file)));
+    uint8_t *buffer = calloc(batch, file->column_major ? file->type.bytes : row_bytes(file));
     if (!buffer)
         return vector_file_refuse(file, "out of memory");
     bool good = true;

@@ -87,7 +87,10 @@ def test_clients():
 if len(sys.argv) > 1:
     globals()[sys.argv[1]]()
     sys.exit()
-if ctypes.CDLL(LIBRARY).cgrt_device_count() == 0:
+
+# The command is asked, because Python cannot load a library that was built with a sanitizer.
+command = os.environ.get("CGRT_TEST_COMMAND", "cgrt")
+if subprocess.run([command, "info", "--backend", "cuda"], capture_output=True).returncode != 0:
     tap.skip_gpu("PyTorch and CuPy", "there is no GPU")
 elif not all(importlib.util.find_spec(name) for name in ("torch", "cupy")):
     tap.skip_gpu("PyTorch and CuPy", "they are not installed")

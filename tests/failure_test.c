@@ -190,6 +190,7 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
     CGRT_CHECK(cgrt_memory_copy(h->stream, blocks[0], host, sizeof host));
     CGRT_CHECK(run_kernels(h, blocks[0]));
     CGRT_CHECK(run_index(h));
+    CGRT_CHECK(cgrt_stream_synchronize(h->stream));
     memset(host, 0, sizeof host);
     CGRT_CHECK(cgrt_memory_copy(h->stream, host, blocks[0], sizeof host));
     *right = host[(size_t)ROWS * DIM] > 0.9999F &&

@@ -3,6 +3,7 @@
 #include "core/sized.h"
 
 #include <math.h>
+#include <sched.h>
 #include <stdlib.h>
 
 enum { LOW_BITS = 16, LOW_MASK = (1 << LOW_BITS) - 1, MOST_CALLERS_KERNELS = 32768 };
@@ -154,9 +155,13 @@ void cg_power_launched(cgrt_stream *stream)
 void cg_power_note_progress(cgrt_stream *stream)
 {
     uint64_t mark = stream->kernel_mark;
-    if (mark && stream->reached >= mark &&
-        atomic_compare_exchange_strong(&stream->kernel_mark, &mark, 0))
-        end_one(stream->context->power);
+    if (!mark || stream->reached < mark)
+        return;
+    cg_power *power = stream->context->power;
+    power->noting++;
+    if (atomic_compare_exchange_strong(&stream->kernel_mark, &mark, 0))
+        end_one(power);
+    power->noting--;
 }
 
 void cg_power_consider(cgrt_context *context)
@@ -217,6 +222,8 @@ void cg_power_close(cgrt_context *context)
 static cgrt_error *refuse_if_busy(cgrt_context *context)
 {
     cg_streams_poll_kernels(context);
+    while (context->power->noting)
+        sched_yield();
     return cg_power_is_busy(context)
                ? cg_error(CGRT_ERROR_WOULD_BLOCK, "a kernel is still running; synchronise first")
                : NULL;

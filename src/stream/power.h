@@ -23,6 +23,8 @@ typedef struct cg_power {
     _Atomic uint64_t throttled_busy_us;
     _Atomic uint64_t transitions;
     atomic_uint callers_kernels;
+    // Threads that are between seeing a kernel's end and counting it.
+    atomic_uint noting;
 
     bool monitored;
     pthread_t monitor;

@@ -68,6 +68,9 @@ cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, s
 // Waits until no task of this backend is queued anywhere.
 void cg_cpu_drain(cg_cpu_backend *cpu);
 
+// Queues a task that cg_cpu_drain() waits for. On failure it stays the caller's.
+cgrt_error *cg_cpu_push(cg_queue *queue, cg_task *task);
+
 // Each file fills in its part of the table.
 void cg_cpu_add_queue_ops(cg_backend_ops *ops);
 void cg_cpu_add_event_ops(cg_backend_ops *ops);

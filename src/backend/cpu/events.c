@@ -110,7 +110,7 @@ static cgrt_error *event_record(void *native, cg_queue *queue)
     if (cg_runner_is_idle(queue->native))
         reach(&mark->task);
     else
-        error = cg_runner_push(queue->native, &mark->task);
+        error = cg_cpu_push(queue, &mark->task);
     if (error) {
         mark->references = 1;
         release(mark);

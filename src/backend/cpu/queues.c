@@ -8,14 +8,14 @@ enum { LAST_SPECIAL_HANDLE = 2 };
 
 typedef struct step_task {
     cg_task base;
-    cg_cpu_backend *cpu;
     cg_cpu_step step;
     cg_cpu kernels;
     uint64_t job[];
 } step_task;
 
-static void count_finished(cg_cpu_backend *cpu)
+static void count_finished(void *backend)
 {
+    cg_cpu_backend *cpu = backend;
     pthread_mutex_lock(&cpu->lock);
     if (--cpu->tasks_in_flight == 0)
         pthread_cond_broadcast(&cpu->drained);
@@ -30,10 +30,22 @@ void cg_cpu_perform(const cg_task *step)
 
 static void run_step(cg_task *task)
 {
-    cg_cpu_backend *cpu = ((step_task *)task)->cpu;
     cg_cpu_perform(task);
     free(task);
-    count_finished(cpu);
+}
+
+cgrt_error *cg_cpu_push(cg_queue *queue, cg_task *task)
+{
+    cg_cpu_backend *cpu = cg_cpu_of(queue);
+    task->finished = count_finished;
+    task->owner = cpu;
+    pthread_mutex_lock(&cpu->lock);
+    cpu->tasks_in_flight++;
+    pthread_mutex_unlock(&cpu->lock);
+    cgrt_error *error = cg_runner_push(queue->native, task);
+    if (error)
+        count_finished(cpu);
+    return error;
 }
 
 cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
@@ -44,23 +56,17 @@ cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, s
     step_task *task = malloc(sizeof *task + job_size);
     if (!task)
         return cg_error_no_host_memory();
-    *task = (step_task){{NULL, run_step}, cpu, step, ours->kernels};
+    *task = (step_task){{.run = run_step}, step, ours->kernels};
     task->kernels.scratch = scratch;
     memcpy(task->job, job, job_size);
     pthread_mutex_lock(&cpu->lock);
     bool captured = ours->capture != NULL;
     if (captured)
         cg_cpu_capture_step(ours, &task->base);
-    else
-        cpu->tasks_in_flight++;
     pthread_mutex_unlock(&cpu->lock);
-    if (captured)
-        return NULL;
-    cgrt_error *error = cg_runner_push(queue->native, &task->base);
-    if (error) {
+    cgrt_error *error = captured ? NULL : cg_cpu_push(queue, &task->base);
+    if (error)
         free(task);
-        count_finished(cpu);
-    }
     return error;
 }
 

@@ -39,10 +39,14 @@ static void *run_tasks(void *argument)
         if (!runner->first)
             runner->tail = &runner->first;
         pthread_mutex_unlock(&runner->lock);
+        const cg_task kept = *task;
         task->run(task);
         pthread_mutex_lock(&runner->lock);
         runner->finish_count++;
         pthread_cond_broadcast(&runner->finished);
+        pthread_mutex_unlock(&runner->lock);
+        kept.finished(kept.owner);
+        pthread_mutex_lock(&runner->lock);
     }
     pthread_mutex_unlock(&runner->lock);
     return NULL;

@@ -10,6 +10,9 @@ typedef struct cg_runner cg_runner;
 typedef struct cg_task {
     struct cg_task *next;
     void (*run)(struct cg_task *task);
+    // Called with `owner` once the runner counts the task as finished.
+    void (*finished)(void *owner);
+    void *owner;
 } cg_task;
 
 cgrt_error *cg_runner_create(int32_t priority, cg_runner **runner);

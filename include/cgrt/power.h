@@ -30,7 +30,7 @@ typedef struct cgrt_power_config {
     uint64_t sleep_threshold_ms;
     /** What the metrics compare efficiency with, from 0 to 1: 0.85. */
     double efficiency_target;
-    /** The share of the device for Throttled, above 0 and below 1: 0.4. */
+    /** The share of the device for Throttled, above 0 and below 1: 0.36. */
     double throttled_fraction;
     /** NULL for the system's. */
     cgrt_clock_callback clock;

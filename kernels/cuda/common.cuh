@@ -182,16 +182,21 @@ inline dim3 grid_over(uint64_t rows, uint64_t columns, uint64_t columns_per_bloc
             static_cast<unsigned>(smaller(rows, MAX_GRID_Y))};
 }
 
-template <auto KERNEL, size_t SHARED_BYTES = 0, typename... Arguments>
+// SPREAD keeps a small grid to one block an SM, by asking for over half of its shared memory. A
+// launch that overlaps the kernel before it finds the idle SMs still taken by that one, and would
+// otherwise settle beside another stream's blocks, at half speed for as long as it runs.
+template <auto KERNEL, size_t SHARED_BYTES = 0, bool SPREAD = false, typename... Arguments>
 cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &...arguments)
 {
+    const size_t most_shared = larger(SHARED_BYTES, SPREAD ? on.gpu->shared_per_sm / 2 + 1 : 0);
+    const bool small = uint64_t{grid.x} * grid.y <= static_cast<uint64_t>(on.gpu->sm_count);
     if constexpr (SHARED_BYTES > 0) {
         // Asking costs as much as a launch, so each device is asked once.
         static std::atomic<uint64_t> granted;
         const uint64_t device = on.gpu->ordinal < 64 ? uint64_t{1} << on.gpu->ordinal : 0;
         if (!(granted.load() & device)) {
             const cudaError_t status = cudaFuncSetAttribute(
-                KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
+                KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(most_shared));
             if (status != cudaSuccess)
                 return status;
             granted |= device;
@@ -200,9 +205,9 @@ cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &.
     cudaLaunchAttribute overlap = {};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {grid,         dim3(threads),
-                                       SHARED_BYTES, on.stream,
-                                       &overlap,     on.gpu->overlaps_launches ? 1U : 0U};
+    const cudaLaunchConfig_t config = {
+        grid,      dim3(threads), small ? most_shared : SHARED_BYTES,
+        on.stream, &overlap,      on.gpu->overlaps_launches ? 1U : 0U};
     return cudaLaunchKernelEx(&config, KERNEL, arguments...);
 }
 

@@ -17,6 +17,7 @@ typedef struct cg_gpu {
     int ordinal;
     // Of the whole device, so that the order of a sum never depends on a partition.
     int sm_count;
+    size_t shared_per_sm;
     bool has_wgmma;
     // A kernel may start while the one before it drains.
     bool overlaps_launches;
@@ -27,7 +28,7 @@ typedef struct cg_launch {
     cudaStream_t stream;
 } cg_launch;
 
-// Fills in the two flags. Fails if the library holds no code for the current device.
+// Fills in what follows `sm_count`. Fails if the library holds no code for the current device.
 cudaError_t cg_probe_gpu(cg_gpu *gpu);
 
 cudaError_t cg_launch_prepare(cg_launch on, const cg_prepare *job);

@@ -21,7 +21,12 @@ __global__ void __launch_bounds__(MARK) probe()
 cudaError_t cg_probe_gpu(cg_gpu *gpu)
 {
     cudaFuncAttributes attributes = {};
-    const cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
+    int shared = 0;
+    cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
+    if (status == cudaSuccess)
+        status = cudaDeviceGetAttribute(&shared, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                                        gpu->ordinal);
+    gpu->shared_per_sm = static_cast<size_t>(shared);
     gpu->has_wgmma = attributes.maxThreadsPerBlock == WGMMA_MARK;
     gpu->overlaps_launches = attributes.ptxVersion >= 90;
     return status;

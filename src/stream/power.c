@@ -13,7 +13,7 @@ enum { FROM_ANY = CGRT_POWER_STATE_COUNT };
 static const cgrt_power_config defaults = {.idle_threshold_ms = 50,
                                            .min_active_ms = 10,
                                            .efficiency_target = 0.85,
-                                           .throttled_fraction = 0.4};
+                                           .throttled_fraction = 0.36};
 static const cg_layout config_layout = {"cgrt_power_config", sizeof defaults, 64, &defaults};
 static const cg_layout metrics_layout = {"cgrt_power_metrics", sizeof(cgrt_power_metrics), 88,
                                          NULL};

@@ -19,7 +19,8 @@ from host_costs import output_of
 from results import DIM, EXPERT_DIMS, OFFSETS, Result, checked
 
 SIMILARITY, H2D, GENERAL = 2, 3, 7
-ACTIVE, THROTTLED = 0, 1
+THROTTLED = 1
+THROTTLED_FRACTIONS = 0.3, 0.24, 0.18
 Call = Callable[[], object]
 
 
@@ -144,7 +145,9 @@ def under_load(library: Library, context: Any, call: Call) -> tuple[float, float
     return (metrics_of(library, context).joules - joules) / elapsed, calls / elapsed
 
 
-def power(library: Library, beside_pytorch: bool, **settings: Any) -> Result:
+@contextmanager
+def searching(library: Library) -> Iterator[tuple[Any, Call, Call]]:
+    """A context, its search of 64x1M, and PyTorch's. The last results are checked at the end."""
     queries, corpus = rows(64, DIM, OFFSETS[-1]), rows(1_000_000, DIM, OFFSETS[-1])
     ids, scores = torch.zeros(64, 10, dtype=torch.int64, device="cuda"), rows(64, 10)
     desc = library.struct("search_desc", query_count=64)
@@ -156,19 +159,37 @@ def power(library: Library, beside_pytorch: bool, **settings: Any) -> Result:
         def search() -> None:
             library.call("index_search", index, streams[0], desc, queries, ids, scores, None)
 
-        library.call("power_configure", context, library.struct("power_config", **settings))
-        watts, rate = under_load(library, context, search)
-        library.call("power_transition", context, ACTIVE if beside_pytorch else THROTTLED)
-        second = (lambda: (queries @ corpus.T).topk(10)) if beside_pytorch else search
-        other_watts, other_rate = under_load(library, context, second)
+        yield context, search, lambda: (queries @ corpus.T).topk(10)
     checked(error_of(queries, corpus, ids, scores))
-    if beside_pytorch:
-        ours, peer = (1e3 * w / r / 64 for w, r in ((watts, rate), (other_watts, other_rate)))
-        return Result(1 - ours / peer, "of joules saved", ours, peer, "mJ")
-    kept = other_rate / rate
-    more = {"throughput_kept": kept, "joules_over_active": other_watts / watts / kept}
-    saved = 1 - other_watts / watts if kept >= 0.5 else 0
-    return Result(saved, "of watts saved", other_watts, watts, "W", more=more)
+
+
+def energy(library: Library) -> Result:
+    with searching(library) as (context, *calls):
+        loads = [under_load(library, context, call) for call in calls]
+    ours, peer = (1e3 * watts / rate / 64 for watts, rate in loads)
+    return Result(1 - ours / peer, "of joules saved", ours, peer, "mJ")
+
+
+def throttled(library: Library) -> Result:
+    """The smallest partition that keeps half the throughput; its size depends on the card."""
+    default = library.struct("power_config").throttled_fraction
+    with searching(library) as (context, search, _):
+        watts, rate = under_load(library, context, search)
+        best = Result(0, "of watts saved", watts, watts, "W")
+        for fraction in default, *(f for f in THROTTLED_FRACTIONS if f < default):
+            config = library.struct("power_config", throttled_fraction=fraction)
+            library.call("power_configure", context, config)
+            library.call("power_transition", context, THROTTLED)
+            lower_watts, lower_rate = under_load(library, context, search)
+            saved, kept = 1 - lower_watts / watts, lower_rate / rate
+            if fraction == default:
+                best.more = {"default_saved": saved, "default_kept": kept}
+            if kept < 0.5:
+                break
+            best.value, best.ours = saved, lower_watts
+            joules = lower_watts / watts / kept
+            best.more |= {"fraction": fraction, "kept": kept, "joules_over_active": joules}
+    return best
 
 
 def build_pipeline(prefix: Path) -> Any:

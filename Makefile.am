@@ -15,7 +15,7 @@ AM_NVCCFLAGS += --Werror=all-warnings --compiler-options=-Werror
 endif
 
 pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = pkgconfig/cgrt.pc pkgconfig/cgrt-torch.pc
+pkgconfig_DATA = pkgconfig/cgrt.pc pkgconfig/cgrt-torch.pc pkgconfig/cgrt-usrbio.pc
 EXTRA_DIST = bootstrap build-aux/cargo build-aux/nvcc-wrapper build-aux/packages.sh docs
 
 include include/headers.am

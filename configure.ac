@@ -17,6 +17,8 @@ AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([cgrt runs on Linux only])])
 CGRT_CUDA
 CGRT_CUDA_LIBRARY([cublas], [CUBLAS], [cublas_v2.h])
 CGRT_CUDA_LIBRARY([cudnn], [CUDNN], [cudnn.h])
+CGRT_UCX
+CGRT_MPI
 
 AC_ARG_ENABLE([werror],
   [AS_HELP_STRING([--enable-werror], [treat warnings in the library and command as errors])],
@@ -30,7 +32,8 @@ AC_CACHE_CHECK([for a Python with NumPy], [ac_cv_path_PYTHON],
     [ac_cv_path_PYTHON=python3])])
 PYTHON=$ac_cv_path_PYTHON
 
-AC_CONFIG_FILES([Makefile pkgconfig/cgrt.pc pkgconfig/cgrt-torch.pc])
+AC_CONFIG_FILES([Makefile pkgconfig/cgrt.pc pkgconfig/cgrt-mpi.pc pkgconfig/cgrt-torch.pc
+  pkgconfig/cgrt-usrbio.pc])
 AC_OUTPUT
 
 AC_MSG_RESULT([
@@ -40,4 +43,6 @@ cgrt $PACKAGE_VERSION
   CUDA      $cuda_summary
   cuBLAS    $have_cublas
   cuDNN     $have_cudnn
+  UCX       $have_ucx
+  MPI       $have_mpi
 ])

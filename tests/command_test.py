@@ -130,7 +130,17 @@ def test_recorded_traces(backend):
         tap.ok(fits, f"{backend}: {name} completes within 1.05 times", limited)
 
 
+def test_bench_memory(backend):
+    result = run("bench", "memory", backend=backend)
+    rows = [line for line in result.stdout.splitlines() if line.startswith("  ")]
+    figures = {line[:30].strip(): line[30:].split() for line in rows}
+    timed = len(rows) == 14 and all(float(line[30:].split()[0]) > 0 for line in rows[:11])
+    before, live, _, trimmed = map(int, figures.get("growth", [1] * 4))
+    tap.ok(timed and before == trimmed == 0 < live, f"{backend}: bench memory", result)
+
+
 for each in backends():
+    test_bench_memory(each)
     test_kernels(each)
     if has_data(f"{each}: recorded traces"):
         test_recorded_traces(each)

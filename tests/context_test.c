@@ -125,7 +125,7 @@ static void test_gpu(rig *r)
     MUST(cgrt_device_initialize(ordinal));
     MUST(cgrt_device_get_info(ordinal, &info));
     static const uint8_t no_uuid[16];
-    ok(cgrt_device_count() >= 1 && *info.name && info.total_memory > GIB && info.sm_count > 0 &&
+    ok(cgrt_device_get_count() >= 1 && *info.name && info.total_memory > GIB && info.sm_count > 0 &&
            info.vendor == CGRT_VENDOR_NVIDIA && memcmp(info.uuid, no_uuid, 16) != 0,
        "%s is found and described", info.name);
     MUST(cgrt_device_require_capability(ordinal, info.capability_major, info.capability_minor));

@@ -72,6 +72,12 @@ int main(void)
            is_invalid(error, "cgrt_context_create: context is NULL"),
        "a library error names its function");
 
+    error = cgrt_error_create(CGRT_ERROR_TIMEOUT, CGRT_DOMAIN_ERRNO, 110, "mine", "100%s late");
+    ok(cgrt_error_is_recoverable(error) && cgrt_error_get_native_code(error) == 110 &&
+           fails_with(error, CGRT_ERROR_TIMEOUT, "mine: 100%s late") &&
+           !cgrt_error_create(CGRT_OK, CGRT_DOMAIN_NONE, 0, NULL, NULL),
+       "a caller can make an error of its own");
+
     int steps_done = 0;
     ok(is_invalid(two_steps(1, &steps_done), "first step") && steps_done == 0 &&
            !two_steps(0, &steps_done) && steps_done == 1,

@@ -1,11 +1,14 @@
 // Fails each host and device allocation of a whole scenario in turn. It links the library's inner
 // parts, with the C allocator wrapped, and swaps the backend's operations for counting ones.
+#include "buffer/buffer.h"
 #include "core/loader.h"
-#include "memory/memory.h"
+#include "support/buffers.h"
 #include "support/corpus.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static _Atomic long countdown = -1;
 static _Atomic long host_blocks;
@@ -112,9 +115,13 @@ typedef struct handles {
     cgrt_hopfield *hopfield;
     cgrt_fusion *fusion;
     cgrt_index *index;
+    cgrt_buffer *buffers[3];
+    cgrt_file *file;
+    cgrt_ring *ring;
 } handles;
 
 static float host[FLOATS];
+static int own_program;
 
 static cgrt_error *run_kernels(handles *h, float *data)
 {
@@ -165,6 +172,30 @@ static cgrt_error *run_index(handles *h)
     return cgrt_index_search(h->index, h->stream, &desc, host, found, scores, NULL);
 }
 
+// The file is this program. The buffer claims to be on a device, so that the ring stages for it.
+static cgrt_error *run_buffers(handles *h)
+{
+    cgrt_buffer_config config = buffer_config(CGRT_MEMORY_DEVICE, 8192);
+    uint8_t token[CGRT_BUFFER_TOKEN_BYTES];
+    CGRT_CHECK(cgrt_buffer_create(h->context, &config, &h->buffers[0]));
+    CGRT_CHECK(cgrt_buffer_export(h->buffers[0], token));
+    CGRT_CHECK(cgrt_buffer_import(h->context, token, &h->buffers[1]));
+    CGRT_CHECK(cgrt_buffer_wrap(h->context, &config, h->buffers[1]->address, &h->buffers[2]));
+    h->buffers[2]->kind = CGRT_MEMORY_DEVICE;
+    CGRT_CHECK(cgrt_file_wrap(own_program, 0, &h->file));
+    CGRT_CHECK(cgrt_ring_create(h->context, NULL, &h->ring));
+    CGRT_CHECK(cgrt_context_trim(h->context));
+    CGRT_CHECK(cgrt_ring_read(h->ring, h->buffers[2], 0, h->file, 0, config.size, 0));
+    cgrt_completion done = complete(h->ring);
+    if (done.error_number)
+        return cg_error_errno(done.error_number, "reading");
+    char magic[4];
+    CGRT_CHECK(cgrt_memory_copy(h->stream, magic, h->buffers[0]->address, sizeof magic));
+    return memcmp(magic, "\177ELF", sizeof magic) == 0 && done.route & CGRT_ROUTE_STAGED
+               ? NULL
+               : cg_invalid("wrong bytes");
+}
+
 static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
 {
     cgrt_context_config config;
@@ -190,6 +221,7 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
     CGRT_CHECK(cgrt_memory_copy(h->stream, blocks[0], host, sizeof host));
     CGRT_CHECK(run_kernels(h, blocks[0]));
     CGRT_CHECK(run_index(h));
+    CGRT_CHECK(run_buffers(h));
     CGRT_CHECK(cgrt_stream_synchronize(h->stream));
     memset(host, 0, sizeof host);
     CGRT_CHECK(cgrt_memory_copy(h->stream, host, blocks[0], sizeof host));
@@ -206,6 +238,10 @@ static cgrt_error *scenario(handles *h, cgrt_backend backend, bool *right)
 static void destroy_all(handles *h)
 {
     cgrt_context_destroy(h->context);
+    for (size_t i = 0; i < COUNT(h->buffers); i++)
+        cgrt_buffer_destroy(h->buffers[i]);
+    cgrt_file_destroy(h->file);
+    cgrt_ring_destroy(h->ring);
     cgrt_fusion_destroy(h->fusion);
     cgrt_index_destroy(h->index);
     cgrt_stream_destroy(h->borrowed);
@@ -248,6 +284,33 @@ static void run(rig *r)
     ok(tidy, "and nothing leaks");
 }
 
+static void *hold_channel(void *argument)
+{
+    cgrt_context *context = argument;
+    cg_thread_state saved;
+    cg_channel *channel = NULL;
+    MUST(cg_enter(context, NULL, &saved));
+    MUST(cg_staging_take(context, &channel));
+    usleep(20000);
+    cg_staging_give(context, channel);
+    cg_leave(context, &saved);
+    return NULL;
+}
+
+static void test_staging_bound(rig *r)
+{
+    cgrt_context *context = context_like(r);
+    pthread_t threads[48];
+    intercept(context->backend);
+    for (size_t i = 0; i < COUNT(threads); i++)
+        pthread_create(&threads[i], NULL, hold_channel, context);
+    for (size_t i = 0; i < COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    ok(device_bytes > 0 && device_bytes <= (long)(64 * MIB),
+       "48 threads that stage share 64 MiB of pinned memory");
+    cgrt_context_destroy(context);
+}
+
 static void test_loader(void)
 {
     void *function = NULL;
@@ -265,7 +328,9 @@ static void test_loader(void)
 
 int main(void)
 {
+    own_program = open("/proc/self/exe", O_RDONLY);
     test_loader();
     for_each_backend(run);
+    for_each_backend(test_staging_bound);
     return tap_done();
 }

@@ -256,6 +256,33 @@ static void test_saving(const rig *r, cgrt_dtype storage)
     corpus_free(&c);
 }
 
+static void test_loading_parts(const rig *r)
+{
+    enum { PARTS = 3 };
+    char path[] = "/tmp/cgrt-test-XXXXXX";
+    close(mkstemp(path));
+    // Several batches in each part.
+    corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F32, is_quick() ? 100 : 7000, 4099, 1);
+    corpus_add(&c, 0, c.rows);
+    MUST(cgrt_index_save(c.index, r->stream, path, NULL, NULL));
+    uint32_t residues[PARTS];
+    bool right = true;
+    for (uint64_t part = 0; part < PARTS; part++) {
+        cgrt_index_destroy(c.index);
+        MUST(cgrt_index_load_part(r->stream, path, part, PARTS, NULL, NULL, &residues[part],
+                                  &c.index));
+        for (uint64_t row = 0; row < c.rows; row++)
+            c.present[row] = row >= c.rows * part / PARTS && row < c.rows * (part + 1) / PARTS;
+        right &= holds_its_rows(&c);
+    }
+    ok(right && residues[0] && (residues[0] ^ residues[1] ^ residues[2]) == 0 &&
+           is_invalid(cgrt_index_load_part(r->stream, path, 3, 3, NULL, NULL, residues, &c.index),
+                      "no part 3 of 3"),
+       "a file loads in parts, whose residues cancel");
+    unlink(path);
+    corpus_free(&c);
+}
+
 static void run(rig *r)
 {
     test_random_edits(r);
@@ -265,6 +292,7 @@ static void run(rig *r)
     test_threads(r);
     test_saving(r, CGRT_DTYPE_F32);
     test_saving(r, CGRT_DTYPE_F16);
+    test_loading_parts(r);
 }
 
 int main(void)

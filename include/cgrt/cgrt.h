@@ -3,6 +3,7 @@
 #define CGRT_CGRT_H
 
 #include <cgrt/base.h>
+#include <cgrt/buffer.h>
 #include <cgrt/context.h>
 #include <cgrt/device.h>
 #include <cgrt/error.h>
@@ -15,6 +16,8 @@
 #include <cgrt/pool.h>
 #include <cgrt/power.h>
 #include <cgrt/primitives.h>
+#include <cgrt/rdma.h>
+#include <cgrt/ring.h>
 #include <cgrt/similarity.h>
 #include <cgrt/stream.h>
 

@@ -30,7 +30,7 @@ typedef struct cgrt_device_info {
 CGRT_API void cgrt_device_info_init(cgrt_device_info *info, uint64_t size);
 
 /** How many GPUs the driver shows; 0 with no driver or in a build without CUDA. */
-CGRT_API uint64_t cgrt_device_count(void);
+CGRT_API uint64_t cgrt_device_get_count(void);
 
 /** Finds the first GPU with compute capability 8.0 or more. The error says why there is none. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_device_detect(int32_t *ordinal);

@@ -47,6 +47,7 @@ typedef uint32_t cgrt_domain;
 #define CGRT_DOMAIN_CUDNN 3
 #define CGRT_DOMAIN_ERRNO 4
 #define CGRT_DOMAIN_UCX 5
+#define CGRT_DOMAIN_MPI 6
 
 /** Returns the error of `call`, if any, from a function that itself returns `cgrt_error *`. */
 #define CGRT_CHECK(call)                    \
@@ -65,7 +66,7 @@ CGRT_API cgrt_domain cgrt_error_get_native_domain(const cgrt_error *error);
 /** One line for a person: the context, the cause and, where there is one, the way out. */
 CGRT_API const char *cgrt_error_get_message(const cgrt_error *error);
 
-/** The function that failed, or the text given to cgrt_error_from_cuda(). */
+/** The function that failed, or the context that the error was made with. */
 CGRT_API const char *cgrt_error_get_context(const cgrt_error *error);
 
 /** Whether trying again can work: true for MEMORY and SYNCHRONIZATION, unless fatal. */
@@ -75,6 +76,14 @@ CGRT_API bool cgrt_error_is_recoverable(const cgrt_error *error);
 CGRT_API bool cgrt_error_is_fatal(const cgrt_error *error);
 
 CGRT_API void cgrt_error_destroy(cgrt_error *error);
+
+/**
+ * For libraries on top of this one. CGRT_OK gives NULL. The texts are copied and may be NULL; the
+ * message becomes "context: cause".
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_error_create(cgrt_error_code code, cgrt_domain domain,
+                                                     int32_t native_code, const char *context,
+                                                     const char *cause);
 
 /** Wraps a `cudaError_t` or `CUresult`; 0 gives NULL. `context` is copied and may be NULL. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_error_from_cuda(int32_t cuda_code, const char *context);

@@ -101,6 +101,31 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_search(cgrt_index *index, cgrt_str
                                                      const void *queries, uint64_t *ids,
                                                      float *scores, uint64_t *counts);
 
+typedef struct cgrt_merge_desc {
+    uint64_t struct_size;
+    /** At least 1. */
+    uint64_t list_count;
+    uint64_t query_count;
+    /** Of each list and of the result: 1 to CGRT_INDEX_MAX_K, and 10 by default. */
+    uint64_t k;
+    cgrt_metric metric;
+    /** None are defined: 0. */
+    uint32_t flags;
+} cgrt_merge_desc;
+
+CGRT_API void cgrt_merge_desc_init(cgrt_merge_desc *desc, uint64_t size);
+
+/**
+ * Merges what searches of several indexes found, [list_count][query_count][k], into what one index
+ * of all their rows would: ties, padding and `counts` are as in cgrt_index_search().
+ *
+ * All arrays are in host memory. A row that several indexes hold, under one id, counts once.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_search_merge(const cgrt_merge_desc *desc,
+                                                     const uint64_t *list_ids,
+                                                     const float *list_scores, uint64_t *ids,
+                                                     float *scores, uint64_t *counts);
+
 typedef struct cgrt_index_info {
     uint64_t struct_size;
     uint64_t count;
@@ -141,6 +166,18 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_strea
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path,
                                                    cgrt_progress_callback progress, void *user_data,
                                                    cgrt_index **index);
+
+/**
+ * Opens one of `parts` even slices of a saved index's rows, and reads no others.
+ *
+ * The checksum covers them all, so the caller verifies it: the file is whole if the exclusive or
+ * of every part's `residue` is 0.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load_part(cgrt_stream *stream, const char *path,
+                                                        uint64_t part, uint64_t parts,
+                                                        cgrt_progress_callback progress,
+                                                        void *user_data, uint32_t *residue,
+                                                        cgrt_index **index);
 
 /** Describes a saved index and verifies its checksums, without loading it. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_inspect(const char *path,

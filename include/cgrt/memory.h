@@ -21,7 +21,7 @@ typedef struct cgrt_memory_info {
     uint64_t struct_size;
     /** What a kernel uses for this address; NULL if kernels cannot reach it. */
     void *device_pointer;
-    /** The pool block or registered range around the address; NULL and 0 for foreign memory. */
+    /** The pool block, buffer or registered range around it; NULL and 0 for foreign memory. */
     void *base;
     uint64_t size;
     cgrt_memory_kind kind;
@@ -55,8 +55,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_prefetch(cgrt_stream *stream, con
 /**
  * Copies between any two kinds of memory, in stream order, and returns when the copy is done.
  *
- * The ranges must not overlap. One that runs past the end of a pool block or registered range
- * is refused, and nothing is written.
+ * The ranges must not overlap. One that runs past the end of a pool block, buffer or registered
+ * range is refused, and nothing is written.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_memory_copy(cgrt_stream *stream, void *destination,
                                                     const void *source, uint64_t bytes);

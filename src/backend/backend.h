@@ -75,6 +75,26 @@ typedef struct cg_driver_pool_ops {
     void (*reserved)(void *pool, uint64_t *now, uint64_t *peak);
 } cg_driver_pool_ops;
 
+#define CG_IPC_HANDLE_BYTES 64
+
+// Device memory for other processes and other devices.
+typedef struct cg_sharing_ops {
+    // Both back reserved addresses with one allocation, which the page operations then unmap.
+    cgrt_error *(*create)(cg_backend *backend, uint64_t address, uint64_t bytes, int *descriptor);
+    cgrt_error *(*map)(cg_backend *backend, uint64_t address, uint64_t bytes, int descriptor);
+    // The handle of the allocation around `pointer`; false if it has none.
+    bool (*get_handle)(const void *pointer, uint8_t *handle, uint64_t *offset);
+    cgrt_error *(*open_handle)(const uint8_t *handle, void **base);
+    void (*close_handle)(void *base);
+    cgrt_error *(*export_dmabuf)(cg_backend *backend, uint64_t address, uint64_t bytes,
+                                 int *descriptor);
+    // Never the same for two allocations, unlike their addresses. 0 for unknown memory.
+    uint64_t (*allocation_id)(const void *pointer);
+    cgrt_error *(*flush_remote_writes)(cg_backend *backend);
+    // Whether a network card could reach this device's memory.
+    cgrt_error *(*check_gpudirect)(cg_backend *backend);
+} cg_sharing_ops;
+
 typedef struct cg_backend_ops {
     // Outside `enter`.
     void (*close)(cg_backend *backend);
@@ -164,9 +184,12 @@ typedef struct cg_backend_ops {
 
 struct cg_backend {
     const cg_backend_ops *ops;
-    // Either is NULL where the device has none.
+    // Each is NULL where the device has none.
     const cg_page_ops *device_pages;
     const cg_driver_pool_ops *driver_pools;
+    const cg_sharing_ops *sharing;
+    // Whether `sharing` can create and map.
+    bool exports_pages;
     cgrt_device_info device;
     // Kernels and copies take any host memory.
     bool shares_host_memory;

@@ -33,6 +33,29 @@ typedef struct arguments {
     const char *options[OPTION_COUNT];
 } arguments;
 
+#define BIT(option) (1U << OPTION_##option)
+
+typedef struct command {
+    const char *name;
+    void (*run)(const arguments *given);
+    unsigned files;
+    unsigned required;
+    unsigned optional;
+    const char *usage;
+    const char *summary;
+} command;
+
+// clang-format off
+#define SEARCH_COMMAND(run) \
+    {"search", run, 2, 0, BIT(K) | BIT(METRIC), "CORPUS QUERIES [-k 10] [--metric cosine|dot|l2]", \
+     "The exact best rows for each query; CORPUS is a vector file or a saved index."}
+// clang-format on
+
+extern const char *program_name;
+
+// `commands` ends with a NULL name.
+void run_command(const char *name, const command *commands, char **words);
+
 void command_info(const arguments *given);
 void command_similarity(const arguments *given);
 void command_hopfield(const arguments *given);
@@ -41,6 +64,25 @@ void command_search(const arguments *given);
 void command_index_build(const arguments *given);
 void command_index_info(const arguments *given);
 void command_replay(const arguments *given);
+void command_bench_memory(const arguments *given);
+
+// One of the processes that search a corpus together, each a part of it. The first prints.
+typedef struct searcher {
+    uint64_t part;
+    uint64_t parts;
+    int32_t device;
+    cgrt_index *(*load)(cgrt_stream *stream, const char *path);
+    // Done on return.
+    void (*search)(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc,
+                   const float *queries, uint64_t *ids, float *scores);
+    // NULL for a process that is alone.
+    void (*wait_for_all)(void);
+} searcher;
+
+void search_as(const searcher *self, const arguments *given);
+
+// If it is set, it takes over from the next two, and does not return.
+extern void (*on_failure)(int status, const char *line);
 
 // Both print one line and exit: with status 1, and 2 for a wrong command line.
 _Noreturn __attribute__((format(printf, 1, 2))) void fail(const char *format, ...);
@@ -58,8 +100,8 @@ typedef struct session {
     cgrt_pool *pool;
 } session;
 
-cgrt_context *open_context(const arguments *given);
-session session_open(const arguments *given);
+cgrt_context *open_context(const arguments *given, int32_t device);
+session session_open(const arguments *given, int32_t device);
 void session_close(session *work);
 float *session_floats(const session *work, uint64_t count);
 
@@ -102,6 +144,8 @@ typedef struct report {
 void report_text(report *out, const char *key, const char *value);
 void report_count(report *out, const char *key, uint64_t value);
 void report_end(const report *out);
+
+double seconds_now(void);
 
 // A cgrt_progress_callback whose data is the name of the activity.
 void show_progress(uint64_t done, uint64_t total, void *activity);

@@ -10,7 +10,7 @@ static const char *path_name(cgrt_context *context, uint64_t batch)
 
 void command_info(const arguments *given)
 {
-    cgrt_context *context = open_context(given);
+    cgrt_context *context = open_context(given, CGRT_DEVICE_AUTO);
     cgrt_device_info device;
     cgrt_device_info_init(&device, sizeof device);
     check(cgrt_context_get_device_info(context, &device));
@@ -32,7 +32,7 @@ void command_info(const arguments *given)
     report_text(&out, "compute_capability", gpu ? capability : NULL);
     report_count(&out, gpu ? "sm_count" : "threads", device.sm_count);
     report_count(&out, "memory_bytes", device.total_memory);
-    report_count(&out, "gpu_count", cgrt_device_count());
+    report_count(&out, "gpu_count", cgrt_device_get_count());
     report_text(&out, "path_for_one_row", path_name(context, 1));
     report_text(&out, "path_for_batches", path_name(context, 1024));
     report_end(&out);

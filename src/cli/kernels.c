@@ -18,7 +18,7 @@ void command_similarity(const arguments *given)
     desc.corpus_count = corpus.file.rows;
     desc.dim = corpus.file.columns;
 
-    session work = session_open(given);
+    session work = session_open(given, CGRT_DEVICE_AUTO);
     const float *query_values = input_upload(&queries, &work);
     const float *corpus_values = input_upload(&corpus, &work);
     float *scores = session_floats(&work, batch_rows(rows, desc.corpus_count) * desc.corpus_count);
@@ -53,7 +53,7 @@ void command_hopfield(const arguments *given)
     desc.dim = patterns.file.columns;
     uint64_t width = desc.dim + (attention_path ? desc.pattern_count : 0);
 
-    session work = session_open(given);
+    session work = session_open(given, CGRT_DEVICE_AUTO);
     const float *pattern_values = input_upload(&patterns, &work);
     const float *query_values = input_upload(&queries, &work);
     float *states = session_floats(&work, batch_rows(rows, width) * desc.dim);
@@ -117,7 +117,7 @@ void command_fuse(const arguments *given)
     desc.expert_dims = dims;
     desc.output_dim = weights.file.columns;
 
-    session work = session_open(given);
+    session work = session_open(given, CGRT_DEVICE_AUTO);
     const float *input_values = input_upload(&source, &work);
     const float *gate_values = input_upload(&gates, &work);
     const float *weight_values = input_upload(&weights, &work);

@@ -12,6 +12,7 @@
 
 enum { MAX_OUTPUTS = 2 };
 
+void (*on_failure)(int status, const char *line);
 static char *volatile unfinished[MAX_OUTPUTS];
 
 static void remove_unfinished(void)
@@ -38,8 +39,10 @@ static _Noreturn __attribute__((format(printf, 2, 0))) void stop(int status, con
         if ((unsigned char)*c < ' ')
             *c = '?';
     hide_progress();
-    fprintf(stderr, "cgrt: %s\n", line);
     remove_unfinished();
+    if (on_failure)
+        on_failure(status, line);
+    fprintf(stderr, "%s: %s\n", program_name, line);
     _exit(status);
 }
 

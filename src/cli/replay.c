@@ -95,7 +95,7 @@ void command_replay(const arguments *given)
     config.flags = CGRT_POOL_OVERCOMMIT;
     config.max_size = option_count(given, OPTION_LIMIT, (uint64_t)1 << 44, (uint64_t)1 << 38);
     trace recorded = trace_read(given->files[0]);
-    session work = {.context = open_context(given)};
+    session work = {.context = open_context(given, CGRT_DEVICE_AUTO)};
     check(cgrt_pool_create(work.context, &config, &work.pool));
     check(cgrt_stream_get(work.context, CGRT_ROLE_GENERAL, &work.stream));
 

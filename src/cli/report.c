@@ -50,6 +50,13 @@ void report_end(const report *out)
         puts("}");
 }
 
+double seconds_now(void)
+{
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    return (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
+}
+
 static bool progress_is_shown;
 
 void hide_progress(void)
@@ -63,9 +70,7 @@ void hide_progress(void)
 void show_progress(uint64_t done, uint64_t total, void *activity)
 {
     static double next_draw;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    double now = (double)clock.tv_sec + (double)clock.tv_nsec / 1e9;
+    double now = seconds_now();
     if (done == total) {
         hide_progress();
     } else if (next_draw == 0) {

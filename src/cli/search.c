@@ -47,23 +47,47 @@ static void check_added(const input *source, cgrt_error *error)
         fail("%s: %s", source->path, cgrt_error_get_message(error));
 }
 
-static cgrt_index *build(const session *work, input *source, cgrt_index_config config)
+static cgrt_index *load_whole(cgrt_stream *stream, const char *path)
+{
+    cgrt_index *index = NULL;
+    check(cgrt_index_load(stream, path, show_progress, "loading", &index));
+    return index;
+}
+
+static void search_alone(cgrt_index *index, cgrt_stream *stream, const cgrt_search_desc *desc,
+                         const float *queries, uint64_t *ids, float *scores)
+{
+    check(cgrt_index_search(index, stream, desc, queries, ids, scores, NULL));
+    check(cgrt_stream_synchronize(stream));
+}
+
+static const searcher alone = {0, 1, CGRT_DEVICE_AUTO, load_whole, search_alone, NULL};
+
+static uint64_t first_row_of(uint64_t part, uint64_t parts, uint64_t rows)
+{
+    return rows / parts * part + rows % parts * part / parts;
+}
+
+static cgrt_index *build(const searcher *self, const session *work, input *source,
+                         cgrt_index_config config)
 {
     vector_file *file = &source->file;
+    uint64_t start = first_row_of(self->part, self->parts, file->rows);
+    uint64_t end = first_row_of(self->part + 1, self->parts, file->rows);
     config.dim = file->columns;
     cgrt_index *index = NULL;
     check_added(source, cgrt_index_create(work->context, &config, &index));
-    uint64_t batch = host_batch(file->rows, file->columns);
+    uint64_t batch = host_batch(end - start, file->columns);
     float *values = allocate(batch * file->columns, sizeof *values);
     uint64_t *ids = allocate(batch, sizeof *ids);
-    for (uint64_t first = 0, rows = 0; first < file->rows; first += rows) {
-        rows = host_batch(file->rows - first, file->columns);
+    for (uint64_t first = start, rows = 0; first < end; first += rows) {
+        rows = host_batch(end - first, file->columns);
         if (!vector_file_read(file, first, rows, values))
             fail("%s: %s", source->path, file->problem);
         for (uint64_t i = 0; i < rows; i++)
             ids[i] = first + i;
         check_added(source, cgrt_index_add(index, work->stream, rows, ids, values, CGRT_AUTO));
-        show_progress(first + rows, file->rows, "indexing");
+        show_progress(first + rows - start, end - start, "indexing");
     }
     free(values);
     free(ids);
@@ -83,19 +107,19 @@ static bool is_saved_index(const char *path)
     return matches;
 }
 
-static cgrt_index *open_corpus(const session *work, const arguments *given, const input *queries)
+static cgrt_index *open_corpus(const searcher *self, const session *work, const arguments *given,
+                               const input *queries)
 {
     const char *path = given->files[0];
     cgrt_index_config config = config_from(given);
     if (!is_saved_index(path)) {
         input corpus = input_open(path);
         input_require_columns(queries, &corpus);
-        return build(work, &corpus, config);
+        return build(self, work, &corpus, config);
     }
-    cgrt_index *index = NULL;
+    cgrt_index *index = self->load(work->stream, path);
     cgrt_index_info info;
     cgrt_index_info_init(&info, sizeof info);
-    check(cgrt_index_load(work->stream, path, show_progress, "loading", &index));
     check(cgrt_index_get_info(index, &info));
     input_require_columns(queries, &(input){path, {.columns = info.dim}});
     if (given->options[OPTION_METRIC] && config.metric != info.metric)
@@ -104,35 +128,35 @@ static cgrt_index *open_corpus(const session *work, const arguments *given, cons
     return index;
 }
 
-void command_search(const arguments *given)
+void search_as(const searcher *self, const arguments *given)
 {
     cgrt_search_desc desc;
     cgrt_search_desc_init(&desc, sizeof desc);
     desc.k = option_count(given, OPTION_K, CGRT_INDEX_MAX_K, desc.k);
     input queries = input_open(given->files[1]);
     uint64_t rows = queries.file.rows;
-    session work = session_open(given);
+    session work = session_open(given, self->device);
     const float *values = input_upload(&queries, &work);
-    cgrt_index *index = open_corpus(&work, given, &queries);
+    cgrt_index *index = open_corpus(self, &work, given, &queries);
 
     uint64_t batch = rows < 1024 ? rows : 1024;
     uint64_t *ids = allocate(batch * desc.k, sizeof *ids);
     float *scores = allocate(batch * desc.k, sizeof *scores);
+    if (self->wait_for_all)
+        self->wait_for_all();
     puts("query\trank\tid\tscore");
     for (uint64_t first = 0; first < rows && !ferror(stdout); first += batch) {
         desc.query_count = rows - first < batch ? rows - first : batch;
-        check(cgrt_index_search(index, work.stream, &desc, values + first * queries.file.columns,
-                                ids, scores, NULL));
-        check(cgrt_stream_synchronize(work.stream));
+        self->search(index, work.stream, &desc, values + first * queries.file.columns, ids, scores);
         hide_progress();
-        for (uint64_t i = 0; i < desc.query_count * desc.k; i++) {
+        for (uint64_t i = 0; self->part == 0 && i < desc.query_count * desc.k; i++) {
             if (ids[i] != UINT64_MAX)
                 printf("%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%.9g\n", first + i / desc.k,
                        i % desc.k, ids[i], scores[i]);
             else if (i % desc.k == 0 && isnan(scores[i]))
                 fprintf(stderr,
-                        "cgrt: %s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits\n",
-                        queries.path, first + i / desc.k);
+                        "%s: %s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits\n",
+                        program_name, queries.path, first + i / desc.k);
         }
         show_progress(first + desc.query_count, rows, "searching");
     }
@@ -142,12 +166,17 @@ void command_search(const arguments *given)
     session_close(&work);
 }
 
+void command_search(const arguments *given)
+{
+    search_as(&alone, given);
+}
+
 void command_index_build(const arguments *given)
 {
     cgrt_index_config config = config_from(given);
     input source = input_open(given->files[0]);
-    session work = session_open(given);
-    cgrt_index *index = build(&work, &source, config);
+    session work = session_open(given, CGRT_DEVICE_AUTO);
+    cgrt_index *index = build(&alone, &work, &source, config);
     check(cgrt_index_save(index, work.stream, given->options[OPTION_OUTPUT], show_progress,
                           "saving"));
     cgrt_index_destroy(index);

@@ -14,10 +14,11 @@ void *allocate(uint64_t count, size_t size)
     return memory;
 }
 
-cgrt_context *open_context(const arguments *given)
+cgrt_context *open_context(const arguments *given, int32_t device)
 {
     cgrt_context_config config;
     cgrt_context_config_init(&config, sizeof config);
+    config.device = device;
     const char *backend = given->options[OPTION_BACKEND];
     while (backend && strcasecmp(backend, cgrt_backend_get_name(config.backend)) != 0)
         if (++config.backend > CGRT_BACKEND_CPU)
@@ -29,17 +30,17 @@ cgrt_context *open_context(const arguments *given)
     return context;
 }
 
-session session_open(const arguments *given)
+session session_open(const arguments *given, int32_t device)
 {
-    session work = {.context = open_context(given)};
-    cgrt_device_info device;
-    cgrt_device_info_init(&device, sizeof device);
-    check(cgrt_context_get_device_info(work.context, &device));
+    session work = {.context = open_context(given, device)};
+    cgrt_device_info info;
+    cgrt_device_info_init(&info, sizeof info);
+    check(cgrt_context_get_device_info(work.context, &info));
     cgrt_pool_config config;
     cgrt_pool_config_init(&config, sizeof config);
     config.initial_size = 0;
     config.reserve = 0;
-    config.max_size = device.total_memory;
+    config.max_size = info.total_memory;
     check(cgrt_pool_create(work.context, &config, &work.pool));
     check(cgrt_stream_get(work.context, CGRT_ROLE_GENERAL, &work.stream));
     return work;

@@ -12,12 +12,15 @@ struct cgrt_context {
     unsigned fork_depth;
     cgrt_backend backend_kind;
     cgrt_kernel_path forced_path;
+    // Both are set only if it fell back to the CPU.
+    cgrt_fallback fallback;
     char *fallback_reason;
     struct cg_workers *workers;
     struct cg_backend *backend;
     struct cg_streams *streams;
     struct cg_power *power;
     struct cg_memory *memory;
+    struct cg_server *server;
     // In Idle or Sleep, nothing spins.
     atomic_bool resting;
     // Lower layers reach upper ones only through these.
@@ -50,6 +53,13 @@ static inline cgrt_error *cg_context_check_process(const cgrt_context *context)
         return NULL;
     return cg_error(CGRT_ERROR_FORKED, "this handle was made before fork() and does not work in "
                                        "the child; make a new context there, or exec");
+}
+
+static inline cgrt_error *cg_check_fallback(cgrt_fallback fallback)
+{
+    if (fallback <= CGRT_FALLBACK_FAIL)
+        return NULL;
+    return cg_invalid("fallback is %u; use CGRT_FALLBACK_AUTO, _SILENT, _HOST or _FAIL", fallback);
 }
 
 #endif

@@ -87,6 +87,15 @@ cgrt_error *cg_error_in(cgrt_error *error, const char *context)
     return named;
 }
 
+cgrt_error *cg_result_unnamed(cgrt_error *error)
+{
+    if (error && *error->context) {
+        error->message += strlen(error->context) + strlen(": ");
+        error->context = "";
+    }
+    return error;
+}
+
 bool cg_failed(cgrt_error *error)
 {
     if (!error)
@@ -174,6 +183,15 @@ void cgrt_error_destroy(cgrt_error *error)
 {
     if (error != &cg_no_host_memory)
         free(error);
+}
+
+cgrt_error *cgrt_error_create(cgrt_error_code code, cgrt_domain domain, int32_t native_code,
+                              const char *context, const char *cause)
+{
+    if (code == CGRT_OK)
+        return NULL;
+    return cg_error_in(cg_error_native(code, domain, native_code, "%s", cause ? cause : ""),
+                       context ? context : "");
 }
 
 cgrt_error *cgrt_error_from_cuda(int32_t cuda_code, const char *context)

@@ -46,6 +46,9 @@ static inline cgrt_error *cg_result_in(cgrt_error *error, const char *context)
     return error ? cg_error_in(error, context) : NULL;
 }
 
+// For a public call that the library makes itself: the failure is then its caller's to name.
+cgrt_error *cg_result_unnamed(cgrt_error *error);
+
 // Keeps the earlier of two results and destroys the other.
 static inline cgrt_error *cg_first_error(cgrt_error *first, cgrt_error *second)
 {

@@ -1,51 +1,17 @@
 #include "core/file.h"
 
+#include "core/checksum.h"
 #include "core/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { SLICES = 16 };
-
-// tables[n][byte] is the effect of a byte that n more follow.
-static uint32_t tables[SLICES][256];
-
-static void make_tables(void)
-{
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t value = byte;
-        for (int bit = 0; bit < 8 * SLICES; bit++) {
-            value = value >> 1 ^ (value & 1 ? 0xEDB88320U : 0);
-            tables[bit / 8][byte] = value;
-        }
-    }
-}
-
-uint32_t cg_crc32(uint32_t so_far, const void *bytes, uint64_t count)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_tables);
-    const uint8_t *at = bytes;
-    uint32_t value = ~so_far;
-    for (; count >= SLICES; count -= SLICES, at += SLICES) {
-        uint32_t next = 0;
-#pragma GCC unroll 16
-        for (unsigned i = SLICES; i-- > 0;)
-            next ^= tables[SLICES - 1 - i][at[i] ^ (i < 4 ? value >> 8 * i & 0xFF : 0)];
-        value = next;
-    }
-    for (; count; count--, at++)
-        value = value >> 8 ^ tables[0][(value ^ *at) & 0xFF];
-    return ~value;
-}
 
 static cgrt_error *failure(const cg_file *file)
 {

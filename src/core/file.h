@@ -1,10 +1,8 @@
-// Files that are read or written front to back, with a running CRC-32 (that of zlib).
+// Files that are read or written front to back, with a running checksum.
 #ifndef CG_CORE_FILE_H
 #define CG_CORE_FILE_H
 
 #include <cgrt/base.h>
-
-uint32_t cg_crc32(uint32_t so_far, const void *bytes, uint64_t count);
 
 typedef struct cg_file {
     const char *path;

@@ -5,6 +5,9 @@
 #include <cgrt/error.h>
 #include <stdatomic.h>
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
+#define CG_FUNCTION_POINTER(name) __typeof__(name) *name;
+
 typedef struct cg_symbol {
     const char *name;
     void *function_pointer; // where the address goes

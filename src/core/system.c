@@ -42,7 +42,44 @@ unsigned cg_usable_processors(void)
 
 uint64_t cg_host_memory_bytes(void)
 {
-    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * cg_host_page_bytes();
+}
+
+uint64_t cg_host_page_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+cgrt_error *cg_random_bytes(void *bytes, unsigned count)
+{
+    return getentropy(bytes, count) == 0 ? NULL : cg_error_errno(errno, "drawing a random id");
+}
+
+void cg_close(int descriptor)
+{
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
+uint64_t cg_deadline_after(uint64_t count, uint64_t unit_ns)
+{
+    uint64_t now = cg_monotonic_ns();
+    return now + cg_min(count, (INT64_MAX - now) / unit_ns) * unit_ns;
+}
+
+void cg_timed_cond_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool cg_timed_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
+{
+    const struct timespec until = {(time_t)(deadline / 1000000000), (long)(deadline % 1000000000)};
+    return cg_monotonic_ns() < deadline && pthread_cond_timedwait(condition, lock, &until) == 0;
 }
 
 bool cg_host_readable(const void *pointer)
@@ -57,7 +94,7 @@ bool cg_host_readable(const void *pointer)
 bool cg_host_range_mapped(const void *pointer, uint64_t bytes)
 {
     uint64_t end = cg_address(pointer) + bytes;
-    uint64_t start = cg_round_down(cg_address(pointer), (uint64_t)sysconf(_SC_PAGESIZE));
+    uint64_t start = cg_round_down(cg_address(pointer), cg_host_page_bytes());
     // The raw call, because sanitizers would take msync for a read of the whole range.
     return end > cg_address(pointer) && cg_host_readable(pointer) &&
            cg_host_readable(cg_pointer(end - 1)) &&

@@ -12,6 +12,20 @@ cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argum
 
 unsigned cg_usable_processors(void);
 uint64_t cg_host_memory_bytes(void);
+uint64_t cg_host_page_bytes(void);
+
+// Unguessable, and at most 256.
+cgrt_error *cg_random_bytes(void *bytes, unsigned count);
+
+// Does nothing with -1.
+void cg_close(int descriptor);
+
+// A time of cg_monotonic_ns, or the end of that clock if `count` units go past it.
+uint64_t cg_deadline_after(uint64_t count, uint64_t unit_ns);
+
+// The wait returns false once the deadline has passed, and needs a condition made by the first.
+void cg_timed_cond_init(pthread_cond_t *condition);
+bool cg_timed_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 
 // Asks the kernel, so a bad address is an answer rather than a fault.
 bool cg_host_readable(const void *pointer);

@@ -55,6 +55,11 @@ static inline uint64_t cg_address(const void *pointer)
     return (uintptr_t)pointer;
 }
 
+static inline bool cg_fits(uint64_t offset, uint64_t bytes, uint64_t size)
+{
+    return offset <= size && bytes <= size - offset;
+}
+
 // Neither range may wrap around.
 static inline bool cg_overlaps(const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes)
 {

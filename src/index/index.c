@@ -166,13 +166,19 @@ static cgrt_error *lay_out(cgrt_index *index)
     return backend->ops->zero(backend, view->header, columns[CG_COLUMN_IDS].lead_bytes);
 }
 
+cgrt_error *cg_check_metric(cgrt_metric metric)
+{
+    if (metric <= CGRT_METRIC_L2)
+        return NULL;
+    return cg_invalid("metric is %u; use CGRT_METRIC_COSINE, _DOT or _L2", metric);
+}
+
 static cgrt_error *check_config(const cgrt_context *context, const cgrt_index_config *config)
 {
     if (config->dim < 1 || config->dim > CGRT_INDEX_MAX_DIM)
         return cg_invalid("dim is %" PRIu64 "; an index takes 1 to %d", config->dim,
                           CGRT_INDEX_MAX_DIM);
-    if (config->metric > CGRT_METRIC_L2)
-        return cg_invalid("metric is %u; use CGRT_METRIC_COSINE, _DOT or _L2", config->metric);
+    CG_TRY(cg_check_metric(config->metric));
     if (config->storage > CGRT_DTYPE_F16)
         return cg_error(
             CGRT_ERROR_UNSUPPORTED,

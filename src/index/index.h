@@ -53,6 +53,8 @@ cgrt_error *cg_index_wait_for_readers(cgrt_index *index);
 // Checks the stream of a synchronous call, and waits for its earlier work.
 cgrt_error *cg_index_begin(const cgrt_index *index, cgrt_stream *stream);
 
+cgrt_error *cg_check_k(uint64_t k);
+cgrt_error *cg_check_metric(cgrt_metric metric);
 cgrt_error *cg_check_host_ids(cgrt_context *context, const char *name, const uint64_t *ids,
                               uint64_t count);
 

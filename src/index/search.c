@@ -176,14 +176,20 @@ static cgrt_error *run_locked(search *s)
     return NULL;
 }
 
+cgrt_error *cg_check_k(uint64_t k)
+{
+    if (k >= 1 && k <= CGRT_INDEX_MAX_K)
+        return NULL;
+    return cg_invalid("k is %" PRIu64 "; it must be 1 to %d", k, CGRT_INDEX_MAX_K);
+}
+
 static cgrt_error *check(search *s, cgrt_stream *stream, const void *queries, uint64_t *ids,
                          float *scores, uint64_t *counts)
 {
     const cgrt_search_desc *desc = &s->desc;
     CG_TRY(cg_check_f32(desc->dtype, desc->flags));
     CG_TRY(cg_stream_check_context(stream, s->index->context));
-    if (desc->k < 1 || desc->k > CGRT_INDEX_MAX_K)
-        return cg_invalid("k is %" PRIu64 "; it must be 1 to %d", desc->k, CGRT_INDEX_MAX_K);
+    CG_TRY(cg_check_k(desc->k));
     CG_TRY(cg_check_host_ids(stream->context, "candidate_ids", desc->candidate_ids,
                              desc->candidate_count));
     s->arrays[IDS] =

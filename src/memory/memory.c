@@ -23,7 +23,7 @@ cgrt_error *cg_memory_open(cgrt_context *context)
     if (!memory)
         return cg_error_no_host_memory();
     pthread_rwlock_init(&memory->lock, NULL);
-    pthread_mutex_init(&memory->staging_lock, NULL);
+    cg_staging_open(&memory->staging);
     context->memory = memory;
     CG_TRY(open_own_pool(context, KEPT_SCRATCH, &memory->scratch));
     CG_TRY(open_own_pool(context, KEPT_OPERANDS, &memory->operands));
@@ -41,9 +41,8 @@ void cg_memory_close(cgrt_context *context)
     cg_pool_close(memory->zeroed);
     cg_pool_close(memory->operands);
     cg_pool_close(memory->scratch);
-    cg_staging_close(context);
+    cg_staging_close(&memory->staging);
     cg_registrations_close(context);
-    pthread_mutex_destroy(&memory->staging_lock);
     pthread_rwlock_destroy(&memory->lock);
     free(memory);
 }
@@ -74,7 +73,7 @@ void cg_memory_trim_all(cgrt_context *context)
     for (cgrt_pool *pool = context->memory->pools; pool; pool = pool->next)
         cg_failed(cg_pool_trim(pool, 0));
     pthread_rwlock_unlock(&context->memory->lock);
-    cg_staging_close(context);
+    cg_staging_trim(&context->memory->staging);
 }
 
 static cgrt_error *trim_own_pools(cgrt_context *context)
@@ -82,7 +81,7 @@ static cgrt_error *trim_own_pools(cgrt_context *context)
     CG_TRY(cg_pool_trim(context->memory->scratch, 0));
     CG_TRY(cg_pool_trim(context->memory->operands, 0));
     CG_TRY(cg_pool_trim(context->memory->zeroed, 0));
-    cg_staging_close(context);
+    cg_staging_trim(&context->memory->staging);
     return NULL;
 }
 

@@ -3,6 +3,7 @@
 #define CG_MEMORY_MEMORY_H
 
 #include "memory/pool.h"
+#include "memory/staging.h"
 
 typedef struct cg_memory {
     // Guards the two lists.
@@ -17,8 +18,7 @@ typedef struct cg_memory {
     // For what kernel handles hold.
     cgrt_pool *operands;
 
-    pthread_mutex_t staging_lock;
-    struct cg_staging *staging;
+    cg_staging staging;
 } cg_memory;
 
 cgrt_error *cg_memory_open(cgrt_context *context);
@@ -37,10 +37,11 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
 
 void cg_registrations_close(cgrt_context *context);
 
-// Copies between pageable and device memory on the worker threads, and returns when it is done.
-// `staged` stays false if no pinned memory can be had.
-cgrt_error *cg_staging_copy(cgrt_context *context, void *destination, const void *source,
-                            uint64_t bytes, bool to_device, bool *staged);
-void cg_staging_close(cgrt_context *context);
+// Makes a range known to those checks until it is forgotten, and lets any address in it lead to its
+// owner, which is NULL for other memory.
+cgrt_error *cg_memory_announce(cgrt_context *context, void *start, uint64_t bytes,
+                               cgrt_memory_kind kind, void *owner);
+void cg_memory_forget(cgrt_context *context, const void *owner);
+void *cg_memory_owner(cgrt_context *context, const void *pointer);
 
 #endif

@@ -8,6 +8,9 @@ typedef struct cg_registration {
     struct cg_registration *next;
     void *start;
     uint64_t bytes;
+    cgrt_memory_kind kind;
+    // NULL if the caller registered it.
+    void *owner;
 } cg_registration;
 
 static const cg_layout layout = {"cgrt_memory_info", sizeof(cgrt_memory_info), 48, NULL};
@@ -64,11 +67,12 @@ static bool find_known(cgrt_context *context, const void *pointer, cgrt_memory_i
     for (cgrt_pool *pool = memory->pools; pool && !known; pool = pool->next)
         known = find_in_pool(pool, pointer, info);
     const cg_registration *registration = known ? NULL : find_registration(memory, pointer, 1);
-    if (registration) {
+    if (registration)
+        *info = describe_known(context, registration->kind, pointer,
+                               cg_address(registration->start), registration->bytes);
+    if (registration && registration->kind == CGRT_MEMORY_PINNED) {
         cgrt_memory_info mapping;
         cg_ops(context)->pointer_query(context->backend, pointer, &mapping);
-        *info = describe_known(context, CGRT_MEMORY_PINNED, pointer,
-                               cg_address(registration->start), registration->bytes);
         info->device_pointer = mapping.device_pointer;
     }
     pthread_rwlock_unlock(&memory->lock);
@@ -142,7 +146,7 @@ static cgrt_error *check_unclaimed(cgrt_context *context, const void *pointer)
     if (!known)
         describe_foreign(context, pointer, &info);
     if (known || (info.kind != CGRT_MEMORY_HOST && info.kind != CGRT_MEMORY_UNKNOWN))
-        return cg_invalid("%p is registered already, or is pinned, pooled or device memory",
+        return cg_invalid("%p is registered already, or is pinned, pooled, buffer or device memory",
                           pointer);
     return NULL;
 }
@@ -167,7 +171,7 @@ static cgrt_error *register_range(cgrt_context *context, void *pointer, uint64_t
     if (error) {
         free(made);
     } else {
-        *made = (cg_registration){memory->registrations, pointer, bytes};
+        *made = (cg_registration){memory->registrations, pointer, bytes, CGRT_MEMORY_PINNED, NULL};
         memory->registrations = made;
     }
     pthread_rwlock_unlock(&memory->lock);
@@ -181,22 +185,29 @@ cgrt_error *cgrt_memory_register(cgrt_context *context, void *pointer, uint64_t 
     CG_RETURN_CALL(context, register_range(context, pointer, bytes));
 }
 
-static cgrt_error *unregister_range(cgrt_context *context, void *pointer)
+// Takes out the owner's range, or with a NULL owner the caller's at `start`. False if there is
+// none.
+static bool remove_range(cg_memory *memory, const void *owner, const void *start)
 {
-    cg_memory *memory = context->memory;
     pthread_rwlock_wrlock(&memory->lock);
     cg_registration **link = &memory->registrations;
-    while (*link && (*link)->start != pointer)
+    while (*link && ((*link)->owner != owner || (!owner && (*link)->start != start)))
         link = &(*link)->next;
     cg_registration *found = *link;
+    bool was_there = found;
     if (found)
         *link = found->next;
     pthread_rwlock_unlock(&memory->lock);
-    if (!found)
+    free(found);
+    return was_there;
+}
+
+static cgrt_error *unregister_range(cgrt_context *context, void *pointer)
+{
+    if (!remove_range(context->memory, NULL, pointer))
         return cg_invalid("%p is not the start of a range registered with this context; memory "
                           "that was allocated pinned is freed instead",
                           pointer);
-    free(found);
     return cg_ops(context)->host_unregister(pointer);
 }
 
@@ -210,4 +221,32 @@ void cg_registrations_close(cgrt_context *context)
 {
     while (context->memory->registrations)
         cg_failed(unregister_range(context, context->memory->registrations->start));
+}
+
+cgrt_error *cg_memory_announce(cgrt_context *context, void *start, uint64_t bytes,
+                               cgrt_memory_kind kind, void *owner)
+{
+    cg_memory *memory = context->memory;
+    cg_registration *made = malloc(sizeof *made);
+    if (!made)
+        return cg_error_no_host_memory();
+    pthread_rwlock_wrlock(&memory->lock);
+    *made = (cg_registration){memory->registrations, start, bytes, kind, owner};
+    memory->registrations = made;
+    pthread_rwlock_unlock(&memory->lock);
+    return NULL;
+}
+
+void cg_memory_forget(cgrt_context *context, const void *owner)
+{
+    remove_range(context->memory, owner, NULL);
+}
+
+void *cg_memory_owner(cgrt_context *context, const void *pointer)
+{
+    pthread_rwlock_rdlock(&context->memory->lock);
+    const cg_registration *found = find_registration(context->memory, pointer, 1);
+    void *owner = found ? found->owner : NULL;
+    pthread_rwlock_unlock(&context->memory->lock);
+    return owner;
 }

@@ -48,7 +48,10 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
         if (within_host)
             memcpy(destination, source, bytes);
         else if (bytes >= STAGED_COPY_BYTES)
-            CG_TRY(cg_staging_copy(context, destination, source, bytes, is_on_host(&from), &done));
+            CG_TRY(
+                is_on_host(&from)
+                    ? cg_staging_copy(context, destination, (void *)source, bytes, true, &done)
+                    : cg_staging_copy(context, (void *)source, destination, bytes, false, &done));
         if (done)
             return NULL;
     }

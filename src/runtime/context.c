@@ -1,4 +1,5 @@
 // Putting a context together from the layers below, and taking it apart.
+#include "buffer/listing.h"
 #include "core/log.h"
 #include "core/settings.h"
 #include "core/sized.h"
@@ -41,9 +42,7 @@ static cgrt_error *check_config(const cgrt_context_config *config)
 {
     if (config->backend > CGRT_BACKEND_CPU)
         return cg_invalid("backend is %u; use CGRT_BACKEND_AUTO, _CUDA or _CPU", config->backend);
-    if (config->fallback > CGRT_FALLBACK_FAIL)
-        return cg_invalid("fallback is %u; use CGRT_FALLBACK_AUTO, _SILENT, _HOST or _FAIL",
-                          config->fallback);
+    CG_TRY(cg_check_fallback(config->fallback));
     if (config->kernel_path > CGRT_KERNEL_PATH_CPU)
         return cg_invalid(
             "kernel_path is %u; use CGRT_KERNEL_PATH_AUTO, _HOPPER, _PORTABLE, _LIBRARY or _CPU",
@@ -111,6 +110,7 @@ static cgrt_error *open_backend(cgrt_context *context, const cgrt_context_config
         if (!error || error == cg_error_no_host_memory() || config->backend == CGRT_BACKEND_CUDA ||
             config->fallback == CGRT_FALLBACK_FAIL)
             return error;
+        context->fallback = config->fallback;
         context->fallback_reason = strdup(cgrt_error_get_message(error));
         cgrt_error_destroy(error);
         if (!context->fallback_reason)
@@ -133,6 +133,7 @@ static cgrt_error *open_layers(cgrt_context *context, const cgrt_context_config 
 
 static void close_layers(cgrt_context *context)
 {
+    cg_listings_stop(context);
     cg_monitor_stop(context);
     for (cgrt_role role = 0; context->memory && role < CGRT_ROLE_COUNT; role++)
         cg_failed(cg_stream_synchronize(context->streams->roles[role]));

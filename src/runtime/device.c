@@ -13,7 +13,7 @@ void cgrt_device_info_init(cgrt_device_info *info, uint64_t size)
     cg_sized_init(&layout, info, size);
 }
 
-uint64_t cgrt_device_count(void)
+uint64_t cgrt_device_get_count(void)
 {
     int32_t count = 0;
     return cg_failed(cg_cuda_device_count(&count)) ? 0 : (uint64_t)count;

@@ -236,3 +236,31 @@ void cg_stream_unwatch(cgrt_stream *stream)
     if (stream->borrowed)
         drop(stream, &stream->watchers);
 }
+
+static void wait_unless_idle(cgrt_stream *stream)
+{
+    cg_timeline_mark(stream);
+    cg_timeline_peek(stream);
+    cg_timeline_wait(stream);
+}
+
+void cg_streams_wait_all(cgrt_context *context)
+{
+    cg_streams *streams = context->streams;
+    for (cgrt_role role = 0; role < CGRT_ROLE_COUNT; role++)
+        wait_unless_idle(streams->roles[role]);
+    // Each is watched, so that it stays in the list while the lock is not held.
+    for (cgrt_stream *previous = NULL;;) {
+        pthread_mutex_lock(&streams->lock);
+        cgrt_stream *stream = previous ? previous->next : streams->borrowed;
+        if (stream)
+            stream->watchers++;
+        pthread_mutex_unlock(&streams->lock);
+        if (previous)
+            cg_stream_unwatch(previous);
+        if (!stream)
+            return;
+        wait_unless_idle(stream);
+        previous = stream;
+    }
+}

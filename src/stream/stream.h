@@ -51,6 +51,10 @@ void cg_streams_close(cgrt_context *context);
 cgrt_error *cg_partitions_open(cgrt_context *context, const cgrt_context_config *config);
 void cg_partition_close(cgrt_context *context, cg_partition *partition);
 
+// Waits for every stream that the context knows, except those being captured. Unlike a wait for the
+// whole device, it spoils no capture.
+void cg_streams_wait_all(cgrt_context *context);
+
 // Ends the kernels of every stream that has passed them.
 void cg_streams_poll_kernels(cgrt_context *context);
 

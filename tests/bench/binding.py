@@ -8,6 +8,7 @@ U32, U64, DOUBLE, POINTER = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_double, c
 BACKENDS = {"cuda": 1, "cpu": 2}
 PATHS = {"auto": 0, "hopper": 1, "portable": 2, "library": 3}
 SIMILARITY_ROLE = 2
+NO_TIMEOUT = 2**63 - 1
 
 
 def _struct(*groups: tuple[str, Any]) -> Any:
@@ -33,6 +34,9 @@ STRUCTS = {
         ("transitions", U64),
         ("meets_target has_energy", U32),
     ),
+    "buffer_config": _struct(("size id", U64), ("kind numa_node fallback flags", U32)),
+    "buffer_info": _struct(("address size", U64), ("kind vendor device numa_node", U32)),
+    "merge_desc": _struct(("list_count query_count k", U64), ("metric flags", U32)),
     "index_config": _struct(("dim", U64), ("metric storage", U32)),
     "index_info": _struct(("count dim bytes", U64), ("metric storage", U32)),
     "search_desc": _struct(

@@ -1,5 +1,6 @@
 #include "tap.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,6 +87,12 @@ void must(cgrt_error *error, const char *file, int line)
 {
     if (error)
         bail_out(file, line, cgrt_error_get_message(error));
+}
+
+void must_system(bool succeeded, const char *file, int line)
+{
+    if (!succeeded)
+        bail_out(file, line, strerror(errno));
 }
 
 bool fails_with(cgrt_error *error, cgrt_error_code code, const char *text)

@@ -27,6 +27,10 @@ int tap_done(void);
 #define MUST(call) must((call), __FILE__, __LINE__)
 void must(cgrt_error *error, const char *file, int line);
 
+// The same for a condition on system calls.
+#define MUST_SYSTEM(succeeded) must_system((succeeded), __FILE__, __LINE__)
+void must_system(bool succeeded, const char *file, int line);
+
 // Both consume the error, and show it if it is not the one expected.
 bool fails_with(cgrt_error *error, cgrt_error_code code, const char *text);
 bool is_invalid(cgrt_error *error, const char *text);

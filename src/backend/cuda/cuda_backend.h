@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "core/error.h"
+#include "core/loader.h"
 #include "cuda/launch.h"
 
 #include <pthread.h>
@@ -28,6 +29,9 @@
     X(cuMemUnmap) \
     X(cuMemSetAccess) \
     X(cuMemGetAllocationGranularity) \
+    X(cuMemExportToShareableHandle) \
+    X(cuMemImportFromShareableHandle) \
+    X(cuMemGetHandleForAddressRange) \
     X(cuMemsetD32Async) \
     X(cuPointerGetAttributes) \
     X(cuTensorMapEncodeTiled) \
@@ -38,9 +42,6 @@
     X(cuGreenCtxDestroy) \
     X(cuGreenCtxStreamCreate)
 // clang-format on
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
-#define CG_FUNCTION_POINTER(name) __typeof__(name) *name;
 
 typedef struct cg_driver {
     CG_DRIVER_FUNCTIONS(CG_FUNCTION_POINTER)
@@ -100,10 +101,26 @@ static inline cgrt_error *cg_cuda_result(int status, const char *action)
 
 #define CG_CUDA(call, action) cg_cuda_result((int)(call), action)
 
+// 0 if the driver does not know it.
+static inline int cg_cuda_attribute(const cg_backend *backend, CUdevice_attribute attribute)
+{
+    int value = 0;
+    cg_cu.cuDeviceGetAttribute(&value, attribute, ((const cg_cuda_backend *)backend)->device);
+    return value;
+}
+
+static inline CUmemAllocationProp cg_page_properties(const cg_backend *backend)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, backend->device.ordinal}};
+}
+
 // Each file fills in its part of the table.
 void cg_cuda_add_queue_ops(cg_backend_ops *ops);
 void cg_cuda_add_partition_ops(cg_backend_ops *ops);
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda);
+void cg_cuda_add_sharing_ops(cg_backend *backend);
 void cg_cuda_add_kernel_ops(cg_backend_ops *ops);
 
 cgrt_error *cg_cuda_product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,

@@ -138,8 +138,10 @@ static cgrt_error *start(cg_cuda_backend *cuda)
     if (!error)
         error = CG_CUDA(cudaStreamCreateWithFlags(&cuda->own_stream, cudaStreamNonBlocking),
                         "making a stream");
-    if (!error)
+    if (!error) {
         cg_cuda_add_memory_ops(cuda);
+        cg_cuda_add_sharing_ops(&cuda->base);
+    }
     leave(&cuda->base, &saved);
     return error;
 }

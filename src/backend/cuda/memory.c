@@ -1,13 +1,6 @@
 // CUDA's ways to get memory, to tell what an address is, and to move bytes.
 #include "backend/cuda/cuda_backend.h"
 
-static CUmemAllocationProp page_properties(const cg_backend *backend)
-{
-    return (CUmemAllocationProp){
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, backend->device.ordinal}};
-}
-
 static cgrt_error *pages_reserve(cg_backend *backend, uint64_t bytes, uint64_t *address)
 {
     (void)backend;
@@ -34,7 +27,7 @@ static void pages_unmap(cg_backend *backend, uint64_t address, uint64_t bytes)
 // Each page is an allocation of its own, because only a whole one can be unmapped.
 static cgrt_error *pages_map(cg_backend *backend, uint64_t address, uint64_t bytes)
 {
-    const CUmemAllocationProp properties = page_properties(backend);
+    const CUmemAllocationProp properties = cg_page_properties(backend);
     const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUresult status = CUDA_SUCCESS;
     uint64_t mapped = 0;
@@ -217,25 +210,19 @@ static cgrt_error *fill(cg_queue *queue, void *destination, uint32_t pattern, ui
                    "filling");
 }
 
-static bool has_attribute(const cg_cuda_backend *cuda, CUdevice_attribute attribute)
-{
-    int value = 0;
-    return cg_cu.cuDeviceGetAttribute(&value, attribute, cuda->device) == CUDA_SUCCESS && value;
-}
-
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda)
 {
     static const cg_page_ops pages = {pages_reserve, pages_release, pages_map, pages_unmap};
     static const cg_driver_pool_ops pools = {pool_create, pool_destroy, pool_alloc,
                                              pool_free,   pool_trim,    pool_reserved};
-    const CUmemAllocationProp properties = page_properties(&cuda->base);
+    const CUmemAllocationProp properties = cg_page_properties(&cuda->base);
     size_t granularity = 0;
-    if (has_attribute(cuda, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+    if (cg_cuda_attribute(&cuda->base, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
         cg_cu.cuMemGetAllocationGranularity(&granularity, &properties,
                                             CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
         granularity && CG_PAGE_BYTES % granularity == 0)
         cuda->base.device_pages = &pages;
-    if (has_attribute(cuda, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
+    if (cg_cuda_attribute(&cuda->base, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
         cuda->base.driver_pools = &pools;
     cuda->ops.region_alloc = region_alloc;
     cuda->ops.region_free = region_free;

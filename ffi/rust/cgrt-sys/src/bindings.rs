@@ -143,7 +143,7 @@ extern "C" {
     pub fn cgrt_device_info_init(info: *mut cgrt_device_info, size: u64);
 }
 extern "C" {
-    pub fn cgrt_device_count() -> u64;
+    pub fn cgrt_device_get_count() -> u64;
 }
 extern "C" {
     pub fn cgrt_device_detect(ordinal: *mut i32) -> *mut cgrt_error;

@@ -1,0 +1,115 @@
+// Errors that all ranks share, and loading together.
+#include "layer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+// Room for a path and a sentence about it.
+enum { LONGEST_CAUSE = 5120 };
+
+typedef struct failure {
+    cgrt_error_code code;
+    cgrt_domain domain;
+    int32_t native;
+    char context[64];
+    char cause[LONGEST_CAUSE];
+} failure;
+
+cgrt_error *team_error(const team *all, cgrt_error_code code, const char *format, ...)
+{
+    char cause[LONGEST_CAUSE];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(cause, sizeof cause, format, values);
+    va_end(values);
+    return cgrt_error_create(code, CGRT_DOMAIN_NONE, 0, all->caller, cause);
+}
+
+cgrt_error *team_result(const team *all, int status)
+{
+    char cause[MPI_MAX_ERROR_STRING] = "an MPI call failed";
+    int length = 0;
+    if (status == MPI_SUCCESS)
+        return NULL;
+    MPI_Error_string(status, cause, &length);
+    return cgrt_error_create(CGRT_ERROR_IO, CGRT_DOMAIN_MPI, status, all->caller, cause);
+}
+
+cgrt_error *team_open(MPI_Comm communicator, const char *caller, team *all)
+{
+    int started = 0;
+    int ended = 0;
+    int joins_two_groups = 0;
+    *all = (team){communicator, caller, 0, 1};
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    if (!started || ended)
+        return team_error(all, CGRT_ERROR_INVALID_ARGUMENT,
+                          "MPI is not running; call this between MPI_Init and MPI_Finalize");
+    if (communicator != MPI_COMM_NULL)
+        CGRT_CHECK(team_result(all, MPI_Comm_test_inter(communicator, &joins_two_groups)));
+    if (communicator == MPI_COMM_NULL || joins_two_groups)
+        return team_error(all, CGRT_ERROR_INVALID_ARGUMENT,
+                          "communicator is MPI_COMM_NULL or an intercommunicator");
+    CGRT_CHECK(team_result(all, MPI_Comm_rank(communicator, &all->rank)));
+    return team_result(all, MPI_Comm_size(communicator, &all->size));
+}
+
+static void describe(const team *all, const cgrt_error *error, failure *told)
+{
+    const char *context = cgrt_error_get_context(error);
+    *told = (failure){.code = cgrt_error_get_code(error),
+                      .domain = cgrt_error_get_native_domain(error),
+                      .native = cgrt_error_get_native_code(error)};
+    snprintf(told->context, sizeof told->context, "%s", context);
+    snprintf(told->cause, sizeof told->cause, "rank %d: %s", all->rank,
+             cgrt_error_get_message(error) + (*context ? strlen(context) + strlen(": ") : 0));
+}
+
+cgrt_error *team_agree(const team *all, cgrt_error *error)
+{
+    int first = error ? all->rank : all->size;
+    failure told;
+    if (error)
+        describe(all, error, &told);
+    cgrt_error_destroy(error);
+    CGRT_CHECK(team_result(
+        all, MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, all->communicator)));
+    if (first == all->size)
+        return NULL;
+    CGRT_CHECK(team_result(all, MPI_Bcast(&told, sizeof told, MPI_BYTE, first, all->communicator)));
+    return cgrt_error_create(told.code, told.domain, told.native, told.context, told.cause);
+}
+
+cgrt_error *cgrt_mpi_agree(MPI_Comm communicator, cgrt_error *error)
+{
+    team all;
+    cgrt_error *unusable = team_open(communicator, __func__, &all);
+    if (!unusable)
+        return team_agree(&all, error);
+    cgrt_error_destroy(error);
+    return unusable;
+}
+
+cgrt_error *cgrt_mpi_load(MPI_Comm communicator, cgrt_stream *stream, const char *path,
+                          cgrt_progress_callback progress, void *user_data, cgrt_index **shard)
+{
+    team all;
+    CGRT_CHECK(team_open(communicator, __func__, &all));
+    cgrt_index *made = NULL;
+    uint32_t residue = 0;
+    cgrt_error *error =
+        team_agree(&all, cgrt_index_load_part(stream, path, (uint64_t)all.rank, (uint64_t)all.size,
+                                              progress, user_data, &residue, shard ? &made : NULL));
+    if (!error)
+        error = team_result(
+            &all, MPI_Allreduce(MPI_IN_PLACE, &residue, 1, MPI_UINT32_T, MPI_BXOR, communicator));
+    if (!error && residue)
+        error = team_error(&all, CGRT_ERROR_IO, "%s is damaged: its checksum does not match", path);
+    if (error || !shard)
+        cgrt_index_destroy(made);
+    else
+        *shard = made;
+    return error;
+}

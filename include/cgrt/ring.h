@@ -1,0 +1,101 @@
+/* Rings: queued reads and writes between buffers and files. rdma.h adds other machines. */
+#ifndef CGRT_RING_H
+#define CGRT_RING_H
+
+#include <cgrt/buffer.h>
+
+CGRT_BEGIN_DECLS
+
+/** An open file, for any threads and any rings. */
+typedef struct cgrt_file cgrt_file;
+
+typedef uint32_t cgrt_file_flags;
+/** Use O_DIRECT wherever the file system and the alignment (4096 bytes) allow it. */
+#define CGRT_FILE_DIRECT 1
+
+/**
+ * Takes a duplicate of the descriptor of a regular file or a seekable device; the caller keeps its
+ * own. As with any close(), destroying the handle drops the process's fcntl() locks on the file.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_file_wrap(int32_t descriptor, cgrt_file_flags flags,
+                                                  cgrt_file **file);
+
+/** Safe with I/O in flight. */
+CGRT_API void cgrt_file_destroy(cgrt_file *file);
+
+/**
+ * Any threads may share one, and it takes the buffers of any context. Its requests run side by
+ * side, in no order, and on no stream: see cgrt_buffer_sync().
+ */
+typedef struct cgrt_ring cgrt_ring;
+
+#define CGRT_RING_MAX_ENTRIES 1048576
+#define CGRT_NO_TIMEOUT 0x7FFFFFFFFFFFFFFF
+
+typedef struct cgrt_ring_config {
+    uint64_t struct_size;
+    /** How many requests it holds, from being queued until they are collected: 256 by default. */
+    uint64_t entries;
+} cgrt_ring_config;
+
+CGRT_API void cgrt_ring_config_init(cgrt_ring_config *config, uint64_t size);
+
+/** `config` may be NULL for the defaults. */
+CGRT_API CGRT_MUST_USE cgrt_error *
+cgrt_ring_create(cgrt_context *context, const cgrt_ring_config *config, cgrt_ring **ring);
+
+/** Waits for the requests that were submitted, and drops those that were only queued. */
+CGRT_API void cgrt_ring_destroy(cgrt_ring *ring);
+
+/*
+ * Each queues one request. A range that leaves the buffer is refused, and a full ring gives
+ * CGRT_ERROR_WOULD_BLOCK.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_ring_read(cgrt_ring *ring, cgrt_buffer *buffer,
+                                                  uint64_t buffer_offset, cgrt_file *file,
+                                                  uint64_t file_offset, uint64_t bytes,
+                                                  uint64_t user_data);
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_ring_write(cgrt_ring *ring, cgrt_buffer *buffer,
+                                                   uint64_t buffer_offset, cgrt_file *file,
+                                                   uint64_t file_offset, uint64_t bytes,
+                                                   uint64_t user_data);
+
+/** Starts everything that is queued, and does not wait. */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_ring_submit(cgrt_ring *ring);
+
+/** How a request's bytes travelled: all that applied to any of them. */
+typedef uint32_t cgrt_route;
+#define CGRT_ROUTE_PAGE_CACHE 1
+/** O_DIRECT. */
+#define CGRT_ROUTE_DIRECT 2
+/** Through pinned blocks in this process. */
+#define CGRT_ROUTE_STAGED 4
+/** By UCX's own put or get, straight to or from the peer's region. */
+#define CGRT_ROUTE_RDMA 8
+/** By messages, through pinned blocks in the peer's process. */
+#define CGRT_ROUTE_PEER_STAGED 16
+
+typedef struct cgrt_completion {
+    uint64_t user_data;
+    /** Moved from the start of the range, with no gap. Fewer than asked: end of file, or an error.
+     */
+    uint64_t bytes;
+    /** 0, or the `errno` that stopped it. The rest of its destination is then unspecified. */
+    int32_t error_number;
+    cgrt_route route;
+} cgrt_completion;
+
+/**
+ * Collects up to `max_count` completions, `stride` bytes apart: `sizeof *completions`.
+ *
+ * Waits until there are `min_count`. When the time runs out first, that is no error: `count` gets
+ * as many as there are. It submits nothing.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_ring_wait(cgrt_ring *ring, uint64_t min_count,
+                                                  uint64_t max_count, uint64_t timeout_us,
+                                                  uint64_t stride, cgrt_completion *completions,
+                                                  uint64_t *count);
+
+CGRT_END_DECLS
+
+#endif

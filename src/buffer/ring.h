@@ -1,0 +1,57 @@
+// What a ring needs of the far side of a request: a file, or a peer's region.
+#ifndef CG_BUFFER_RING_H
+#define CG_BUFFER_RING_H
+
+#include "buffer/buffer.h"
+
+#include <cgrt/ring.h>
+
+// One piece of a request.
+typedef struct cg_move {
+    char *memory;
+    // The buffer that `memory` is in, or NULL for a staging block.
+    cgrt_buffer *buffer;
+    uint64_t far_offset;
+    uint64_t bytes;
+    bool inward;
+
+    // Results, which start at zero.
+    uint64_t done;
+    int error_number;
+    cgrt_route route;
+} cg_move;
+
+// The first member of a file or a remote region.
+typedef struct cg_far {
+    atomic_uint references;
+    // Blocks.
+    void (*move)(struct cg_far *far, cg_move *move);
+    void (*free)(struct cg_far *far);
+} cg_far;
+
+static inline void cg_far_release(cg_far *far)
+{
+    if (--far->references == 0)
+        far->free(far);
+}
+
+typedef struct cg_io {
+    cgrt_buffer *buffer;
+    uint64_t buffer_offset;
+    cg_far *far;
+    uint64_t far_offset;
+    uint64_t bytes;
+    uint64_t user_data;
+    // Towards the buffer.
+    bool inward;
+    bool staged;
+    // Only the ring's threads, which block signals, may do it.
+    bool may_signal;
+    // 0 lets the ring choose. At most a staging block if it is staged.
+    uint64_t piece_bytes;
+} cg_io;
+
+// Checks the buffer's side, and retains both.
+cgrt_error *cg_ring_queue(cgrt_ring *ring, const cg_io *io);
+
+#endif

@@ -1,0 +1,137 @@
+// One rank of the tests of libcgrt-mpi. Prints a line for each check that holds on every rank.
+#include "support/corpus.h"
+
+#include <cgrt_mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ROWS = 3000, DIM = 24 };
+static int rank;
+static int ranks;
+
+static void all_ok(bool passed, const char *name)
+{
+    int everywhere = passed;
+    MPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    if (rank == 0)
+        ok(everywhere, "%s", name);
+}
+
+// Shards grow with the rank, and of three or more the second is empty. Rows repeat, for ties.
+static corpus shard_of(const rig *r, cgrt_metric metric, uint64_t part, uint64_t parts)
+{
+    corpus c = corpus_new(r, metric, CGRT_DTYPE_F32, ROWS, DIM, 1);
+    memcpy(c.values + (size_t)(ROWS - 100) * DIM, c.values, sizeof(float) * 100 * DIM);
+    uint64_t cuts[2];
+    for (uint64_t i = 0; i < 2; i++) {
+        uint64_t at = parts >= 3 && part + i == 2 ? 1 : part + i;
+        cuts[i] = ROWS * at * at * at / (parts * parts * parts);
+    }
+    corpus_add(&c, cuts[0], cuts[1] - cuts[0]);
+    return c;
+}
+
+static bool equals_one_index(const rig *r, MPI_Comm communicator, cgrt_metric metric,
+                             cgrt_search_desc desc)
+{
+    int part = 0;
+    int parts = 0;
+    MPI_Comm_rank(communicator, &part);
+    MPI_Comm_size(communicator, &parts);
+    corpus whole = shard_of(r, metric, 0, 1);
+    corpus shard = shard_of(r, metric, part, parts);
+    uint64_t hits = desc.query_count * desc.k;
+    uint64_t *ids = test_alloc(2 * (hits + desc.query_count), sizeof *ids);
+    uint64_t *want_ids = ids + hits + desc.query_count;
+    float *scores = test_alloc(2 * hits, sizeof *scores);
+    float *on_device = take(r->pool, r->stream, hits * sizeof *scores);
+    MUST(cgrt_mpi_search(communicator, shard.index, r->stream, &desc, whole.values, ids, on_device,
+                         ids + hits));
+    MUST(cgrt_memory_copy(r->stream, scores, on_device, hits * sizeof *scores));
+    MUST(cgrt_index_search(whole.index, r->stream, &desc, whole.values, want_ids, scores + hits,
+                           want_ids + hits));
+    MUST(cgrt_stream_synchronize(r->stream));
+    bool same = memcmp(ids, want_ids, (hits + desc.query_count) * sizeof *ids) == 0 &&
+                (!hits || desc.candidate_ids ||
+                 hits_are_exact(&whole, whole.values, desc.k, ids, scores, ids[hits]));
+    for (uint64_t i = 0; i < hits; i++)
+        same &= scores[i] == scores[hits + i];
+    MUST(cgrt_pool_free(r->pool, r->stream, on_device));
+    free(ids);
+    free(scores);
+    corpus_free(&whole);
+    corpus_free(&shard);
+    return same;
+}
+
+static void test_results(const rig *r)
+{
+    bool same = true;
+    for (cgrt_metric metric = CGRT_METRIC_COSINE; metric <= CGRT_METRIC_L2; metric++)
+        same &= equals_one_index(r, MPI_COMM_WORLD, metric, search_desc(37, 10));
+    all_ok(same, "uneven and empty shards give what one index does, by every metric");
+    same = equals_one_index(r, MPI_COMM_WORLD, CGRT_METRIC_DOT, search_desc(1, 2048));
+    same &= equals_one_index(r, MPI_COMM_WORLD, CGRT_METRIC_DOT, search_desc(0, 3));
+    all_ok(same, "also with k above a shard's size, and with no queries");
+    if (ranks == 2 && !is_quick())
+        all_ok(equals_one_index(r, MPI_COMM_WORLD, CGRT_METRIC_L2, search_desc(2101, 2048)),
+               "and with more hits than one exchange takes");
+    const uint64_t candidates[] = {corpus_id(0), corpus_id(1500), corpus_id(ROWS - 100), 5};
+    cgrt_search_desc desc = search_desc(5, 4);
+    desc.candidate_ids = candidates;
+    desc.candidate_count = COUNT(candidates);
+    MPI_Comm half;
+    MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half);
+    all_ok(equals_one_index(r, half, CGRT_METRIC_COSINE, desc),
+           "among candidates, on a communicator of the caller's");
+    MPI_Comm_free(&half);
+}
+
+static void test_errors(const rig *r)
+{
+    corpus shard = shard_of(r, CGRT_METRIC_COSINE, rank, ranks);
+    bool is_last = rank == ranks - 1;
+    char named[48];
+    snprintf(named, sizeof named, "rank %d: queries is NULL", ranks - 1);
+    uint64_t ids[4] = {7};
+    float scores[4];
+    cgrt_search_desc desc = search_desc(1, 2);
+    bool told = is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, shard.index, r->stream, &desc,
+                                           is_last ? NULL : shard.values, ids, scores, NULL),
+                           named);
+    told &= is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, is_last ? NULL : shard.index, r->stream,
+                                       &desc, shard.values, ids, scores, NULL),
+                       "is NULL");
+    desc.k += is_last;
+    told &= ranks == 1 || is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, shard.index, r->stream, &desc,
+                                                     shard.values, ids, scores, NULL),
+                                     "disagree on k: 2 and 3");
+    all_ok(told && ids[0] == 7, "an error on one rank, or a disagreement, reaches all");
+    cgrt_error *error =
+        cgrt_mpi_agree(MPI_COMM_WORLD, is_last ? cgrt_error_from_cuda(700, "%s") : NULL);
+    told = cgrt_error_is_fatal(error) && strcmp(cgrt_error_get_context(error), "%s") == 0;
+    cgrt_error_destroy(error);
+    all_ok(!cgrt_mpi_agree(MPI_COMM_WORLD, NULL) && told &&
+               is_invalid(cgrt_mpi_agree(MPI_COMM_NULL, NULL), "MPI_COMM_NULL"),
+           "so does an error of the caller's own, whole");
+    corpus_free(&shard);
+}
+
+static void run(rig *r)
+{
+    test_errors(r);
+    test_results(r);
+}
+
+int main(int count, char **words)
+{
+    bool refused = is_invalid(cgrt_mpi_agree(MPI_COMM_WORLD, NULL), "MPI is not running");
+    MPI_Init(&count, &words);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    all_ok(refused, "a call before MPI_Init is refused");
+    for_each_backend(run);
+    MPI_Finalize();
+    return rank == 0 ? tap_done() : EXIT_SUCCESS;
+}

@@ -51,6 +51,7 @@ void __wrap_free(void *memory)
 
 static cg_backend_ops real_ops;
 static cg_page_ops real_pages;
+static cg_sharing_ops real_sharing;
 
 static cgrt_error *counted(cgrt_error *error, uint64_t bytes)
 {
@@ -89,6 +90,21 @@ static void unmap(cg_backend *backend, uint64_t address, uint64_t bytes)
     real_pages.unmap(backend, address, bytes);
 }
 
+static cgrt_error *create_shared(cg_backend *backend, uint64_t address, uint64_t bytes,
+                                 int *descriptor)
+{
+    return counted(should_fail() ? cg_error_cuda(2, NULL)
+                                 : real_sharing.create(backend, address, bytes, descriptor),
+                   bytes);
+}
+
+static cgrt_error *map_shared(cg_backend *backend, uint64_t address, uint64_t bytes, int descriptor)
+{
+    return counted(should_fail() ? cg_error_cuda(2, NULL)
+                                 : real_sharing.map(backend, address, bytes, descriptor),
+                   bytes);
+}
+
 // Also makes the CPU backend stage its pageable copies, so that code runs under the sanitizers.
 static void intercept(cg_backend *backend)
 {
@@ -101,6 +117,13 @@ static void intercept(cg_backend *backend)
     pages = (cg_page_ops){reserve, real_pages.release, map, unmap};
     backend->device_pages = &pages;
     backend->shares_host_memory = false;
+    if (backend->sharing) {
+        static cg_sharing_ops sharing;
+        sharing = real_sharing = *backend->sharing;
+        sharing.create = create_shared;
+        sharing.map = map_shared;
+        backend->sharing = &sharing;
+    }
 }
 
 enum { ROWS = 12, DIM = 64, FLOATS = 3 << 18 };

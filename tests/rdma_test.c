@@ -15,7 +15,7 @@
 
 #define SIZE (9 * MIB + 5)
 #define BOTH (CGRT_ACCESS_READ | CGRT_ACCESS_WRITE)
-enum { SHORT_TIMEOUT_MS = 1500 };
+enum { SHORT_TIMEOUT_MS = 1500, CUDA_MALLOC = CGRT_MEMORY_UNKNOWN };
 
 typedef struct setup {
     bool tcp;
@@ -76,6 +76,7 @@ static bool play(rig *r, const char *role, int socket)
     cgrt_buffer *buffer = NULL;
     cgrt_region *region = NULL;
     cgrt_peer *peer = NULL;
+    void *from_cuda = NULL;
     hear(socket, &how, sizeof how);
     cgrt_rdma *node = node_from(r, config_for(how));
     tell_address(socket, node);
@@ -90,9 +91,14 @@ static bool play(rig *r, const char *role, int socket)
             cgrt_buffer_destroy(buffer);
             region = NULL;
             buffer = NULL;
+            if (from_cuda)
+                CU(cuMemFree_v2(from_cuda));
+            from_cuda = NULL;
         }
         if (given.verb == OFFER) {
-            buffer = buffer_of(r, given.kind, SIZE);
+            if (given.kind == CUDA_MALLOC)
+                CU(cuMemAlloc_v2(&from_cuda, SIZE));
+            buffer = from_cuda ? wrap(r, from_cuda, SIZE) : buffer_of(r, given.kind, SIZE);
             put_random(r, address_of(buffer), SIZE, given.seed);
             MUST(cgrt_region_create(node, buffer, given.access, &region));
             MUST(cgrt_region_get_descriptor(region, answer));
@@ -181,7 +187,7 @@ static void test_round_trip(pair *p, cgrt_memory_kind ours, cgrt_memory_kind the
     }
     if (!ok(right && ask(p, (order){CHECK, .seed = 2}) && got.route == route,
             "%s memory gets from and puts to %s memory, by route %u", kind_name(ours),
-            kind_name(theirs), route))
+            theirs == CUDA_MALLOC ? "cudaMalloc" : kind_name(theirs), route))
         note("route %u, %s", got.route, strerror(got.error_number));
 }
 
@@ -198,6 +204,9 @@ static void test_kinds(pair *p)
     test_round_trip(p, device, host, CGRT_ROUTE_RDMA | (direct ? 0 : CGRT_ROUTE_STAGED));
     test_round_trip(p, host, device, direct ? CGRT_ROUTE_RDMA : CGRT_ROUTE_PEER_STAGED);
     test_round_trip(p, device, device, direct ? CGRT_ROUTE_RDMA : both_staged);
+    // The second has the address of the first, which no cache may remember.
+    for (int i = 0; i < 2; i++)
+        test_round_trip(p, device, CUDA_MALLOC, direct ? CGRT_ROUTE_RDMA : both_staged);
     test_round_trip(p, CGRT_MEMORY_MANAGED, CGRT_MEMORY_MANAGED, both_staged);
 }
 

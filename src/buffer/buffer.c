@@ -26,8 +26,7 @@ cgrt_error *cg_buffer_new(cgrt_context *context, cgrt_buffer **buffer)
     cgrt_buffer *made = malloc(sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    *made = (cgrt_buffer){
-        .context = cg_context_retain(context), .references = 1, .watchers = 1, .descriptor = -1};
+    *made = (cgrt_buffer){.context = cg_context_retain(context), .references = 1, .descriptor = -1};
     pthread_mutex_init(&made->lock, NULL);
     *buffer = made;
     return NULL;
@@ -39,15 +38,30 @@ cgrt_buffer *cg_buffer_retain(cgrt_buffer *buffer)
     return buffer;
 }
 
-void cg_buffer_watch(cgrt_buffer *buffer)
+void cg_watcher_add(cgrt_context *context, cg_watcher *watcher)
 {
-    buffer->watchers++;
+    cg_lock_take(&context->watchers_lock);
+    watcher->next = context->watchers;
+    context->watchers = watcher;
+    cg_lock_release(&context->watchers_lock);
 }
 
-void cg_buffer_unwatch(cgrt_buffer *buffer)
+void cg_watcher_remove(cgrt_context *context, const cg_watcher *watcher)
 {
-    if (--buffer->watchers == 0)
-        free(buffer);
+    cg_lock_take(&context->watchers_lock);
+    cg_watcher **link = &context->watchers;
+    while (*link != watcher)
+        link = &(*link)->next;
+    *link = watcher->next;
+    cg_lock_release(&context->watchers_lock);
+}
+
+static void notify_watchers(cgrt_context *context)
+{
+    cg_lock_take(&context->watchers_lock);
+    for (cg_watcher *each = context->watchers; each; each = each->next)
+        each->notify(each);
+    cg_lock_release(&context->watchers_lock);
 }
 
 void cg_buffer_release(cgrt_buffer *buffer)
@@ -55,9 +69,11 @@ void cg_buffer_release(cgrt_buffer *buffer)
     if (!buffer || --buffer->references > 0)
         return;
     cgrt_context *context = buffer->context;
+    if (buffer->watched)
+        notify_watchers(context);
     CG_CLEAN_UP(context, cg_backing_close(buffer));
     pthread_mutex_destroy(&buffer->lock);
-    cg_buffer_unwatch(buffer);
+    free(buffer);
     cg_context_release(context);
 }
 

@@ -9,8 +9,8 @@ struct cgrt_buffer {
     cgrt_context *context;
     // The handle, and the requests, regions and wrapped parts that need the memory.
     atomic_uint references;
-    // Those who only ask whether it is gone, and one for all references.
-    atomic_uint watchers;
+    // Whether the context's watchers must hear of its end.
+    atomic_bool watched;
 
     char *address;
     cgrt_memory_kind kind;
@@ -39,9 +39,15 @@ cgrt_error *cg_buffer_deliver(cgrt_buffer *made, cgrt_error *error, cgrt_buffer 
 cgrt_buffer *cg_buffer_retain(cgrt_buffer *buffer);
 void cg_buffer_release(cgrt_buffer *buffer);
 
-// Keeps the struct, so that its address stands for no other buffer, but not the memory.
-void cg_buffer_watch(cgrt_buffer *buffer);
-void cg_buffer_unwatch(cgrt_buffer *buffer);
+// Called when a watched buffer of the context has no references left, before its memory goes.
+typedef struct cg_watcher {
+    struct cg_watcher *next;
+    void (*notify)(struct cg_watcher *watcher);
+} cg_watcher;
+
+// Removing one waits until it is no longer being called.
+void cg_watcher_add(cgrt_context *context, cg_watcher *watcher);
+void cg_watcher_remove(cgrt_context *context, const cg_watcher *watcher);
 
 // Wraps memory for use inside the library.
 cgrt_error *cg_buffer_wrap(cgrt_context *context, void *pointer, uint64_t size,

@@ -3,6 +3,7 @@
 #define CG_CORE_CONTEXT_H
 
 #include "core/error.h"
+#include "core/lock.h"
 #include "core/system.h"
 
 #include <cgrt/context.h>
@@ -21,6 +22,8 @@ struct cgrt_context {
     struct cg_power *power;
     struct cg_memory *memory;
     struct cg_server *server;
+    cg_lock watchers_lock;
+    struct cg_watcher *watchers;
     // In Idle or Sleep, nothing spins.
     atomic_bool resting;
     // Lower layers reach upper ones only through these.

@@ -1,5 +1,6 @@
 // The registration cache. An address proves nothing, since it can be freed and allocated again: an
-// entry is for one buffer, and only while CUDA's id for its memory stays the same.
+// entry is for one buffer, and only while CUDA's id for its memory stays the same. It goes before
+// its buffer does, because UCX may have pinned the pages for CUDA, by their address.
 #include "rdma/node.h"
 
 #include <errno.h>
@@ -27,7 +28,6 @@ void cg_cache_sweep(cgrt_rdma *node, uint64_t keep)
         node->stats.entries--;
         node->stats.bytes -= entry->buffer->offer.size;
         node->ops->unmap(node->fabric, entry->registration);
-        cg_buffer_unwatch(entry->buffer);
         free(entry);
     }
 }
@@ -65,7 +65,7 @@ static cgrt_error *make_entry(cgrt_rdma *node, cg_registered model, cg_registere
         free(made);
         return error;
     }
-    cg_buffer_watch(buffer);
+    buffer->watched = true;
     node->stats.entries++;
     node->stats.bytes += buffer->offer.size;
     *entry = made;
@@ -95,4 +95,10 @@ void cg_cache_give(cgrt_rdma *node, cg_registered *entry)
 {
     if (entry && --entry->users == 0)
         cg_cache_sweep(node, node->config.cache_entries);
+}
+
+void cg_cache_notify(cg_watcher *watcher)
+{
+    cgrt_rdma *node = (cgrt_rdma *)watcher;
+    CG_WITH_NODE(node, cg_cache_sweep(node, node->config.cache_entries));
 }

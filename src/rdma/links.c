@@ -135,7 +135,9 @@ static int settle(cg_link *link, cg_letter *letter, const cg_call *call)
     link->deadline = cg_max(link->deadline, cg_node_deadline(node));
     if (!cg_node_await(node, is_settled, &(outcome){link, letter, call}, &link->deadline))
         cg_link_fail(link, ETIMEDOUT);
-    bool succeeded = is_sent(letter) && !letter->error_number && (!call || call->answered);
+    // Some releases of UCX report success for what they cancel when an endpoint fails.
+    bool succeeded =
+        is_sent(letter) && !letter->error_number && (call ? call->answered : !link->error_number);
     if (succeeded) {
         link->deadline = cg_node_deadline(node);
     } else {

@@ -105,6 +105,7 @@ static void shut_down(cgrt_rdma *node)
     if (node->has_thread) {
         cg_node_lock(node);
         cg_links_close(node);
+        cg_cache_sweep(node, 0);
         node->stopping = true;
         pthread_cond_signal(&node->handed_over);
         node->ops->wake(node->fabric);
@@ -115,7 +116,7 @@ static void shut_down(cgrt_rdma *node)
             cg_link_fail(link, 0);
         cg_links_tidy(node);
     }
-    cg_cache_sweep(node, 0);
+    cg_watcher_remove(node->context, &node->watcher);
     if (node->fabric)
         node->ops->close(node->fabric);
     cg_channel_destroy(node->channel);
@@ -150,6 +151,8 @@ static cgrt_error *create(cgrt_context *context, const cgrt_rdma_config *config,
     pthread_mutex_init(&node->lock, NULL);
     cg_timed_cond_init(&node->changed);
     cg_timed_cond_init(&node->handed_over);
+    node->watcher.notify = cg_cache_notify;
+    cg_watcher_add(context, &node->watcher);
     cgrt_error *error = start(node, config);
     if (error)
         cg_node_release(node);
@@ -207,7 +210,6 @@ cgrt_error *cgrt_rdma_check_gpudirect(cgrt_rdma *rdma)
 static cgrt_error *get_stats(cgrt_rdma *node, cgrt_rdma_stats *stats)
 {
     cg_node_lock(node);
-    cg_cache_sweep(node, node->config.cache_entries);
     const cgrt_rdma_stats ours = node->stats;
     pthread_mutex_unlock(&node->lock);
     return cg_sized_write(&stats_layout, &ours, stats);

@@ -72,7 +72,7 @@ typedef struct cg_call {
 
 typedef struct cg_registered {
     struct cg_registered *next;
-    // Watched, not retained.
+    // Not retained.
     cgrt_buffer *buffer;
     uint64_t allocation_id;
     cgrt_access access;
@@ -82,6 +82,7 @@ typedef struct cg_registered {
 } cg_registered;
 
 struct cgrt_rdma {
+    cg_watcher watcher;
     cgrt_context *context;
     atomic_uint references;
     cgrt_rdma_config config;
@@ -187,5 +188,8 @@ void cg_cache_give(cgrt_rdma *node, cg_registered *entry);
 
 // Drops what is stale, and the unused beyond `keep`.
 void cg_cache_sweep(cgrt_rdma *node, uint64_t keep);
+
+// Takes the lock itself.
+void cg_cache_notify(cg_watcher *watcher);
 
 #endif

@@ -73,7 +73,6 @@ static void serve(cgrt_rdma *node)
             cg_timed_wait(&node->handed_over, &node->lock, cg_monotonic_ns() + PAUSE_NS);
         } else if (!spin_once(node, &last_activity) && !node->caller_drives && !node->stopping &&
                    node->ops->arm(node->fabric)) {
-            cg_cache_sweep(node, node->config.cache_entries);
             int patience = node->sleepers ? BUSY_POLL_MS : IDLE_POLL_MS;
             pthread_mutex_unlock(&node->lock);
             poll(&(struct pollfd){.fd = node->fabric_user.events, .events = POLLIN}, 1, patience);

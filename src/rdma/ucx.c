@@ -79,7 +79,9 @@ static int error_number_of(ucs_status_t status)
         return EHOSTUNREACH;
     if (status == UCS_ERR_ENDPOINT_TIMEOUT || status == UCS_ERR_TIMED_OUT)
         return ETIMEDOUT;
-    return status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED ? ECONNRESET : EIO;
+    bool is_gone = status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED ||
+                   status == UCS_ERR_SHMEM_SEGMENT;
+    return is_gone ? ECONNRESET : EIO;
 }
 
 static cgrt_error *configure(ucp_config_t *settings, const cgrt_rdma_config *config,

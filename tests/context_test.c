@@ -1,5 +1,6 @@
 #include "support/driver.h"
 
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,8 +113,30 @@ static void test_sized_config(void)
     ok(is_invalid(cgrt_context_create(&longer.config, &context), "does not know"),
        "one that sets an unknown field is refused");
     ok(is_invalid(cgrt_context_create(&(cgrt_context_config){0}, &context),
-                  "cgrt_context_config_init"),
-       "so is one that was never initialised");
+                  "cgrt_context_config_init") &&
+           is_invalid(cgrt_context_create(&(cgrt_context_config){.struct_size = 12}, &context),
+                      "struct_size is 12"),
+       "so is one that was never initialised, or that ends inside a field");
+}
+
+static void test_shorter_structs(void)
+{
+    enum { CONFIG_BYTES = offsetof(cgrt_context_config, kernel_path) };
+    enum { INFO_BYTES = offsetof(cgrt_device_info, ordinal) };
+    cgrt_context_config config;
+    cgrt_device_info info;
+    memset(&config, 0x5A, sizeof config);
+    memset(&info, 0x5A, sizeof info);
+    cgrt_context_config_init(&config, CONFIG_BYTES);
+    cgrt_device_info_init(&info, INFO_BYTES);
+    config.backend = CGRT_BACKEND_CPU;
+    config.worker_threads = 3;
+    cgrt_context *context = NULL;
+    MUST(cgrt_context_create(&config, &context));
+    MUST(cgrt_context_get_device_info(context, &info));
+    ok(info.sm_count == 3 && config.kernel_path == 0x5A5A5A5A && info.ordinal == 0x5A5A5A5A,
+       "nothing is read or written past the end of a shorter struct");
+    cgrt_context_destroy(context);
 }
 
 static void test_gpu(rig *r)
@@ -172,6 +195,7 @@ int main(void)
     test_backend_choice();
     test_bad_settings();
     test_sized_config();
+    test_shorter_structs();
     ok(fails_with(cgrt_device_initialize(MISSING_DEVICE), CGRT_ERROR_NO_DEVICE, ""),
        "a missing device cannot be initialised");
     on_gpu(test_gpu);

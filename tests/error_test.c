@@ -1,5 +1,6 @@
 #include "support/tap.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static cgrt_error *two_steps(int32_t first, int *steps_done)
@@ -82,6 +83,10 @@ int main(void)
     ok(is_invalid(two_steps(1, &steps_done), "first step") && steps_done == 0 &&
            !two_steps(0, &steps_done) && steps_done == 1,
        "CGRT_CHECK returns early on an error only");
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d.%d", CGRT_VERSION_MAJOR, CGRT_VERSION_MINOR,
+             CGRT_VERSION_PATCH);
+    ok(strcmp(cgrt_version(), version) == 0, "the library has the version of its headers");
     test_categories();
     return tap_done();
 }

@@ -251,6 +251,12 @@ static void test_saving(const rig *r, cgrt_dtype storage)
     ok(finished && holds_its_rows(&c) && search_is_exact(&c, c.values, search_desc(4, 9)) &&
            info_of(c.index).storage == storage,
        "an index of %s rows loads as it was saved", storage ? "fp16" : "fp32");
+    cgrt_index_info saved;
+    cgrt_index_info_init(&saved, sizeof saved);
+    MUST(cgrt_index_inspect(path, NULL, NULL, &saved));
+    ok(saved.count == 600 && saved.dim == 13 && saved.metric == CGRT_METRIC_L2 &&
+           saved.storage == storage,
+       "its file can be described without loading it");
     ok(refused && unlink(path) == 0 && rmdir(folder) == 0,
        "a save that failed left the old file, and nothing else");
     corpus_free(&c);

@@ -2,6 +2,7 @@
 // begin clean runs this program again.
 #include "support/driver.h"
 
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -36,14 +37,26 @@ static bool is_fatal(cgrt_error *error)
     return fatal;
 }
 
+static void post(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
 static int poison_and_clean_up(rig *r, void *block)
 {
+    static sem_t called;
+    gate g;
+    sem_init(&called, 0, 0);
     void *module = NULL;
     void *kernel = NULL;
     CU(cuModuleLoadData(&module, FAULTING_KERNEL));
     CU(cuModuleGetFunction(&kernel, module, "fault"));
+    gate_close(&g, r->stream);
     CU(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, cgrt_stream_get_native(r->stream), NULL, NULL));
-    bool reported = is_fatal(cgrt_context_check_last_error_sync(r->context)) &&
+    MUST(cgrt_stream_add_callback(r->stream, post, &called));
+    gate_open(&g);
+    bool reported = sem_timedwait(&called, &(struct timespec){.tv_sec = time(NULL) + 30}) == 0 &&
+                    is_fatal(cgrt_context_check_last_error_sync(r->context)) &&
                     is_fatal(cgrt_context_check_last_error(r->context)) &&
                     is_fatal(cgrt_memory_fill(r->stream, block, 0, 8));
     cgrt_pool_destroy(r->pool);
@@ -92,7 +105,7 @@ static void run(rig *r)
     ok(succeeds_alone(r, "exit"), "exit with live handles and queued work is clean");
     if (r->gpu)
         ok(succeeds_alone(r, "poison"),
-           "a fault is reported as fatal, and everything can still be destroyed");
+           "a fault is reported as fatal, callbacks still run, and everything can be destroyed");
 }
 
 int main(int count, char **words)

@@ -42,7 +42,8 @@ static cgrt_error *read_arguments(search *s, cgrt_index *shard, const cgrt_searc
     if (!shard || !s->stream || !desc)
         return team_error(&s->all, CGRT_ERROR_INVALID_ARGUMENT, "shard, stream or desc is NULL");
     if (desc->struct_size < offsetof(cgrt_search_desc, query_ld))
-        return cgrt_index_search(shard, s->stream, desc, NULL, NULL, NULL, NULL);
+        return team_error(&s->all, CGRT_ERROR_INVALID_ARGUMENT,
+                          "desc has no query_count and k; prepare it with cgrt_search_desc_init");
     s->desc.query_count = desc->query_count;
     s->desc.k = desc->k;
     if (desc->k < 1 || desc->k > CGRT_INDEX_MAX_K || desc->query_count > UINT32_MAX)

@@ -6,6 +6,8 @@
  * - Each handle is destroyed once, in any order: a child keeps its context alive.
  *   Destroying NULL does nothing.
  * - A config, descriptor or info struct is prepared by its `_init(ptr, sizeof *ptr)` function.
+ * - Arguments come in one order: the object, the stream, the descriptor, inputs, outputs.
+ * - Later releases add codes, flags and fields: expect values that these headers do not name.
  * - Any call works from any thread and leaves that thread's current CUDA context as it was.
  *   Handles do not survive fork(): using one in the child is an error.
  */

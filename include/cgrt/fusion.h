@@ -1,5 +1,4 @@
-/* Embedding fusion: output[b][o] = sum over experts m of softmax_m(gates[m][o]) x[b][m] .
- * W[m][.][o]. */
+/* Fusion: output[b][o] = sum over experts m of softmax_m(gates[m][o]) x[b][m] . W[m][.][o]. */
 #ifndef CGRT_FUSION_H
 #define CGRT_FUSION_H
 
@@ -20,8 +19,7 @@ typedef struct cgrt_fusion_desc {
     uint64_t batch;
     /** At least 1. */
     uint64_t expert_count;
-    /** Each expert's size, in host memory, read during the call. They sum to CGRT_MAX_DIM at most.
-     */
+    /** Each expert's size: CGRT_MAX_DIM at most in all. Host memory, read during the call. */
     const uint64_t *expert_dims;
     /** 1 to CGRT_MAX_DIM. */
     uint64_t output_dim;

@@ -33,8 +33,7 @@ typedef struct cgrt_index_config {
     /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
     uint64_t dim;
     cgrt_metric metric;
-    /** How rows are kept: CGRT_DTYPE_F32, or CGRT_DTYPE_F16, which is exact for the rounded rows.
-     */
+    /** CGRT_DTYPE_F32, or CGRT_DTYPE_F16, for which searches are exact on the rounded rows. */
     cgrt_dtype storage;
 } cgrt_index_config;
 
@@ -73,8 +72,7 @@ typedef struct cgrt_search_desc {
     /** 1 to CGRT_INDEX_MAX_K; 10 by default. */
     uint64_t k;
     uint64_t query_ld;
-    /** NULL to search everything. Else only these ids, of which unknown and repeated ones are
-     * ignored. */
+    /** NULL, or the only ids to search, read during the call. Unknown ones are ignored. */
     const uint64_t *candidate_ids;
     uint64_t candidate_count;
     /** CGRT_DTYPE_F32. */

@@ -47,8 +47,7 @@ CGRT_API void cgrt_power_config_init(cgrt_power_config *config, uint64_t size);
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_configure(cgrt_context *context,
                                                         const cgrt_power_config *config);
 
-/** For the caller's own kernels, in pairs. The library's report themselves, from launch to finish.
- */
+/* In pairs, around the caller's own kernels. The library's report themselves. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_kernel_start(cgrt_context *context);
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_kernel_end(cgrt_context *context);
 
@@ -61,8 +60,7 @@ CGRT_API const char *cgrt_power_state_get_name(cgrt_power_state state);
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_transition(cgrt_context *context,
                                                          cgrt_power_state state);
 
-/** Makes any move to Idle or Sleep that is due, and gives the state. A thread does this by itself.
- */
+/** Makes any move to Idle or Sleep that is due, as a thread also does, and gives the state. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_consider_transition(cgrt_context *context,
                                                                   cgrt_power_state *state);
 

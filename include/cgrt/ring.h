@@ -77,8 +77,7 @@ typedef uint32_t cgrt_route;
 
 typedef struct cgrt_completion {
     uint64_t user_data;
-    /** Moved from the start of the range, with no gap. Fewer than asked: end of file, or an error.
-     */
+    /** Moved from the range's start, with no gap. Fewer than asked: end of file, or an error. */
     uint64_t bytes;
     /** 0, or the `errno` that stopped it. The rest of its destination is then unspecified. */
     int32_t error_number;

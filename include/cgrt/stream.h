@@ -69,7 +69,7 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_stream_query(cgrt_stream *stream, bool *
 /** Runs on a thread of the backend. It must call neither this library nor CUDA. */
 typedef void (*cgrt_stream_callback)(void *user_data);
 
-/** Runs `callback` after the work queued so far; later work waits until it returns. */
+/** Runs `callback` once the work queued so far has ended or faulted. Later work waits for it. */
 CGRT_API CGRT_MUST_USE cgrt_error *
 cgrt_stream_add_callback(cgrt_stream *stream, cgrt_stream_callback callback, void *user_data);
 

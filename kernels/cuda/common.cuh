@@ -182,13 +182,17 @@ inline dim3 grid_over(uint64_t rows, uint64_t columns, uint64_t columns_per_bloc
             static_cast<unsigned>(smaller(rows, MAX_GRID_Y))};
 }
 
-// SPREAD keeps a small grid to one block an SM, by asking for over half of its shared memory. A
-// launch that overlaps the kernel before it finds the idle SMs still taken by that one, and would
-// otherwise settle beside another stream's blocks, at half speed for as long as it runs.
-template <auto KERNEL, size_t SHARED_BYTES = 0, bool SPREAD = false, typename... Arguments>
+// Blocks::SPREAD keeps a small grid to one block an SM, by asking for over half of its shared
+// memory. A launch that overlaps the kernel before it finds the idle SMs still taken by that one,
+// and would otherwise settle beside another stream's blocks, at half speed for as long as it runs.
+enum class Blocks { PACKED, SPREAD };
+
+template <auto KERNEL, size_t SHARED_BYTES = 0, Blocks BLOCKS = Blocks::PACKED,
+          typename... Arguments>
 cudaError_t launch(cg_launch on, dim3 grid, unsigned threads, const Arguments &...arguments)
 {
-    const size_t most_shared = larger(SHARED_BYTES, SPREAD ? on.gpu->shared_per_sm / 2 + 1 : 0);
+    const size_t most_shared =
+        larger(SHARED_BYTES, BLOCKS == Blocks::SPREAD ? on.gpu->shared_per_sm / 2 + 1 : 0);
     const bool small = uint64_t{grid.x} * grid.y <= static_cast<uint64_t>(on.gpu->sm_count);
     if constexpr (SHARED_BYTES > 0) {
         // Asking costs as much as a launch, so each device is asked once.

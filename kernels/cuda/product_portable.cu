@@ -179,10 +179,10 @@ cudaError_t launch_shape(cg_launch on, const cg_product &job, cg_tiling tiling)
     const dim3 grid(static_cast<unsigned>(tile_count(job, WIDTH)), tiling.parts);
     if (is_vectorisable(job.left.data, job.left.ld, job.depth) &&
         is_vectorisable(job.right.data, job.right.ld, TRANSPOSED ? job.right.rows : job.depth))
-        return launch<portable_product<WIDTH, TRANSPOSED, true>, sizeof(Shared<WIDTH>), true>(
-            on, grid, THREADS, job, tiling);
-    return launch<portable_product<WIDTH, TRANSPOSED, false>, sizeof(Shared<WIDTH>), true>(
-        on, grid, THREADS, job, tiling);
+        return launch<portable_product<WIDTH, TRANSPOSED, true>, sizeof(Shared<WIDTH>),
+                      Blocks::SPREAD>(on, grid, THREADS, job, tiling);
+    return launch<portable_product<WIDTH, TRANSPOSED, false>, sizeof(Shared<WIDTH>),
+                  Blocks::SPREAD>(on, grid, THREADS, job, tiling);
 }
 
 } // namespace

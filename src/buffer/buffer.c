@@ -8,8 +8,8 @@
 #include <string.h>
 
 static const cgrt_buffer_config defaults = {.kind = CGRT_MEMORY_DEVICE, .numa_node = CGRT_ANY_NODE};
-static const cg_layout config_layout = {"cgrt_buffer_config", sizeof defaults, 40, &defaults};
-static const cg_layout info_layout = {"cgrt_buffer_info", sizeof(cgrt_buffer_info), 40, NULL};
+static const cg_layout config_layout = {"cgrt_buffer_config", sizeof defaults, &defaults};
+static const cg_layout info_layout = {"cgrt_buffer_info", sizeof(cgrt_buffer_info), NULL};
 
 void cgrt_buffer_config_init(cgrt_buffer_config *config, uint64_t size)
 {

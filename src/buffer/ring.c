@@ -55,7 +55,7 @@ typedef struct staged_run {
 } staged_run;
 
 static const cgrt_ring_config defaults = {.entries = 256};
-static const cg_layout layout = {"cgrt_ring_config", sizeof defaults, 16, &defaults};
+static const cg_layout layout = {"cgrt_ring_config", sizeof defaults, &defaults};
 
 void cgrt_ring_config_init(cgrt_ring_config *config, uint64_t size)
 {

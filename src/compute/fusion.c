@@ -29,7 +29,7 @@ static const cgrt_fusion_desc defaults = {.input_expert_stride = CGRT_AUTO,
                                           .gate_ld = CGRT_AUTO,
                                           .weight_ld = CGRT_AUTO,
                                           .output_ld = CGRT_AUTO};
-static const cg_layout layout = {"cgrt_fusion_desc", sizeof defaults, 96, &defaults};
+static const cg_layout layout = {"cgrt_fusion_desc", sizeof defaults, &defaults};
 
 void cgrt_fusion_desc_init(cgrt_fusion_desc *desc, uint64_t size)
 {

@@ -19,7 +19,7 @@ static const cgrt_hopfield_desc defaults = {.query_ld = CGRT_AUTO,
                                             .attention_ld = CGRT_AUTO,
                                             .steps = 1,
                                             .beta = 1};
-static const cg_layout layout = {"cgrt_hopfield_desc", sizeof defaults, 88, &defaults};
+static const cg_layout layout = {"cgrt_hopfield_desc", sizeof defaults, &defaults};
 
 void cgrt_hopfield_desc_init(cgrt_hopfield_desc *desc, uint64_t size)
 {

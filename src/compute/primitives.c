@@ -5,9 +5,9 @@
 
 static const cgrt_gemm_desc gemm_defaults = {
     .a_ld = CGRT_AUTO, .b_ld = CGRT_AUTO, .c_ld = CGRT_AUTO, .alpha = 1};
-static const cg_layout gemm_layout = {"cgrt_gemm_desc", sizeof gemm_defaults, 80, &gemm_defaults};
+static const cg_layout gemm_layout = {"cgrt_gemm_desc", sizeof gemm_defaults, &gemm_defaults};
 static const cgrt_softmax_desc softmax_defaults = {.input_ld = CGRT_AUTO, .output_ld = CGRT_AUTO};
-static const cg_layout softmax_layout = {"cgrt_softmax_desc", sizeof softmax_defaults, 48,
+static const cg_layout softmax_layout = {"cgrt_softmax_desc", sizeof softmax_defaults,
                                          &softmax_defaults};
 
 void cgrt_gemm_desc_init(cgrt_gemm_desc *desc, uint64_t size)

@@ -13,7 +13,7 @@ struct cgrt_similarity {
 
 static const cgrt_similarity_desc defaults = {
     .query_ld = CGRT_AUTO, .corpus_ld = CGRT_AUTO, .score_ld = CGRT_AUTO};
-static const cg_layout layout = {"cgrt_similarity_desc", sizeof defaults, 72, &defaults};
+static const cg_layout layout = {"cgrt_similarity_desc", sizeof defaults, &defaults};
 
 void cgrt_similarity_desc_init(cgrt_similarity_desc *desc, uint64_t size)
 {

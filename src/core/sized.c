@@ -21,7 +21,8 @@ void cg_sized_init(const cg_layout *layout, void *theirs, uint64_t size)
 static cgrt_error *read_size(const cg_layout *layout, const void *theirs, uint64_t *size)
 {
     memcpy(size, theirs, sizeof *size);
-    if (*size < layout->first_size || *size > LARGEST_STRUCT)
+    // Any `sizeof` is a multiple of the first field's size, so no field is ever cut in two.
+    if (!*size || *size % sizeof *size || *size > LARGEST_STRUCT)
         return cg_invalid("struct_size is %" PRIu64 ", but a %s has %" PRIu64
                           " bytes; prepare it with %s_init",
                           *size, layout->name, layout->size, layout->name);

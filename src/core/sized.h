@@ -4,11 +4,9 @@
 
 #include <cgrt/base.h>
 
-// The sizes of a struct in this release and in the first one that had it.
 typedef struct cg_layout {
     const char *name;
     uint64_t size;
-    uint64_t first_size;
     const void *defaults; // NULL for zeros
 } cg_layout;
 

@@ -14,8 +14,8 @@ _Static_assert(CG_COSINE == CGRT_METRIC_COSINE && CG_DOT == CGRT_METRIC_DOT &&
                    CG_L2 == CGRT_METRIC_L2 && CG_MAX_K == CGRT_INDEX_MAX_K,
                "kernels take the public numbers");
 
-static const cg_layout config_layout = {"cgrt_index_config", sizeof(cgrt_index_config), 24, NULL};
-static const cg_layout info_layout = {"cgrt_index_info", sizeof(cgrt_index_info), 40, NULL};
+static const cg_layout config_layout = {"cgrt_index_config", sizeof(cgrt_index_config), NULL};
+static const cg_layout info_layout = {"cgrt_index_info", sizeof(cgrt_index_info), NULL};
 
 void cgrt_index_config_init(cgrt_index_config *config, uint64_t size)
 {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static const cgrt_merge_desc defaults = {.k = 10};
-static const cg_layout layout = {"cgrt_merge_desc", sizeof defaults, 40, &defaults};
+static const cg_layout layout = {"cgrt_merge_desc", sizeof defaults, &defaults};
 
 void cgrt_merge_desc_init(cgrt_merge_desc *desc, uint64_t size)
 {

@@ -13,8 +13,8 @@ enum {
 };
 
 static const cgrt_search_desc defaults = {.k = 10, .query_ld = CGRT_AUTO};
-static const cg_layout desc_layout = {"cgrt_search_desc", sizeof defaults, 56, &defaults};
-static const cg_layout stats_layout = {"cgrt_search_stats", sizeof(cgrt_search_stats), 32, NULL};
+static const cg_layout desc_layout = {"cgrt_search_desc", sizeof defaults, &defaults};
+static const cg_layout stats_layout = {"cgrt_search_stats", sizeof(cgrt_search_stats), NULL};
 
 void cgrt_search_desc_init(cgrt_search_desc *desc, uint64_t size)
 {

@@ -13,7 +13,7 @@ typedef struct cg_registration {
     void *owner;
 } cg_registration;
 
-static const cg_layout layout = {"cgrt_memory_info", sizeof(cgrt_memory_info), 48, NULL};
+static const cg_layout layout = {"cgrt_memory_info", sizeof(cgrt_memory_info), NULL};
 
 void cgrt_memory_info_init(cgrt_memory_info *info, uint64_t size)
 {

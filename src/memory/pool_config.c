@@ -13,7 +13,7 @@ static const cgrt_pool_config defaults = {.initial_size = CGRT_AUTO,
                                           .reserve = CGRT_AUTO,
                                           .release_threshold = 0.5,
                                           .kind = CGRT_MEMORY_DEVICE};
-static const cg_layout layout = {"cgrt_pool_config", sizeof defaults, 56, &defaults};
+static const cg_layout layout = {"cgrt_pool_config", sizeof defaults, &defaults};
 
 void cgrt_pool_config_init(cgrt_pool_config *config, uint64_t size)
 {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static const cg_layout layout = {"cgrt_pool_stats", sizeof(cgrt_pool_stats), 112, NULL};
+static const cg_layout layout = {"cgrt_pool_stats", sizeof(cgrt_pool_stats), NULL};
 
 void cgrt_pool_stats_init(cgrt_pool_stats *stats, uint64_t size)
 {

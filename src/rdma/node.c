@@ -22,8 +22,8 @@ typedef struct address_head {
 } address_head;
 
 static const cgrt_rdma_config defaults = {.timeout_ms = 10000, .cache_entries = 64};
-static const cg_layout config_layout = {"cgrt_rdma_config", sizeof defaults, 48, &defaults};
-static const cg_layout stats_layout = {"cgrt_rdma_stats", sizeof(cgrt_rdma_stats), 56, NULL};
+static const cg_layout config_layout = {"cgrt_rdma_config", sizeof defaults, &defaults};
+static const cg_layout stats_layout = {"cgrt_rdma_stats", sizeof(cgrt_rdma_stats), NULL};
 
 void cgrt_rdma_config_init(cgrt_rdma_config *config, uint64_t size)
 {

@@ -21,7 +21,7 @@ static const cgrt_context_config defaults = {
     .role_partitions = {CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE,
                         CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE, CGRT_WHOLE_DEVICE,
                         CGRT_WHOLE_DEVICE}};
-static const cg_layout layout = {"cgrt_context_config", sizeof defaults, 32, &defaults};
+static const cg_layout layout = {"cgrt_context_config", sizeof defaults, &defaults};
 
 void cgrt_context_config_init(cgrt_context_config *config, uint64_t size)
 {

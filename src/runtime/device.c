@@ -6,7 +6,7 @@
 
 enum { OLDEST_MAJOR = 8 };
 
-static const cg_layout layout = {"cgrt_device_info", sizeof(cgrt_device_info), 312, NULL};
+static const cg_layout layout = {"cgrt_device_info", sizeof(cgrt_device_info), NULL};
 
 void cgrt_device_info_init(cgrt_device_info *info, uint64_t size)
 {

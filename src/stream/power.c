@@ -14,9 +14,8 @@ static const cgrt_power_config defaults = {.idle_threshold_ms = 50,
                                            .min_active_ms = 10,
                                            .efficiency_target = 0.85,
                                            .throttled_fraction = 0.36};
-static const cg_layout config_layout = {"cgrt_power_config", sizeof defaults, 64, &defaults};
-static const cg_layout metrics_layout = {"cgrt_power_metrics", sizeof(cgrt_power_metrics), 88,
-                                         NULL};
+static const cg_layout config_layout = {"cgrt_power_config", sizeof defaults, &defaults};
+static const cg_layout metrics_layout = {"cgrt_power_metrics", sizeof(cgrt_power_metrics), NULL};
 
 void cgrt_power_config_init(cgrt_power_config *config, uint64_t size)
 {

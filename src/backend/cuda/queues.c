@@ -139,9 +139,34 @@ static cgrt_error *queue_wait(cg_queue *queue, void *event)
     return CG_CUDA(cudaStreamWaitEvent(queue->native, event, 0), "making the stream wait");
 }
 
+typedef struct host_call {
+    cgrt_stream_callback callback;
+    void *data;
+} host_call;
+
+static void run_host_call(cudaStream_t stream, cudaError_t status, void *argument)
+{
+    (void)stream;
+    (void)status;
+    host_call call = *(host_call *)argument;
+    free(argument);
+    call.callback(call.data);
+}
+
 static cgrt_error *queue_callback(cg_queue *queue, cgrt_stream_callback callback, void *data)
 {
-    return CG_CUDA(cudaLaunchHostFunc(queue->native, callback, data), "queueing the callback");
+    if (capture_id_in_context(queue->native))
+        return CG_CUDA(cudaLaunchHostFunc(queue->native, callback, data), "queueing the callback");
+    // A host function is dropped after a fault, and whoever waits for it would wait for ever.
+    host_call *call = malloc(sizeof *call);
+    if (!call)
+        return cg_error_no_host_memory();
+    *call = (host_call){callback, data};
+    cgrt_error *error = CG_CUDA(cudaStreamAddCallback(queue->native, run_host_call, call, 0),
+                                "queueing the callback");
+    if (error)
+        free(call);
+    return error;
 }
 
 static cgrt_error *capture_watch(cg_queue *queue, void (*released)(void *data), void *data)

@@ -38,6 +38,17 @@ pub const CGRT_KERNEL_PATH_CPU: u32 = 4;
 pub const CGRT_DEVICE_AUTO: i32 = -1;
 pub const CGRT_MAX_PARTITIONS: u32 = 8;
 pub const CGRT_WHOLE_DEVICE: u32 = 4294967295;
+pub const CGRT_MEMORY_UNKNOWN: u32 = 0;
+pub const CGRT_MEMORY_HOST: u32 = 1;
+pub const CGRT_MEMORY_PINNED: u32 = 2;
+pub const CGRT_MEMORY_DEVICE: u32 = 3;
+pub const CGRT_MEMORY_MANAGED: u32 = 4;
+pub const CGRT_BUFFER_ID_BYTES: u32 = 16;
+pub const CGRT_BUFFER_TOKEN_BYTES: u32 = 64;
+pub const CGRT_ANY_NODE: i32 = -1;
+pub const CGRT_BUFFER_UNLISTED: u32 = 1;
+pub const CGRT_SYNC_BEFORE_IO: u32 = 0;
+pub const CGRT_SYNC_AFTER_IO: u32 = 1;
 pub const CGRT_OK: u32 = 0;
 pub const CGRT_ERROR_INVALID_ARGUMENT: u32 = 1;
 pub const CGRT_ERROR_OUT_OF_MEMORY: u32 = 2;
@@ -69,6 +80,7 @@ pub const CGRT_DOMAIN_CUBLAS: u32 = 2;
 pub const CGRT_DOMAIN_CUDNN: u32 = 3;
 pub const CGRT_DOMAIN_ERRNO: u32 = 4;
 pub const CGRT_DOMAIN_UCX: u32 = 5;
+pub const CGRT_DOMAIN_MPI: u32 = 6;
 pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
 pub const CGRT_INDEX_MAX_DIM: u32 = 65536;
 pub const CGRT_INDEX_MAX_ROWS: u32 = 2147483648;
@@ -81,11 +93,6 @@ pub const CGRT_LOG_ERROR: u32 = 1;
 pub const CGRT_LOG_WARN: u32 = 2;
 pub const CGRT_LOG_INFO: u32 = 3;
 pub const CGRT_LOG_DEBUG: u32 = 4;
-pub const CGRT_MEMORY_UNKNOWN: u32 = 0;
-pub const CGRT_MEMORY_HOST: u32 = 1;
-pub const CGRT_MEMORY_PINNED: u32 = 2;
-pub const CGRT_MEMORY_DEVICE: u32 = 3;
-pub const CGRT_MEMORY_MANAGED: u32 = 4;
 pub const CGRT_POOL_BEST_FIT: u32 = 0;
 pub const CGRT_POOL_DRIVER: u32 = 1;
 pub const CGRT_POOL_GROWTH: u32 = 0;
@@ -102,6 +109,18 @@ pub const CGRT_POWER_SLEEP: u32 = 3;
 pub const CGRT_POWER_STATE_COUNT: u32 = 4;
 pub const CGRT_GEMM_TRANSPOSE_A: u32 = 1;
 pub const CGRT_GEMM_TRANSPOSE_B: u32 = 2;
+pub const CGRT_FILE_DIRECT: u32 = 1;
+pub const CGRT_RING_MAX_ENTRIES: u32 = 1048576;
+pub const CGRT_NO_TIMEOUT: u64 = 9223372036854775807;
+pub const CGRT_ROUTE_PAGE_CACHE: u32 = 1;
+pub const CGRT_ROUTE_DIRECT: u32 = 2;
+pub const CGRT_ROUTE_STAGED: u32 = 4;
+pub const CGRT_ROUTE_RDMA: u32 = 8;
+pub const CGRT_ROUTE_PEER_STAGED: u32 = 16;
+pub const CGRT_RDMA_ALWAYS_STAGE: u32 = 1;
+pub const CGRT_ACCESS_READ: u32 = 1;
+pub const CGRT_ACCESS_WRITE: u32 = 2;
+pub const CGRT_REGION_DESCRIPTOR_BYTES: u32 = 32;
 pub type __uint8_t = ::core::ffi::c_uchar;
 pub type __int32_t = ::core::ffi::c_int;
 pub type __uint32_t = ::core::ffi::c_uint;
@@ -323,6 +342,197 @@ extern "C" {
 extern "C" {
     pub fn cgrt_kernel_path_get_name(path: cgrt_kernel_path) -> *const ::core::ffi::c_char;
 }
+pub type cgrt_memory_kind = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_memory_info {
+    pub struct_size: u64,
+    pub device_pointer: *mut ::core::ffi::c_void,
+    pub base: *mut ::core::ffi::c_void,
+    pub size: u64,
+    pub kind: cgrt_memory_kind,
+    pub vendor: cgrt_vendor,
+    pub device: i32,
+    pub reserved: u32,
+}
+extern "C" {
+    pub fn cgrt_memory_info_init(info: *mut cgrt_memory_info, size: u64);
+}
+extern "C" {
+    pub fn cgrt_memory_query(
+        context: *mut cgrt_context,
+        pointer: *const ::core::ffi::c_void,
+        info: *mut cgrt_memory_info,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_register(
+        context: *mut cgrt_context,
+        pointer: *mut ::core::ffi::c_void,
+        bytes: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_unregister(
+        context: *mut cgrt_context,
+        pointer: *mut ::core::ffi::c_void,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_prefetch(
+        stream: *mut cgrt_stream,
+        pointer: *const ::core::ffi::c_void,
+        bytes: u64,
+        destination: cgrt_memory_kind,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_copy(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        source: *const ::core::ffi::c_void,
+        bytes: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_copy_async(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        source: *const ::core::ffi::c_void,
+        bytes: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_fill(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        value: u8,
+        bytes: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_fill_async(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        value: u8,
+        bytes: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_fill32(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        value: u32,
+        count: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_memory_fill32_async(
+        stream: *mut cgrt_stream,
+        destination: *mut ::core::ffi::c_void,
+        value: u32,
+        count: u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_buffer {
+    _unused: [u8; 0],
+}
+pub type cgrt_buffer_flags = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_buffer_config {
+    pub struct_size: u64,
+    pub size: u64,
+    pub id: *const u8,
+    pub kind: cgrt_memory_kind,
+    pub numa_node: i32,
+    pub fallback: cgrt_fallback,
+    pub flags: cgrt_buffer_flags,
+}
+extern "C" {
+    pub fn cgrt_buffer_config_init(config: *mut cgrt_buffer_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_buffer_create(
+        context: *mut cgrt_context,
+        config: *const cgrt_buffer_config,
+        buffer: *mut *mut cgrt_buffer,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_wrap(
+        context: *mut cgrt_context,
+        config: *const cgrt_buffer_config,
+        pointer: *mut ::core::ffi::c_void,
+        buffer: *mut *mut cgrt_buffer,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_open(
+        context: *mut cgrt_context,
+        id: *const u8,
+        buffer: *mut *mut cgrt_buffer,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_destroy(buffer: *mut cgrt_buffer);
+}
+extern "C" {
+    pub fn cgrt_buffer_unlink(buffer: *mut cgrt_buffer);
+}
+extern "C" {
+    pub fn cgrt_buffer_get_id(buffer: *const cgrt_buffer, id: *mut u8) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_buffer_info {
+    pub struct_size: u64,
+    pub address: *mut ::core::ffi::c_void,
+    pub size: u64,
+    pub kind: cgrt_memory_kind,
+    pub vendor: cgrt_vendor,
+    pub device: i32,
+    pub numa_node: i32,
+}
+extern "C" {
+    pub fn cgrt_buffer_info_init(info: *mut cgrt_buffer_info, size: u64);
+}
+extern "C" {
+    pub fn cgrt_buffer_get_info(
+        buffer: *const cgrt_buffer,
+        info: *mut cgrt_buffer_info,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_inspect(id: *const u8, info: *mut cgrt_buffer_info) -> *mut cgrt_error;
+}
+pub type cgrt_sync_direction = u32;
+extern "C" {
+    pub fn cgrt_buffer_sync(
+        buffer: *mut cgrt_buffer,
+        stream: *mut cgrt_stream,
+        direction: cgrt_sync_direction,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_export(buffer: *mut cgrt_buffer, token: *mut u8) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_import(
+        context: *mut cgrt_context,
+        token: *const u8,
+        buffer: *mut *mut cgrt_buffer,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_buffer_export_dmabuf(
+        buffer: *mut cgrt_buffer,
+        descriptor: *mut i32,
+        offset: *mut u64,
+    ) -> *mut cgrt_error;
+}
 pub type cgrt_error_code = u32;
 pub type cgrt_category = u32;
 pub type cgrt_domain = u32;
@@ -352,6 +562,15 @@ extern "C" {
 }
 extern "C" {
     pub fn cgrt_error_destroy(error: *mut cgrt_error);
+}
+extern "C" {
+    pub fn cgrt_error_create(
+        code: cgrt_error_code,
+        domain: cgrt_domain,
+        native_code: i32,
+        context: *const ::core::ffi::c_char,
+        cause: *const ::core::ffi::c_char,
+    ) -> *mut cgrt_error;
 }
 extern "C" {
     pub fn cgrt_error_from_cuda(
@@ -605,6 +824,29 @@ extern "C" {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct cgrt_merge_desc {
+    pub struct_size: u64,
+    pub list_count: u64,
+    pub query_count: u64,
+    pub k: u64,
+    pub metric: cgrt_metric,
+    pub flags: u32,
+}
+extern "C" {
+    pub fn cgrt_merge_desc_init(desc: *mut cgrt_merge_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_search_merge(
+        desc: *const cgrt_merge_desc,
+        list_ids: *const u64,
+        list_scores: *const f32,
+        ids: *mut u64,
+        scores: *mut f32,
+        counts: *mut u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct cgrt_index_info {
     pub struct_size: u64,
     pub count: u64,
@@ -662,6 +904,18 @@ extern "C" {
     ) -> *mut cgrt_error;
 }
 extern "C" {
+    pub fn cgrt_index_load_part(
+        stream: *mut cgrt_stream,
+        path: *const ::core::ffi::c_char,
+        part: u64,
+        parts: u64,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::core::ffi::c_void,
+        residue: *mut u32,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
     pub fn cgrt_index_inspect(
         path: *const ::core::ffi::c_char,
         progress: cgrt_progress_callback,
@@ -683,98 +937,6 @@ extern "C" {
         callback: cgrt_log_callback,
         user_data: *mut ::core::ffi::c_void,
     );
-}
-pub type cgrt_memory_kind = u32;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_memory_info {
-    pub struct_size: u64,
-    pub device_pointer: *mut ::core::ffi::c_void,
-    pub base: *mut ::core::ffi::c_void,
-    pub size: u64,
-    pub kind: cgrt_memory_kind,
-    pub vendor: cgrt_vendor,
-    pub device: i32,
-    pub reserved: u32,
-}
-extern "C" {
-    pub fn cgrt_memory_info_init(info: *mut cgrt_memory_info, size: u64);
-}
-extern "C" {
-    pub fn cgrt_memory_query(
-        context: *mut cgrt_context,
-        pointer: *const ::core::ffi::c_void,
-        info: *mut cgrt_memory_info,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_register(
-        context: *mut cgrt_context,
-        pointer: *mut ::core::ffi::c_void,
-        bytes: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_unregister(
-        context: *mut cgrt_context,
-        pointer: *mut ::core::ffi::c_void,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_prefetch(
-        stream: *mut cgrt_stream,
-        pointer: *const ::core::ffi::c_void,
-        bytes: u64,
-        destination: cgrt_memory_kind,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_copy(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        source: *const ::core::ffi::c_void,
-        bytes: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_copy_async(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        source: *const ::core::ffi::c_void,
-        bytes: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_fill(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        value: u8,
-        bytes: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_fill_async(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        value: u8,
-        bytes: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_fill32(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        value: u32,
-        count: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_memory_fill32_async(
-        stream: *mut cgrt_stream,
-        destination: *mut ::core::ffi::c_void,
-        value: u32,
-        count: u64,
-    ) -> *mut cgrt_error;
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1032,6 +1194,236 @@ extern "C" {
     pub fn cgrt_stream_get_cudnn(
         stream: *mut cgrt_stream,
         handle: *mut *mut ::core::ffi::c_void,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_file {
+    _unused: [u8; 0],
+}
+pub type cgrt_file_flags = u32;
+extern "C" {
+    pub fn cgrt_file_wrap(
+        descriptor: i32,
+        flags: cgrt_file_flags,
+        file: *mut *mut cgrt_file,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_file_destroy(file: *mut cgrt_file);
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_ring {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_ring_config {
+    pub struct_size: u64,
+    pub entries: u64,
+}
+extern "C" {
+    pub fn cgrt_ring_config_init(config: *mut cgrt_ring_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_ring_create(
+        context: *mut cgrt_context,
+        config: *const cgrt_ring_config,
+        ring: *mut *mut cgrt_ring,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_ring_destroy(ring: *mut cgrt_ring);
+}
+extern "C" {
+    pub fn cgrt_ring_read(
+        ring: *mut cgrt_ring,
+        buffer: *mut cgrt_buffer,
+        buffer_offset: u64,
+        file: *mut cgrt_file,
+        file_offset: u64,
+        bytes: u64,
+        user_data: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_ring_write(
+        ring: *mut cgrt_ring,
+        buffer: *mut cgrt_buffer,
+        buffer_offset: u64,
+        file: *mut cgrt_file,
+        file_offset: u64,
+        bytes: u64,
+        user_data: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_ring_submit(ring: *mut cgrt_ring) -> *mut cgrt_error;
+}
+pub type cgrt_route = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_completion {
+    pub user_data: u64,
+    pub bytes: u64,
+    pub error_number: i32,
+    pub route: cgrt_route,
+}
+extern "C" {
+    pub fn cgrt_ring_wait(
+        ring: *mut cgrt_ring,
+        min_count: u64,
+        max_count: u64,
+        timeout_us: u64,
+        stride: u64,
+        completions: *mut cgrt_completion,
+        count: *mut u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_rdma {
+    _unused: [u8; 0],
+}
+pub type cgrt_rdma_flags = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_rdma_config {
+    pub struct_size: u64,
+    pub interfaces: *const ::core::ffi::c_char,
+    pub transports: *const ::core::ffi::c_char,
+    pub timeout_ms: u64,
+    pub cache_entries: u64,
+    pub flags: cgrt_rdma_flags,
+    pub reserved: u32,
+}
+extern "C" {
+    pub fn cgrt_rdma_config_init(config: *mut cgrt_rdma_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_rdma_create(
+        context: *mut cgrt_context,
+        config: *const cgrt_rdma_config,
+        rdma: *mut *mut cgrt_rdma,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_rdma_destroy(rdma: *mut cgrt_rdma);
+}
+extern "C" {
+    pub fn cgrt_rdma_get_address(
+        rdma: *const cgrt_rdma,
+        address: *mut *const u8,
+        size: *mut u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_rdma_check_gpudirect(rdma: *mut cgrt_rdma) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_rdma_stats {
+    pub struct_size: u64,
+    pub entries: u64,
+    pub bytes: u64,
+    pub hits: u64,
+    pub misses: u64,
+    pub evictions: u64,
+    pub invalidations: u64,
+}
+extern "C" {
+    pub fn cgrt_rdma_stats_init(stats: *mut cgrt_rdma_stats, size: u64);
+}
+extern "C" {
+    pub fn cgrt_rdma_get_stats(
+        rdma: *mut cgrt_rdma,
+        stats: *mut cgrt_rdma_stats,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_peer {
+    _unused: [u8; 0],
+}
+extern "C" {
+    pub fn cgrt_peer_connect(
+        rdma: *mut cgrt_rdma,
+        address: *const u8,
+        size: u64,
+        peer: *mut *mut cgrt_peer,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_peer_destroy(peer: *mut cgrt_peer);
+}
+extern "C" {
+    pub fn cgrt_peer_get_transports(peer: *const cgrt_peer) -> *const ::core::ffi::c_char;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_region {
+    _unused: [u8; 0],
+}
+pub type cgrt_access = u32;
+extern "C" {
+    pub fn cgrt_region_create(
+        rdma: *mut cgrt_rdma,
+        buffer: *mut cgrt_buffer,
+        access: cgrt_access,
+        region: *mut *mut cgrt_region,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_region_destroy(region: *mut cgrt_region);
+}
+extern "C" {
+    pub fn cgrt_region_get_descriptor(
+        region: *const cgrt_region,
+        descriptor: *mut u8,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_remote {
+    _unused: [u8; 0],
+}
+extern "C" {
+    pub fn cgrt_remote_open(
+        peer: *mut cgrt_peer,
+        descriptor: *const u8,
+        remote: *mut *mut cgrt_remote,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_remote_destroy(remote: *mut cgrt_remote);
+}
+extern "C" {
+    pub fn cgrt_remote_get_size(remote: *const cgrt_remote) -> u64;
+}
+extern "C" {
+    pub fn cgrt_remote_get_access(remote: *const cgrt_remote) -> cgrt_access;
+}
+extern "C" {
+    pub fn cgrt_ring_get(
+        ring: *mut cgrt_ring,
+        buffer: *mut cgrt_buffer,
+        buffer_offset: u64,
+        remote: *mut cgrt_remote,
+        remote_offset: u64,
+        bytes: u64,
+        user_data: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_ring_put(
+        ring: *mut cgrt_ring,
+        buffer: *mut cgrt_buffer,
+        buffer_offset: u64,
+        remote: *mut cgrt_remote,
+        remote_offset: u64,
+        bytes: u64,
+        user_data: u64,
     ) -> *mut cgrt_error;
 }
 #[repr(C)]

@@ -1,0 +1,125 @@
+//! The static build. It takes every source in the library's folders, so it has no list of files.
+
+use crate::toolkit::Toolkit;
+use crate::{out_dir, setting, Part, CUBLAS, CUDA, CUDNN};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn files_under(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, String> {
+    let failed = |error| format!("{} cannot be read: {error}", folder.display());
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).map_err(failed)? {
+        let path = entry.map_err(failed)?.path();
+        if path.is_dir() {
+            files.extend(files_under(&path, extension)?);
+        } else if path.extension() == Some(extension.as_ref()) {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn compiles(build: &cc::Build, text: &str) -> bool {
+    let probe = out_dir().join("probe.c");
+    let mut compiler = build.get_compiler().to_command();
+    fs::write(&probe, text).is_ok()
+        && matches!(compiler.arg("-fsyntax-only").arg(probe).output(),
+            Ok(output) if output.status.success())
+}
+
+/// The library is opened at run time, so only its header is needed here.
+fn add_if_found(
+    build: &mut cc::Build,
+    toolkit: &Toolkit,
+    part: Part,
+    header: &str,
+) -> Result<(), String> {
+    if compiles(build, &format!("#include <{header}>\n")) {
+        let name = format!("CG_{}_FOLDER", part.name.to_uppercase());
+        build.define(&name, format!("{:?}", toolkit.libraries).as_str());
+    } else if part.required {
+        return Err(format!(
+            "feature {} needs {header}, in the CUDA toolkit or on CPATH",
+            part.feature
+        ));
+    }
+    Ok(())
+}
+
+fn find_toolkit() -> Result<Option<Toolkit>, String> {
+    let given = setting("CUDA_PATH");
+    let asked_for = CUDA.required || given.is_some();
+    match Toolkit::find(given) {
+        Ok(toolkit) => Ok(Some(toolkit)),
+        Err(reason) if asked_for => Err(format!("CUDA was asked for, but {reason}")),
+        Err(reason) => {
+            println!("cargo:warning=cgrt is built for the CPU only: {reason}");
+            Ok(None)
+        }
+    }
+}
+
+/// Gives the folder of the headers.
+pub fn build(root: &Path) -> Result<PathBuf, String> {
+    let folders = ["include", "src", "kernels"].map(|name| root.join(name));
+    let [include, src, kernels] = &folders;
+    if !include.join("cgrt/cgrt.h").exists() {
+        return Err("this copy of the crate was taken out of cgrt's source; \
+                    install the library, and set PKG_CONFIG_PATH"
+            .into());
+    }
+    if std::env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
+        return Err("cgrt runs on Linux only".into());
+    }
+    for folder in &folders {
+        println!("cargo:rerun-if-changed={}", folder.display());
+    }
+
+    // Optimised in debug builds too: the CPU kernels are many times slower without.
+    let mut build = cc::Build::new();
+    build.includes(&folders).opt_level(2).warnings(false);
+    build.define("_GNU_SOURCE", None);
+    for flag in [
+        "-std=c11",
+        "-pthread",
+        "-ffp-contract=off",
+        "-fno-math-errno",
+    ] {
+        build.flag(flag);
+    }
+    let ucx = "#include <ucp/api/ucp.h>\nint recent = UCP_OP_ATTR_FIELD_MEMH;\n";
+    if compiles(&build, ucx) {
+        build.define("CG_UCX_FOLDER", "NULL");
+    }
+
+    let toolkit = find_toolkit()?;
+    if let Some(toolkit) = &toolkit {
+        build.include(toolkit.root.join("include"));
+        add_if_found(&mut build, toolkit, CUBLAS, "cublas_v2.h")?;
+        add_if_found(&mut build, toolkit, CUDNN, "cudnn.h")?;
+        for object in toolkit.compile(&files_under(kernels, "cu")?, kernels)? {
+            build.object(object);
+        }
+    }
+    let is_built = |file: &PathBuf| {
+        if file.starts_with(src.join("backend/cuda")) {
+            file.ends_with("absent.c") == toolkit.is_none()
+        } else {
+            !file.starts_with(src.join("cli"))
+        }
+    };
+    build.files(files_under(src, "c")?.into_iter().filter(is_built));
+    build.files(files_under(kernels, "c")?);
+    build
+        .try_compile("cgrt")
+        .map_err(|error| format!("the bundled source does not compile: {error}"))?;
+
+    if let Some(toolkit) = toolkit {
+        let libraries = toolkit.libraries.display();
+        println!("cargo:rustc-link-search=native={libraries}");
+        println!("cargo:rustc-link-lib=static=cudart_static");
+        println!("cargo:rustc-link-lib=stdc++");
+    }
+    Ok(include.clone())
+}

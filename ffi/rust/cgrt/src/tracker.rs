@@ -1,0 +1,263 @@
+//! Who uses a piece of memory, so that the next user can wait for them.
+//!
+//! The borrow checker keeps calls apart, but their work outlives them. So each stream that has
+//! touched the memory has a lane here. Once the memory has changed hands, each call also marks its
+//! end with an event, and the next user waits for that rather than for the whole stream.
+
+use crate::call::Entry;
+use crate::{Context, Error, ErrorCode, Event, Result, Stream};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Beyond this, lanes that nobody must wait for are forgotten.
+const MANY_LANES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// What keeps the memory, and frees it when dropped.
+pub(crate) trait Owner: Send + Sync {
+    /// Told of each stream before its first use.
+    fn add_stream(&self, _stream: &Stream) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether its own drop lets the queued work finish first.
+    fn frees_in_order(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone)]
+struct Lane {
+    stream: Stream,
+    end: Option<Arc<Event>>,
+    /// `end` covers the lane's latest use.
+    is_marked: bool,
+    /// The latest write, or a read since.
+    pending: Option<Access>,
+}
+
+impl Lane {
+    fn conflicts_with(&self, access: Access) -> bool {
+        matches!(self.pending, Some(pending) if pending.max(access) == Access::Write)
+    }
+
+    fn mark(&self) -> Option<&Event> {
+        self.end.as_deref().filter(|_| self.is_marked)
+    }
+
+    fn mark_end(&mut self) -> Result<()> {
+        let end = match &self.end {
+            Some(end) => end,
+            None => self
+                .end
+                .insert(Arc::new(Event::new(self.stream.context())?)),
+        };
+        end.record_in_call(&self.stream)
+    }
+
+    fn wait_on_host(&self) -> Result<()> {
+        self.mark()
+            .map_or_else(|| self.stream.synchronize_in_call(), Event::synchronize)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lanes(Vec<Lane>);
+
+impl Lanes {
+    fn position(&self, stream: &Stream) -> Option<usize> {
+        self.0.iter().position(|lane| lane.stream == *stream)
+    }
+
+    /// Makes `stream` wait for the uses that conflict with its own, and notes that.
+    pub fn order(&mut self, stream: &Stream, access: Access) -> Result<()> {
+        let own = self.position(stream).unwrap_or_else(|| {
+            if self.0.len() >= MANY_LANES {
+                self.0.retain(|lane| lane.pending.is_some());
+            }
+            self.0.push(Lane {
+                stream: stream.clone(),
+                end: None,
+                is_marked: false,
+                pending: None,
+            });
+            self.0.len() - 1
+        });
+        let is_behind_the_write = self.0[own].pending.is_some();
+        if access == Access::Write || !is_behind_the_write {
+            let others = self.0.iter().filter(|lane| lane.stream != *stream);
+            for lane in others.filter(|lane| lane.conflicts_with(access)) {
+                match lane.mark() {
+                    Some(end) => stream.wait_event_in_call(end)?,
+                    None => stream.wait_stream_in_call(&lane.stream)?,
+                }
+            }
+        }
+        if access == Access::Write {
+            self.0.iter_mut().for_each(|lane| lane.pending = None);
+        }
+        let lane = &mut self.0[own];
+        lane.pending = lane.pending.max(Some(access));
+        lane.is_marked = false;
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct State {
+    lanes: Lanes,
+    host_has_waited: bool,
+    /// A graph launch borrows nothing, so the claims are counted as in a `RefCell`.
+    readers: usize,
+    has_writer: bool,
+}
+
+pub(crate) struct Tracker {
+    state: Mutex<State>,
+    owner: Option<Box<dyn Owner>>,
+    context: Context,
+}
+
+/// The right to read or write, for one call or for one borrow by the host.
+pub(crate) struct Claim {
+    tracker: Arc<Tracker>,
+    access: Access,
+    stream: Option<*mut cgrt_sys::cgrt_stream>,
+}
+
+// SAFETY: the pointer is only compared.
+unsafe impl Send for Claim {}
+// SAFETY: likewise.
+unsafe impl Sync for Claim {}
+
+impl Tracker {
+    pub fn new(context: &Context, owner: impl Owner + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::default(),
+            owner: Some(Box::new(owner)),
+            context: context.clone(),
+        })
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn state_if_free(&self, name: &str, access: Access) -> Result<MutexGuard<'_, State>> {
+        let state = self.state();
+        if state.has_writer || (access == Access::Write && state.readers > 0) {
+            let cause = "a graph's memory is borrowed by the host, or in use on another thread";
+            return Err(Error::new(ErrorCode::WouldBlock, name, cause));
+        }
+        Ok(state)
+    }
+
+    fn grant(
+        self: &Arc<Self>,
+        state: &mut State,
+        access: Access,
+        stream: Option<&Stream>,
+    ) -> Claim {
+        match access {
+            Access::Read => state.readers += 1,
+            Access::Write => state.has_writer = true,
+        }
+        Claim {
+            tracker: self.clone(),
+            access,
+            stream: stream.map(Stream::as_raw),
+        }
+    }
+
+    pub fn claim_for_stream(
+        self: &Arc<Self>,
+        name: &str,
+        stream: &Stream,
+        access: Access,
+    ) -> Result<Claim> {
+        let mut state = self.state_if_free(name, access)?;
+        if let (None, Some(owner)) = (state.lanes.position(stream), &self.owner) {
+            owner.add_stream(stream)?;
+        }
+        state.lanes.order(stream, access)?;
+        Ok(self.grant(&mut state, access, Some(stream)))
+    }
+
+    pub fn claim_for_host(self: &Arc<Self>, name: &str, access: Access) -> Result<Claim> {
+        let claim = self.grant(&mut *self.state_if_free(name, access)?, access, None);
+        self.wait(name, access)?;
+        // The claim has kept out any new use of the kind that was waited for.
+        for lane in &mut self.state().lanes.0 {
+            if lane.conflicts_with(access) {
+                lane.pending = (access == Access::Read).then_some(Access::Read);
+            }
+        }
+        Ok(claim)
+    }
+
+    /// Blocks until the uses that conflict with `access` have ended.
+    pub fn wait(&self, name: &str, access: Access) -> Result<()> {
+        let _entry = Entry::uncaptured(&self.context, name)?;
+        let mut state = self.state();
+        state.host_has_waited = true;
+        let conflicting = state
+            .lanes
+            .0
+            .iter()
+            .filter(|lane| lane.conflicts_with(access));
+        let lanes: Vec<_> = conflicting.cloned().collect();
+        drop(state);
+        lanes.iter().try_for_each(Lane::wait_on_host)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut state = self.tracker.state();
+        match self.access {
+            Access::Read => state.readers -= 1,
+            Access::Write => state.has_writer = false,
+        }
+        if state.host_has_waited || state.lanes.0.len() > 1 {
+            let is_ours = |lane: &&mut Lane| Some(lane.stream.as_raw()) == self.stream;
+            if let Some(lane) = state.lanes.0.iter_mut().find(is_ours) {
+                // Without a mark, the next user waits for the whole stream.
+                lane.is_marked = lane.mark_end().is_ok();
+            }
+        }
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        let must_wait = matches!(&self.owner, Some(owner) if !owner.frees_in_order())
+            && self
+                .state()
+                .lanes
+                .0
+                .iter()
+                .any(|lane| lane.pending.is_some());
+        // Where waiting is not allowed, as in a callback, only a leak is safe.
+        if must_wait && matches!(self.wait("drop", Access::Write), Err(error) if !error.is_fatal())
+        {
+            std::mem::forget(self.owner.take());
+        }
+        // Before the lanes, which may hold the last reference to a borrowed stream.
+        self.owner = None;
+    }
+}
+
+impl fmt::Debug for Tracker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Tracker").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,174 @@
+use crate::support::*;
+use cgrt::*;
+use std::panic::{catch_unwind, AssertUnwindSafe};
+
+const DIM: usize = 33;
+const ROWS: usize = 900;
+
+fn filled_index(rig: &Rig) -> Result<(Index, Vec<f32>)> {
+    let (mut index, corpus) = (
+        Index::new(&rig.gpu, DIM, Metric::Cosine)?,
+        random(ROWS * DIM, 1),
+    );
+    index.add(&Vec::from_iter(0..ROWS as u64), &corpus)?;
+    Ok((index, corpus))
+}
+
+fn ids_of(hits: &[Hit]) -> Vec<u64> {
+    hits.iter().map(|hit| hit.id).collect()
+}
+
+#[test]
+fn every_way_to_search_matches_float64() {
+    on_each_backend(|rig| {
+        let ((index, corpus), queries) = (filled_index(rig)?, random(6 * DIM, 2));
+        let found = index.search_batch(&queries, 7)?;
+        for (hits, all) in found
+            .iter()
+            .zip(cosines(&queries, &corpus, DIM).chunks(ROWS))
+        {
+            let mut order = Vec::from_iter(0..ROWS as u64);
+            order.sort_by(|&a, &b| all[b as usize].total_cmp(&all[a as usize]));
+            assert_eq!(ids_of(hits), order[..7]);
+            assert_close(&[hits[6].score], &[all[order[6] as usize]]);
+        }
+        assert_eq!(index.search(&queries[..DIM], 7)?, found[0]);
+        let some = [found[0][3].id, 123_456, found[0][1].id];
+        assert_eq!(
+            index.search_among(&queries, 7, &some)?[0],
+            [found[0][1], found[0][3]]
+        );
+        assert!(index.search_among(&queries, 7, &[])?[0].is_empty());
+
+        let queries = rig.upload(&queries);
+        assert_eq!(index.search_batch(queries.matrix(DIM)?, 7)?, found);
+        let (mut ids, mut scores, mut counts) = (rig.zeros(42), rig.zeros(42), rig.zeros(6));
+        let options = SearchOptions::default().counts((&mut counts).into());
+        index.on_stream(&rig.other).search_into(
+            queries.matrix(DIM)?,
+            ids.matrix_mut(7)?,
+            scores.matrix_mut(7)?,
+            options,
+        )?;
+        assert_eq!(
+            (rig.values(&ids), rig.values(&counts)),
+            (ids_of(&found.concat()), vec![7; 6])
+        );
+        assert_eq!(index.search_stats()?.queries, 31);
+        Ok(())
+    });
+}
+
+#[test]
+fn rows_are_replaced_and_removed_and_bad_input_changes_nothing() {
+    on_each_backend(|rig| {
+        let config = IndexConfig::default()
+            .dim(2)
+            .metric(Metric::L2)
+            .storage(Dtype::F16);
+        let mut index = Index::with_config(&rig.gpu, &config)?;
+        assert!(index.search(&[0.0; 2], 5)?.is_empty());
+        index.add(&[], &[])?;
+        index.add(
+            &[1, 2, 3],
+            rig.upload(&[1.0, 0.0, 2.0, 0.0, 3.0, 0.0]).matrix(2)?,
+        )?;
+        index.replace(&[3], &[0.5, 0.0])?;
+        index.remove(&[1])?;
+        assert_invalid(index.add(&[4, 5], &[0.0; 2]), "2 ids, but 1 rows");
+        assert_invalid(index.add(&[4], &[0.0; 3]), "not whole rows of 2");
+        assert_invalid(index.add(&[4, 5], &[0.0, 0.0, f32::NAN, 0.0]), "row 1");
+        assert_invalid(
+            index.search(&[0.0; 4], 1),
+            "has 4 values, but the index has 2",
+        );
+        assert_invalid(index.search(&[0.0; 2], 0), "k is 0");
+        assert_invalid(index.search(&[0.0; 2], usize::MAX), "1 to 2048");
+        assert_invalid(Index::new(&rig.gpu, 0, Metric::Dot), "dim");
+        assert_eq!(
+            index.search(&[0.0; 2], 5)?,
+            [Hit { id: 3, score: 0.25 }, Hit { id: 2, score: 4.0 }]
+        );
+        assert!(index.search(&[f32::NAN, 1.0], 5)?.is_empty());
+        assert!(index.search_batch(&[], 5)?.is_empty());
+        assert_eq!(index.get(&[2, 3])?, [2.0, 0.0, 0.5, 0.0]);
+        assert!(index.contains(2)? && !index.contains(1)? && index.info()?.count == 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_clone_writes_while_another_thread_searches() {
+    on_each_backend(|rig| {
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        let mut writer = index.on_stream(&rig.other);
+        let writing = std::thread::spawn(move || {
+            (0..50).try_for_each(|i| writer.add(&[2 * i, 2 * i + 1], &[1.0; 2]))
+        });
+        while !writing.is_finished() {
+            assert_eq!(index.search(&[1.0], 100)?.len() % 2, 0);
+        }
+        writing.join().unwrap()?;
+        assert_eq!(index.search(&[1.0], 100)?.len(), 100);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_saved_index_loads_whole_or_in_parts_that_merge() {
+    on_each_backend(|rig| {
+        let (file, query) = (ScratchFile::new("index"), random(DIM, 3));
+        let (index, _) = filled_index(rig)?;
+        let want = index.search(&query, 20)?;
+        index.save(&file.0)?;
+        assert_eq!(Index::load(&rig.gpu, &file.0)?.search(&query, 20)?, want);
+        let mut last = (0, 0);
+        assert_eq!(
+            Index::inspect(&file.0, |done, total| last = (done, total))?.count,
+            ROWS
+        );
+        assert_eq!(last, (ROWS as u64, ROWS as u64));
+
+        let (mut lists, mut residues) = (vec![Vec::new()], 0);
+        for part in 0..3 {
+            let (shard, residue) = Index::load_part(&rig.gpu, &file.0, part, 3, |_, _| ())?;
+            lists.push(shard.search(&query, 25)?);
+            residues ^= residue;
+        }
+        assert_eq!(
+            (merge_hits(&lists, Metric::Cosine, 20)?, residues),
+            (want, 0)
+        );
+        assert!(merge_hits(&lists[..0], Metric::L2, 20)?.is_empty());
+        assert_fails(
+            Index::load(&rig.gpu, "/nonexistent/index"),
+            ErrorCode::Io,
+            "/nonexistent",
+        );
+        assert_invalid(index.save("a\0b"), "NUL");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_panic_in_a_progress_callback_comes_out_after_the_call() {
+    on_each_backend(|rig| {
+        let ((index, _), file) = (filled_index(rig)?, ScratchFile::new("panic"));
+        let mut clone = index.clone();
+        let save = || {
+            index.save_with_progress(&file.0, |_, _| {
+                assert_invalid(clone.remove(&[0]), "a callback may not");
+                std::panic::panic_any(17);
+            })
+        };
+        assert_eq!(
+            catch_unwind(AssertUnwindSafe(save))
+                .unwrap_err()
+                .downcast_ref(),
+            Some(&17)
+        );
+        clone.remove(&[0])?;
+        assert_eq!(Index::load(&rig.gpu, &file.0)?.info()?.count, ROWS);
+        Ok(())
+    });
+}

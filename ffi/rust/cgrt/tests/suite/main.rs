@@ -1,0 +1,11 @@
+//! Every test runs on the CPU backend, and on CUDA where there is a GPU. `CGRT_REQUIRE_GPU=1` makes
+//! a missing GPU a failure.
+
+mod contexts;
+mod graphs;
+mod index;
+mod io;
+mod kernels;
+mod memory;
+mod ordering;
+mod support;

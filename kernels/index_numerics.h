@@ -206,6 +206,8 @@ CG_TEAM cg_encoding cg_encode(const cg_index_view *index, const void *values, bo
     float largest = 0;
     for (uint32_t k = CG_MEMBER; k < index->dim; k += CG_MEMBERS) {
         float magnitude = (float)fabs(CG_REST(k));
+        // So that a query with a NaN gets codes of zero, as one with an infinity does.
+        magnitude = magnitude <= FLT_MAX ? magnitude : INFINITY;
         largest = magnitude > largest ? magnitude : largest;
     }
     const float scale = CG_TEAM_MAX(largest) / 127;

@@ -50,7 +50,7 @@ static void test_placement(rig *r, cgrt_memory_kind kind)
     cgrt_stream *users[] = {other, borrowed};
     for (size_t i = 0; i < COUNT(users); i++) {
         delay(users[i], 20000);
-        MUST(cgrt_memory_fill_async(users[i], info.address, 9, size));
+        MUST(cgrt_memory_fill_async(users[i], (char *)info.address + i * (size / 2), 9, size / 2));
     }
     cgrt_buffer_destroy(buffer);
     ok(!cgrt_stream_synchronize(other) && !cgrt_stream_synchronize(borrowed),

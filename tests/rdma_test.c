@@ -68,6 +68,14 @@ static void tell_address(int socket, const cgrt_rdma *node)
     tell(socket, address, size);
 }
 
+// ThreadSanitizer cannot see an order that passes through the other process, but sees this lock.
+static void meet_progress_thread(cgrt_rdma *node)
+{
+    cgrt_rdma_stats stats;
+    cgrt_rdma_stats_init(&stats, sizeof stats);
+    MUST(cgrt_rdma_get_stats(node, &stats));
+}
+
 static bool play(rig *r, const char *role, int socket)
 {
     (void)role;
@@ -82,6 +90,7 @@ static bool play(rig *r, const char *role, int socket)
     tell_address(socket, node);
     while (hear(socket, &given, sizeof given)) {
         uint8_t answer[4096] = {1};
+        meet_progress_thread(node);
         if (given.verb == CHECK) {
             answer[0] = holds_random(r, address_of(buffer), SIZE, given.seed);
         } else if (given.verb == CONNECT_BACK) {
@@ -103,6 +112,7 @@ static bool play(rig *r, const char *role, int socket)
             MUST(cgrt_region_create(node, buffer, given.access, &region));
             MUST(cgrt_region_get_descriptor(region, answer));
         }
+        meet_progress_thread(node);
         tell(socket, answer, CGRT_REGION_DESCRIPTOR_BYTES);
     }
     cgrt_rdma_destroy(node);
@@ -452,8 +462,21 @@ static void run(rig *r)
     }
 }
 
+#ifdef __SANITIZE_ADDRESS__
+// UCX's transports keep a few bytes to the end.
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libuct.so";
+}
+#endif
+
 int main(int count, char **words)
 {
+#ifdef __SANITIZE_THREAD__
+    // UCX's hook on madvise() takes a lock after the sanitizer has let go of an ending thread.
+    setenv("UCX_MEM_EVENTS", "no", 1);
+#endif
     play_if_child(count, words, play);
     for_each_backend(run);
     return tap_done();

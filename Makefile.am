@@ -24,3 +24,6 @@ include kernels/kernels.am
 include src/cli/cli.am
 include ffi/ffi.am
 include tests/tests.am
+
+dist-hook:
+	find $(distdir) \( -name target -o -name __pycache__ \) -prune -exec rm -rf {} +

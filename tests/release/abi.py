@@ -1,0 +1,118 @@
+#!/usr/bin/env python3
+"""The installed libraries against the baseline in ffi/abi.
+
+Usage: abi.py [--record] [OTHER_BUILD_OF_LIBCGRT...]. If all is well, --record adds what is new to
+the baseline.
+"""
+
+import re
+import shutil
+import sys
+
+from abi_description import describe, forget_growth, read, write
+from installed import INCLUDE, LIBDIR, PACKAGES, ROOT, SCRATCH, declarations, output, run, tap
+
+BASELINE = ROOT / "ffi/abi"
+CONSTANTS = BASELINE / "constants.txt"
+BREAKS = {
+    "two fields swapped": (
+        "index.h",
+        r"(cgrt_metric metric;)(.*?)(cgrt_dtype storage;)",
+        r"\3\2\1",
+    ),
+    "a field added in the middle": ("ring.h", r"uint64_t entries;", r"uint64_t new_one, entries;"),
+    "a field of another type": ("hopfield.h", r"double beta;", r"uint64_t beta;"),
+    "that, in a struct that also grew": ("ring.h", r"uint64_t entries;", r"double entries, more;"),
+    "a field renamed": ("hopfield.h", r"double beta;", r"double gain;"),
+    "a narrower argument": ("pool.h", r"uint64_t keep_bytes", r"uint32_t keep_bytes"),
+    "a function removed": ("graph.h", r"CGRT_API void cgrt_graph_destroy.*?;", r""),
+    "a constant changed": ("index.h", r"CGRT_METRIC_L2 2", r"CGRT_METRIC_L2 3"),
+}
+ADDITIONS = {
+    "no change": ("ring.h", r"^", r""),
+    "a field added at the end": ("ring.h", r"uint64_t entries;", r"uint64_t entries, new_one;"),
+    "a new function": ("graph.h", r"CGRT_END_DECLS", r"CGRT_API void cgrt_new(void);\n\g<0>"),
+}
+
+
+def constants(include):
+    text = "".join(header.read_text() for header in sorted(include.glob("cgrt*/*.h")))
+    return re.findall(r"^#define ((?!CGRT_VERSION)\w+ [-(\d]\S*)$", text, re.M)
+
+
+def breaks_in(package, library, include):
+    """What a program built against the baseline would notice; empty if nothing."""
+    released, current = BASELINE / f"lib{package}.abi", SCRATCH / "current.abi"
+    description = describe(library, include)
+    forget_growth(description, read(released))
+    write(description, current)
+    result = run("abidiff", "--no-added-syms", "--harmless", released, current)
+    changed = set(CONSTANTS.read_text().splitlines()) - set(constants(include))
+    report = result.stdout + result.stderr if result.returncode != 0 else ""
+    return report + "".join(f"no longer holds: {line}\n" for line in changed)
+
+
+def breaks_after(header, pattern, replacement):
+    """Edits a copy of the headers, and checks a library of empty functions that follows them."""
+    include, library, exports = SCRATCH / "include", SCRATCH / "edited.so", SCRATCH / "edited.map"
+    shutil.copytree(INCLUDE, include, dirs_exist_ok=True)
+    path = include / "cgrt" / header
+    edited, count = re.subn(pattern, replacement, path.read_text(), count=1, flags=re.S)
+    assert count == 1, pattern
+    path.write_text(edited)
+    exports.write_text((ROOT / "ffi/cgrt.map").read_text().replace("global:", "global: cgrt_new;"))
+    bodies = "".join(f"{it} {{ __builtin_trap(); }}\n" for it in declarations(include).values())
+    (SCRATCH / "edited.c").write_text("#include <cgrt/cgrt.h>\n" + bodies)
+    link = f"-Wl,-soname,libcgrt.so.0,--version-script={exports},--undefined-version"
+    output("cc", "-g", "-shared", "-fPIC", f"-I{include}", link, "edited.c", "-o", library)
+    return breaks_in("cgrt", library, include)
+
+
+def exports_of(library):
+    rows = (line.split() for line in output("nm", "-D", "--defined-only", library).splitlines())
+    return {name.split("@")[0] for _, kind, name in rows if kind != "A"}
+
+
+def names_in(*patterns):
+    files = (path for pattern in patterns for path in ROOT.glob(pattern))
+    return {name for path in files for name in re.findall(r"\bcgrt_\w+", path.read_text())}
+
+
+def test_exports(other_builds):
+    declared = set(declarations(INCLUDE))
+    for library in LIBDIR / "libcgrt.so", *other_builds:
+        differing = exports_of(library) ^ declared
+        tap.ok(not differing, f"{library} exports what the headers declare", differing)
+    untested = declared - names_in("tests/*.c", "tests/support/*.c")
+    tap.ok(not untested, "the C tests call every export", untested)
+    # The crate has one fill, which is asynchronous.
+    unwrapped = declared - names_in("ffi/rust/cgrt/src/*.rs")
+    unwrapped -= {"cgrt_memory_fill", "cgrt_memory_fill32"}
+    tap.ok(not unwrapped, "the Rust crate covers every export", unwrapped)
+
+
+def record():
+    CONSTANTS.write_text("".join(f"{line}\n" for line in constants(INCLUDE)))
+    for package in PACKAGES:
+        write(describe(LIBDIR / f"lib{package}.so", INCLUDE), BASELINE / f"lib{package}.abi")
+
+
+def main():
+    is_whole = True
+    for package in PACKAGES:
+        report = breaks_in(package, LIBDIR / f"lib{package}.so", INCLUDE)
+        tap.ok(not report, f"lib{package} keeps its released ABI", report)
+        is_whole &= not report
+    if is_whole and "--record" in sys.argv:
+        record()
+    for name, edit in BREAKS.items():
+        tap.ok(breaks_after(*edit), f"the check catches {name}")
+    for name, edit in ADDITIONS.items():
+        report = breaks_after(*edit)
+        tap.ok(not report, f"the check allows {name}", report)
+    test_exports(ROOT / word for word in sys.argv[1:] if word != "--record")
+    tap.done()
+
+
+if __name__ == "__main__":
+    main()

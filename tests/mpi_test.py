@@ -46,7 +46,11 @@ def prints_the_same(ranks, backend, *words):
     together = mpirun(ranks, MPI_COMMAND, "search", *words, "--backend", backend)
     same = together.returncode == alone.returncode == 0 and together.stdout == alone.stdout
     notes = together.stderr.count("no hits") == alone.stderr.count("no hits")
-    tap.ok(same and notes, f"{backend}: {ranks} ranks print what one does for {Path(words[0]).name}", together)
+    tap.ok(
+        same and notes,
+        f"{backend}: {ranks} ranks print what one does for {Path(words[0]).name}",
+        together,
+    )
 
 
 def fails_once(name, result, *texts):
@@ -99,7 +103,9 @@ def test_failures():
     fails_once("so does damage in one slice of an index", result, "bad.index", "checksum")
     result = mpirun(2, *search, "none.npy", "queries.npy")
     fails_once("a missing file is named once", result, "none.npy")
-    result = mpirun(1, *search, "corpus.npy", "queries.npy", ":", *search, "none.npy", "queries.npy")
+    result = mpirun(
+        1, *search, "corpus.npy", "queries.npy", ":", *search, "none.npy", "queries.npy"
+    )
     fails_once("also if only one rank misses it", result, "rank 1", "none.npy")
     result = mpirun(2, *search, "corpus.npy")
     fails_once("and so is a wrong command line", result, "cgrt-mpi search CORPUS QUERIES")

@@ -73,7 +73,8 @@ def index_load(library: Library) -> Result:
         path = f"{folder}/index".encode()
         library.call("index_save", index, stream, path, None, None)
         seconds = median_seconds(
-            lambda: library.destroy("index", library.make("index_load", stream, path, None, None)), 3
+            lambda: library.destroy("index", library.make("index_load", stream, path, None, None)),
+            3,
         )
     library.destroy("index", index)
     library.destroy("stream", stream)

@@ -1,6 +1,7 @@
 //! The static build. It takes every source in the library's folders, so it has no list of files.
 
-use crate::toolkit::Toolkit;
+use crate::objects::{self, Job};
+use crate::toolkit::{architecture_flags, Toolkit};
 use crate::{out_dir, setting, Part, CUBLAS, CUDA, CUDNN};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -93,13 +94,19 @@ pub fn build(root: &Path) -> Result<PathBuf, String> {
         build.define("CG_UCX_FOLDER", "NULL");
     }
 
+    let mut jobs = Vec::new();
     let toolkit = find_toolkit()?;
     if let Some(toolkit) = &toolkit {
         build.include(toolkit.root.join("include"));
         add_if_found(&mut build, toolkit, CUBLAS, "cublas_v2.h")?;
         add_if_found(&mut build, toolkit, CUDNN, "cudnn.h")?;
-        for object in toolkit.compile(&files_under(kernels, "cu")?, kernels)? {
-            build.object(object);
+        let architectures = architecture_flags()?;
+        for source in files_under(kernels, "cu")? {
+            jobs.push(Job::new(
+                toolkit.compiler(&architectures, kernels),
+                root,
+                source,
+            ));
         }
     }
     let is_built = |file: &PathBuf| {
@@ -109,11 +116,17 @@ pub fn build(root: &Path) -> Result<PathBuf, String> {
             !file.starts_with(src.join("cli"))
         }
     };
-    build.files(files_under(src, "c")?.into_iter().filter(is_built));
-    build.files(files_under(kernels, "c")?);
+    let compiler = build.get_compiler();
+    let sources = [files_under(kernels, "c")?, files_under(src, "c")?].concat();
+    for source in sources.into_iter().filter(is_built) {
+        jobs.push(Job::new(compiler.to_command(), root, source));
+    }
+    for object in objects::compile(jobs)? {
+        build.object(object);
+    }
     build
         .try_compile("cgrt")
-        .map_err(|error| format!("the bundled source does not compile: {error}"))?;
+        .map_err(|error| format!("its objects cannot be archived: {error}"))?;
 
     if let Some(toolkit) = toolkit {
         let libraries = toolkit.libraries.display();

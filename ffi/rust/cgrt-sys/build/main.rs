@@ -1,6 +1,7 @@
 //! Links an installed libcgrt, or else compiles the source that this crate came with.
 
 mod bundled;
+mod objects;
 mod toolkit;
 
 use std::env;

@@ -1,10 +1,9 @@
 //! The CUDA toolkit, found as `configure` finds it.
 
-use crate::{out_dir, setting};
+use crate::setting;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 
 const DEFAULT_ARCHITECTURES: &str = "80,90a,100,120";
 
@@ -31,7 +30,7 @@ fn major_version(nvcc: &Path) -> Option<u32> {
 }
 
 /// Machine code for each architecture, and PTX for the oldest.
-fn architecture_flags() -> Result<Vec<String>, String> {
+pub fn architecture_flags() -> Result<Vec<String>, String> {
     let list = setting("CGRT_CUDA_ARCH").unwrap_or_else(|| DEFAULT_ARCHITECTURES.into());
     let mut flags = Vec::new();
     let mut oldest = u32::MAX;
@@ -81,42 +80,13 @@ impl Toolkit {
         Ok(Self { root, libraries })
     }
 
-    fn compile_one(&self, source: &Path, flags: &[String]) -> Result<PathBuf, String> {
-        let name = source.file_name().expect("it was listed");
-        let object = out_dir().join(name).with_extension("cu.o");
-        let status = Command::new(self.root.join("bin/nvcc"))
-            .args(["-std=c++17", "-O3", "--compress-mode=size", "-c"])
+    pub fn compiler(&self, architectures: &[String], include: &Path) -> Command {
+        let mut nvcc = Command::new(self.root.join("bin/nvcc"));
+        nvcc.args(["-std=c++17", "-O3", "--compress-mode=size"])
             .arg("--compiler-options=-fPIC,-fvisibility=hidden,-fno-exceptions")
-            .args(flags)
-            .arg("-o")
-            .args([&object, source])
-            .status();
-        match status {
-            Ok(status) if status.success() => Ok(object),
-            _ => Err(format!("nvcc failed on {}", source.display())),
-        }
-    }
-
-    /// Gives the objects, in a fixed order.
-    pub fn compile(&self, sources: &[PathBuf], include: &Path) -> Result<Vec<PathBuf>, String> {
-        let mut flags = architecture_flags()?;
-        flags.push(format!("-I{}", include.display()));
-        let jobs = env::var("NUM_JOBS").map_or(1, |jobs| jobs.parse().unwrap_or(1));
-        let waiting = Mutex::new(sources.iter());
-        let next = || waiting.lock().expect("nothing panics under it").next();
-        let work = || -> Result<Vec<PathBuf>, String> {
-            std::iter::from_fn(next)
-                .map(|source| self.compile_one(source, &flags))
-                .collect()
-        };
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
-            let mut objects = Vec::new();
-            for worker in workers {
-                objects.extend(worker.join().expect("it does not panic")?);
-            }
-            objects.sort();
-            Ok(objects)
-        })
+            .args(architectures)
+            .arg("-I")
+            .arg(include);
+        nvcc
     }
 }

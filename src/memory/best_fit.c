@@ -6,31 +6,46 @@ static bool is_usable(const cg_heap *heap, const cg_lane *lane, const cg_range *
     return range && (range->bins == &heap->idle || (lane && range->bins == &lane->pending));
 }
 
-// Where the free end of an address range that can still grow begins, or NULL.
-static cg_range *free_tail(const cg_heap *heap, const cg_lane *lane)
+// The free end of an address range that can still grow.
+typedef struct tail_run {
+    cg_range *first;
+    uint64_t count;
+} tail_run;
+
+static inline tail_run free_tail(const cg_heap *heap, const cg_lane *lane)
 {
-    cg_range *tail = NULL;
+    tail_run tail = {NULL, 0};
     for (cg_range *range = heap->pages ? heap->ranges.last : NULL; is_usable(heap, lane, range);
          range = cg_range_before(range))
-        tail = range;
+        tail = (tail_run){range, tail.count + 1};
     return tail;
 }
 
-// The tail comes last however well it fits: a block there would keep what lies before it from
-// growing. On recorded PyTorch traces that is worth up to 18% of the peak.
-static cg_range *find(const cg_heap *heap, const cg_request *request, bool thorough)
+static cg_range *find_below(const cg_heap *heap, const cg_request *request, uint64_t below,
+                            bool thorough)
 {
-    cg_range *tail = free_tail(heap, request->lane);
-    uint64_t below = tail ? tail->address : UINT64_MAX;
     cg_range *own = request->lane
                         ? cg_bins_find(&request->lane->pending, request->size, below, thorough)
                         : NULL;
     if (own && own->size == request->size)
         return own;
     cg_range *idle = cg_bins_find(&heap->idle, request->size, below, thorough);
-    if (own || idle)
-        return own && (!idle || own->size <= idle->size) ? own : idle;
-    return tail && tail->size >= request->size ? tail : NULL;
+    return own && (!idle || own->size <= idle->size) ? own : idle;
+}
+
+// The tail comes last however well it fits: a block there would keep what lies before it from
+// growing. On recorded PyTorch traces that is worth up to 18% of the peak.
+static inline cg_range *find(const cg_heap *heap, const cg_request *request, bool thorough)
+{
+    const tail_run tail = free_tail(heap, request->lane);
+    uint64_t usable = heap->idle.count + (request->lane ? request->lane->pending.count : 0);
+    cg_range *hole =
+        usable > tail.count
+            ? find_below(heap, request, tail.first ? tail.first->address : UINT64_MAX, thorough)
+            : NULL;
+    if (hole)
+        return hole;
+    return tail.first && tail.first->size >= request->size ? tail.first : NULL;
 }
 
 // Idle ranges and a stream's own pending ones are kept apart, so that other streams can have the
@@ -91,7 +106,7 @@ static cgrt_error *attempt(cg_heap *heap, const cg_request *request, cg_allowanc
     cg_range *range = find_or_join(heap, request);
     bool granted = false;
     if (!range) {
-        const cg_range *tail = free_tail(heap, request->lane);
+        const cg_range *tail = free_tail(heap, request->lane).first;
         CG_TRY(cg_heap_extend(heap, request->size,
                               tail ? heap->base + heap->top - tail->address : 0, allowance,
                               &granted));

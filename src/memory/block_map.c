@@ -65,10 +65,8 @@ void cg_block_map_remove(cg_block_map *map, cg_map_entry *entry)
     map->count--;
 }
 
-bool cg_block_map_prepare(cg_block_map *map)
+bool cg_block_map_grow(cg_block_map *map)
 {
-    if (map->buckets && map->count < (uint64_t)1 << (map->bucket_bits - 1))
-        return true;
     cg_block_map larger = {.bucket_bits = map->buckets ? map->bucket_bits + 1 : FIRST_BUCKET_BITS};
     larger.buckets = calloc((size_t)TABLES << larger.bucket_bits, sizeof(cg_map_entry *));
     if (!larger.buckets)

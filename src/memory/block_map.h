@@ -29,8 +29,14 @@ typedef struct cg_block_map {
 
 void cg_block_map_destroy(cg_block_map *map);
 
+bool cg_block_map_grow(cg_block_map *map);
+
 // Must succeed before each insert, so that it cannot fail.
-bool cg_block_map_prepare(cg_block_map *map);
+static inline bool cg_block_map_prepare(cg_block_map *map)
+{
+    return map->count < (uint64_t)1 << map->bucket_bits >> 1 || cg_block_map_grow(map);
+}
+
 void cg_block_map_insert(cg_block_map *map, cg_map_entry *entry);
 void cg_block_map_remove(cg_block_map *map, cg_map_entry *entry);
 

@@ -17,11 +17,8 @@ static void prune_lanes(cgrt_pool *pool, bool all)
     }
 }
 
-cgrt_error *cg_lane_for(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane)
+cgrt_error *cg_lane_open(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane)
 {
-    for (*lane = pool->lanes; *lane; *lane = (*lane)->next)
-        if ((*lane)->stream == stream)
-            return NULL;
     // Short-lived borrowed streams would otherwise pile up.
     if (stream->borrowed && !cg_stream_capture(stream))
         CG_CLEAN_UP(pool->context, cg_holds_sweep(pool, true, NULL));

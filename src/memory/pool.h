@@ -124,7 +124,15 @@ cgrt_pool_stats cg_pool_stats(cgrt_pool *pool);
 // Ends a block's life: its memory goes to the strategy, and its record to the spare list.
 cgrt_error *cg_pool_retire(cgrt_pool *pool, cg_block *block, cg_lane *lane);
 
-cgrt_error *cg_lane_for(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane);
+cgrt_error *cg_lane_open(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane);
+
+static inline cgrt_error *cg_lane_for(cgrt_pool *pool, cgrt_stream *stream, cg_lane **lane)
+{
+    for (*lane = pool->lanes; *lane; *lane = (*lane)->next)
+        if ((*lane)->stream == stream)
+            return NULL;
+    return cg_lane_open(pool, stream, lane);
+}
 
 // Each adds a hold unless the block has it already.
 cgrt_error *cg_hold_for_lane(cg_block *block, cg_lane *lane);

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 // A stream that only borders on a capture counts as an ordinary one.
-static uint64_t capture_of(cgrt_stream *stream)
+static inline uint64_t capture_of(cgrt_stream *stream)
 {
     uint64_t id = stream ? cg_stream_capture(stream) : 0;
     return id == CG_CAPTURE_ELSEWHERE ? 0 : id;
 }
 
-static cgrt_error *check_caller(const cgrt_pool *pool, const cgrt_stream *stream)
+static inline cgrt_error *check_caller(const cgrt_pool *pool, const cgrt_stream *stream)
 {
     CG_TRY(cg_context_check_process(pool->context));
     return stream ? cg_stream_check_context(stream, pool->context) : NULL;
@@ -63,7 +63,8 @@ static bool has_room_once_swept(const cgrt_pool *pool, uint64_t size)
 }
 
 // While the strategy waited, other threads may have used and freed what it waited for.
-static cgrt_error *take_slowly(cgrt_pool *pool, const cg_request *request, cg_block *block)
+static __attribute__((cold, noinline)) cgrt_error *
+take_slowly(cgrt_pool *pool, const cg_request *request, cg_block *block)
 {
     for (;;) {
         uint64_t frees = pool->counts.frees;
@@ -76,7 +77,7 @@ static cgrt_error *take_slowly(cgrt_pool *pool, const cg_request *request, cg_bl
 }
 
 // Leaves `taken` NULL if the limit does not allow the block.
-static cgrt_error *take_block(cgrt_pool *pool, const cg_request *request, cg_block **taken)
+static inline cgrt_error *take_block(cgrt_pool *pool, const cg_request *request, cg_block **taken)
 {
     if (!has_room_once_swept(pool, request->size))
         return NULL;
@@ -104,8 +105,9 @@ static cgrt_error *take_block(cgrt_pool *pool, const cg_request *request, cg_blo
     return NULL;
 }
 
-static cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream, uint64_t capture,
-                                   uint64_t size, cg_block **taken)
+static __attribute__((noinline)) cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream,
+                                                             uint64_t capture, uint64_t size,
+                                                             cg_block **taken)
 {
     if (!cg_block_map_prepare(&pool->live))
         return cg_error_no_host_memory();
@@ -124,8 +126,8 @@ static cgrt_error *take_in_capture(cgrt_pool *pool, cgrt_stream *stream, uint64_
     return NULL;
 }
 
-static cgrt_error *take_on_stream(cgrt_pool *pool, cgrt_stream *stream, uint64_t size,
-                                  cg_block **taken)
+static inline cgrt_error *take_on_stream(cgrt_pool *pool, cgrt_stream *stream, uint64_t size,
+                                         cg_block **taken)
 {
     cg_lane *lane = NULL;
     if (stream)
@@ -173,7 +175,7 @@ cgrt_error *cg_pool_alloc(cgrt_pool *pool, cgrt_stream *stream, uint64_t bytes, 
     return error;
 }
 
-static cgrt_error *not_a_block(cgrt_pool *pool, const void *memory)
+static __attribute__((cold, noinline)) cgrt_error *not_a_block(cgrt_pool *pool, const void *memory)
 {
     const cg_map_entry *around = cg_block_map_around(&pool->live, cg_address(memory));
     if (around)
@@ -196,8 +198,8 @@ static cgrt_error *hold_for_stream(cgrt_pool *pool, cg_block *block, cgrt_stream
     return lane == block->lane ? NULL : cg_hold_for_lane(block, lane);
 }
 
-static cgrt_error *free_block(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
-                              uint64_t capture)
+static inline cgrt_error *free_block(cgrt_pool *pool, cg_block *block, cgrt_stream *stream,
+                                     uint64_t capture)
 {
     // Whatever can fail comes first, so that a failure leaves the block live.
     cg_lane *lane = block->lane;

@@ -9,7 +9,7 @@ enum { BIN_BITS = 5, RANGES_COMPARED = 8 };
 // The bins of the first two levels hold one size each.
 enum { EXACT_BINS = 2 * CG_BINS_PER_LEVEL };
 
-static unsigned bin_of(uint64_t size)
+static inline unsigned bin_of(uint64_t size)
 {
     uint64_t units = size / CG_ALIGNMENT;
     if (units < EXACT_BINS)
@@ -18,7 +18,7 @@ static unsigned bin_of(uint64_t size)
     return shift * CG_BINS_PER_LEVEL + (unsigned)(units >> shift);
 }
 
-static void bins_insert(cg_bins *bins, cg_range *range)
+static inline void bins_insert(cg_bins *bins, cg_range *range)
 {
     unsigned bin = bin_of(range->size);
     range->bins = bins;
@@ -32,7 +32,7 @@ static void bins_insert(cg_bins *bins, cg_range *range)
     bins->count++;
 }
 
-static void bins_remove(cg_range *range)
+static inline void bins_remove(cg_range *range)
 {
     cg_bins *bins = range->bins;
     range->bins = NULL;
@@ -53,7 +53,7 @@ static void bins_remove(cg_range *range)
 }
 
 // The head of the first bin from `bin` on that holds anything.
-static cg_range *first_from(const cg_bins *bins, unsigned bin)
+static inline cg_range *first_from(const cg_bins *bins, unsigned bin)
 {
     unsigned level = bin >> BIN_BITS;
     uint32_t used = bins->used_bins[level] & ~0U << bin % CG_BINS_PER_LEVEL;

@@ -75,8 +75,13 @@ cgrt_error *cg_stream_check_context(const cgrt_stream *stream, const cgrt_contex
 cgrt_error *cg_stream_refuse_capture(cgrt_stream *stream, const char *action);
 cgrt_error *cg_stream_synchronize(cgrt_stream *stream);
 
+uint64_t cg_timeline_mark_borrowed(cgrt_stream *stream);
+
 // A number that `reached` passes once the work queued so far has ended. Works outside `enter`.
-uint64_t cg_timeline_mark(cgrt_stream *stream);
+static inline uint64_t cg_timeline_mark(cgrt_stream *stream)
+{
+    return stream->borrowed ? cg_timeline_mark_borrowed(stream) : ++stream->marks;
+}
 
 // Brings `reached` up to date without waiting. The second puts nothing into the stream.
 void cg_timeline_poll(cgrt_stream *stream);

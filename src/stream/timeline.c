@@ -39,9 +39,9 @@ void cg_timeline_advance(cgrt_stream *stream, uint64_t mark)
         continue;
 }
 
-uint64_t cg_timeline_mark(cgrt_stream *stream)
+uint64_t cg_timeline_mark_borrowed(cgrt_stream *stream)
 {
-    if (stream->borrowed && !is_nameable(stream))
+    if (!is_nameable(stream))
         return stream->marks;
     uint64_t mark = ++stream->marks;
     // No other thread could record on it later.

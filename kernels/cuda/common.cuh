@@ -50,6 +50,25 @@ DEVICE_INLINE void wait_for_previous_kernel()
 #endif
 }
 
+// Reading a stored operand that is larger than the L2 cache evicts each line before the next pass
+// comes back to it. So only a share that fits is cached as usual, and the rest goes first. The
+// cache is two halves that may each hold a line, which leaves room for about 40% of its size.
+inline float kept_share(const cg_gpu &gpu, uint64_t rows, uint64_t depth)
+{
+    const uint64_t bytes = rows * depth * sizeof(float);
+    return smaller(0.4F * static_cast<float>(gpu.l2_bytes) / static_cast<float>(bytes), 1.0F);
+}
+
+// The share goes by address, so it is the same lines in every kernel.
+DEVICE_INLINE uint64_t cache_policy(float kept_share)
+{
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_normal.L2::evict_first.b64 %0, %1;"
+        : "=l"(policy)
+        : "f"(kept_share));
+    return policy;
+}
+
 struct Sum {
     template <typename T> DEVICE_INLINE T operator()(T a, T b) const
     {
@@ -133,6 +152,20 @@ DEVICE_INLINE float4 load4(const float *row, uint32_t at, uint32_t length)
     } else if (at < length) {
         value = *reinterpret_cast<const float4 *>(row + at);
     }
+    return value;
+}
+
+// The same with ONCE, under a cache_policy().
+template <bool VECTOR>
+DEVICE_INLINE float4 stream4(const float *row, uint32_t at, uint32_t length, uint64_t policy)
+{
+    if (!VECTOR)
+        return load4<false>(row, at, length);
+    float4 value = {0, 0, 0, 0};
+    if (at < length)
+        asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.f32 {%0, %1, %2, %3}, [%4], %5;"
+                     : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                     : "l"(row + at), "l"(policy));
     return value;
 }
 

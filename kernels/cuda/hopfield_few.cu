@@ -113,7 +113,8 @@ DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan,
 // Lane l of every warp follows query l / ROWS and the group's row l % ROWS, modulo QUERIES ROWS.
 template <int QUERIES, int VECTORS, int ROWS, bool VECTOR>
 __global__ void __launch_bounds__(MAX_THREADS)
-    recall_few(const __grid_constant__ cg_recall job, const __grid_constant__ cg_recall_plan plan)
+    recall_few(const __grid_constant__ cg_recall job, const __grid_constant__ cg_recall_plan plan,
+               const float kept_patterns)
 {
     constexpr int PAIRS = QUERIES * ROWS;
     __shared__ float of_warp[2][MAX_THREADS / WARP_SIZE][PAIRS];
@@ -124,13 +125,14 @@ __global__ void __launch_bounds__(MAX_THREADS)
     const uint32_t own_query = lane_id() % PAIRS / ROWS;
     const auto vector_of = [](int v) { return v * blockDim.x + threadIdx.x; };
 
+    const uint64_t policy = cache_policy(kept_patterns);
     float4 next[ROWS][VECTORS];
     const auto load_group = [&](uint64_t first) {
 #pragma unroll
         for (int i = 0; i < ROWS * VECTORS; i++)
-            next[i / VECTORS][i % VECTORS] = load4<VECTOR, true>(
+            next[i / VECTORS][i % VECTORS] = stream4<VECTOR>(
                 job.patterns.data + (first + i / VECTORS) * job.patterns.ld,
-                vector_of(i % VECTORS) * 4, first + i / VECTORS < end ? dim : 0);
+                vector_of(i % VECTORS) * 4, first + i / VECTORS < end ? dim : 0, policy);
     };
     load_group(begin);
     float4 queries[QUERIES][VECTORS];
@@ -198,12 +200,13 @@ __global__ void __launch_bounds__(MAX_THREADS)
 template <int QUERIES, int VECTORS, int ROWS>
 cudaError_t launch_shape(cg_launch on, const cg_recall &job, const cg_recall_plan &plan)
 {
+    const float kept = kept_share(*on.gpu, job.patterns.rows, job.dim);
     if (is_vectorisable(job.queries.data, job.queries.ld, job.dim) &&
         is_vectorisable(job.patterns.data, job.patterns.ld, job.dim))
         return launch<recall_few<QUERIES, VECTORS, ROWS, true>>(on, dim3(plan.slices), plan.threads,
-                                                                job, plan);
+                                                                job, plan, kept);
     return launch<recall_few<QUERIES, VECTORS, ROWS, false>>(on, dim3(plan.slices), plan.threads,
-                                                             job, plan);
+                                                             job, plan, kept);
 }
 
 struct Shape {

@@ -7,7 +7,7 @@ namespace cgrt
 namespace
 {
 
-constexpr uint32_t MAX_THREADS = 512;
+constexpr uint32_t MAX_THREADS = 1024;
 constexpr uint32_t VECTORS = CG_MAX_SLAB / MAX_THREADS / 4;
 constexpr uint32_t SUMMARY_THREADS = 256;
 constexpr uint32_t SUMMARY_COLUMNS = SUMMARY_THREADS * 16;
@@ -21,7 +21,7 @@ DEVICE_INLINE void for_each_value(float4 &four, uint32_t column, Change change)
     change(four.w, column + 3);
 }
 
-__global__ void __launch_bounds__(MAX_THREADS, 2)
+__global__ void __launch_bounds__(MAX_THREADS)
     weigh(const __grid_constant__ cg_weigh job, const bool logits_only)
 {
     wait_for_previous_kernel();

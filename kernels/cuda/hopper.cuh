@@ -104,18 +104,27 @@ template <uint32_t STAGES, uint32_t CONSUMER_WARPS> struct Ring {
     }
 };
 
+// Even a cache_policy() that keeps everything slows the copies of tiles that many blocks read, so
+// these two use one only for a `kept_share` below 1.
+
 // compute-sanitizer takes each 2 MiB page of a pool for an allocation, so no copy spans two.
 DEVICE_INLINE void copy_bytes(uint32_t destination, const void *source, uint32_t bytes,
-                              uint32_t barrier)
+                              uint32_t barrier, float kept_share = 1)
 {
     constexpr uint32_t PAGE_BYTES = 2 << 20;
     for (uint64_t address = reinterpret_cast<uintptr_t>(source); bytes;) {
         const uint32_t piece =
             smaller(bytes, PAGE_BYTES - static_cast<uint32_t>(address % PAGE_BYTES));
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-                     "[%1], %2, [%3];" ::"r"(destination),
-                     "l"(address), "r"(piece), "r"(barrier)
-                     : "memory");
+        if (kept_share < 1)
+            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                         ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(destination),
+                         "l"(address), "r"(piece), "r"(barrier), "l"(cache_policy(kept_share))
+                         : "memory");
+        else
+            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+                         "[%1], %2, [%3];" ::"r"(destination),
+                         "l"(address), "r"(piece), "r"(barrier)
+                         : "memory");
         destination += piece;
         address += piece;
         bytes -= piece;
@@ -123,12 +132,18 @@ DEVICE_INLINE void copy_bytes(uint32_t destination, const void *source, uint32_t
 }
 
 DEVICE_INLINE void copy_box(uint32_t destination, const CUtensorMap &map, uint32_t column,
-                            uint32_t row, uint32_t barrier)
+                            uint32_t row, uint32_t barrier, float kept_share)
 {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(destination),
-                 "l"(&map), "r"(column), "r"(row), "r"(barrier)
-                 : "memory");
+    if (kept_share < 1)
+        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
+                     "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(cache_policy(kept_share))
+                     : "memory");
+    else
+        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(destination),
+                     "l"(&map), "r"(column), "r"(row), "r"(barrier)
+                     : "memory");
 }
 
 template <int REGISTERS> DEVICE_INLINE void give_up_registers()

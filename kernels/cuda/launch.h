@@ -18,6 +18,7 @@ typedef struct cg_gpu {
     // Of the whole device, so that the order of a sum never depends on a partition.
     int sm_count;
     size_t shared_per_sm;
+    size_t l2_bytes;
     bool has_wgmma;
     // A kernel may start while the one before it drains.
     bool overlaps_launches;
@@ -54,10 +55,19 @@ cg_tiling cg_plan_portable(const cg_gpu *gpu, const cg_product *job);
 cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling tiling);
 
 // One operand is split, the right one if both are. `raw_map` describes the other, in boxes of
-// CG_BOX_FLOATS by CG_HOPPER_ROWS rows, or by CG_HOPPER_CHUNK if it is transposed.
+// CG_BOX_FLOATS by cg_hopper_box_lines().
 #define CG_BOX_FLOATS 32
 #define CG_HOPPER_ROWS 128
 #define CG_HOPPER_CHUNK 64
+
+// No more lines than there are rows: the copy engine takes longer to fill in zeros than to load.
+static inline uint32_t cg_hopper_box_lines(const cg_product *job, uint64_t raw_rows)
+{
+    if (job->right_transposed)
+        return CG_HOPPER_CHUNK;
+    return raw_rows < CG_HOPPER_ROWS ? (uint32_t)raw_rows : CG_HOPPER_ROWS;
+}
+
 uint64_t cg_split_bytes(uint64_t rows, uint64_t depth);
 cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job);
 cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling,

@@ -50,8 +50,10 @@ template <int COUNT> DEVICE_INLINE float team_sum_each(float (&values)[COUNT], i
 
 template <int LEFTS, int ROWS, int UNROLL, bool COSINE, bool VECTOR>
 __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4)
-    few_product(const __grid_constant__ cg_product job, const int team_warps)
+    few_product(const __grid_constant__ cg_product job, const int team_warps,
+                const float kept_share)
 {
+    const uint64_t policy = cache_policy(kept_share);
     wait_for_previous_kernel();
     const uint64_t first_row =
         (team_warps > 1 ? blockIdx.x : uint64_t{blockIdx.x} * WARPS + warp_id()) * ROWS;
@@ -75,7 +77,8 @@ __global__ void __launch_bounds__(THREADS, LEFTS == 1 ? 6 : 4)
         for (int u = 0; u < UNROLL; u++)
 #pragma unroll
             for (int r = 0; r < ROWS; r++)
-                right[u][r] = load4<VECTOR, true>(right_rows[r] + at, u * WARP_STEP, depth - at);
+                right[u][r] =
+                    stream4<VECTOR>(right_rows[r] + at, u * WARP_STEP, depth - at, policy);
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
 #pragma unroll
@@ -128,11 +131,12 @@ cudaError_t launch_shape(cg_launch on, const cg_product &job)
     const bool idle_warps = teams < uint64_t{16} * on.gpu->sm_count && job.depth >= 1024;
     const int team_warps = long_rows || idle_warps ? WARPS : 1;
     const dim3 grid(static_cast<unsigned>(DIV_CEIL(teams * team_warps, WARPS)));
+    const float kept = kept_share(*on.gpu, job.right.rows, job.depth);
     if (job.cosine)
         return launch<few_product<LEFTS, ROWS, UNROLL, true, VECTOR>>(on, grid, THREADS, job,
-                                                                      team_warps);
+                                                                      team_warps, kept);
     return launch<few_product<LEFTS, ROWS, UNROLL, false, VECTOR>>(on, grid, THREADS, job,
-                                                                   team_warps);
+                                                                   team_warps, kept);
 }
 
 } // namespace

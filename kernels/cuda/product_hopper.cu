@@ -42,12 +42,15 @@ struct Job {
     uint64_t out_ld;
     uint64_t part_stride;
     uint32_t raw_rows;
+    uint32_t box_bytes;
     uint32_t split_rows;
     uint32_t raw_tiles;
     uint32_t split_tiles;
     uint32_t chunks;
     uint32_t parts;
     float sqrt_epsilon;
+    float raw_kept;
+    float split_kept;
     bool raw_is_left;
     bool accumulate;
     bool pairs_aligned;
@@ -81,6 +84,7 @@ template <int WIDTH, typename Visit> DEVICE_INLINE void for_each_unit(const Job 
     }
 }
 
+// In both feeds, a short tile leaves stale rows in shared memory; their results are not stored.
 template <int WIDTH, Mode MODE>
 DEVICE_INLINE void feed_raw(const Job &job, const CUtensorMap &map, uint32_t shared)
 {
@@ -90,17 +94,16 @@ DEVICE_INLINE void feed_raw(const Job &job, const CUtensorMap &map, uint32_t sha
     for_each_unit<WIDTH>(job, [&](const Unit &unit) {
 #pragma unroll 1
         for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++, ring.advance()) {
-            ring.begin_fill(RAW_STAGE_BYTES);
+            ring.begin_fill(BOXES * job.box_bytes);
 #pragma unroll
             for (uint32_t box = 0; box < BOXES; box++)
                 copy_box(shared + ring.stage * RAW_STAGE_BYTES + box * (RAW_STAGE_BYTES / BOXES),
                          map, (TRANSPOSED ? unit.first_raw : chunk * CHUNK) + box * CG_BOX_FLOATS,
-                         TRANSPOSED ? chunk * CHUNK : unit.first_raw, ring.filled());
+                         TRANSPOSED ? chunk * CHUNK : unit.first_raw, ring.filled(), job.raw_kept);
         }
     });
 }
 
-// A short last tile leaves stale rows in shared memory; their results are not stored.
 template <int WIDTH> DEVICE_INLINE void feed_split(const Job &job, uint32_t shared)
 {
     using L = Layout<WIDTH>;
@@ -115,7 +118,7 @@ template <int WIDTH> DEVICE_INLINE void feed_split(const Job &job, uint32_t shar
             copy_bytes(shared + L::SPLIT_TILES + ring.stage * L::SPLIT_STAGE_BYTES,
                        job.split +
                            split_offset(job.split_rows, chunk, unit.first_split / GROUP_ROWS),
-                       bytes, ring.filled());
+                       bytes, ring.filled(), job.split_kept);
         }
     });
 }
@@ -353,6 +356,22 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
     });
 }
 
+// For the second warpgroup in a small batch, where it has no rows.
+template <int WIDTH> DEVICE_INLINE void pass_stages_on(const Job &job, uint32_t shared)
+{
+    using L = Layout<WIDTH>;
+    typename L::RawRing raw_ring{shared + L::RAW_BARRIERS};
+    typename L::SplitRing split_ring{shared + L::SPLIT_BARRIERS};
+    for_each_unit<WIDTH>(job, [&](const Unit &unit) {
+        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++) {
+            raw_ring.wait_filled();
+            raw_ring.release();
+            split_ring.wait_filled();
+            split_ring.release();
+        }
+    });
+}
+
 #endif
 
 template <int WIDTH, Mode MODE>
@@ -372,7 +391,10 @@ __global__ void __launch_bounds__(THREADS, 1)
     wait_for_previous_kernel();
     if (uniform_warp_id() < 8) {
         claim_registers<232>();
-        consume<WIDTH, MODE>(job, shared);
+        if (MODE == Mode::DOT && uniform_warp_id() >= 4 && job.raw_rows <= RAW_ROWS / 2)
+            pass_stages_on<WIDTH>(job, shared);
+        else
+            consume<WIDTH, MODE>(job, shared);
     } else {
         give_up_registers<40>();
         if (threadIdx.x == 2 * WARPGROUP)
@@ -459,11 +481,18 @@ cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tili
     tiles.raw_rows = static_cast<uint32_t>(raw_operand(*job).rows);
     tiles.split_rows = static_cast<uint32_t>(split_operand(*job).rows);
     tiles.raw_tiles = DIV_CEIL(tiles.raw_rows, RAW_ROWS);
+    tiles.box_bytes = cg_hopper_box_lines(job, tiles.raw_rows) * CG_BOX_FLOATS * sizeof(float);
     tiles.split_tiles = DIV_CEIL(tiles.split_rows, tiling.width);
     tiles.chunks = static_cast<uint32_t>(DIV_CEIL(job->depth, CHUNK));
     tiles.parts = tiling.parts;
     tiles.sqrt_epsilon = job->sqrt_epsilon;
     tiles.raw_is_left = job->right.split != nullptr;
+    // Under a tenth, the share saves less than the policy costs. What several blocks read must stay
+    // until the last of them has.
+    const float share = kept_share(*on.gpu, job->right.rows, job->depth);
+    const float kept = share < 0.1F ? 1 : share;
+    tiles.raw_kept = !tiles.raw_is_left && tiles.split_tiles == 1 ? kept : 1;
+    tiles.split_kept = tiles.raw_is_left && tiles.raw_tiles == 1 ? kept : 1;
     tiles.accumulate = job->accumulate && !partial;
     tiles.pairs_aligned =
         reinterpret_cast<uintptr_t>(tiles.out) % sizeof(float2) == 0 && tiles.out_ld % 2 == 0;

@@ -76,8 +76,7 @@ static cgrt_error *describe_raw(const cg_product *job, const cg_operand *raw, CU
     const cuuint64_t sizes[] = {job->right_transposed ? raw->rows : job->depth,
                                 job->right_transposed ? job->depth : raw->rows};
     const cuuint64_t stride = raw->ld * sizeof(float);
-    const cuuint32_t box[] = {CG_BOX_FLOATS,
-                              job->right_transposed ? CG_HOPPER_CHUNK : CG_HOPPER_ROWS};
+    const cuuint32_t box[] = {CG_BOX_FLOATS, cg_hopper_box_lines(job, raw->rows)};
     const cuuint32_t steps[] = {1, 1};
     return CG_CUDA(cg_cu.cuTensorMapEncodeTiled(
                        map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, cg_pointer(cg_address(raw->data)),

@@ -85,7 +85,7 @@ cgrt_error *cg_cache_take(cgrt_rdma *node, cgrt_buffer *buffer, cgrt_access acce
                           (cg_registered){.buffer = buffer, .allocation_id = id, .access = access},
                           &found));
     }
-    found->users++;
+    found->users++; // NOLINT(clang-analyzer-core.NullDereference): make_entry succeeded
     found->next = node->cache;
     *entry = node->cache = found;
     return NULL;

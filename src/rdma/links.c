@@ -100,7 +100,7 @@ void cg_links_tidy(cgrt_rdma *node)
     node->links_failed = false;
     for (cg_link **place = &node->links; *place;) {
         cg_link *link = *place;
-        if (!link->error_number) {
+        if (!link->error_number) { // NOLINT(clang-analyzer-unix.Malloc): the list has a reference
             place = &link->next;
             continue;
         }
@@ -259,7 +259,7 @@ static void greet(cgrt_rdma *node, cg_link *link, const cg_message *hello, const
         cg_link_fail(link, ECONNRESET);
     if ((!link || link->established) && cg_failed(add_link(node, hello->sender, address, &link)))
         return;
-    link->established = true;
+    link->established = true; // NOLINT(clang-analyzer-core.NullDereference): add_link succeeded
     cg_link_tell(link, (cg_message){.type = CG_REPLY, .call = hello->call});
 }
 

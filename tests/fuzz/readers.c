@@ -1,5 +1,6 @@
 // A libFuzzer target for every file reader. The first byte picks the format.
 #include "cli/vector_file.h"
+#include "core/checksum.h"
 #include "core/file.h"
 
 #include <cgrt/cgrt.h>

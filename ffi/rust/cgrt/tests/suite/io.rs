@@ -112,7 +112,8 @@ fn a_peer_puts_and_gets_within_its_rights() {
             peer.open(&read_only.descriptor()?)?,
         );
         assert_eq!((readable.size(), readable.access()), (8, Access::Read));
-        assert!(peer.transports().contains("tcp") && there.stats()?.entries > 0);
+        assert!(peer.transports().contains("tcp"));
+        assert_eq!(there.stats()?.evictions, 0);
         if let Err(reason) = here.check_gpudirect() {
             assert_eq!(reason.code(), ErrorCode::Unsupported);
         }

@@ -183,9 +183,8 @@ impl<'a> Call<'a> {
         if (rows, columns) == shape {
             return Ok(());
         }
-        let cause = format_args!(
-            "{what} is {rows} x {columns}, but must be {needed_rows} x {needed_columns}"
-        );
+        let cause =
+            format!("{what} is {rows} x {columns}, but must be {needed_rows} x {needed_columns}");
         Err(Error::invalid(self.name, cause))
     }
 

@@ -67,7 +67,7 @@ pub(crate) fn filled<T: Clone>(
     let length = rows.saturating_mul(columns);
     let mut values = Vec::new();
     if values.try_reserve_exact(length).is_err() {
-        let cause = format_args!("the host has no room for {rows} x {columns} values");
+        let cause = format!("the host has no room for {rows} x {columns} values");
         return Err(Error::new(ErrorCode::OutOfMemory, context, cause));
     }
     values.resize(length, value);

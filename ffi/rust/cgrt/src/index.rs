@@ -90,7 +90,7 @@ impl Vectors<'_> {
             Self::Host(values) => {
                 let length = values.len();
                 let cause =
-                    format_args!("{what} has {length} values, which are not whole rows of {dim}");
+                    format!("{what} has {length} values, which are not whole rows of {dim}");
                 Err(Error::invalid(call.name(), cause))
             }
             Self::Device(matrix) => {

@@ -52,7 +52,7 @@ struct Lists {
 impl Lists {
     fn empty(name: &str, count: usize, k: usize) -> Result<Self> {
         if !(1..=CGRT_INDEX_MAX_K as usize).contains(&k) {
-            let cause = format_args!("k is {k}; it must be 1 to {CGRT_INDEX_MAX_K}");
+            let cause = format!("k is {k}; it must be 1 to {CGRT_INDEX_MAX_K}");
             return Err(Error::invalid(name, cause));
         }
         Ok(Self {
@@ -98,7 +98,7 @@ impl Index {
         const NAME: &str = "Index::search";
         let (length, dim) = (query.len(), self.dim());
         if length != dim {
-            let cause = format_args!("the query has {length} values, but the index has {dim}");
+            let cause = format!("the query has {length} values, but the index has {dim}");
             return Err(Error::invalid(NAME, cause));
         }
         Ok(self.find(NAME, query.into(), k, None)?.swap_remove(0))

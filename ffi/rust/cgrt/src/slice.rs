@@ -200,6 +200,13 @@ impl<T: Element> DeviceSlice<T> {
     }
 }
 
+/// So that `?` works on [`DeviceSlice::register`].
+impl<T> From<(Error, Vec<T>)> for Error {
+    fn from((error, _): (Error, Vec<T>)) -> Self {
+        error
+    }
+}
+
 impl<'a, T: Element> From<&'a DeviceSlice<T>> for Matrix<'a, T> {
     fn from(slice: &'a DeviceSlice<T>) -> Self {
         Self::tracked(slice.pointer, slice.length, &slice.tracker)

@@ -134,7 +134,7 @@ fn a_slice_outlives_every_other_handle() {
 fn a_registered_vector_stays_until_its_stream_has_read_it() {
     on_each_backend(|rig| {
         let values = random(1 << 20, 2);
-        let registered = DeviceSlice::register(&rig.gpu, values.clone()).unwrap();
+        let registered = DeviceSlice::register(&rig.gpu, values.clone())?;
         let mut copy = rig.zeros(values.len());
         delay(&rig.stream);
         rig.stream.copy(&mut copy, &registered)?;

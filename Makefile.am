@@ -25,5 +25,7 @@ include src/cli/cli.am
 include ffi/ffi.am
 include tests/tests.am
 
+# Folders in EXTRA_DIST are copied whole, with whatever was built in them.
 dist-hook:
-	find $(distdir) \( -name target -o -name __pycache__ \) -prune -exec rm -rf {} +
+	find $(distdir) \( -name target -o -name __pycache__ -o -name .deps -o -name .dirstamp \
+		-o -name '*.o' \) -prune -exec rm -rf {} +

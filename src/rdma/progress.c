@@ -5,7 +5,6 @@
 #include <sched.h>
 
 #define SPIN_NS 200000
-enum { POLLS_BEFORE_YIELD = 64 };
 // How long the node's thread stays out of the way of a caller that drives.
 #define PAUSE_NS 1000000
 // A send that waits for room gets no wake-up, so waits are short while anyone needs one.
@@ -30,9 +29,6 @@ bool cg_node_progress(cgrt_rdma *node)
 static bool spin_once(cgrt_rdma *node, uint64_t *last_activity)
 {
     bool active = cg_node_progress(node);
-    // A yield takes longer than the next fragment of a transfer does.
-    for (int i = 0; i < POLLS_BEFORE_YIELD && !active && !node->knocking; i++)
-        active = cg_node_progress(node);
     uint64_t now = cg_monotonic_ns();
     if (active)
         *last_activity = now;

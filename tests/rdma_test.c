@@ -174,6 +174,16 @@ static bool ucx_reaches_device(const pair *p)
     return reaches;
 }
 
+// With no RDMA card, UCX itself gets only from one device buffer to another.
+static cgrt_route route_of_get(const pair *p, cgrt_memory_kind ours, cgrt_memory_kind theirs,
+                               cgrt_route of_put)
+{
+    if (!p->r->gpu || ours != CGRT_MEMORY_DEVICE)
+        return CGRT_ROUTE_PEER_STAGED | (of_put & CGRT_ROUTE_STAGED);
+    bool by_ipc = of_put == CGRT_ROUTE_RDMA && theirs != CGRT_MEMORY_HOST;
+    return by_ipc ? CGRT_ROUTE_RDMA : CGRT_ROUTE_PEER_STAGED | CGRT_ROUTE_STAGED;
+}
+
 static void test_round_trip(pair *p, cgrt_memory_kind ours, cgrt_memory_kind theirs,
                             cgrt_route route)
 {
@@ -192,11 +202,12 @@ static void test_round_trip(pair *p, cgrt_memory_kind ours, cgrt_memory_kind the
     cgrt_remote_destroy(remote);
     for (size_t i = 1; i < COUNT(cuts); i++) {
         cgrt_completion done = complete(p->ring);
-        right &=
-            !done.error_number && done.bytes == cuts[done.user_data] - cuts[done.user_data - 1];
+        right &= !done.error_number && (!done.bytes || done.route == route) &&
+                 done.bytes == cuts[done.user_data] - cuts[done.user_data - 1];
     }
-    if (!ok(right && ask(p, (order){CHECK, .seed = 2}) && got.route == route,
-            "%s memory gets from and puts to %s memory, by route %u", kind_name(ours),
+    if (!ok(right && ask(p, (order){CHECK, .seed = 2}) &&
+                got.route == route_of_get(p, ours, theirs, route),
+            "%s memory gets from and puts to %s memory, putting by route %u", kind_name(ours),
             theirs == CUDA_MALLOC ? "cudaMalloc" : kind_name(theirs), route))
         note("route %u, %s", got.route, strerror(got.error_number));
 }

@@ -72,7 +72,7 @@ typedef uint32_t cgrt_route;
 #define CGRT_ROUTE_STAGED 4
 /** By UCX's own put or get, straight to or from the peer's region. */
 #define CGRT_ROUTE_RDMA 8
-/** By messages, through pinned blocks in the peer's process. */
+/** By messages, which a thread of the peer copies to or from its region. */
 #define CGRT_ROUTE_PEER_STAGED 16
 
 typedef struct cgrt_completion {

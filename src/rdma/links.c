@@ -11,6 +11,7 @@ enum { GRACE_MS = 1000 };
 // It is on the heap because UCX may hold on to it after its sender has given up.
 struct cg_letter {
     cg_errand errand;
+    cg_letter *next;
     cgrt_rdma *node;
     unsigned pending;
     bool awaited;
@@ -251,16 +252,48 @@ cgrt_error *cg_link_open(cgrt_rdma *node, uint64_t other_id, const void *address
     return NULL;
 }
 
-// A node greets only over a new link, so a second greeting means that it gave up the first. A link
-// that is not established yet means that both connected at once.
-static void greet(cgrt_rdma *node, cg_link *link, const cg_message *hello, const void *address)
+static void welcome(cg_link *link, const cg_message *hello)
 {
-    if (link && link->established)
-        cg_link_fail(link, ECONNRESET);
-    if ((!link || link->established) && cg_failed(add_link(node, hello->sender, address, &link)))
-        return;
-    link->established = true; // NOLINT(clang-analyzer-core.NullDereference): add_link succeeded
+    link->established = true;
     cg_link_tell(link, (cg_message){.type = CG_REPLY, .call = hello->call});
+}
+
+// A link that is not established yet means that both connected at once. Any other greeting needs a
+// new endpoint, and making one within a callback can free a socket that UCX is still serving.
+static void take_greeting(cgrt_rdma *node, cg_link *link, const cg_message *hello,
+                          const void *address, uint64_t bytes)
+{
+    if (link && !link->established) {
+        welcome(link, hello);
+        return;
+    }
+    cg_letter *copy = cg_letter_new(bytes, NULL);
+    if (!copy)
+        return;
+    copy->message = *hello;
+    memcpy(copy->data, address, bytes);
+    cg_letter **end = &node->greetings;
+    while (*end)
+        end = &(*end)->next;
+    *end = copy;
+}
+
+void cg_links_answer_greetings(cgrt_rdma *node)
+{
+    while (node->greetings) {
+        cg_letter *hello = node->greetings;
+        node->greetings = hello->next;
+        // A node greets only over a new link, so it has given up any earlier one.
+        cg_link *link = find_link(node, hello->message.sender);
+        if (link)
+            cg_link_fail(link, ECONNRESET);
+        cg_links_tidy(node);
+        link = NULL;
+        cg_failed(add_link(node, hello->message.sender, hello->data, &link));
+        if (link)
+            welcome(link, &hello->message);
+        free(hello);
+    }
 }
 
 static void take_reply(cg_link *link, const cg_message *reply, const void *data, uint64_t bytes)
@@ -289,7 +322,7 @@ void cg_links_receive(void *argument, const void *header, uint64_t header_bytes,
     memcpy(&message, header, sizeof message);
     cg_link *link = find_link(node, message.sender);
     if (message.type == CG_HELLO && bytes)
-        greet(node, link, &message, data);
+        take_greeting(node, link, &message, data, bytes);
     else if (!link)
         return;
     else if (message.type == CG_GOODBYE)

@@ -15,9 +15,8 @@ typedef enum cg_message_type {
     CG_GOODBYE,
     // Answers the message with the same `call`.
     CG_REPLY,
-    // Opens region `key` for `holder`. The reply has its address in `offset`, its size and
-    // `access`,
-    // and as data UCX's key, unless the region is staged.
+    // Opens region `key` for `holder`. The reply has its address in `offset`, its size, `access`
+    // and `on_device`, and as data UCX's key, unless the region is staged.
     CG_ATTACH,
     CG_DETACH,
     // Asks `holder` to detach, once it has nothing in flight.
@@ -35,7 +34,8 @@ typedef struct cg_message {
     uint64_t offset;
     uint64_t bytes;
     uint16_t type;
-    uint16_t access;
+    uint8_t access;
+    uint8_t on_device;
     int32_t error_number;
 } cg_message;
 
@@ -109,6 +109,8 @@ struct cgrt_rdma {
     uint64_t last_serial;
     cg_link *links;
     bool links_failed;
+    // Received during this round of progress, and answered at its end.
+    struct cg_letter *greetings;
     cg_call *calls;
     cgrt_region *regions;
     cgrt_remote *remotes;
@@ -159,6 +161,7 @@ cgrt_error *cg_link_error(int error_number);
 
 // Closes the endpoints of failed links; not from inside a callback.
 void cg_links_tidy(cgrt_rdma *node);
+void cg_links_answer_greetings(cgrt_rdma *node);
 void cg_links_close(cgrt_rdma *node);
 void cg_links_receive(void *node, const void *header, uint64_t header_bytes, void *data,
                       uint64_t bytes);

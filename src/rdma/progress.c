@@ -20,6 +20,7 @@ void cg_node_lock(cgrt_rdma *node)
 bool cg_node_progress(cgrt_rdma *node)
 {
     bool active = node->ops->progress(node->fabric);
+    cg_links_answer_greetings(node);
     if (node->links_failed)
         cg_links_tidy(node);
     return active;

@@ -100,7 +100,8 @@ static int attach(cgrt_region *region, cg_link *link, const cg_message *message,
         memcpy(data, region->packed_key, region->packed_bytes);
     reply.offset = cg_address(region->buffer->address);
     reply.bytes = region->buffer->offer.size;
-    reply.access = (uint16_t)region->access;
+    reply.access = (uint8_t)region->access;
+    reply.on_device = cg_buffer_is_on_device(region->buffer);
     cg_letter_send(letter, link, reply);
     return 0;
 }
@@ -108,12 +109,16 @@ static int attach(cgrt_region *region, cg_link *link, const cg_message *message,
 static int stage(cgrt_region *region, const cg_message *message, void *data)
 {
     cgrt_rdma *node = region->node;
+    char *memory = region->buffer->address + message->offset;
+    bool writes = message->type == CG_WRITE;
+    if (!cg_buffer_is_on_device(region->buffer) && !cg_node_must_stage(node, region->buffer)) {
+        memcpy(writes ? memory : data, writes ? data : memory, message->bytes);
+        return 0;
+    }
     if (!node->channel && cg_failed(cg_channel_create(node->context, &node->channel)))
         return ENOMEM;
-    return cg_failed(cg_channel_copy(node->channel, region->buffer->address + message->offset, data,
-                                     message->bytes, message->type == CG_WRITE))
-               ? EIO
-               : 0;
+    return cg_failed(cg_channel_copy(node->channel, memory, data, message->bytes, writes)) ? EIO
+                                                                                           : 0;
 }
 
 static int move(cgrt_region *region, cg_link *link, const cg_message *message, void *data,

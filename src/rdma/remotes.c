@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Large enough to cost nothing, and small enough that the timeout is about the peer, not the size.
 #define DIRECT_PIECE (8 * CG_MIB)
@@ -19,6 +20,9 @@ struct cgrt_remote {
     cgrt_access access;
     // UCX's; NULL if the peer stages.
     void *key;
+    // How the hardware could read it, with no help from the peer.
+    bool by_card;
+    bool by_cuda_ipc;
     unsigned in_flight;
     bool revoked;
 };
@@ -37,6 +41,14 @@ void cg_remotes_revoke(cg_link *link, const cg_message *message)
         remote->revoked = true;
     if (!remote || !remote->in_flight)
         detach(link, message->key, message->holder);
+}
+
+// Where UCX would only emulate a get, messages do it instead: the emulation can crash the region's
+// owner when a reader is lost in the middle of one.
+static bool goes_directly(const cgrt_remote *remote, bool inward, const cgrt_buffer *unstaged)
+{
+    return remote->key && (!inward || remote->by_card ||
+                           (remote->by_cuda_ipc && unstaged && cg_buffer_is_on_device(unstaged)));
 }
 
 static int move_by_message(cgrt_remote *remote, const cg_move *move)
@@ -74,14 +86,14 @@ static int move_directly(cgrt_remote *remote, const cg_move *move)
     return error_number;
 }
 
-static int move_if_open(cgrt_remote *remote, const cg_move *move)
+static int move_if_open(cgrt_remote *remote, const cg_move *move, bool directly)
 {
     // A revocation may have been waiting, if this process was stopped.
     cg_node_progress(remote->link->node);
     if (remote->revoked)
         return ESTALE;
     remote->in_flight++;
-    int error_number = remote->key ? move_directly(remote, move) : move_by_message(remote, move);
+    int error_number = directly ? move_directly(remote, move) : move_by_message(remote, move);
     if (--remote->in_flight == 0 && remote->revoked)
         detach(remote->link, remote->region_key, remote->id);
     return error_number;
@@ -90,9 +102,10 @@ static int move_if_open(cgrt_remote *remote, const cg_move *move)
 static void move_bytes(cg_far *far, cg_move *move)
 {
     cgrt_remote *remote = (cgrt_remote *)far;
-    CG_WITH_NODE(remote->link->node, move->error_number = move_if_open(remote, move));
+    bool directly = goes_directly(remote, move->inward, move->buffer);
+    CG_WITH_NODE(remote->link->node, move->error_number = move_if_open(remote, move, directly));
     move->done = move->error_number ? 0 : move->bytes;
-    move->route = remote->key ? CGRT_ROUTE_RDMA : CGRT_ROUTE_PEER_STAGED;
+    move->route = directly ? CGRT_ROUTE_RDMA : CGRT_ROUTE_PEER_STAGED;
 }
 
 static void delist(cgrt_remote *remote)
@@ -139,6 +152,11 @@ static cgrt_error *attach(cgrt_remote *remote)
     remote->address = call.reply.offset;
     remote->size = call.reply.bytes;
     remote->access = call.reply.access;
+    char transports[256];
+    node->ops->name_transports(&link->endpoint, transports, sizeof transports);
+    remote->by_card =
+        strstr(transports, "rc_") || strstr(transports, "dc_") || strstr(transports, "srd/");
+    remote->by_cuda_ipc = call.reply.on_device && strstr(transports, "cuda_ipc/");
     return call.reply_bytes ? node->ops->unpack_key(&link->endpoint, packed_key, &remote->key)
                             : NULL;
 }
@@ -202,9 +220,10 @@ static cgrt_error *queue(cgrt_ring *ring, cg_io io)
     if (!cg_fits(io.far_offset, io.bytes, remote->size))
         return cg_invalid("%" PRIu64 " bytes at offset %" PRIu64 " leave the region of %" PRIu64,
                           io.bytes, io.far_offset, remote->size);
+    bool directly = goes_directly(remote, io.inward, io.buffer);
     io.staged =
-        cg_node_must_stage(node, io.buffer) || (!remote->key && cg_buffer_is_on_device(io.buffer));
-    io.piece_bytes = io.staged || !remote->key ? 0 : DIRECT_PIECE;
+        cg_node_must_stage(node, io.buffer) || (!directly && cg_buffer_is_on_device(io.buffer));
+    io.piece_bytes = io.staged || !directly ? 0 : DIRECT_PIECE;
     return cg_ring_queue(ring, &io);
 }
 

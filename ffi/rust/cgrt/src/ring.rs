@@ -47,7 +47,7 @@ pub struct Route {
     pub staged: bool,
     /// By UCX's own put or get.
     pub rdma: bool,
-    /// By messages, through pinned blocks in the peer's process.
+    /// By messages, which a thread of the peer copies to or from its region.
     pub peer_staged: bool,
 }
 

@@ -333,6 +333,9 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
     using L = Layout<WIDTH>;
     typename L::RawRing raw_ring{shared + L::RAW_BARRIERS};
     typename L::SplitRing split_ring{shared + L::SPLIT_BARRIERS};
+    // Warpgroups that start in step stay so, and then neither splits while the other multiplies. So
+    // where the tensor cores are the bound, the second lets the first go ahead, once.
+    bool must_stagger = job.raw_tiles > 1 && job.split_tiles > 1;
     for_each_unit<WIDTH>(job, [&](const Unit &unit) {
         float totals[WIDTH / 2] = {};
         float sums[WIDTH / 2] = {};
@@ -341,8 +344,13 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
             Fragments fragments;
             split_chunk<MODE>(shared, raw_ring, rows, fragments);
             split_ring.wait_filled();
+            if (must_stagger && uniform_warp_id() >= 4)
+                asm volatile("bar.sync 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
             start_products(sums, fragments,
                            shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
+            if (must_stagger && uniform_warp_id() < 4)
+                asm volatile("bar.arrive 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
+            must_stagger = false;
             wgmma_wait();
             pin(sums);
             pin(fragments.hi);

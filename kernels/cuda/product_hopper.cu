@@ -334,8 +334,9 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
     typename L::RawRing raw_ring{shared + L::RAW_BARRIERS};
     typename L::SplitRing split_ring{shared + L::SPLIT_BARRIERS};
     // Warpgroups that start in step stay so, and then neither splits while the other multiplies. So
-    // where the tensor cores are the bound, the second lets the first go ahead, once.
-    bool must_stagger = job.raw_tiles > 1 && job.split_tiles > 1;
+    // where the tensor cores are the bound, the second lets the first go ahead, once. Wider tiles
+    // lose more to the branch than they gain.
+    bool must_stagger = WIDTH <= 64 && job.raw_tiles > 1 && job.split_tiles > 1;
     for_each_unit<WIDTH>(job, [&](const Unit &unit) {
         float totals[WIDTH / 2] = {};
         float sums[WIDTH / 2] = {};

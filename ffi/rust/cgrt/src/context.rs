@@ -147,6 +147,7 @@ impl Context {
         &self.0.capture_gate
     }
 
+    /// Everything that is made from a context holds a clone of it, so that this sees them all.
     pub(crate) fn require_sole_handle(&mut self, name: &str) -> Result<()> {
         let cause = "the context is in use; drop its clones, and all that was made from it";
         match Arc::get_mut(&mut self.0) {

@@ -12,13 +12,18 @@ use std::time::Duration;
 #[derive(Debug)]
 pub struct Event {
     handle: Handle<cgrt_event>,
+    _context: Context,
 }
 
 impl Event {
     fn with_flags(context: &Context, flags: cgrt_event_flags) -> Result<Self> {
         // SAFETY: the context is live.
-        Handle::create(|made| unsafe { cgrt_event_create(context.as_raw(), flags, made) })
-            .map(|handle| Self { handle })
+        Handle::create(|made| unsafe { cgrt_event_create(context.as_raw(), flags, made) }).map(
+            |handle| Self {
+                handle,
+                _context: context.clone(),
+            },
+        )
     }
 
     /// For ordering only.

@@ -69,6 +69,7 @@ pub(crate) fn record_use(tracker: &Arc<Tracker>, stream: &Stream, access: Access
 pub struct Graph {
     handle: Handle<cgrt_graph>,
     used: Vec<(Arc<Tracker>, Access)>,
+    _context: Context,
 }
 
 impl Graph {
@@ -125,6 +126,7 @@ impl Graph {
         Ok(Self {
             handle: handle?,
             used: used.collect(),
+            _context: context.clone(),
         })
     }
 

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::error::check;
 use crate::handle::{defaults, Handle};
-use crate::{Matrix, MatrixMut, Result, Stream};
+use crate::{Context, Matrix, MatrixMut, Result, Stream};
 use cgrt_sys::*;
 use std::ffi::c_void;
 
@@ -28,6 +28,7 @@ settings! {
 pub struct Hopfield {
     handle: Handle<cgrt_hopfield>,
     shape: (usize, usize),
+    _context: Context,
 }
 
 /// A checked call's arguments, claimed for its stream.
@@ -119,7 +120,11 @@ impl Hopfield {
         let patterns = call.read(patterns)?;
         // SAFETY: the array has the shape described, and is claimed for the stream.
         Handle::create(|made| unsafe { cgrt_hopfield_create(call.stream(), &desc, patterns, made) })
-            .map(|handle| Self { handle, shape })
+            .map(|handle| Self {
+                handle,
+                shape,
+                _context: stream.context().clone(),
+            })
     }
 
     /// Queues a retrieval for each query.

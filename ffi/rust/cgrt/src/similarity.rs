@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::error::check;
 use crate::handle::{defaults, Handle};
-use crate::{Matrix, MatrixMut, Result, Stream};
+use crate::{Context, Matrix, MatrixMut, Result, Stream};
 use cgrt_sys::*;
 
 settings! {
@@ -25,6 +25,7 @@ settings! {
 pub struct Similarity {
     handle: Handle<cgrt_similarity>,
     shape: (usize, usize),
+    _context: Context,
 }
 
 fn read_norms(
@@ -128,7 +129,11 @@ impl Similarity {
         Handle::create(|made| unsafe {
             cgrt_similarity_create(call.stream(), &desc, corpus, norms, made)
         })
-        .map(|handle| Self { handle, shape })
+        .map(|handle| Self {
+            handle,
+            shape,
+            _context: stream.context().clone(),
+        })
     }
 
     /// Copies and measures the corpus, and waits for that.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// Values in a [`Pool`](crate::Pool)'s kind of memory.
 ///
 /// Each call that is given one waits, on the device, for the earlier work that conflicts with it.
-/// Dropping one never blocks: the pool reuses its memory once its streams have passed. A view
+/// One can be dropped at any time: its memory is reused once its streams have passed. A view
 /// cannot outlive it:
 ///
 /// ```compile_fail,E0505

@@ -153,6 +153,30 @@ fn power_follows_its_clock() {
     });
 }
 
+#[test]
+fn power_is_not_configured_while_any_handle_lives() {
+    type Make = fn(&Stream, Matrix<f32>) -> Result<Box<dyn Send>>;
+    let makers: [Make; 4] = [
+        |stream, _| Ok(Box::new(Event::new(stream.context())?)),
+        |stream, _| Ok(Box::new(Graph::capture(stream, || Ok(()))?)),
+        |stream, rows| Ok(Box::new(Similarity::new(stream, rows)?)),
+        |stream, rows| Ok(Box::new(Hopfield::new(stream, rows)?)),
+    ];
+    on_each_backend(|rig| {
+        for make in makers {
+            let mut gpu = context_on(rig.gpu.backend());
+            let stream = gpu.stream(StreamRole::General)?;
+            let rows = pool_of(&gpu, MemoryKind::Device).upload(&stream, &[1.0; 4])?;
+            let handle = make(&stream, rows.matrix(2)?)?;
+            drop((rows, stream));
+            assert_invalid(gpu.configure_power(&PowerConfig::default()), "in use");
+            drop(handle);
+            gpu.configure_power(&PowerConfig::default())?;
+        }
+        Ok(())
+    });
+}
+
 #[cfg(feature = "serde")]
 #[test]
 fn configs_are_read_with_their_defaults() {

@@ -73,15 +73,17 @@ static cgrt_error *sum_on_host(cg_queue *queue, const void *device, uint64_t byt
 
 // Reads a file past its end at odd offsets, and writes it out again. Gives the routes of both, or
 // 0 if a byte is wrong.
-static cgrt_route round_trip(const rig *r, const char *setting, cgrt_file_flags flags)
+static cgrt_route read_and_write(const rig *r, const char *setting, cgrt_file_flags flags,
+                                 bool unlinked)
 {
     setenv("CGRT_CUFILE", setting, 1);
     char *bytes = random_bytes(BYTES, 5);
     char *written = test_alloc(BYTES, 1);
-    // cuFile opens a file again by its name.
     char paths[2][SCRATCH_PATH_BYTES];
     int descriptors[] = {named_scratch_file(bytes, BYTES, paths[0]),
                          named_scratch_file(bytes, 7, paths[1])};
+    for (size_t i = 0; unlinked && i < COUNT(paths); i++)
+        MUST_SYSTEM(unlink(paths[i]) == 0);
     cgrt_file *files[] = {file_of(descriptors[0], flags), file_of(descriptors[1], flags)};
     cgrt_buffer *buffer = buffer_of(r, CGRT_MEMORY_DEVICE, 8 * MIB);
     cgrt_memory_kind kind = buffer->kind;
@@ -101,11 +103,16 @@ static cgrt_route round_trip(const rig *r, const char *setting, cgrt_file_flags 
     for (size_t i = 0; i < COUNT(files); i++) {
         cgrt_file_destroy(files[i]);
         close(descriptors[i]);
-        unlink(paths[i]);
+        MUST_SYSTEM(unlinked || unlink(paths[i]) == 0);
     }
     free(written);
     free(bytes);
     return right ? (in.route | out.route) & (CGRT_ROUTE_CUFILE | CGRT_ROUTE_STAGED) : 0;
+}
+
+static cgrt_route round_trip(const rig *r, const char *setting, cgrt_file_flags flags)
+{
+    return read_and_write(r, setting, flags, false);
 }
 
 enum { ROWS = 3001, DIM = 257 };
@@ -254,7 +261,9 @@ static void test_stand_in(const rig *r)
 static void test_cufile(const rig *r)
 {
     void *file = NULL;
-    int descriptor = scratch_file("x", 1);
+    // cuFile opens a file again by its name.
+    char path[SCRATCH_PATH_BYTES];
+    int descriptor = named_scratch_file("x", 1, path);
     cg_thread_state saved;
     MUST(cg_enter(r->context, NULL, &saved));
     cgrt_error *error = cg_ops(r->context)->memory.direct_files->open(descriptor, &file);
@@ -266,9 +275,11 @@ static void test_cufile(const rig *r)
         cg_ops(r->context)->memory.direct_files->close(file);
         ok(round_trip(r, "on", 0) == CGRT_ROUTE_CUFILE, "cuFile itself reads and writes");
         expect_load(r, "on", AS_SAVED, true, "cuFile itself loads an index");
+        ok(read_and_write(r, "on", 0, true) & CGRT_ROUTE_STAGED, "an unlinked file is staged");
     }
     cgrt_error_destroy(error);
     close(descriptor);
+    unlink(path);
 }
 
 static void run(rig *r)

@@ -7,7 +7,7 @@
 
 enum { METRICS = 3, PLANTED = 8, MANY_QUERIES = 130, MOST_COLUMNS = 384 };
 
-typedef enum target { COARSE_ROWS, FINE_ROWS, QUERY_CODES, TARGETS } target;
+typedef enum target { COARSE_ROWS, FINE_ROWS, QUERY_CODES, LARGEST_SUMS } target;
 
 // Undoes one round for a vector of a single segment.
 static void untransform(float *values, uint32_t dim, uint32_t round)
@@ -62,6 +62,8 @@ static void plant(const design *d, bool is_query, float *values)
         const bool up = random_next(&seed) >> 20 & 1;
         if (d->aim == COARSE_ROWS)
             values[k] = is_query ? (up ? 20.F : -20.F) : (up ? 15.F : 0.F);
+        else if (d->aim == LARGEST_SUMS)
+            values[k] = up ? 127.F : -127.F;
         else
             values[k] = up ? 0.45F : -0.45F;
     }
@@ -170,9 +172,9 @@ static bool survives(const rig *r, target aim, cgrt_metric metric, uint32_t dim)
 
 static void run(rig *r)
 {
-    static const char *const names[TARGETS] = {"the rows' coarse codes", "the rows' whole codes",
-                                               "the query's code"};
-    for (target aim = 0; aim < TARGETS; aim++) {
+    static const char *const names[] = {"the rows' coarse codes", "the rows' whole codes",
+                                        "the query's code"};
+    for (target aim = 0; aim < COUNT(names); aim++) {
         for (uint32_t odd = 0; odd < 2; odd++) {
             bool right = true;
             for (cgrt_metric metric = is_quick() ? aim : 0; metric < METRICS;
@@ -186,6 +188,9 @@ static void run(rig *r)
                odd ? "a prime dimension" : "whole blocks");
         }
     }
+    ok(survives(r, LARGEST_SUMS, CGRT_METRIC_DOT, 128) &&
+           survives(r, LARGEST_SUMS, CGRT_METRIC_L2, 384),
+       "no sum overflows where every code of a row and a query is the largest");
 }
 
 int main(void)

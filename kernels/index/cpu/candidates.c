@@ -160,6 +160,8 @@ void cg_settle(const cg_wave *wave, cg_pruned_query *query, cg_findings *finding
         score_in_turn(wave, query, findings, twins, list, best);
         cg_trim_hits(wave, query, findings);
         count = sift(query, list + best, count - best, list);
+        if (query->looks_again && count > wave->most_waiting / 2)
+            count = cg_look_again(wave, query, list, count);
         findings->waiting_count = (uint32_t)count;
         findings->eager = count > wave->most_waiting / 2;
         findings->limit = (uint32_t)cg_min(cg_max(findings->limit, 3 * count), wave->most_waiting);
@@ -262,7 +264,10 @@ void cg_finish_query(const cg_wave *wave, uint32_t number, cg_search_counters *c
     select_highest(list, count, best);
     score_last(wave, query, all, list, best);
     cg_trim_hits(wave, query, all);
-    score_last(wave, query, all, list, sift(query, list + best, count - best, list));
+    count = sift(query, list + best, count - best, list);
+    if (query->looks_again && !all->eager)
+        count = cg_look_again(wave, query, list, count);
+    score_last(wave, query, all, list, count);
     // The list is done with, and is longer than the hits.
     if (job->k)
         cg_best_write(&all->best, (cg_hit *)list, &job->results,

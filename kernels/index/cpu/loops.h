@@ -115,6 +115,9 @@ typedef struct cg_index_loops {
     // [depth][tile_columns].
     void (*tile)(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth, bool of_codes,
                  bool add, cg_tile_sums *sums, uint64_t column, cg_next_reads *next);
+    // The same for codes that are laid out as runs.h says. NULL where that would be no faster.
+    void (*tile_in_runs)(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth,
+                         bool add, cg_tile_sums *sums, uint64_t column, cg_next_reads *next);
     // uppers (+)= weight x the bounds that follow from a tile's sums.
     void (*bound_tile)(const cg_row_list *rows, const cg_tile_sums *sums, bool of_codes,
                        const cg_lane_terms *queries, uint64_t columns, float weight, bool add,

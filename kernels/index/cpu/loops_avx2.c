@@ -6,6 +6,7 @@
 #define LOOPS_TABLE cg_index_loops_avx2
 #define ROWS_PER_HIT 48
 #define FEW_QUERIES 6
+#define HAS_RUNS
 #include "index/cpu/loops_x86.h"
 
 #include "index/cpu/loops_body.h"

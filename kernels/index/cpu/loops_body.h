@@ -3,6 +3,7 @@
 //     CG_TARGET, LANES, TILE_ROWS, MULTIPLY_ADD   as for cpu/simd_loops.h
 //     LOOPS_TABLE            the name of the table
 //     FEW_QUERIES, ROWS_PER_HIT, TILE_CODE_LIMIT, TILE_FLIP   its constants
+//     HAS_RUNS               defined where tiles are faster by loops_runs.h
 //     widen, widen_halves    load LANES / 2 floats or halves as doubles
 //     add_wide_product       sum + a x b in float64, fused or not
 //     add_code_dots          adds to each lane the dot product of its four bytes of row and query
@@ -12,6 +13,9 @@
 #include "index/cpu/loops_exact.h"
 #include "index/cpu/loops_planes.h"
 #include "index/cpu/loops_tiles.h"
+#ifdef HAS_RUNS
+#include "index/cpu/loops_runs.h"
+#endif
 
 const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .tile_columns = 2 * LANES,
@@ -28,6 +32,9 @@ const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .scan_plane = scan_plane,
                                     .list_reaching = list_reaching,
                                     .tile = tile,
+#ifdef HAS_RUNS
+                                    .tile_in_runs = tile_in_runs,
+#endif
                                     .bound_tile = bound_tile,
                                     .sift_lanes = sift_lanes,
                                     .rank_lanes = rank_lanes,

@@ -9,6 +9,7 @@
 
 #include "index/cpu/best.h"
 #include "index/cpu/exact.h"
+#include "index/cpu/runs.h"
 
 // A scan takes a stretch of slots at a time, and looks at its candidates after each block.
 #define CG_BLOCK_ROWS 96
@@ -24,10 +25,12 @@ typedef struct __attribute__((aligned(64))) cg_pruned_query {
     cg_exact_query exact;
     // Otherwise every row is scored directly.
     bool prunable;
+    // Whether `codes` bound a row more tightly than the chunk's tiles do.
+    bool looks_again;
     cg_constant constant;
     // Rows whose bounds are lower are no hits. Any share may raise it. NaN lets nothing pass.
     _Atomic float threshold;
-    // For each part, unless the chunk scans in tiles.
+    // For each part, unless the chunk starts with a product.
     cg_query_code *codes;
 } cg_pruned_query;
 
@@ -45,6 +48,8 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
     uint32_t columns;
     // How each share starts: the coarse plan scans planes, and the fine one tiles.
     cg_plan plan;
+    // Whether its tiles of codes sum in runs, which is faster but needs coarser queries.
+    bool in_runs;
     // For each part; NULL if the chunk cannot use them.
     cg_lanes *code_lanes;
     cg_lanes *value_lanes;
@@ -132,6 +137,12 @@ typedef struct cg_wave {
     char *query_memory;
 } cg_wave;
 
+// The words that a query takes in a chunk's tiles, for so many words of a row.
+static inline uint64_t cg_lane_words(const cg_chunk *chunk, bool of_codes, uint64_t words)
+{
+    return of_codes && chunk->in_runs ? cg_words_in_runs(words) : words;
+}
+
 static inline cg_candidate cg_candidate_of(float bound, uint32_t slot)
 {
     return (uint64_t)cg_ordered_bits(bound) << 32 | slot;
@@ -166,6 +177,10 @@ void cg_score_waiting(const cg_wave *wave, cg_pruned_query *query, cg_findings *
                       cg_twins *twins);
 // Makes room for another block of candidates, once `limit` are waiting.
 void cg_settle(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings, cg_twins *twins);
+// Tightens the candidates' bounds with the query's own codes. Returns how many still reach the
+// threshold, which are moved to the front.
+uint64_t cg_look_again(const cg_wave *wave, const cg_pruned_query *query, cg_candidate *list,
+                       uint64_t count);
 // Joins the shares' findings, and writes the results.
 void cg_finish_query(const cg_wave *wave, uint32_t number, cg_search_counters *counters);
 

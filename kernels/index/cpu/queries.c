@@ -3,6 +3,7 @@
 
 // A smaller share of the total weight could underflow in fp32.
 #define LEAST_WEIGHT 0x1p-60
+#define FINEST_LIMIT 127
 
 // The pieces of a query's own memory. `padded`, `centred` and `planes` serve each part in turn.
 typedef struct query_memory {
@@ -77,7 +78,8 @@ static void clear_lanes(const cg_wave *wave, const cg_chunk *chunk, uint32_t lan
     for (uint32_t p = 0; p < wave->scorer.part_count; p++) {
         const cg_part *part = &wave->scorer.parts[p];
         if (chunk->code_lanes)
-            fill_lane(wave, &chunk->code_lanes[p], lane, NULL, code_bytes(part) / 4, none, 0);
+            fill_lane(wave, &chunk->code_lanes[p], lane, NULL,
+                      cg_lane_words(chunk, true, code_bytes(part) / 4), none, 0);
         if (chunk->value_lanes)
             fill_lane(wave, &chunk->value_lanes[p], lane, NULL, cg_part_ld(part), none, 0);
     }
@@ -104,6 +106,44 @@ static int32_t sum_of_codes(const int8_t *codes, uint64_t count)
     return sum;
 }
 
+// What the codes of one part of a query are made from.
+typedef struct coding {
+    const cg_index_loops *loops;
+    const cg_space_shape *shape;
+    const cg_rest *rest;
+    cg_measures measures;
+    double mean_length;
+    uint8_t *planes;
+} coding;
+
+static cg_query_code encode_query(const coding *from, uint32_t limit, int8_t *codes)
+{
+    const uint64_t bytes = cg_plane_bytes(from->shape);
+    cg_measures measures = from->measures;
+    from->loops->encode(from->rest, limit, &measures, from->planes, from->planes + bytes);
+    from->loops->unpack(from->planes, from->planes + bytes, bytes, 0x80, codes);
+    return (cg_query_code){codes, sum_of_codes(codes, 2 * bytes),
+                           cg_query_terms_of(from->shape->metric, &measures,
+                                             (float)from->rest->share, from->mean_length)};
+}
+
+// Goes from the finest code to one whose runs are light enough. `scratch` has four bytes a code.
+static void fill_lane_in_runs(const cg_wave *wave, cg_lanes *lanes, uint32_t lane,
+                              const coding *from, cg_query_code code, int8_t *scratch)
+{
+    const uint64_t words = cg_plane_bytes(from->shape) / 2;
+    uint64_t limit = FINEST_LIMIT;
+    uint64_t heaviest = cg_max(cg_heaviest_run(code.codes, words), 1);
+    do {
+        limit = cg_min(limit * CG_RUN_WEIGHT / heaviest, from->loops->tile_code_limit);
+        code = encode_query(from, (uint32_t)limit, scratch);
+        heaviest = cg_heaviest_run(code.codes, words);
+    } while (heaviest > CG_RUN_WEIGHT);
+    int8_t *runs = scratch + 4 * words;
+    cg_lay_out_runs(code.codes, words, runs);
+    fill_lane(wave, lanes, lane, runs, cg_words_in_runs(words), code.terms, 0);
+}
+
 // Returns the part of its keys that its bounds leave out.
 static cg_constant prepare_part(const cg_wave *wave, const cg_chunk *chunk, uint32_t lane,
                                 uint32_t p, const query_memory *memory)
@@ -127,17 +167,17 @@ static cg_constant prepare_part(const cg_wave *wave, const cg_chunk *chunk, uint
     cg_measures measures = loops->measure(&rest);
 
     if (chunk->plan != CG_PLAN_PRODUCT) {
-        const uint64_t bytes = cg_plane_bytes(shape);
-        loops->encode(&rest, chunk->code_lanes ? loops->tile_code_limit : 127, &measures,
-                      memory->planes, memory->planes + bytes);
-        loops->unpack(memory->planes, memory->planes + bytes, bytes, 0x80, memory->codes);
-        const cg_query_code code = {
-            memory->codes, sum_of_codes(memory->codes, 2 * bytes),
-            cg_query_terms_of(shape->metric, &measures, share, mean_length)};
+        const coding from = {loops, shape, &rest, measures, mean_length, memory->planes};
+        const bool shares_code = chunk->code_lanes && !chunk->in_runs;
+        const cg_query_code code =
+            encode_query(&from, shares_code ? loops->tile_code_limit : FINEST_LIMIT, memory->codes);
         memory->parts[p] = code;
-        if (chunk->code_lanes)
-            fill_lane(wave, &chunk->code_lanes[p], lane, code.codes, bytes / 2, code.terms,
-                      loops->tile_flip ? 0 : 128 * code.sum);
+        if (shares_code)
+            fill_lane(wave, &chunk->code_lanes[p], lane, code.codes, cg_plane_bytes(shape) / 2,
+                      code.terms, loops->tile_flip ? 0 : 128 * code.sum);
+        else if (chunk->code_lanes)
+            fill_lane_in_runs(wave, &chunk->code_lanes[p], lane, &from, code,
+                              (int8_t *)memory->centred);
     }
     if (chunk->value_lanes) {
         // The values stand for themselves, and the product's rounding takes the place of an error.
@@ -164,6 +204,7 @@ void cg_prepare_query(const cg_wave *wave, const cg_chunk *chunk, uint32_t lane)
     query_memory memory = memory_of(wave, number);
     cg_load_query(&wave->scorer, wave->first_query + number, memory.values, &query->exact);
     query->prunable = chunk->plan != CG_PLAN_DIRECT && is_prunable(wave, &query->exact);
+    query->looks_again = query->prunable && chunk->in_runs;
     query->codes = memory.parts;
     query->constant = (cg_constant){0, CG_UNDERFLOW};
     atomic_init(&query->threshold, query->exact.finite ? -INFINITY : NAN);
@@ -172,8 +213,10 @@ void cg_prepare_query(const cg_wave *wave, const cg_chunk *chunk, uint32_t lane)
         return;
     }
     for (uint32_t p = 0; p < wave->scorer.part_count; p++) {
-        if (wave->scorer.parts[p].given_keys)
+        if (wave->scorer.parts[p].given_keys) {
+            query->looks_again = false;
             continue;
+        }
         const cg_constant constant = prepare_part(wave, chunk, lane, p, &memory);
         const double weight = cg_weight_of(&wave->scorer, p) / wave->total_weight;
         query->constant.value += weight * constant.value;

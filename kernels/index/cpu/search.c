@@ -53,8 +53,9 @@ static cg_lanes *take_lanes(arena *memory, const cg_scorer *scorer, uint64_t col
     cg_lanes *lanes = take(memory, scorer->part_count, sizeof *lanes);
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         const cg_part *part = &scorer->parts[p];
-        const uint64_t depth =
-            of_codes && !part->given_keys ? cg_plane_bytes(&part->shape) / 2 : cg_part_ld(part);
+        const uint64_t depth = of_codes && !part->given_keys
+                                   ? cg_words_in_runs(cg_plane_bytes(&part->shape) / 2)
+                                   : cg_part_ld(part);
         uint32_t *words = take(memory, columns * depth, sizeof *words);
         if (lanes)
             lanes[p].words = words;
@@ -180,6 +181,13 @@ static cg_plan first_plan(const cg_wave *wave, const cg_chunk *chunk)
                                                                     : CG_PLAN_FINE;
 }
 
+// Their coarser queries keep more rows for each hit, and the more so in more dimensions.
+static bool runs_pay(const cg_wave *wave)
+{
+    const uint64_t k = wave->job->k;
+    return wave->scorer.loops->tile_in_runs && k && wave->rows >= k * cg_scorer_ld(&wave->scorer);
+}
+
 static void start_chunk(const cg_wave *wave, uint32_t number)
 {
     cg_chunk *chunk = &wave->chunks[number];
@@ -187,6 +195,7 @@ static void start_chunk(const cg_wave *wave, uint32_t number)
     chunk->count = (uint32_t)cg_min(wave->query_count - chunk->first, wave->chunk_queries);
     chunk->columns = (uint32_t)columns_for(&wave->scorer, chunk->count);
     chunk->plan = first_plan(wave, chunk);
+    chunk->in_runs = chunk->plan == CG_PLAN_FINE && runs_pay(wave);
     if (chunk->plan != CG_PLAN_FINE)
         chunk->code_lanes = NULL;
     if (chunk->plan == CG_PLAN_DIRECT ||

@@ -68,10 +68,17 @@ static void bound_part_in_tiles(const cg_scan *s, uint32_t p, bool of_codes, con
         cg_next_reads next;
         pack_rows(s, &rows, of_codes, first, depth);
         list_next_reads(s, &rows, of_codes, first, depth, &next);
-        for (uint64_t column = 0; column < s->chunk->columns; column += loops->tile_columns)
-            loops->tile(&s->memory->rows,
-                        lanes->words + column * words + first * loops->tile_columns, depth,
-                        of_codes, first > 0, &s->memory->sums, column, &next);
+        for (uint64_t column = 0; column < s->chunk->columns; column += loops->tile_columns) {
+            const uint32_t *queries =
+                lanes->words +
+                cg_lane_words(s->chunk, of_codes, column * words + first * loops->tile_columns);
+            if (of_codes && s->chunk->in_runs)
+                loops->tile_in_runs(&s->memory->rows, queries, depth, first > 0, &s->memory->sums,
+                                    column, &next);
+            else
+                loops->tile(&s->memory->rows, queries, depth, of_codes, first > 0, &s->memory->sums,
+                            column, &next);
+        }
     }
     loops->bound_tile(&rows, &s->memory->sums, of_codes, &lanes->terms, s->chunk->columns,
                       s->wave->weights[p], p > 0, uppers);

@@ -8,6 +8,7 @@
 // The most queries that share a pass over the rows.
 #define CG_CHUNK_QUERIES 64
 #define CG_MOST_TILE_ROWS 12
+#define CG_SHORT_ROW 768
 // A tile multiplies words of four bytes: a float, or four codes. It takes so many at a time.
 #define CG_TILE_DEPTH 256
 
@@ -82,6 +83,8 @@ typedef struct cg_index_loops {
     // Codes leave about twice as many rows to read as a product does. They make up for it in a
     // batch when there are so many rows for each hit.
     uint32_t rows_per_hit;
+    // The same for rows of up to CG_SHORT_ROW values, whose codes leave fewer.
+    uint32_t short_rows_per_hit;
     // The largest code of a query in a tile, and what `unpack` must flip in a row's codes for one.
     uint32_t tile_code_limit;
     uint8_t tile_flip;

@@ -3,6 +3,7 @@
 //     CG_TARGET, LANES, TILE_ROWS, MULTIPLY_ADD   as for cpu/simd_loops.h
 //     LOOPS_TABLE            the name of the table
 //     FEW_QUERIES, ROWS_PER_HIT, TILE_CODE_LIMIT, TILE_FLIP   its constants
+//     SHORT_ROWS_PER_HIT     another, which is ROWS_PER_HIT if left out
 //     HAS_RUNS               defined where tiles are faster by loops_runs.h
 //     widen, widen_halves    load LANES / 2 floats or halves as doubles
 //     add_wide_product       sum + a x b in float64, fused or not
@@ -17,10 +18,15 @@
 #include "index/cpu/loops_runs.h"
 #endif
 
+#ifndef SHORT_ROWS_PER_HIT
+#define SHORT_ROWS_PER_HIT ROWS_PER_HIT
+#endif
+
 const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .tile_columns = 2 * LANES,
                                     .few_queries = FEW_QUERIES,
                                     .rows_per_hit = ROWS_PER_HIT,
+                                    .short_rows_per_hit = SHORT_ROWS_PER_HIT,
                                     .tile_code_limit = TILE_CODE_LIMIT,
                                     .tile_flip = TILE_FLIP,
                                     .measure = measure,

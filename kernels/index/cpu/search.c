@@ -177,8 +177,11 @@ static cg_plan first_plan(const cg_wave *wave, const cg_chunk *chunk)
         return CG_PLAN_DIRECT;
     if (!chunk->code_lanes || chunk->count <= wave->scorer.loops->few_queries)
         return CG_PLAN_COARSE;
-    return wave->rows <= wave->scorer.loops->rows_per_hit * k + 128 ? CG_PLAN_PRODUCT
-                                                                    : CG_PLAN_FINE;
+    const cg_index_loops *loops = wave->scorer.loops;
+    const uint64_t rows_per_hit = cg_scorer_ld(&wave->scorer) <= CG_SHORT_ROW
+                                      ? loops->short_rows_per_hit
+                                      : loops->rows_per_hit;
+    return wave->rows <= rows_per_hit * k + 128 ? CG_PLAN_PRODUCT : CG_PLAN_FINE;
 }
 
 // Their coarser queries keep more rows for each hit, and the more so in more dimensions.

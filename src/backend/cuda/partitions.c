@@ -105,9 +105,11 @@ static uint64_t half_throughput_sms(cg_backend *backend)
     uint64_t sms = cg_div_ceil(memory_khz * bus_bytes, cg_max(sm_khz, 1) * SM_BYTES_PER_CYCLE);
     sms = cg_min(cg_max(sms, backend->device.sm_count / 4), backend->device.sm_count / 2);
     groups split = {0};
-    return cg_log_and_drop(split_device((cg_cuda_backend *)backend, &split))
-               ? sms
-               : cg_round_up(sms, split.each[0].sm.smCount);
+    if (cg_log_and_drop(split_device((cg_cuda_backend *)backend, &split)))
+        return sms;
+    // The nearest whole groups: one more for the sake of an SM or two costs much of the saving.
+    uint64_t group = split.each[0].sm.smCount;
+    return cg_round_down(sms + group / 2, group);
 }
 
 void cg_cuda_add_partition_ops(cg_backend_ops *ops)

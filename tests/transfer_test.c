@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { MALLOCED, PAGEABLE, PINNED, DEVICE, MANAGED, PLACES };
 static const char *const NAMES[PLACES] = {"malloc", "pageable", "pinned", "device", "managed"};
@@ -173,9 +174,48 @@ static void test_foreign_pointers(const rig *r)
     CU(cuMemFree_v2(memory[2]));
 }
 
+typedef struct download {
+    cgrt_stream *stream;
+    const void *device;
+    uint8_t byte;
+} download;
+
+static void *run_download(void *argument)
+{
+    download *d = argument;
+    MUST(cgrt_memory_copy(d->stream, &d->byte, d->device, 1));
+    return NULL;
+}
+
+static void test_waiting_copy(const rig *r)
+{
+    cgrt_pool *pool = pool_from(r, pool_config(CGRT_MEMORY_DEVICE, SPACE));
+    void *device = take(pool, NULL, 1);
+    MUST(cgrt_memory_fill(r->stream, device, 7, 1));
+    gate held;
+    gate_close(&held, r->stream);
+    download d = {r->stream, device, 0};
+    pthread_t thread;
+    MUST_SYSTEM(pthread_create(&thread, NULL, run_download, &d) == 0);
+    usleep(50000); // for the copy to begin its wait
+    cgrt_stream *stream = NULL;
+    cgrt_event *event = NULL;
+    MUST(cgrt_stream_create(r->context, CGRT_ROLE_GENERAL, &stream));
+    MUST(cgrt_event_create(r->context, 0, &event));
+    const bool was_still_held = gate_open(&held);
+    pthread_join(thread, NULL);
+    ok(was_still_held && d.byte == 7,
+       "a copy to pageable memory that waits for its stream holds up no other thread");
+    cgrt_event_destroy(event);
+    cgrt_stream_destroy(stream);
+    MUST(cgrt_pool_free(pool, NULL, device));
+    cgrt_pool_destroy(pool);
+}
+
 static void run(rig *r)
 {
     test_kinds(r);
+    test_waiting_copy(r);
     test_registration(r);
     if (r->gpu)
         test_foreign_pointers(r);

@@ -43,7 +43,9 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
         CG_TRY(cg_stream_refuse_capture(stream, "a copy of pageable memory"));
         bool within_host = is_on_host(&to) && is_on_host(&from);
         bool done = within_host;
-        if (within_host || bytes >= STAGED_COPY_BYTES)
+        // Left to wait for the stream itself, CUDA's copy to pageable memory holds a lock that
+        // other threads need to allocate, or to make a stream or an event.
+        if (within_host || is_pageable(stream, &to) || bytes >= STAGED_COPY_BYTES)
             CG_TRY(cg_stream_synchronize(stream));
         if (within_host)
             memcpy(destination, source, bytes);

@@ -32,6 +32,8 @@ bool cg_has_pageable_rows(const cg_scoring *scoring)
 
 static cgrt_error *copy_now(cg_queue *queue, void *destination, const void *source, uint64_t bytes)
 {
+    // A copy that waits for the queue holds up other threads; see cg_copy.
+    CG_TRY(queue->backend->ops->queue.synchronize(queue, true));
     CG_TRY(queue->backend->ops->memory.copy(queue, destination, source, bytes));
     return queue->backend->ops->queue.synchronize(queue, true);
 }

@@ -2,9 +2,11 @@
 
 #include "core/log.h"
 #include "core/settings.h"
+#include "core/system.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 enum { USE_AUTO, USE_ON, USE_OFF };
@@ -85,11 +87,26 @@ void cg_direct_file_close(cg_direct_file *direct_file)
     free(direct_file);
 }
 
+// Linux answers only a process that owns the file or may write it, and tells others "cached".
+static bool is_known_uncached(int descriptor, uint64_t offset)
+{
+    const off_t start = (off_t)cg_round_down(offset, cg_host_page_bytes());
+    void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, descriptor, start);
+    if (page == MAP_FAILED)
+        return false;
+    unsigned char resident = 0;
+    const bool answered = mincore(page, 1, &resident) == 0;
+    munmap(page, 1);
+    return answered && !(resident & 1);
+}
+
+// The read comes last, since a miss starts to fetch the page, and a fast disk makes that a hit.
 bool cg_file_seems_cached(int descriptor, uint64_t file_bytes)
 {
+    const uint64_t middle = file_bytes / 2;
     char byte;
-    return preadv2(descriptor, &(struct iovec){&byte, 1}, 1, (off_t)(file_bytes / 2), RWF_NOWAIT) >=
-           0;
+    return !is_known_uncached(descriptor, middle) &&
+           preadv2(descriptor, &(struct iovec){&byte, 1}, 1, (off_t)middle, RWF_NOWAIT) >= 0;
 }
 
 bool cg_direct_file_is_usable(const cg_direct_file *direct_file)

@@ -210,6 +210,38 @@ static void test_throttled_queue(const rig *plain)
     cgrt_context_destroy(r.context);
 }
 
+// Acts out a thread that is descheduled as it reads the clock, while another runs a kernel.
+// A clock may not call the library, but these two calls take no lock.
+static _Thread_local enum { NO_PAUSE, PAUSE_BEFORE_READING, PAUSE_AFTER_READING } next_pause;
+
+static uint64_t read_clock_and_pause(void *r)
+{
+    const uint64_t early = read_clock(NULL);
+    const bool is_stale = next_pause == PAUSE_AFTER_READING;
+    if (next_pause != NO_PAUSE) {
+        next_pause = NO_PAUSE;
+        be_busy(r, 100);
+    }
+    return is_stale ? early : read_clock(NULL);
+}
+
+static void test_paused_thread(rig *r)
+{
+    cgrt_power_config config = with_test_clock();
+    config.clock = read_clock_and_pause;
+    config.clock_data = r;
+    MUST(cgrt_power_configure(r->context, &config));
+    MUST(cgrt_power_kernel_start(r->context));
+    next_pause = PAUSE_AFTER_READING;
+    MUST(cgrt_power_kernel_end(r->context));
+    ok(metrics_of(r).busy_seconds == 0.1 && state_after(r, 0) == CGRT_POWER_ACTIVE,
+       "a thread that pauses as it ends a kernel loses none of another's busy time");
+    be_busy(r, 1);
+    next_pause = PAUSE_BEFORE_READING;
+    ok(state_after(r, 0) == CGRT_POWER_ACTIVE && next_pause == NO_PAUSE,
+       "one that pauses as it considers the state does not take that time for quiet");
+}
+
 static void *report_kernels(void *argument)
 {
     for (int i = 0; i < 20000; i++)
@@ -227,7 +259,7 @@ static void test_threads(rig *r)
             abort();
     for (size_t i = 0; i < COUNT(threads); i++)
         pthread_join(threads[i], NULL);
-    ok(metrics_of(r).busy_seconds > 0.7 && state_after(r, 50) == CGRT_POWER_IDLE,
+    ok(metrics_of(r).busy_seconds == 0.8 && state_after(r, 50) == CGRT_POWER_IDLE,
        "starts and ends from many threads balance");
 }
 
@@ -238,6 +270,7 @@ static void run(rig *r)
     for (unsigned i = 0; i < 4; i++)
         test_library_kernels(r, i / 2 ? CGRT_POWER_THROTTLED : CGRT_POWER_ACTIVE, i % 2);
     test_throttled_queue(r);
+    test_paused_thread(r);
     test_threads(r);
 }
 

@@ -122,16 +122,17 @@ void cg_power_launching(cgrt_context *context)
     cg_monitor_wake(power);
 }
 
+// Every end renews the time. Otherwise a kernel that came and went while this thread was paused
+// would leave the word as it was, and its time would be lost.
 static void end_one(cg_power *power)
 {
     uint64_t word = power->busy_word;
     uint64_t now = 0;
     do
-        now = number_in(word) == 1 ? now_us(power) : 0;
+        now = now_us(power);
     while (!atomic_compare_exchange_weak(&power->busy_word, &word,
-                                         number_in(word) == 1 ? now << LOW_BITS : word - 1));
-    if (number_in(word) == 1)
-        power->busy_us += time_since(word, now);
+                                         now << LOW_BITS | (number_in(word) - 1)));
+    power->busy_us += time_since(word, now);
 }
 
 // A stream counts as one kernel in flight, until it has passed its latest.
@@ -168,11 +169,12 @@ void cg_power_consider(cgrt_context *context)
     const cg_power *power = context->power;
     const cgrt_power_config *config = &power->config;
     cg_streams_poll_kernels(context);
+    // The time first, so that a pause of this thread cannot count as quiet.
+    uint64_t now = now_us(power);
     uint64_t busy = power->busy_word;
     uint64_t state = power->state_word;
     if (number_in(busy))
         return;
-    uint64_t now = now_us(power);
     uint64_t quiet_ms = time_since(busy, now) / 1000;
     uint64_t state_ms = time_since(state, now) / 1000;
     // Whatever began the state, such as a transfer, counts as work too.

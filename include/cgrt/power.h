@@ -20,7 +20,7 @@ typedef uint32_t cgrt_power_state;
 /** Monotonic nanoseconds. Called on any thread; it must not call into the library. */
 typedef uint64_t (*cgrt_clock_callback)(void *user_data);
 
-/** The fewest SMs that keep a search at half its speed; about a third of a CPU's threads. */
+/** The SMs that use about half the memory bandwidth; about a third of a CPU's threads. */
 #define CGRT_THROTTLE_AUTO (-1)
 
 typedef struct cgrt_power_config {

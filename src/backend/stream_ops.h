@@ -29,7 +29,7 @@ typedef struct cg_partition_ops {
     cgrt_error *(*create)(cg_backend *backend, cg_partition *partitions, unsigned count,
                           bool from_end);
     void (*destroy)(void *partition);
-    // The fewest SMs that keep half the throughput of a load that is bound by memory. NULL where
+    // The SMs that keep about half the throughput of a load that is bound by memory. NULL where
     // the device cannot tell.
     uint64_t (*half_throughput_sms)(cg_backend *backend);
 } cg_partition_ops;

@@ -14,7 +14,7 @@ typedef struct cg_power {
     uint64_t epoch_ns;
 
     // Each holds a small number and, above it, the microsecond when that last mattered: the state
-    // and when it began; the kernels in flight and when the first began or any last ended.
+    // and when it began; the kernels in flight and the latest end, or start from none in flight.
     _Atomic uint64_t state_word;
     _Atomic uint64_t busy_word;
     _Atomic uint64_t state_us[CGRT_POWER_STATE_COUNT];

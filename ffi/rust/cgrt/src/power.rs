@@ -33,7 +33,7 @@ config! {
         /// What the metrics compare efficiency with: 0.85.
         efficiency_target: f64 = defaults::<cgrt_power_config>().efficiency_target,
         /// The share of the device for Throttled, above 0 and below 1. The default, -1, takes the
-        /// fewest SMs that can still use half the card's memory bandwidth.
+        /// SMs that it takes to use about half the card's memory bandwidth.
         throttled_fraction: f64 = defaults::<cgrt_power_config>().throttled_fraction,
     } optional {
         /// Idle becomes Sleep after this long with no kernel. By default it never does.

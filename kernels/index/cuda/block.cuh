@@ -23,7 +23,8 @@ DEVICE_INLINE float unordered(uint32_t order)
 template <typename Value>
 DEVICE_INLINE float kth_largest(uint32_t count, uint32_t k, Value value_at)
 {
-    constexpr uint32_t KEPT = 6;
+    // In registers: for a large block, all the probes of a search for the best 1,000.
+    constexpr uint32_t KEPT = 8;
     __shared__ uint32_t totals[32];
     const auto order_at = [&](uint32_t i) { return i < count ? ordered(value_at(i)) : 0; };
     uint32_t kept[KEPT];

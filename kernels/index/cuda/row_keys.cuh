@@ -1,6 +1,6 @@
 // Keys from the stored rows: an upper bound in fp32, and the key itself in float64.
 //
-// Each lane may ask about a slot of its own. The warp sums one row after another, and then every
+// Each lane may ask about a slot of its own. The warp sums their rows two at a time, and then every
 // lane turns its own sums into a key.
 #ifndef CG_KERNELS_INDEX_CUDA_ROW_KEYS_CUH
 #define CG_KERNELS_INDEX_CUDA_ROW_KEYS_CUH
@@ -10,33 +10,6 @@
 
 namespace cgrt
 {
-
-// So many loads of four values a lane are in flight.
-constexpr uint32_t ROW_LOADS = 8;
-
-// Calls add(query's values, row's values) on this lane's columns, always in one order.
-template <typename Add>
-DEVICE_INLINE void for_each_four(const cg_space_shape &shape, const float *query, const void *row,
-                                 Add add)
-{
-    constexpr uint32_t STEP = 4 * WARP_SIZE;
-    const uint32_t length = shape.ld;
-    with_storage(shape.storage, [&](auto stored) {
-        using Stored = decltype(stored);
-#pragma unroll 1
-        for (uint32_t first = lane_id() * 4; first < length; first += ROW_LOADS * STEP) {
-            typename Stored::Four loaded[ROW_LOADS];
-#pragma unroll
-            for (uint32_t u = 0; u < ROW_LOADS; u++)
-                loaded[u] = load_stored<Stored>(row, first + u * STEP, length);
-#pragma unroll
-            for (uint32_t u = 0; u < ROW_LOADS; u++)
-                if (first + u * STEP < length)
-                    add(load_stored<StoredF32>(query, first + u * STEP, length),
-                        Stored::widen(loaded[u]));
-        }
-    });
-}
 
 // The row's product with the query, and its squares or, for L2, those of their difference.
 template <typename Number> struct RowSums {
@@ -62,6 +35,60 @@ DEVICE_INLINE void add_four(RowSums<double> &sums, bool l2, float4 asked, float4
     add(asked.y, stored.y);
     add(asked.z, stored.z);
     add(asked.w, stored.w);
+}
+
+// For each row, so many loads of four values a lane are in flight. More would spill registers.
+constexpr uint32_t ROW_LOADS = 3;
+constexpr uint32_t LOAD_COLUMNS = 4 * WARP_SIZE;
+
+// Sums this lane's columns of one row or two, always in one order. Two share the query's loads, and
+// wait for memory together.
+template <typename Number>
+DEVICE_INLINE void sum_columns(const cg_space_shape &shape, const float *query,
+                               const void *const (&rows)[2], bool both, RowSums<Number> (&sums)[2])
+{
+    const bool l2 = shape.metric == CG_L2;
+    with_storage(shape.storage, [&](auto stored) {
+        using Stored = decltype(stored);
+#pragma unroll 1
+        for (uint32_t first = 0; first < shape.ld; first += ROW_LOADS * LOAD_COLUMNS) {
+            typename Stored::Four loaded[ROW_LOADS][2];
+            float4 asked[ROW_LOADS];
+#pragma unroll
+            for (uint32_t u = 0; u < ROW_LOADS; u++) {
+                const uint32_t column = first + u * LOAD_COLUMNS + lane_id() * 4;
+                loaded[u][0] = load_stored<Stored>(rows[0], column, shape.ld);
+                loaded[u][1] = load_stored<Stored>(rows[1], column, both ? shape.ld : 0);
+                asked[u] = load_stored<StoredF32>(query, column, shape.ld);
+            }
+#pragma unroll
+            for (uint32_t u = 0; u < ROW_LOADS; u++) {
+                if (first + u * LOAD_COLUMNS >= shape.ld)
+                    break;
+                add_four(sums[0], l2, asked[u], Stored::widen(loaded[u][0]));
+                if (both)
+                    add_four(sums[1], l2, asked[u], Stored::widen(loaded[u][1]));
+            }
+        }
+    });
+}
+
+// Adds up the warp's sums, and gives each lane those of the row that it names. A quarter of the
+// warp takes each of the four, and all are added in the same order.
+template <typename Number>
+DEVICE_INLINE RowSums<Number> warp_totals(const RowSums<Number> (&sums)[2], bool of_second)
+{
+    const auto fold = [](Number lower, Number upper, int offset) {
+        const bool is_upper = lane_id() & offset;
+        return (is_upper ? upper : lower) +
+               __shfl_xor_sync(FULL_MASK, is_upper ? lower : upper, offset);
+    };
+    const Number total = warp_reduce<8>(
+        fold(fold(sums[0].dot, sums[1].dot, 16), fold(sums[0].squares, sums[1].squares, 16), 8),
+        Sum());
+    const int first_lane = of_second ? 16 : 0;
+    return {__shfl_sync(FULL_MASK, total, first_lane),
+            __shfl_sync(FULL_MASK, total, first_lane + 8)};
 }
 
 // At least the key, and infinite where fp32 has no room for the sums.
@@ -115,6 +142,28 @@ DEVICE_INLINE void prefetch_row(const cg_part_state &part, uint32_t slot, uint32
         prefetch(row + at);
 }
 
+// Sends for what a row's first loads in part `i` leave out. The warp has `row_count` rows to sum.
+DEVICE_INLINE void prefetch_rest(const Task &task, uint32_t i, uint32_t slot, uint32_t row_count)
+{
+    const cg_space_shape &shape = task.part(i).part.shape;
+    if (shape.ld > ROW_LOADS * LOAD_COLUMNS)
+        prefetch_row(task.part(i), slot, ROW_LOADS * LOAD_COLUMNS * (shape.row_bytes / shape.ld));
+    // The other parts of many rows would not stay in the cache until their turn.
+    if (i > 0 || row_count > 2)
+        return;
+#pragma unroll 1
+    for (uint32_t next = 1; next < task.batch.group_parts; next++)
+        prefetch_row(task.part(next), slot, 0);
+}
+
+// Removes the lowest of some lanes, and gives it.
+DEVICE_INLINE int take_lowest(uint32_t &lanes)
+{
+    const int lane = __ffs(static_cast<int>(lanes)) - 1;
+    lanes &= lanes - 1;
+    return lane;
+}
+
 template <typename Number>
 DEVICE_INLINE double key_in_part(const Task &task, uint32_t i, bool asks, uint32_t number)
 {
@@ -124,23 +173,22 @@ DEVICE_INLINE double key_in_part(const Task &task, uint32_t i, bool asks, uint32
     const float *query = task.batch.values + query_column(task.batch, part, task.query);
     const uint32_t asking = __ballot_sync(FULL_MASK, asks);
     RowSums<Number> own = {0, 0};
-    for (uint32_t lanes = asking; lanes; lanes &= lanes - 1) {
-        const int lane = __ffs(static_cast<int>(lanes)) - 1;
-        const uint32_t row = __shfl_sync(FULL_MASK, number, lane);
-        if (shape.ld > ROW_LOADS * 4 * WARP_SIZE)
-            prefetch_row(part, row, ROW_LOADS * 4 * WARP_SIZE * (shape.row_bytes / shape.ld));
-            // The other parts of many rows would not stay in the cache until their turn.
+    for (uint32_t lanes = asking; lanes;) {
+        const int first = take_lowest(lanes);
+        const int second = lanes ? take_lowest(lanes) : first;
+        const uint32_t numbers[] = {__shfl_sync(FULL_MASK, number, first),
+                                    __shfl_sync(FULL_MASK, number, second)};
+        const bool both = second != first;
 #pragma unroll 1
-        for (uint32_t next = 1; i == 0 && next < task.batch.group_parts && __popc(asking) <= 2;
-             next++)
-            prefetch_row(task.part(next), row, 0);
-        RowSums<Number> sums = {0, 0};
-        for_each_four(shape, query, cg_stored_row(rows, &shape, row),
-                      [&](float4 asked, float4 stored) {
-                          add_four(sums, shape.metric == CG_L2, asked, stored);
-                      });
-        sums = {warp_reduce(sums.dot, Sum()), warp_reduce(sums.squares, Sum())};
-        own = lane == lane_id() ? sums : own;
+        for (int r = 0; r <= both; r++)
+            prefetch_rest(task, i, r ? numbers[1] : numbers[0], __popc(asking));
+        RowSums<Number> sums[2] = {};
+        sum_columns(
+            shape, query,
+            {cg_stored_row(rows, &shape, numbers[0]), cg_stored_row(rows, &shape, numbers[1])},
+            both, sums);
+        const RowSums<Number> totals = warp_totals(sums, lane_id() != first);
+        own = lane_id() == first || lane_id() == second ? totals : own;
     }
     return asks ? key_of(shape, own, task.coded(i).squares) : 0;
 }

@@ -1,5 +1,6 @@
 #include "support/driver.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,7 +37,7 @@ static bool copies(const rig *r, char *to, char *from, const char *pattern, char
 static void test_place(const rig *r, char *const *places, int place, const char *pattern,
                        char *check)
 {
-    const uint64_t sizes[] = {1, 70001, 2 * MIB + 1, is_quick() ? 3 * MIB : SPACE / 2 - 9};
+    const uint64_t sizes[] = {1, 70001, MIB + 1, is_quick() ? 3 * MIB : SPACE / 2 - 9};
     char *memory = places[place];
     bool right = true;
     for (int from = 0; from < PLACES; from++)
@@ -174,29 +175,27 @@ static void test_foreign_pointers(const rig *r)
     CU(cuMemFree_v2(memory[2]));
 }
 
-typedef struct download {
+typedef struct waiting_copy {
     cgrt_stream *stream;
-    const void *device;
-    uint8_t byte;
-} download;
+    void *to;
+    const void *from;
+    uint64_t bytes;
+} waiting_copy;
 
-static void *run_download(void *argument)
+static void *run_copy(void *argument)
 {
-    download *d = argument;
-    MUST(cgrt_memory_copy(d->stream, &d->byte, d->device, 1));
+    const waiting_copy *copy = argument;
+    MUST(cgrt_memory_copy(copy->stream, copy->to, copy->from, copy->bytes));
     return NULL;
 }
 
-static void test_waiting_copy(const rig *r)
+// Whether this thread can make a stream and an event while another's copy waits for its stream.
+static bool waits_alone(const rig *r, waiting_copy copy)
 {
-    cgrt_pool *pool = pool_from(r, pool_config(CGRT_MEMORY_DEVICE, SPACE));
-    void *device = take(pool, NULL, 1);
-    MUST(cgrt_memory_fill(r->stream, device, 7, 1));
     gate held;
-    gate_close(&held, r->stream);
-    download d = {r->stream, device, 0};
+    gate_close(&held, copy.stream);
     pthread_t thread;
-    MUST_SYSTEM(pthread_create(&thread, NULL, run_download, &d) == 0);
+    MUST_SYSTEM(pthread_create(&thread, NULL, run_copy, &copy) == 0);
     usleep(50000); // for the copy to begin its wait
     cgrt_stream *stream = NULL;
     cgrt_event *event = NULL;
@@ -204,10 +203,25 @@ static void test_waiting_copy(const rig *r)
     MUST(cgrt_event_create(r->context, 0, &event));
     const bool was_still_held = gate_open(&held);
     pthread_join(thread, NULL);
-    ok(was_still_held && d.byte == 7,
-       "a copy to pageable memory that waits for its stream holds up no other thread");
     cgrt_event_destroy(event);
     cgrt_stream_destroy(stream);
+    return was_still_held;
+}
+
+static void test_waiting_copy(const rig *r, uint64_t bytes)
+{
+    cgrt_pool *pool = pool_from(r, pool_config(CGRT_MEMORY_DEVICE, SPACE));
+    void *device = take(pool, NULL, bytes);
+    uint8_t *sent = memset(test_alloc(bytes, 1), 7, bytes);
+    uint8_t *received = memset(test_alloc(bytes, 1), 0, bytes);
+    ok(waits_alone(r, (waiting_copy){r->stream, device, sent, bytes}),
+       "a copy of %" PRIu64 " pageable bytes that waits for its stream holds up no other thread",
+       bytes);
+    ok(waits_alone(r, (waiting_copy){r->stream, received, device, bytes}) &&
+           memcmp(sent, received, bytes) == 0,
+       "nor does the copy back");
+    free(received);
+    free(sent);
     MUST(cgrt_pool_free(pool, NULL, device));
     cgrt_pool_destroy(pool);
 }
@@ -215,7 +229,8 @@ static void test_waiting_copy(const rig *r)
 static void run(rig *r)
 {
     test_kinds(r);
-    test_waiting_copy(r);
+    test_waiting_copy(r, 1);
+    test_waiting_copy(r, MIB - 1);
     test_registration(r);
     if (r->gpu)
         test_foreign_pointers(r);

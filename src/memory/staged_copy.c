@@ -84,7 +84,7 @@ cgrt_error *cg_staging_copy(cgrt_context *context, void *device, void *host, uin
     uint64_t threads = cg_min(cg_workers_width(context->workers), CG_STAGING_CHANNELS);
     copy job = plan(device, host, bytes, to_device, threads);
     job.context = context;
-    cg_workers_run(context->workers, cg_min(threads, cg_div_ceil(bytes, 2 * job.piece_bytes)),
+    cg_workers_run(context->workers, cg_min(threads, cg_div_ceil(bytes, job.piece_bytes)),
                    run_worker, &job);
     *staged = job.next_offset > 0;
     return job.error;

@@ -88,7 +88,12 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
     for (uint32_t number = threadIdx.x; number < tasks; number += blockDim.x)
         total += work_left(task_of(batch, number), last_round(task_of(batch, number)));
     total = block_reduce(total, Sum(), uint64_t{0});
-    const uint64_t share = larger(least_share, total / batch.helpers + 1);
+    // One wave of blocks has the fewest lists to merge. With long shares, more waves end evenly.
+    const uint64_t in_all_waves = total / batch.helpers + 1;
+    const uint64_t in_one_wave = total * CG_MOST_HELPER_WAVES / batch.helpers + 1;
+    const uint64_t long_share = 2 * uint64_t{batch.threads};
+    const uint64_t share =
+        larger(larger(least_share, in_all_waves), smaller(in_one_wave, long_share));
     for (uint32_t i = threadIdx.x; i < batch.helpers; i += blockDim.x)
         batch.helper_tasks[i].number = 0;
     __syncthreads();

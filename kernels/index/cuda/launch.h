@@ -225,6 +225,8 @@ CG_INLINE uint32_t cg_hit_room(uint32_t k, uint32_t threads)
 
 // So many threads of the steps that read rows fit an SM without spilling registers.
 #define CG_RESIDENT_THREADS 512
+// The last step's helpers can fill the device so many times.
+#define CG_MOST_HELPER_WAVES 2
 #define CG_SMALL_BLOCK 64
 #define CG_SMALL_BLOCK_HITS 1024
 #define CG_LARGE_BLOCK 256

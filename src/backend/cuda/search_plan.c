@@ -9,8 +9,6 @@ enum {
     FEW_ROWS = 1024,
     // Below this, blocks have more threads so that few tasks still fill the device.
     MANY_TASKS = 512,
-    // For fewer hits, more phases cost less than the rows that a guess must let through.
-    LEAST_GUESSED_K = 128,
     MOST_THINNED_ROWS = 1 << 23,
     MOST_LOW_IDS = 1 << 19,
 };
@@ -103,11 +101,21 @@ static void choose_phases(cg_batch *batch, const cg_search *job)
     batch->probes = job->k ? 2 * job->k + 4 : 0;
 }
 
+// For fewer hits, more phases cost less than the rows that a guess must let through. Those cost
+// most where they are far. Phases cost least for a few queries, which may scan half of each code,
+// and for so many that they fill the device.
+static uint32_t least_guessed_k(const cg_batch *batch)
+{
+    if (!batch->rows_are_near)
+        return 128;
+    return batch->all_queries > 8 && batch->all_queries * batch->groups < MANY_TASKS ? 32 : 64;
+}
+
 // A guess needs most units of rows to have no hit.
 static void choose_guessing(cg_batch *batch, const cg_search *job)
 {
     uint64_t units = planned_rows(job) / CG_UNIT_ROWS;
-    if (job->k < LEAST_GUESSED_K || batch->phases[CG_OVER_CODES] == 1 ||
+    if (job->k < least_guessed_k(batch) || batch->phases[CG_OVER_CODES] == 1 ||
         4 * (uint64_t)job->k > units)
         return;
     batch->guesses = true;
@@ -141,7 +149,8 @@ static void size_batch(cg_search_plan *plan, uint32_t queries)
     uint64_t resident = (uint64_t)plan->gpu->sm_count * (CG_RESIDENT_THREADS / batch->threads);
     // Each needs two lists, and perhaps a room.
     batch->helpers = (uint32_t)cg_min(
-        resident, plan->scratch_bytes / 4 / (4 * ((uint64_t)batch->k + 1) * sizeof(cg_hit)) + 1);
+        CG_MOST_HELPER_WAVES * resident,
+        plan->scratch_bytes / 4 / (4 * ((uint64_t)batch->k + 1) * sizeof(cg_hit)) + 1);
 }
 
 typedef struct arena {
@@ -202,7 +211,9 @@ static void choose_batches(cg_search_plan *plan, uint32_t most_queries)
         scans ? cg_round_up(planned_rows(job) * (batch->phases[CG_OVER_CODES] > 1 ? 5 : 4) / 4 + 1,
                             CG_UNIT_ROWS)
               : 0;
-    uint64_t least = cg_min(all_rows, cg_max(cg_max(LEAST_CAPACITY, 96 * (uint64_t)job->k),
+    // A list that may overflow sends its query to the product, which costs far more than a smaller
+    // batch does.
+    uint64_t least = cg_min(all_rows, cg_max(LEAST_CAPACITY + 96 * (uint64_t)job->k,
                                              job->slots / 64 + SAMPLE_ROWS / 2));
     uint64_t most = cg_max(cg_min(most_queries, MOST_TASKS / batch->groups), 1);
     uint64_t queries = cg_min(job->scoring.query_count, most);

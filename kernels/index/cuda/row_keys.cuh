@@ -37,7 +37,7 @@ DEVICE_INLINE void add_four(RowSums<double> &sums, bool l2, float4 asked, float4
     add(asked.w, stored.w);
 }
 
-// For each row, so many loads of four values a lane are in flight. More would spill registers.
+// For each row, so many loads of four values a lane are in flight. Registers allow no more.
 constexpr uint32_t ROW_LOADS = 3;
 constexpr uint32_t LOAD_COLUMNS = 4 * WARP_SIZE;
 

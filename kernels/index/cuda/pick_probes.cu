@@ -11,6 +11,7 @@ namespace
 
 constexpr unsigned THREADS = 512;
 constexpr uint32_t HANDS = 6 * THREADS;
+static_assert(CG_MOST_PICKED_K <= HANDS);
 
 // Tasks go by blockIdx.x and y. A probe's slot is left as its place in the list.
 __global__ void __launch_bounds__(THREADS, 1) pick(const __grid_constant__ cg_batch batch)
@@ -31,8 +32,10 @@ __global__ void __launch_bounds__(THREADS, 1) pick(const __grid_constant__ cg_ba
         best = larger(best, row.slot == own_slot ? 0 : ordered(row.bound));
     });
 
-    // So many hands are likely to hold that many of the best.
-    const float hands = HANDS * -expm1f(-1.2F * static_cast<float>(batch.k) / HANDS);
+    // So many hands are likely to hold that many of the best, in a long list. In a short one each
+    // may hold only one, and fewer than k probes could not confirm the guess.
+    const auto k = static_cast<float>(batch.k);
+    const float hands = fmaxf(HANDS * -expm1f(-1.2F * k / HANDS), k);
     const float cutoff =
         fmaxf(kth_largest(HANDS, static_cast<uint32_t>(hands),
                           [&](uint32_t hand) { return unordered(best_of_hand[hand]); }),

@@ -198,7 +198,6 @@ def memory(library: Library) -> Result:
 
 def growth(library: Library) -> Result:
     """Time against size, with rows stored as fp16. Each query is a stored row, so it must win."""
-    torch.cuda.empty_cache()  # earlier cases leave too little of an 80 GB card
     more = {}
     for size in 100_000, 1_000_000, 10_000_000:
         first = rows(min(size, PART), DIM, OFFSETS[-1])

@@ -246,6 +246,38 @@ static void test_replay(const rig *r)
     corpus_free(&c);
 }
 
+// Large results reach pageable memory in pieces, on several threads; small ones go at once.
+static void test_large_results(const rig *r)
+{
+    enum { QUERIES = 700, FEW = 50, K = 333, HITS = QUERIES * K, DIM = 8 };
+    typedef struct results {
+        uint64_t ids[HITS];
+        float scores[HITS];
+        uint64_t counts[QUERIES];
+    } results;
+    corpus c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, QUERIES, DIM, 0);
+    corpus_add(&c, 0, c.rows);
+    results *whole = test_alloc(1, sizeof *whole);
+    results *in_parts = test_alloc(1, sizeof *in_parts);
+    cgrt_search_desc desc = search_desc(QUERIES, K);
+    MUST(cgrt_index_search(c.index, r->stream, &desc, c.values, whole->ids, whole->scores,
+                           whole->counts));
+    desc.query_count = FEW;
+    for (uint64_t first = 0; first < QUERIES; first += FEW)
+        MUST(cgrt_index_search(c.index, r->stream, &desc, c.values + first * DIM,
+                               in_parts->ids + first * K, in_parts->scores + first * K,
+                               in_parts->counts + first));
+    MUST(cgrt_stream_synchronize(r->stream));
+    bool same = true;
+    for (uint64_t i = 0; i < HITS; i++)
+        same &= whole->ids[i] == in_parts->ids[i] && whole->scores[i] == in_parts->scores[i] &&
+                whole->counts[i / K] == K;
+    ok(same, "megabytes of results arrive whole in pageable memory");
+    free(in_parts);
+    free(whole);
+    corpus_free(&c);
+}
+
 static void test_large(const rig *r)
 {
     corpus c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 1000000, 4, 0);
@@ -263,10 +295,11 @@ static void test_large(const rig *r)
 
     c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 300000, 32, 0);
     corpus_add(&c, 0, c.rows);
-    ok(search_is_exact(&c, c.values, search_desc(300, 10)) &&
-           search_is_exact(&c, c.values, search_desc(200, 2048)) &&
-           search_stats(&c).full_scans == 0,
-       "300,000 rows need no full scan");
+    if (!ok(search_is_exact(&c, c.values, search_desc(300, 10)) &&
+                search_is_exact(&c, c.values, search_desc(200, 2048)) &&
+                search_stats(&c).full_scans == 0,
+            "300,000 rows need no full scan"))
+        note_profile(search_profile(&c, NULL));
     corpus_free(&c);
 
     c = corpus_new(r, CGRT_METRIC_L2, CGRT_DTYPE_F32, 66000, 3, 0);
@@ -285,6 +318,7 @@ static void run(rig *r)
     test_candidates(r);
     test_device_arrays(r);
     test_replay(r);
+    test_large_results(r);
     if (r->primary && !is_quick())
         test_large(r);
 }

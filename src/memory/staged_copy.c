@@ -3,35 +3,60 @@
 
 #include <string.h>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 typedef struct copy {
     cg_feed feed;
     cgrt_context *context;
-    char *device;
-    char *host;
-    uint64_t bytes;
+    const cg_array_pair *pairs;
     uint64_t piece_bytes;
+    uint64_t pieces;
     bool to_device;
-    _Atomic uint64_t next_offset;
+    _Atomic uint64_t next_piece;
     cgrt_error *_Atomic error;
 } copy;
 
 static bool next(cg_feed *feed, cg_piece *piece)
 {
     copy *job = (copy *)feed;
-    uint64_t offset = atomic_fetch_add(&job->next_offset, job->piece_bytes);
-    if (offset >= job->bytes || job->error)
+    uint64_t number = atomic_fetch_add(&job->next_piece, 1);
+    if (number >= job->pieces || job->error)
         return false;
-    *piece = (cg_piece){.device = job->device + offset,
-                        .bytes = cg_min(job->bytes - offset, job->piece_bytes),
+    const cg_array_pair *pair = job->pairs;
+    for (; number * job->piece_bytes >= pair->bytes; pair++)
+        number -= cg_div_ceil(pair->bytes, job->piece_bytes);
+    const uint64_t offset = number * job->piece_bytes;
+    *piece = (cg_piece){.device = pair->device + offset,
+                        .bytes = cg_min(pair->bytes - offset, job->piece_bytes),
                         .to_device = job->to_device,
+                        .owner = pair->host,
                         .offset = offset};
     return true;
 }
 
+// A small piece would stay in this core's cache, from which the device reads it at a third of the
+// bus's speed. So it is written past the cache.
+static void fill_block(char *block, const char *host, uint64_t bytes)
+{
+    uint64_t done = 0;
+#ifdef __x86_64__
+    for (; bytes < CG_STAGING_BLOCK && done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
+        _mm_stream_si128((void *)(block + done), _mm_loadu_si128((const void *)(host + done)));
+    _mm_sfence();
+#endif
+    memcpy(block + done, host + done, bytes - done);
+}
+
 static uint64_t exchange(cg_feed *feed, const cg_piece *piece, char *block)
 {
-    char *host = ((copy *)feed)->host + piece->offset;
-    memcpy(piece->to_device ? block : host, piece->to_device ? host : block, piece->bytes);
+    (void)feed;
+    char *host = (char *)piece->owner + piece->offset;
+    if (piece->to_device)
+        fill_block(block, host, piece->bytes);
+    else
+        memcpy(host, block, piece->bytes);
     return piece->bytes;
 }
 
@@ -43,20 +68,24 @@ static void finish(cg_feed *feed, const cg_piece *piece, cgrt_error *error)
         cgrt_error_destroy(error);
 }
 
-static copy plan(void *device, void *host, uint64_t bytes, bool to_device, uint64_t threads)
+static copy plan(const cg_array_pair *pairs, unsigned count, bool to_device, uint64_t threads)
 {
+    const uint64_t piece_bytes = cg_piece_bytes(cg_total_bytes(pairs, count), threads);
+    uint64_t pieces = 0;
+    for (unsigned i = 0; i < count; i++)
+        pieces += cg_div_ceil(pairs[i].bytes, piece_bytes);
     return (copy){.feed = {next, exchange, finish},
-                  .device = device,
-                  .host = host,
-                  .bytes = bytes,
-                  .piece_bytes = cg_piece_bytes(bytes, threads),
+                  .pairs = pairs,
+                  .piece_bytes = piece_bytes,
+                  .pieces = pieces,
                   .to_device = to_device};
 }
 
 cgrt_error *cg_channel_copy(cg_channel *channel, void *device, void *host, uint64_t bytes,
                             bool to_device)
 {
-    copy job = plan(device, host, bytes, to_device, 1);
+    const cg_array_pair pair = {device, host, bytes};
+    copy job = plan(&pair, 1, to_device, 1);
     cg_channel_run(channel, &job.feed);
     return job.error;
 }
@@ -69,7 +98,7 @@ static void run_worker(void *argument, uint64_t index, unsigned slot)
     copy *job = argument;
     cg_thread_state saved;
     cg_channel *channel = NULL;
-    if (job->next_offset >= job->bytes || cg_log_and_drop(cg_enter(job->context, NULL, &saved)))
+    if (job->next_piece >= job->pieces || cg_log_and_drop(cg_enter(job->context, NULL, &saved)))
         return;
     if (!cg_log_and_drop(cg_staging_take(job->context, &channel))) {
         cg_channel_run(channel, &job->feed);
@@ -78,14 +107,13 @@ static void run_worker(void *argument, uint64_t index, unsigned slot)
     cg_leave(job->context, &saved);
 }
 
-cgrt_error *cg_staging_copy(cgrt_context *context, void *device, void *host, uint64_t bytes,
+cgrt_error *cg_staging_copy(cgrt_context *context, const cg_array_pair *pairs, unsigned count,
                             bool to_device, bool *staged)
 {
     uint64_t threads = cg_min(cg_workers_width(context->workers), CG_STAGING_CHANNELS);
-    copy job = plan(device, host, bytes, to_device, threads);
+    copy job = plan(pairs, count, to_device, threads);
     job.context = context;
-    cg_workers_run(context->workers, cg_min(threads, cg_div_ceil(bytes, job.piece_bytes)),
-                   run_worker, &job);
-    *staged = job.next_offset > 0;
+    cg_workers_run(context->workers, cg_min(threads, job.pieces), run_worker, &job);
+    *staged = job.next_piece > 0;
     return job.error;
 }

@@ -62,11 +62,26 @@ void cg_channel_destroy(cg_channel *channel);
 // Returns when the feed has no next piece and all are finished.
 void cg_channel_run(cg_channel *channel, cg_feed *feed);
 
+// So many bytes of device memory and of pageable memory, of which one is copied to the other.
+typedef struct cg_array_pair {
+    char *device;
+    char *host;
+    uint64_t bytes;
+} cg_array_pair;
+
+static inline uint64_t cg_total_bytes(const cg_array_pair *pairs, unsigned count)
+{
+    uint64_t bytes = 0;
+    for (unsigned i = 0; i < count; i++)
+        bytes += pairs[i].bytes;
+    return bytes;
+}
+
 // Both copy between pageable and device memory, and return when it is done. The second runs on the
 // worker threads, and `staged` stays false if no channel can be had.
 cgrt_error *cg_channel_copy(cg_channel *channel, void *device, void *host, uint64_t bytes,
                             bool to_device);
-cgrt_error *cg_staging_copy(cgrt_context *context, void *device, void *host, uint64_t bytes,
+cgrt_error *cg_staging_copy(cgrt_context *context, const cg_array_pair *pairs, unsigned count,
                             bool to_device, bool *staged);
 
 #endif

@@ -47,18 +47,31 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
         // other threads need to allocate, or to make a stream or an event.
         if (within_host || is_pageable(stream, &to) || bytes >= STAGED_COPY_BYTES)
             CG_TRY(cg_stream_synchronize(stream));
-        if (within_host)
+        if (within_host) {
             memcpy(destination, source, bytes);
-        else if (bytes >= STAGED_COPY_BYTES)
-            CG_TRY(
-                is_on_host(&from)
-                    ? cg_staging_copy(context, destination, (void *)source, bytes, true, &done)
-                    : cg_staging_copy(context, (void *)source, destination, bytes, false, &done));
+        } else if (bytes >= STAGED_COPY_BYTES) {
+            const bool up = is_on_host(&from);
+            const cg_array_pair pair = {up ? destination : (void *)source,
+                                        up ? (void *)source : destination, bytes};
+            CG_TRY(cg_staging_copy(context, &pair, 1, up, &done));
+        }
         if (done)
             return NULL;
     }
     CG_TRY(cg_ops(context)->memory.copy(stream->queue, destination, source, bytes));
     return wait ? cg_stream_synchronize(stream) : NULL;
+}
+
+cgrt_error *cg_download_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count)
+{
+    bool staged = false;
+    if (cg_total_bytes(pairs, count) >= STAGED_COPY_BYTES) {
+        CG_TRY(cg_stream_synchronize(stream));
+        CG_TRY(cg_staging_copy(stream->context, pairs, count, false, &staged));
+    }
+    for (unsigned i = 0; !staged && i < count; i++)
+        CG_TRY(cg_copy(stream, pairs[i].host, pairs[i].device, pairs[i].bytes, false));
+    return NULL;
 }
 
 static cgrt_error *fill(cgrt_stream *stream, void *destination, uint32_t pattern, uint64_t bytes,

@@ -86,14 +86,20 @@ cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_r
     return NULL;
 }
 
-cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *output, uint64_t first, uint64_t count,
-                            const void *stand_in)
+cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *outputs, void *const *stand_ins,
+                            unsigned output_count, uint64_t first, uint64_t count)
 {
-    if (!output->pageable)
+    cg_array_pair pairs[CG_MAX_ARRAYS];
+    unsigned pair_count = 0;
+    for (unsigned i = 0; i < output_count; i++)
+        if (outputs[i].pageable)
+            pairs[pair_count++] =
+                (cg_array_pair){stand_ins[i], cg_output_row(&outputs[i], first),
+                                count * outputs[i].columns * outputs[i].element_bytes};
+    if (!pair_count)
         return NULL;
     CG_TRY(cg_kernel_call_join(&pass->call));
-    return cg_copy(pass->call.stream, cg_output_row(output, first), stand_in,
-                   count * output->columns * output->element_bytes, false);
+    return cg_download_all(pass->call.stream, pairs, pair_count);
 }
 
 cgrt_error *cg_pass_start(cg_pass *pass)

@@ -39,9 +39,9 @@ static inline uint64_t cg_results_bytes(uint64_t k)
 // Scratch memory for `lists` lists of `k` hits.
 cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_results *results);
 
-// If `output` is pageable, copies these rows of it from the scratch memory that stood in for them.
-cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *output, uint64_t first, uint64_t count,
-                            const void *stand_in);
+// Copies these rows of each pageable output from the scratch memory that stood in for them.
+cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *outputs, void *const *stand_ins,
+                            unsigned output_count, uint64_t first, uint64_t count);
 
 // How many queries a batch has, if the caller needs `extra_bytes` of scratch for each.
 uint64_t cg_pass_batch(const cg_pass *pass, uint64_t extra_bytes);

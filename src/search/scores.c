@@ -32,7 +32,7 @@ static cgrt_error *run_batches(cg_pass *pass, const cg_array *scores)
         CG_TRY(cg_pass_load(pass, first, count, &job.scoring));
         CG_TRY(cg_scratch_release(call, kept,
                                   call->ops->index.score(call->queue, &job, &call->scratch)));
-        CG_TRY(cg_pass_deliver(pass, scores, first, count, stand_in));
+        CG_TRY(cg_pass_deliver(pass, scores, &stand_in, 1, first, count));
     }
     return NULL;
 }

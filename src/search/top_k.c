@@ -81,8 +81,7 @@ static cgrt_error *run_batches(cg_pass *pass, const cg_array *outputs)
             targets[i] = outputs[i].pageable ? stand_ins[i] : cg_output_row(&outputs[i], first);
         CG_TRY(cg_top_k(pass, first, count, k,
                         (cg_results){targets[IDS], targets[SCORES], targets[COUNTS]}));
-        for (unsigned i = 0; i < OUTPUTS; i++)
-            CG_TRY(cg_pass_deliver(pass, &outputs[i], first, count, stand_ins[i]));
+        CG_TRY(cg_pass_deliver(pass, outputs, stand_ins, OUTPUTS, first, count));
     }
     return NULL;
 }

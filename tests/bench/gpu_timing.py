@@ -12,6 +12,7 @@ from harness import Library
 
 torch.backends.cuda.matmul.allow_tf32 = False
 REPLAYS = 11
+WARM_UP_SECONDS = 0.2
 FP32_LANES_PER_SM = 128
 
 
@@ -69,7 +70,10 @@ def clock_us(call: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e6 / calls
 
-    call()
+    # One call does not warm either side: pinned staging blocks are made as they are first needed.
+    warm_until = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < warm_until:
+        in_a_row(1)
     calls = min(20, int(20_000 / in_a_row(1)) + 1)
     return statistics.median(in_a_row(calls) for _ in range(5))
 

@@ -2,7 +2,7 @@
 // a model afterwards. It links the library's inner parts, with the allocators wrapped. The CPU
 // backend is made to treat the host as a GPU does, so pinned and pageable rows run there too.
 #include "backend/call.h"
-#include "index_model.h"
+#include "support/index_model.h"
 #include "support/corpus.h"
 
 #include <errno.h>

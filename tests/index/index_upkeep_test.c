@@ -1,5 +1,5 @@
 // Keeping an index in shape, and what goes on beside its writes.
-#include "index_model.h"
+#include "support/index_model.h"
 #include "support/corpus.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 // Saving and loading through memory and callbacks, in parts, and with damage.
-#include "index_model.h"
+#include "support/index_model.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // Writers, searchers and savers at once. Each writer has rows of its own and a seeded list of
 // changes, so whatever a reader sees must be one of that writer's states, from during the read.
-#include "index_model.h"
+#include "support/index_model.h"
 
 #include <sched.h>
 #include <stdatomic.h>

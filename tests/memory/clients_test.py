@@ -12,7 +12,7 @@ from pathlib import Path
 from support import tap
 
 LIBRARY = str(Path(os.environ.get("CGRT_TEST_LIBDIR", "")) / "libcgrt-torch.so.0")
-TRAINING = Path(__file__).parent / "bench/train.py"
+TRAINING = Path(tap.__file__).parents[1] / "bench/train.py"
 
 
 def reserved_bytes():

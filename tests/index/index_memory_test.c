@@ -1,5 +1,5 @@
 // What an index holds, what it gives back, and the limits that it works under.
-#include "index_model.h"
+#include "support/index_model.h"
 #include "support/child.h"
 #include "support/corpus.h"
 

@@ -1,5 +1,5 @@
 // The example pipeline, end to end against float64: as it is, and throttled.
-#include "../docs/pipeline/pipeline.h"
+#include "../../docs/pipeline/pipeline.h"
 #include "support/corpus.h"
 #include "support/matrix.h"
 

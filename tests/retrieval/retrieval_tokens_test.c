@@ -1,5 +1,5 @@
 // MaxSim, against float64: every shape of tile, and the values that are hard for split fp16.
-#include "retrieval_model.h"
+#include "support/retrieval_model.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // Transactions on an index with several spaces, tokens and attributes, against a model.
-#include "index_model.h"
+#include "support/index_model.h"
 
 #include <errno.h>
 #include <math.h>

@@ -21,8 +21,6 @@ typedef struct cgrt_index cgrt_index;
 
 #define CGRT_INDEX_MAX_DIM 65536
 #define CGRT_INDEX_MAX_ROWS 2147483648
-/** Kept for older programs; the limit on k is CGRT_SEARCH_MAX_K. */
-#define CGRT_INDEX_MAX_K 2048
 #define CGRT_SEARCH_MAX_K 65536
 
 typedef uint32_t cgrt_metric;
@@ -170,26 +168,6 @@ CGRT_API void cgrt_index_info_init(cgrt_index_info *info, uint64_t size);
 
 /** Describes the index, and its first space. Never waits for a write or a save. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_info(cgrt_index *index, cgrt_index_info *info);
-
-/** How well pruning works, over the life of the index. */
-typedef struct cgrt_search_stats {
-    uint64_t struct_size;
-    uint64_t queries;
-    /** Rows that survived pruning and were scored in full. */
-    uint64_t survivors;
-    /** Queries with so many survivors that every row was scored. */
-    uint64_t full_scans;
-} cgrt_search_stats;
-
-/** Fills in the defaults; `size` is sizeof *stats. */
-CGRT_API void cgrt_search_stats_init(cgrt_search_stats *stats, uint64_t size);
-
-/**
- * Waits for the queued searches, on every stream, and reads their counts. Fails with
- * CGRT_ERROR_WOULD_BLOCK if one of those streams is being captured.
- */
-CGRT_API CGRT_MUST_USE cgrt_error *
-cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats);
 
 /** Told how many of `total` rows are done, on the calling thread. It may use the index. */
 typedef void (*cgrt_progress_callback)(uint64_t done, uint64_t total, void *user_data);

@@ -45,8 +45,6 @@ typedef enum cg_stage {
 typedef struct cg_search_counters {
     unsigned long long queries[CG_PLAN_DIRECT + 1];
     unsigned long long rows[CG_STAGE_IN_FLOAT64 + 1];
-    // Queries that took the direct plan because pruning failed.
-    unsigned long long full_scans;
 } cg_search_counters;
 
 // The rows, and the queries that they are scored against. A row's key is the sum over the parts, in

@@ -3,13 +3,7 @@
 
 #include <cgrt/search.h>
 
-static const cg_layout stats_layout = {"cgrt_search_stats", sizeof(cgrt_search_stats), NULL};
 static const cg_layout profile_layout = {"cgrt_search_profile", sizeof(cgrt_search_profile), NULL};
-
-void cgrt_search_stats_init(cgrt_search_stats *stats, uint64_t size)
-{
-    cg_sized_init(&stats_layout, stats, size);
-}
 
 void cgrt_search_profile_init(cgrt_search_profile *profile, uint64_t size)
 {
@@ -32,28 +26,7 @@ static cgrt_error *read_counters(cgrt_index *index, cgrt_stream *stream,
     // Newer searches may be adding to them.
     load_each(counters->queries, index->counters->queries, CG_COUNT(counters->queries));
     load_each(counters->rows, index->counters->rows, CG_COUNT(counters->rows));
-    load_each(&counters->full_scans, &index->counters->full_scans, 1);
     return NULL;
-}
-
-static cgrt_error *get_stats(cgrt_index *index, cgrt_stream *stream, cgrt_search_stats *stats)
-{
-    cg_search_counters counters;
-    CG_TRY(read_counters(index, stream, &counters));
-    cgrt_search_stats ours = {.survivors = counters.rows[CG_STAGE_READ],
-                              .full_scans = counters.full_scans};
-    for (size_t plan = 0; plan < CG_COUNT(counters.queries); plan++)
-        ours.queries += counters.queries[plan];
-    return cg_sized_write(&stats_layout, &ours, stats);
-}
-
-cgrt_error *cgrt_index_get_search_stats(cgrt_index *index, cgrt_stream *stream,
-                                        cgrt_search_stats *stats)
-{
-    CG_REQUIRE(index);
-    CG_REQUIRE(stream);
-    CG_REQUIRE(stats);
-    CG_RETURN_CALL(index->context, get_stats(index, stream, stats));
 }
 
 static cgrt_error *get_profile(cgrt_index *index, cgrt_stream *stream, cgrt_search_profile *profile)

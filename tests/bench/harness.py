@@ -102,6 +102,7 @@ class Library:
         return self.make("index_create", self.contexts[stream.value], config)
 
     def survivors(self, index: Any, stream: Any) -> float:
-        stats = self.struct("search_stats")
-        self.call("index_get_search_stats", index, stream, stats)
-        return float(stats.survivors / stats.queries)
+        profile = self.struct("search_profile")
+        self.call("index_get_search_profile", index, stream, profile)
+        plans = "coarse", "fine", "product", "direct"
+        return float(profile.rows_read / sum(getattr(profile, f"{it}_queries") for it in plans))

@@ -130,10 +130,10 @@ static double survivors_per_query(const corpus *c, float offset, bool *exact)
 {
     float *queries = test_alloc(8 * c->dim, sizeof(float));
     random_rows(queries, 8, c->dim, offset, 99);
-    uint64_t before = search_stats(c).survivors;
+    uint64_t before = search_profile(c, NULL).rows_read;
     *exact &= search_is_exact(c, queries, search_desc(8, 10));
     free(queries);
-    return (double)(search_stats(c).survivors - before) / 8;
+    return (double)(search_profile(c, NULL).rows_read - before) / 8;
 }
 
 static void test_filter_stays_effective(const rig *r)

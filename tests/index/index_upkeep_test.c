@@ -1,15 +1,15 @@
 // Keeping an index in shape, and what goes on beside its writes.
-#include "support/index_model.h"
 #include "support/corpus.h"
+#include "support/index_model.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 
 static uint64_t survivors(const corpus *c, uint64_t row, bool *exact)
 {
-    uint64_t before = search_stats(c).survivors;
+    uint64_t before = search_profile(c, NULL).rows_read;
     *exact &= search_is_exact(c, c->values + row * c->dim, search_desc(4, 10));
-    return (search_stats(c).survivors - before) / 4;
+    return (search_profile(c, NULL).rows_read - before) / 4;
 }
 
 static void test_absurd_row(const rig *r, uint64_t absurd)

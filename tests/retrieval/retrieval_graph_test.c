@@ -103,7 +103,7 @@ static bool is_right(const rig *r, cgrt_space_config space, shape s, distortion 
     question asked = q;
     asked.desc.query_ids = &first;
     q.desc.flags = CGRT_QUERY_THRESHOLD;
-    q.desc.threshold = (float)model_score(&m, &asked, 0, m.rows - 1);
+    q.desc.threshold = (float)retrieval_score(&m, &asked, 0, m.rows - 1);
     right &= matches_searches(&m, q.desc);
     if (!right)
         note("on %u rows of %u, with k %u", (unsigned)s.rows, (unsigned)s.dim, (unsigned)s.k);

@@ -115,7 +115,7 @@ static float some_threshold(model *m, const question *q)
     const bool highest = below(m, 4) > 0;
     double found = NAN;
     for (uint64_t left = PICK(m, 1, 30, m->rows / 5); left > 0; left--)
-        found = (highest ? fmax : fmin)(found, model_score(m, q, 0, below(m, m->rows)));
+        found = (highest ? fmax : fmin)(found, retrieval_score(m, q, 0, below(m, m->rows)));
     return isnan(found) ? 0 : (float)found;
 }
 

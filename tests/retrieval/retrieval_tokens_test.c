@@ -184,7 +184,7 @@ static void test_whole_numbers(rig *r, cgrt_metric metric, cgrt_dtype storage)
     MUST(cgrt_stream_synchronize(r->stream));
     bool exact = true;
     for (uint64_t row = 0; row < ROWS; row++)
-        exact &= scores[row] == model_score(&m, &q, 0, row);
+        exact &= scores[row] == retrieval_score(&m, &q, 0, row);
     ok(exact, "%s, fp%d: tokens of small whole numbers score exactly", metric_names[metric],
        storage == CGRT_DTYPE_F16 ? 16 : 32);
     free(ids);

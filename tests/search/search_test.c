@@ -288,7 +288,7 @@ static void test_large(const rig *r)
     float scores[10];
     cgrt_search_desc desc = search_desc(1, 10);
     MUST(cgrt_index_search(c.index, r->stream, &desc, c.values, ids, scores, NULL));
-    ok(search_stats(&c).full_scans == 1 && ids[0] == corpus_id(c.rows - 1) &&
+    ok(search_profile(&c, NULL).direct_queries == 1 && ids[0] == corpus_id(c.rows - 1) &&
            ids[9] == corpus_id(c.rows - 10) && scores[9] == 1,
        "a million equal rows give the lowest ids, by a full scan");
     corpus_free(&c);
@@ -297,7 +297,7 @@ static void test_large(const rig *r)
     corpus_add(&c, 0, c.rows);
     if (!ok(search_is_exact(&c, c.values, search_desc(300, 10)) &&
                 search_is_exact(&c, c.values, search_desc(200, 2048)) &&
-                search_stats(&c).full_scans == 0,
+                search_profile(&c, NULL).direct_queries == 0,
             "300,000 rows need no full scan"))
         note_profile(search_profile(&c, NULL));
     corpus_free(&c);

@@ -93,14 +93,6 @@ cgrt_search_desc search_desc(uint64_t queries, uint64_t k)
     return desc;
 }
 
-cgrt_search_stats search_stats(const corpus *c)
-{
-    cgrt_search_stats stats;
-    cgrt_search_stats_init(&stats, sizeof stats);
-    MUST(cgrt_index_get_search_stats(c->index, c->r->stream, &stats));
-    return stats;
-}
-
 cgrt_search_profile search_profile(const corpus *c, const cgrt_search_profile *before)
 {
     cgrt_search_profile profile;

@@ -38,7 +38,6 @@ void corpus_remove(corpus *c, uint64_t row);
 double corpus_key(const corpus *c, const float *query, uint64_t row);
 
 cgrt_search_desc search_desc(uint64_t queries, uint64_t k);
-cgrt_search_stats search_stats(const corpus *c);
 
 // What the searches since `before` added to the profile, or with NULL, all of them.
 cgrt_search_profile search_profile(const corpus *c, const cgrt_search_profile *before);

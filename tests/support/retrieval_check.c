@@ -83,7 +83,7 @@ static double oriented(const model *m, const question *q, double value)
                : value;
 }
 
-double model_score(const model *m, const question *q, uint64_t query, uint64_t row)
+double retrieval_score(const model *m, const question *q, uint64_t query, uint64_t row)
 {
     return oriented(m, q, summed_key(m, q, query, row).value);
 }

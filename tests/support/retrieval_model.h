@@ -71,7 +71,7 @@ void question_add_condition(question *q, uint64_t attribute, cgrt_comparison com
                             uint64_t value);
 
 // The model's score of a row, as the index would give it.
-double model_score(const model *m, const question *q, uint64_t query, uint64_t row);
+double retrieval_score(const model *m, const question *q, uint64_t query, uint64_t row);
 
 // Each runs an operation and compares a spread of its queries with the model. If they differ, it
 // says how, and what was asked.

@@ -240,7 +240,6 @@ static void count_query(const cg_wave *wave, const cg_chunk *chunk, const cg_pru
     const bool failed = chunk->plan != CG_PLAN_DIRECT && wave->job->k &&
                         (all->eager || !query->prunable) && kept > rows / 2;
     counters->queries[failed ? CG_PLAN_DIRECT : plan]++;
-    counters->full_scans += failed;
     counters->rows[CG_STAGE_SEARCHED] += rows;
     counters->rows[CG_STAGE_KEPT] += plan == CG_PLAN_COARSE ? cg_max(all->refined, kept) : kept;
     counters->rows[CG_STAGE_READ] += cg_min(all->read + by_plan[CG_PLAN_PRODUCT], rows);

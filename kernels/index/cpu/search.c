@@ -245,7 +245,6 @@ static void finish_query(void *argument, uint64_t number, unsigned thread)
             __atomic_fetch_add(&all->queries[plan], own.queries[plan], __ATOMIC_RELAXED);
     for (int stage = 0; stage <= CG_STAGE_IN_FLOAT64; stage++)
         __atomic_fetch_add(&all->rows[stage], own.rows[stage], __ATOMIC_RELAXED);
-    __atomic_fetch_add(&all->full_scans, own.full_scans, __ATOMIC_RELAXED);
 }
 
 static void run_step(cg_wave *wave, bool in_parallel, uint64_t tasks, cg_work work)

@@ -52,7 +52,6 @@ DEVICE_INLINE void count_task(const Task &task, cg_round round, cg_search_counte
 {
     const cg_task &state = task.state();
     const cg_plan plan = plan_of(task, round);
-    const bool scanned = task.batch.runs[CG_OVER_CODES] || task.batch.runs[CG_OVER_ROWS];
 #pragma unroll
     for (int each = 0; each <= CG_PLAN_DIRECT; each++)
         counters.queries[each] += each == plan;
@@ -60,8 +59,6 @@ DEVICE_INLINE void count_task(const Task &task, cg_round round, cg_search_counte
     counters.rows[CG_STAGE_KEPT] += plan == CG_PLAN_DIRECT
                                         ? task.batch.table->live_rows
                                         : uint64_t{state.candidates[round]} + state.marked[round];
-    counters.full_scans +=
-        plan == CG_PLAN_DIRECT && scanned && task.is_finite() && needs_rows(task);
 }
 
 DEVICE_INLINE void add_for_warp(unsigned long long &counter, unsigned long long own)
@@ -129,7 +126,6 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
         add_for_warp(batch.counters->queries[i], counters.queries[i]);
     add_for_warp(batch.counters->rows[CG_STAGE_SEARCHED], counters.rows[CG_STAGE_SEARCHED]);
     add_for_warp(batch.counters->rows[CG_STAGE_KEPT], counters.rows[CG_STAGE_KEPT]);
-    add_for_warp(batch.counters->full_scans, counters.full_scans);
 }
 
 // One block's share of a task.

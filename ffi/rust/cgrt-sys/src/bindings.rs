@@ -87,7 +87,6 @@ pub const CGRT_DOMAIN_MPI: u32 = 6;
 pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
 pub const CGRT_INDEX_MAX_DIM: u32 = 65536;
 pub const CGRT_INDEX_MAX_ROWS: u32 = 2147483648;
-pub const CGRT_INDEX_MAX_K: u32 = 2048;
 pub const CGRT_SEARCH_MAX_K: u32 = 65536;
 pub const CGRT_METRIC_COSINE: u32 = 0;
 pub const CGRT_METRIC_DOT: u32 = 1;
@@ -970,24 +969,6 @@ extern "C" {
     pub fn cgrt_index_get_info(
         index: *mut cgrt_index,
         info: *mut cgrt_index_info,
-    ) -> *mut cgrt_error;
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_search_stats {
-    pub struct_size: u64,
-    pub queries: u64,
-    pub survivors: u64,
-    pub full_scans: u64,
-}
-extern "C" {
-    pub fn cgrt_search_stats_init(stats: *mut cgrt_search_stats, size: u64);
-}
-extern "C" {
-    pub fn cgrt_index_get_search_stats(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        stats: *mut cgrt_search_stats,
     ) -> *mut cgrt_error;
 }
 pub type cgrt_progress_callback = ::std::option::Option<

@@ -84,7 +84,6 @@ implement!(SizedStruct::INIT unsafe extern "C" fn(*mut Self, u64);
     cgrt_save_desc => cgrt_save_desc_init,
     cgrt_search_desc => cgrt_search_desc_init,
     cgrt_search_profile => cgrt_search_profile_init,
-    cgrt_search_stats => cgrt_search_stats_init,
     cgrt_similarity_desc => cgrt_similarity_desc_init,
     cgrt_softmax_desc => cgrt_softmax_desc_init,
     cgrt_space_config => cgrt_space_config_init,

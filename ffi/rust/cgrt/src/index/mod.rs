@@ -19,7 +19,7 @@ pub use query::Query;
 pub use read::{IndexUsage, Tokens};
 pub use retrieval::SearchProfile;
 pub use schema::{Placement, Schema, Space};
-pub use search::{SearchOptions, SearchStats};
+pub use search::SearchOptions;
 pub use vectors::Vectors;
 pub use write::{Transaction, WriteMode};
 

@@ -20,18 +20,6 @@ settings! {
     }
 }
 
-report! {
-    /// How well pruning works, over the life of the index.
-    SearchStats from raw: cgrt_search_stats {
-        /// How many were searched for.
-        queries: u64,
-        /// Rows that survived pruning and were scored in full.
-        survivors: u64,
-        /// Queries with so many survivors that every row was scored.
-        full_scans: u64,
-    }
-}
-
 /// Device memory for a search's results, checked and claimed for a call.
 pub(super) struct Outputs {
     pub k: usize,
@@ -175,15 +163,6 @@ impl Index {
             ids: call.write(&ids)?.cast(),
             scores: call.write(&scores)?.cast(),
             counts: call.write_if_given(&counts)?.cast(),
-        })
-    }
-
-    /// Waits for queued searches, and counts their work.
-    pub fn search_stats(&self) -> Result<SearchStats> {
-        let call = Call::uncaptured(&self.stream, "Index::search_stats")?;
-        // SAFETY: the handles are live.
-        SearchStats::read(|stats| unsafe {
-            cgrt_index_get_search_stats(self.as_raw(), call.stream(), stats)
         })
     }
 }

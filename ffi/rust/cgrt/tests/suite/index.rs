@@ -54,7 +54,6 @@ fn every_way_to_search_matches_float64() {
             (rig.values(&ids), rig.values(&counts)),
             (ids_of(&found.concat()), vec![7; 6])
         );
-        assert_eq!(index.search_stats()?.queries, 31);
         Ok(())
     });
 }

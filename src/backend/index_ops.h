@@ -3,7 +3,7 @@
 #define CG_BACKEND_INDEX_OPS_H
 
 #include "backend/kernel_ops.h"
-#include "index/code/code.h"
+#include "index/code.h"
 #include "index/search.h"
 
 // Each is defined with its kernels, under kernels/index.
@@ -39,12 +39,5 @@ typedef struct cg_index_ops {
 
 extern const cg_index_ops cg_cpu_index_ops;
 extern const cg_index_ops cg_cuda_index_ops;
-extern const cg_self_join_ops cg_cuda_self_join_ops;
-
-// The operations that have files of their own in each backend.
-cgrt_error *cg_cpu_edit_rows(cg_queue *queue, const cg_edit_rows *job);
-cgrt_error *cg_cuda_edit_rows(cg_queue *queue, const cg_edit_rows *job);
-cgrt_error *cg_cpu_max_sim(cg_queue *queue, const cg_max_sim *job, cg_scratch *scratch);
-cgrt_error *cg_cuda_max_sim(cg_queue *queue, const cg_max_sim *job, cg_scratch *scratch);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef CG_INDEX_VECTORS_H
 #define CG_INDEX_VECTORS_H
 
-#include "index/code/code.h"
+#include "index/code.h"
 #include "index/work.h"
 
 typedef struct cg_vectors {

@@ -4,7 +4,7 @@
 #define CG_INDEX_WORK_H
 
 #include "compute/kernel_call.h"
-#include "index/rows/edit.h"
+#include "index/edit.h"
 
 // The most items whose places go to the device at once.
 #define CG_LIST_BATCH ((uint64_t)1 << 18)

@@ -1,7 +1,7 @@
 // The neighbour graph. Where the backend can, it joins the rows with themselves. Otherwise, and for
 // the rows that the join gives up, each row is a query. The host waits for the work before that
 // which it has just queued, so the device always has some.
-#include "index/graph/self_join.h"
+#include "index/self_join.h"
 #include "search/hits.h"
 #include "search/pass.h"
 

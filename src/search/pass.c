@@ -1,6 +1,6 @@
 #include "search/pass.h"
 
-#include "index/tokens/max_sim.h"
+#include "index/max_sim.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 // Attacks on the bound where it is tightest: rows and queries whose rounding errors all point at
 // each other. They are built as codes, and rotated backwards.
-#include "index/code/rotation.h"
+#include "index/rotation.h"
 #include "support/corpus.h"
 
 #include <stdlib.h>

@@ -6,8 +6,8 @@
 #ifndef CG_KERNELS_INDEX_CPU_CODES_H
 #define CG_KERNELS_INDEX_CPU_CODES_H
 
-#include "index/code/bound.h"
-#include "index/code/rotation.h"
+#include "index/bound.h"
+#include "index/rotation.h"
 
 #define CG_PLANE_BLOCK (CG_CODE_BLOCK / 2)
 // What float64 sums can be wrong by, at the longest dimension.

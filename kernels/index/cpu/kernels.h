@@ -5,11 +5,14 @@
 
 #include "core/util.h"
 #include "cpu/kernels.h"
-#include "index/code/code.h"
-#include "index/search.h"
+#include "index/code.h"
+#include "index/edit.h"
+#include "index/max_sim.h"
 
 // What a kernel plans its scratch within.
 #define CG_CPU_INDEX_SCRATCH (96 * CG_MIB)
+
+void cg_cpu_edit_rows(const cg_cpu *cpu, const cg_edit_rows *job);
 
 cg_code_layout cg_cpu_code_layout(const cg_space_shape *shape);
 void cg_cpu_train(const cg_cpu *cpu, const cg_train *job);
@@ -26,6 +29,8 @@ uint64_t cg_cpu_score_scratch(const cg_cpu *cpu, const cg_score *job);
 void cg_cpu_score(const cg_cpu *cpu, const cg_score *job);
 uint64_t cg_cpu_fuse_ranks_scratch(const cg_cpu *cpu, const cg_fuse_ranks *job);
 void cg_cpu_fuse_ranks(const cg_cpu *cpu, const cg_fuse_ranks *job);
+uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job);
+void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job);
 
 // How many threads can each have so many bytes of scratch, and one of so many tasks. At least 1.
 static inline uint64_t cg_threads_for(const cg_cpu *cpu, uint64_t tasks, uint64_t bytes)

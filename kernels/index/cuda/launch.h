@@ -11,10 +11,11 @@
 #define CG_KERNELS_INDEX_CUDA_LAUNCH_H
 
 #include "cuda/launch.h"
-#include "index/code/bound.h"
-#include "index/code/code.h"
-#include "index/code/rotation.h"
-#include "index/search.h"
+#include "index/bound.h"
+#include "index/code.h"
+#include "index/edit.h"
+#include "index/rotation.h"
+#include "index/self_join.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -232,6 +233,8 @@ CG_INLINE uint32_t cg_hit_room(uint32_t k, uint32_t threads)
 #define CG_LARGE_BLOCK 256
 #define CG_LARGE_BLOCK_HITS 2816
 
+cudaError_t cg_launch_edit_rows(cg_launch on, const cg_edit_rows *job);
+
 cg_code_layout cg_gpu_code_layout(const cg_space_shape *shape);
 cudaError_t cg_launch_train(cg_launch on, const cg_train *job);
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job);
@@ -272,6 +275,10 @@ cudaError_t cg_launch_mark_survivors(cg_launch on, const cg_batch *batch, uint32
 uint64_t cg_fuse_ranks_scratch(const cg_fuse_ranks *job, uint32_t queries);
 cudaError_t cg_launch_fuse_ranks(cg_launch on, const cg_fuse_ranks *job, uint32_t first_query,
                                  uint32_t queries, void *scratch);
+
+// The self-join needs wgmma. A step is the next few milliseconds of work.
+uint64_t cg_self_join_scratch(const cg_self_join *job);
+cudaError_t cg_launch_self_join_step(cg_launch on, cg_self_join *job);
 
 #ifdef __cplusplus
 }

@@ -25,12 +25,14 @@
         return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, memory);                     \
     }
 
+DEFINE_OPERATION(edit_rows)
 DEFINE_OPERATION(train)
 DEFINE_OPERATION(encode)
 DEFINE_OPERATION(fill_set)
 DEFINE_OPERATION(filter)
 DEFINE_OPERATION_WITH_SCRATCH(score)
 DEFINE_OPERATION_WITH_SCRATCH(fuse_ranks)
+DEFINE_OPERATION_WITH_SCRATCH(max_sim)
 
 static void run_search(const cg_cpu *cpu, const void *job)
 {
@@ -49,7 +51,7 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
     return cg_cpu_enqueue(queue, run_search, job, sizeof *job, memory);
 }
 
-const cg_index_ops cg_cpu_index_ops = {.edit_rows = cg_cpu_edit_rows,
+const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .code_layout = cg_cpu_code_layout,
                                        .train = train,
                                        .encode = encode,
@@ -58,4 +60,4 @@ const cg_index_ops cg_cpu_index_ops = {.edit_rows = cg_cpu_edit_rows,
                                        .search = search,
                                        .score = score,
                                        .fuse_ranks = fuse_ranks,
-                                       .max_sim = cg_cpu_max_sim};
+                                       .max_sim = max_sim};

@@ -1,12 +1,6 @@
 // The GPU's part in storing an index's rows.
 #include "backend/column_ops.h"
 #include "backend/cuda/cuda_backend.h"
-#include "index/rows/launch.h"
-
-cgrt_error *cg_cuda_edit_rows(cg_queue *queue, const cg_edit_rows *job)
-{
-    return CG_CUDA(cg_launch_edit_rows(cg_launch_on(queue), job), "editing the index");
-}
 
 static cgrt_error *map_piece(cg_backend *backend, uint64_t address, uint64_t bytes)
 {

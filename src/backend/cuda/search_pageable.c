@@ -1,6 +1,8 @@
 // Searching rows that the device cannot read, because the system would not pin them. The device
 // prunes, the host brings it the survivors' rows, and the device scores those and chooses the best.
-#include "backend/cuda/search.h"
+#include "backend/cuda/search_pageable.h"
+
+#include "index/cuda/plan.h"
 
 #include <stdlib.h>
 
@@ -21,14 +23,6 @@ typedef struct stage {
     uint8_t *staged_rows;
     uint32_t *staged_slots;
 } stage;
-
-bool cg_has_pageable_rows(const cg_scoring *scoring)
-{
-    for (uint32_t i = 0; i < scoring->part_count; i++)
-        if (!scoring->parts[i].given_keys && scoring->parts[i].home == CG_ROWS_PAGEABLE)
-            return true;
-    return false;
-}
 
 static cgrt_error *copy_now(cg_queue *queue, void *destination, const void *source, uint64_t bytes)
 {
@@ -114,7 +108,8 @@ static cgrt_error *score_in_stages(stage *s, const cg_score *job, cg_scratch *sc
     use_stage(s, &plan, memory);
     for (uint32_t query = 0; query < plan.batch.all_queries; query += plan.batch.queries) {
         cg_batch batch;
-        CG_TRY(cg_prune_batch(s->queue, &plan, query, &batch));
+        CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(s->queue), &plan, query, &batch),
+                       "preparing the queries"));
         for (uint64_t first = 0; first < job->count; first += s->room) {
             const cg_listed_scores list = {.count = cg_min(job->count - first, s->room),
                                            .scores = job->scores + query * job->count + first,
@@ -175,7 +170,8 @@ static cgrt_error *search_group(pageable_search *p, const cg_search *job)
     use_stage(&p->stage, &plan, p->scratch);
     for (uint32_t first = 0; first < plan.batch.all_queries; first += plan.batch.queries) {
         cg_batch batch;
-        CG_TRY(cg_prune_batch(queue, &plan, first, &batch));
+        CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(queue), &plan, first, &batch),
+                       "scanning the index"));
         CG_TRY(CG_CUDA(cg_launch_mark_survivors(on, &batch, job->slots, p->keys, p->wanted),
                        "finding the rows to fetch"));
         CG_TRY(score_wanted(p, job, &batch));

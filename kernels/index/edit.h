@@ -1,6 +1,6 @@
 // The small jobs that put rows into an index's columns, take them out, and publish a view.
-#ifndef CG_KERNELS_INDEX_ROWS_EDIT_H
-#define CG_KERNELS_INDEX_ROWS_EDIT_H
+#ifndef CG_KERNELS_INDEX_EDIT_H
+#define CG_KERNELS_INDEX_EDIT_H
 
 #include "index/view.h"
 

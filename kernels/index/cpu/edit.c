@@ -1,5 +1,5 @@
 // Editing an index's columns on the CPU. A worker owns whole vectors.
-#include "index/rows/cpu.h"
+#include "index/cpu/kernels.h"
 
 #include "core/util.h"
 #include "cpu/elements.h"
@@ -143,7 +143,7 @@ static void follow_view(const cg_follow_view *job)
     } while (view != __atomic_load_n(job->latest, __ATOMIC_SEQ_CST));
 }
 
-void cg_cpu_run_edit(const cg_cpu *cpu, const cg_edit_rows *job)
+void cg_cpu_edit_rows(const cg_cpu *cpu, const cg_edit_rows *job)
 {
     switch (job->step) {
     case CG_STORE_ROWS:

@@ -5,8 +5,8 @@
 // Blocks of rows meet their nearest blocks first, round the table, so all rows have always seen
 // equally many others. Each time that has grown fourfold, the thresholds rise. What is left at the
 // end is scored in float64.
-#ifndef CG_KERNELS_INDEX_GRAPH_SELF_JOIN_H
-#define CG_KERNELS_INDEX_GRAPH_SELF_JOIN_H
+#ifndef CG_KERNELS_INDEX_SELF_JOIN_H
+#define CG_KERNELS_INDEX_SELF_JOIN_H
 
 #include "index/search.h"
 

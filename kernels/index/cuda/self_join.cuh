@@ -1,9 +1,9 @@
 // What the kernels of a self-join keep in its scratch memory.
-#ifndef CG_KERNELS_INDEX_GRAPH_JOIN_CUH
-#define CG_KERNELS_INDEX_GRAPH_JOIN_CUH
+#ifndef CG_KERNELS_INDEX_CUDA_SELF_JOIN_CUH
+#define CG_KERNELS_INDEX_CUDA_SELF_JOIN_CUH
 
 #include "cuda/common.cuh"
-#include "index/graph/launch.h"
+#include "index/cuda/launch.h"
 
 namespace cgrt::graph
 {

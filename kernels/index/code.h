@@ -1,6 +1,6 @@
 // What a space asks of its code: how much room it takes, a codebook, and the codes of rows.
-#ifndef CG_KERNELS_INDEX_CODE_CODE_H
-#define CG_KERNELS_INDEX_CODE_CODE_H
+#ifndef CG_KERNELS_INDEX_CODE_H
+#define CG_KERNELS_INDEX_CODE_H
 
 #include "index/view.h"
 

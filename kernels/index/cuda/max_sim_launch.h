@@ -1,9 +1,9 @@
 // MaxSim on the GPU, under the rules of cuda/launch.h.
-#ifndef CG_KERNELS_INDEX_TOKENS_MAX_SIM_LAUNCH_H
-#define CG_KERNELS_INDEX_TOKENS_MAX_SIM_LAUNCH_H
+#ifndef CG_KERNELS_INDEX_CUDA_MAX_SIM_LAUNCH_H
+#define CG_KERNELS_INDEX_CUDA_MAX_SIM_LAUNCH_H
 
 #include "cuda/launch.h"
-#include "index/tokens/max_sim.h"
+#include "index/max_sim.h"
 
 #ifdef __cplusplus
 extern "C" {

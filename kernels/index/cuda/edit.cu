@@ -1,7 +1,7 @@
 // Editing an index's columns on the GPU. Bound by memory: a warp owns a vector, and reads it once.
 // Copies go by 16 bytes a thread, so that rows on the host cross the bus in whole packets.
 #include "cuda/common.cuh"
-#include "index/rows/launch.h"
+#include "index/cuda/launch.h"
 
 #include <cuda_fp16.h>
 

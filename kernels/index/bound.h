@@ -7,8 +7,8 @@
 //     | p . r - p' . r' | <= |p'| |r - r'| + |p - p'| |r|.
 //
 // A code is an int8 from -127 to 127. Its high nibble, with 8 for the low one, is a coarse code.
-#ifndef CG_KERNELS_INDEX_CODE_BOUND_H
-#define CG_KERNELS_INDEX_CODE_BOUND_H
+#ifndef CG_KERNELS_INDEX_BOUND_H
+#define CG_KERNELS_INDEX_BOUND_H
 
 #include "index/view.h"
 

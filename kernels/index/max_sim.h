@@ -1,6 +1,6 @@
 // MaxSim: a row's key is the sum, over a query's tokens, of the best key among its own tokens.
-#ifndef CG_KERNELS_INDEX_TOKENS_MAX_SIM_H
-#define CG_KERNELS_INDEX_TOKENS_MAX_SIM_H
+#ifndef CG_KERNELS_INDEX_MAX_SIM_H
+#define CG_KERNELS_INDEX_MAX_SIM_H
 
 #include "index/search.h"
 

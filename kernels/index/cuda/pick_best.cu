@@ -2,7 +2,7 @@
 // latency, so it is one launch where a search has three. A block owns a query. The k-th of its
 // threads' best keys is a floor that little more than k rows reach.
 #include "index/cuda/best.cuh"
-#include "index/tokens/max_sim_launch.h"
+#include "index/cuda/max_sim_launch.h"
 
 namespace cgrt::tokens
 {

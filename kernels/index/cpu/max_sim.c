@@ -1,6 +1,6 @@
 // MaxSim on the CPU. The fp32 tile core gives the cosine of each pair of tokens, which bounds its
 // key from above. Only the pairs that could be a query token's best are then scored in float64.
-#include "index/tokens/max_sim_cpu.h"
+#include "index/cpu/kernels.h"
 
 #include "core/util.h"
 
@@ -53,7 +53,7 @@ static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, ui
     return shared_bytes + cg_workers_width(cpu->workers) * m->worker_bytes;
 }
 
-uint64_t cg_cpu_score_tokens_scratch(const cg_cpu *cpu, const cg_max_sim *job)
+uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job)
 {
     max_sim m;
     return lay_out(&m, cpu, job, 0);
@@ -230,7 +230,7 @@ static void score_piece(void *argument, uint64_t piece, unsigned worker_number)
     }
 }
 
-void cg_cpu_score_tokens(const cg_cpu *cpu, const cg_max_sim *job)
+void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
 {
     max_sim m;
     lay_out(&m, cpu, job, cg_address(cpu->scratch));

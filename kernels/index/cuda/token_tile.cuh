@@ -3,12 +3,12 @@
 // Stored tokens go from global memory straight into mma fragments, 16 bytes a load. That shuffles
 // the order of a token's values, which a dot product does not mind if the query is shuffled alike.
 // Each value is hi + lo in fp16, after scaling by a power of two; a stored half is its own hi.
-#ifndef CG_KERNELS_INDEX_TOKENS_TOKEN_TILE_CUH
-#define CG_KERNELS_INDEX_TOKENS_TOKEN_TILE_CUH
+#ifndef CG_KERNELS_INDEX_CUDA_TOKEN_TILE_CUH
+#define CG_KERNELS_INDEX_CUDA_TOKEN_TILE_CUH
 
 #include "cuda/mma.cuh"
 #include "cuda/split.cuh"
-#include "index/tokens/max_sim.h"
+#include "index/max_sim.h"
 
 namespace cgrt::tokens
 {

@@ -1,9 +1,10 @@
-// What the files of the CUDA backend's search share.
-#ifndef CG_BACKEND_CUDA_SEARCH_H
-#define CG_BACKEND_CUDA_SEARCH_H
+// The plan of a search on the GPU, and the launches that carry it out.
+#ifndef CG_KERNELS_INDEX_CUDA_PLAN_H
+#define CG_KERNELS_INDEX_CUDA_PLAN_H
 
-#include "backend/cuda/cuda_backend.h"
 #include "index/cuda/launch.h"
+
+#include <cgrt/context.h>
 
 // What one search may take.
 #define CG_SEARCH_SCRATCH (192 * CG_MIB)
@@ -25,19 +26,13 @@ cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg
 void cg_place_search(cg_search_plan *plan, void *scratch);
 
 // Enqueues all but the last step for the batch from this query on, and describes that batch.
-cgrt_error *cg_prune_batch(cg_queue *queue, const cg_search_plan *plan, uint32_t first_query,
+cudaError_t cg_prune_batch(cg_launch on, const cg_search_plan *plan, uint32_t first_query,
                            cg_batch *batch);
-
-// Enqueues the whole search.
-cgrt_error *cg_run_search(cg_queue *queue, const cg_search_plan *plan);
 
 // A search with no results of its own, whose queries cg_launch_score can use.
 cg_search cg_search_for_scores(const cg_score *job);
 
-// For jobs with rows that the device cannot read.
+// Whether some rows are where the device cannot read them.
 bool cg_has_pageable_rows(const cg_scoring *scoring);
-cgrt_error *cg_search_pageable(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
-                               cg_scratch *scratch);
-cgrt_error *cg_score_pageable(cg_queue *queue, const cg_score *job, cg_scratch *scratch);
 
 #endif

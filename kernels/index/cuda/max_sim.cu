@@ -2,8 +2,8 @@
 // A team of warps owns a row. Each warp takes a tile of its tokens at a time and keeps, for each
 // query token, the best key so far, so no token's score is ever written out. A maximum does not
 // depend on the order, and each query's tokens are summed apart, so a row's key always repeats.
-#include "index/tokens/max_sim_launch.h"
-#include "index/tokens/token_tile.cuh"
+#include "index/cuda/max_sim_launch.h"
+#include "index/cuda/token_tile.cuh"
 
 #include <initializer_list>
 

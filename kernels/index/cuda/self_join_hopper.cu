@@ -2,7 +2,7 @@
 // by 256 rows: one thread copies their chunks in, and two warpgroups each own half. Few pairs pass,
 // so each thread queues its own in shared memory, and a warp sends them all off together.
 #include "cuda/hopper.cuh"
-#include "index/graph/join.cuh"
+#include "index/cuda/self_join.cuh"
 
 namespace cgrt::graph
 {

@@ -2,7 +2,7 @@
 // scoring what is left. All are bound by memory, and a warp owns a row.
 #include "index/cuda/block.cuh"
 #include "index/cuda/layout.cuh"
-#include "index/graph/join.cuh"
+#include "index/cuda/self_join.cuh"
 
 #include <initializer_list>
 

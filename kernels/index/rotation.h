@@ -3,8 +3,8 @@
 // The vector is padded with zeros to whole blocks, and cut into segments. In each segment: flip
 // signs, apply a Hadamard transform to each block, deal the values out over the blocks, flip signs
 // and transform again. The two rounds multiply lengths by CG_CODE_BLOCK exactly.
-#ifndef CG_KERNELS_INDEX_CODE_ROTATION_H
-#define CG_KERNELS_INDEX_CODE_ROTATION_H
+#ifndef CG_KERNELS_INDEX_ROTATION_H
+#define CG_KERNELS_INDEX_ROTATION_H
 
 #include "numerics.h"
 

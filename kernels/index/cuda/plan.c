@@ -1,5 +1,7 @@
 // What a search's shape decides on the GPU: its rounds, its phases, its batches and its scratch.
-#include "backend/cuda/search.h"
+#include "index/cuda/plan.h"
+
+#include "core/util.h"
 
 enum {
     SAMPLE_ROWS = 4096,
@@ -17,6 +19,19 @@ enum {
 // cost more in launches than it could save.
 #define WORTH_A_SCAN (16 * CG_MIB)
 #define WORTH_A_PRODUCT (256 * CG_MIB)
+
+cg_search cg_search_for_scores(const cg_score *job)
+{
+    return (cg_search){.scoring = job->scoring, .least_key = -INFINITY};
+}
+
+bool cg_has_pageable_rows(const cg_scoring *scoring)
+{
+    for (uint32_t i = 0; i < scoring->part_count; i++)
+        if (!scoring->parts[i].given_keys && scoring->parts[i].home == CG_ROWS_PAGEABLE)
+            return true;
+    return false;
+}
 
 typedef struct part_totals {
     uint32_t dense;

@@ -1,5 +1,5 @@
 // Saving and loading through memory and callbacks, in parts, and with damage.
-#include "support/index_model.h"
+#include "support/changes.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,7 +8,6 @@
 typedef struct saved {
     const rig *r;
     model m;
-    cgrt_index *index;
     uint8_t *file;
     uint64_t bytes;
     // For the callbacks.
@@ -20,18 +19,18 @@ typedef struct saved {
 static saved *saved_new(const rig *r, uint64_t dim, uint64_t rows)
 {
     saved *s = test_alloc(1, sizeof *s);
-    *s = (saved){r, .m.dim = dim, .index = model_index(r, dim, CGRT_PLACEMENT_DEVICE)};
+    *s = (saved){r, .m = three_space_model(r, dim, CGRT_PLACEMENT_DEVICE)};
     change c = change_of(CGRT_WRITE_ADD, 0, rows, 1, 1);
-    change_both(&s->m, s->index, r->stream, &c);
+    change_both(&s->m, &c);
     c = change_of(CGRT_WRITE_REMOVE, 1, rows / 50 + 1, 3, 2);
-    change_both(&s->m, s->index, r->stream, &c);
-    s->file = save_to_memory(s->index, r->stream, &s->bytes);
+    change_both(&s->m, &c);
+    s->file = save_to_memory(s->m.index, r->stream, &s->bytes);
     return s;
 }
 
 static void saved_free(saved *s)
 {
-    cgrt_index_destroy(s->index);
+    model_free(&s->m);
     free(s->file);
     free(s);
 }
@@ -72,8 +71,8 @@ static int32_t compare_and_rewrite(const void *bytes, uint64_t count, void *argu
     for (uint32_t round = 0; !s->position && round < 4; round++) {
         const change c = change_of(round % 2 ? CGRT_WRITE_REMOVE : CGRT_WRITE_UPSERT, 0,
                                    MODEL_ROWS - 10 * round, 1, 7 + round);
-        change_both(&s->m, s->index, s->r->stream, &c);
-        MUST(cgrt_index_optimize(s->index, s->r->stream));
+        change_both(&s->m, &c);
+        MUST(cgrt_index_optimize(s->m.index, s->r->stream));
     }
     s->same &= count <= s->bytes - s->position && memcmp(bytes, s->file + s->position, count) == 0;
     s->position += s->same ? count : 0;
@@ -115,11 +114,11 @@ static void test_ways(const rig *r, uint64_t dim)
     save.write = compare_and_rewrite;
     save.user_data = s;
     s->position = 0;
-    uint64_t full = usage_of(s->index).device_bytes;
-    MUST(cgrt_index_save_to(s->index, r->stream, &save, NULL));
-    ok(s->same && s->position == s->bytes && index_matches(&s->m, s->index, r->stream),
+    uint64_t full = usage_of(s->m.index).device_bytes;
+    MUST(cgrt_index_save_to(s->m.index, r->stream, &save, NULL));
+    ok(s->same && s->position == s->bytes && index_matches(&s->m, s->m.index, r->stream),
        "a save holds the index as it was, while writes go on");
-    ok(usage_of(s->index).device_bytes < full / 3, "and what it kept alive is freed when it ends");
+    ok(usage_of(s->m.index).device_bytes < full / 3, "and what it kept alive is freed when it ends");
     saved_free(s);
 }
 
@@ -128,11 +127,11 @@ static void test_stopping(const rig *r)
     saved *s = saved_new(r, 5, 20);
     cgrt_index *index = NULL;
     cgrt_save_desc save = {sizeof save, .write = disk_is_full};
-    cgrt_error *error = cgrt_index_save_to(s->index, r->stream, &save, NULL);
+    cgrt_error *error = cgrt_index_save_to(s->m.index, r->stream, &save, NULL);
     bool right = cgrt_error_get_native_code(error) == ENOSPC &&
                  fails_with(error, CGRT_ERROR_IO, "the write callback failed");
     save.memory = s->file;
-    right &= is_invalid(cgrt_index_save_to(s->index, r->stream, &save, NULL), "only one of");
+    right &= is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "only one of");
     save = (cgrt_save_desc){sizeof save, .memory = s->file, .capacity = s->bytes,
                             .progress = note_progress, .user_data = s};
     cgrt_load_desc load = load_desc_of(s->file, s->bytes);
@@ -140,7 +139,7 @@ static void test_stopping(const rig *r)
     load.user_data = s;
     right &= fails_with(cgrt_index_load_from(r->stream, &load, NULL, &index), CGRT_ERROR_CANCELLED,
                         "stopped") &&
-             fails_with(cgrt_index_save_to(s->index, r->stream, &save, NULL), CGRT_ERROR_CANCELLED,
+             fails_with(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), CGRT_ERROR_CANCELLED,
                         "stopped");
     ok(right && !index, "a callback's error and a hook's refusal stop the call");
     saved_free(s);
@@ -173,11 +172,11 @@ static bool load_parts(saved *s, uint64_t parts, cgrt_index *whole)
 static void test_parts(const rig *r, uint64_t rows, uint64_t parts)
 {
     saved *s = saved_new(r, 24, rows);
-    cgrt_index *whole = model_index(r, 24, CGRT_PLACEMENT_DEVICE);
+    model whole = three_space_model(r, 24, CGRT_PLACEMENT_DEVICE);
     s->m.mark = 0;
-    ok(load_parts(s, parts, whole) && index_matches(&s->m, whole, r->stream),
+    ok(load_parts(s, parts, whole.index) && index_matches(&s->m, whole.index, r->stream),
        "%d parts of %d rows make the whole, and their residues cancel", (int)parts, (int)rows);
-    cgrt_index_destroy(whole);
+    model_free(&whole);
     saved_free(s);
 }
 
@@ -203,13 +202,13 @@ static void test_damage(const rig *r)
 
 static void test_empty(const rig *r)
 {
-    saved s = {r, .m.dim = 4, .index = model_index(r, 4, CGRT_PLACEMENT_DEVICE)};
+    saved s = {r, .m = three_space_model(r, 4, CGRT_PLACEMENT_DEVICE)};
     const change c = change_of(CGRT_WRITE_ADD, 0, 0, 1, 77);
-    change_both(&s.m, s.index, r->stream, &c);
-    s.file = save_to_memory(s.index, r->stream, &s.bytes);
+    change_both(&s.m, &c);
+    s.file = save_to_memory(s.m.index, r->stream, &s.bytes);
     const cgrt_load_desc desc = load_desc_of(s.file, s.bytes);
     ok(loads_as(&s, &desc, &s.m) && s.m.mark == 77, "an empty index keeps its schema and its mark");
-    cgrt_index_destroy(s.index);
+    model_free(&s.m);
     free(s.file);
 }
 

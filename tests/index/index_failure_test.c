@@ -2,7 +2,7 @@
 // a model afterwards. It links the library's inner parts, with the allocators wrapped. The CPU
 // backend is made to treat the host as a GPU does, so pinned and pageable rows run there too.
 #include "backend/call.h"
-#include "support/index_model.h"
+#include "support/changes.h"
 #include "support/corpus.h"
 
 #include <errno.h>
@@ -98,7 +98,8 @@ typedef struct subject {
     const rig *r;
     const scenario *s;
     cgrt_placement placement;
-    model before, after;
+    uint64_t dim;
+    model after;
     change c;
     described_change *d;
     cgrt_index *source;
@@ -130,15 +131,14 @@ static cgrt_error *act(const subject *u, cgrt_index **index)
 }
 
 // It has holes, so that writes reuse slots and upkeep has work.
-static cgrt_index *starting_index(subject *u, uint64_t rows)
+static model starting_model(const subject *u, uint64_t rows)
 {
-    u->before = (model){.dim = u->before.dim};
-    cgrt_index *index = model_index(u->r, u->before.dim, u->placement);
+    model m = three_space_model(u->r, u->dim, u->placement);
     change c = change_of(CGRT_WRITE_ADD, 0, rows, 1, 1);
-    change_both(&u->before, index, u->r->stream, &c);
+    change_both(&m, &c);
     c = change_of(CGRT_WRITE_REMOVE, 0, 3, 2, 2);
-    change_both(&u->before, index, u->r->stream, &c);
-    return index;
+    change_both(&m, &c);
+    return m;
 }
 
 static bool survives_each_failure(subject *u, uint64_t rows, long *turns)
@@ -146,26 +146,26 @@ static bool survives_each_failure(subject *u, uint64_t rows, long *turns)
     bool right = true;
     bool failed = true;
     for (long turn = 0; failed && right; turn++, ++*turns) {
-        cgrt_index *index = starting_index(u, rows);
+        model before = starting_model(u, rows);
         MUST(cgrt_context_trim(u->r->context));
         injected = false;
         lasting = turn % 2;
         countdown = turn / 2;
-        cgrt_error *error = act(u, &index);
+        cgrt_error *error = act(u, &before.index);
         countdown = -1;
         lasting = false;
         failed = injected;
         right = error ? failed && cgrt_error_get_category(error) == CGRT_CATEGORY_MEMORY &&
-                            index_matches(&u->before, index, u->r->stream)
+                            index_matches(&before, before.index, u->r->stream)
                       : true;
         // What failed must work the next time.
         if (error)
-            MUST(act(u, &index));
-        right &= index_matches(&u->after, index, u->r->stream);
+            MUST(act(u, &before.index));
+        right &= index_matches(&u->after, before.index, u->r->stream);
         if (!right)
             note("%s, turn %ld: %s", u->s->name, turn, cgrt_error_get_message(error));
         cgrt_error_destroy(error);
-        cgrt_index_destroy(index);
+        model_free(&before);
     }
     return right;
 }
@@ -173,27 +173,27 @@ static bool survives_each_failure(subject *u, uint64_t rows, long *turns)
 static void test_scenario(const rig *r, const scenario *s, uint64_t dim, uint64_t rows,
                           cgrt_placement placement)
 {
-    subject u = {r, s, placement, .before.dim = dim,
+    subject u = {r, s, placement, dim,
                  .c = change_of(s->mode, s->first, s->count, 1, 3)};
     u.c.spaces = s->spaces;
     u.c.flags |= CGRT_WRITE_IGNORE_MISSING;
     u.d = describe_change(&u.c, dim);
-    cgrt_index *index = starting_index(&u, rows);
-    u.file = save_to_memory(index, r->stream, &u.file_bytes);
-    cgrt_index_destroy(index);
-    u.source = model_index(r, dim, placement);
+    u.after = starting_model(&u, rows);
+    u.file = save_to_memory(u.after.index, r->stream, &u.file_bytes);
+    model source = three_space_model(r, dim, placement);
+    u.source = source.index;
     if (s->action == MERGE) {
         MUST(cgrt_index_write(u.source, r->stream, &u.d->desc, NULL));
         u.c.flags = 0;
     }
-    u.after = u.before;
     if (s->action <= MERGE)
-        model_apply(&u.after, &u.c);
+        change_model(&u.after, &u.c);
     long turns = 0;
     bool right = survives_each_failure(&u, rows, &turns);
     ok(right && turns > 8, "%s: each of %ld failures changes nothing, or is survived", s->name,
        turns);
-    cgrt_index_destroy(u.source);
+    model_free(&source);
+    model_free(&u.after);
     described_change_free(u.d);
     free(u.file);
 }
@@ -230,21 +230,20 @@ static void test_failures(rig *r)
 static void test_full_device(rig *r)
 {
     rig own = intercepted(r);
-    model m = {.dim = WIDE};
-    cgrt_index *index = model_index(&own, WIDE, CGRT_PLACEMENT_DEVICE);
+    model m = three_space_model(&own, WIDE, CGRT_PLACEMENT_DEVICE);
     const change c = change_of(CGRT_WRITE_ADD, 0, MODEL_ROWS, 1, 1);
     described_change *d = describe_change(&c, WIDE);
     cgrt_device_info *device = &own.context->backend->device;
     uint64_t total = device->total_memory;
     device->total_memory = 6 * MIB;
-    cgrt_error *error = cgrt_index_write(index, own.stream, &d->desc, NULL);
+    cgrt_error *error = cgrt_index_write(m.index, own.stream, &d->desc, NULL);
     device->total_memory = total;
     ok(fails_with(error, CGRT_ERROR_OUT_OF_MEMORY,
                   "has 6.0 MiB; create or load the index with its rows on the host") &&
-           usage_of(index).device_bytes < 64 * KIB && index_matches(&m, index, own.stream),
+           usage_of(m.index).device_bytes < 64 * KIB && index_matches(&m, m.index, own.stream),
        "rows that do not fit are refused, and nothing stays allocated");
     described_change_free(d);
-    cgrt_index_destroy(index);
+    model_free(&m);
     close_rig(&own);
 }
 
@@ -280,39 +279,38 @@ static void test_rows_on_host(const rig *r, long pins, const char *name)
 {
     rig own = intercepted(r);
     pins_left = pins;
-    model m = {.dim = WIDE};
-    cgrt_index *index = model_index(&own, WIDE, CGRT_PLACEMENT_HOST);
+    model m = three_space_model(&own, WIDE, CGRT_PLACEMENT_HOST);
     uint64_t seed = 5;
     bool right = true;
     change c = change_of(CGRT_WRITE_ADD, 0, 100, 1, 1);
     for (uint32_t stamp = 2; stamp < (is_quick() ? 10 : 30) && right; stamp++) {
         if (c.count > 5)
             c.spaces &= ~(1U << TOKEN_SPACE);
-        change_both(&m, index, own.stream, &c);
-        right = index_matches(&m, index, own.stream);
+        change_both(&m, &c);
+        right = index_matches(&m, m.index, own.stream);
         c = random_change(&m, 0, MODEL_ROWS, stamp % 3 ? 150 : 5, stamp, &seed);
     }
     uint64_t bytes = 0;
-    void *file = save_to_memory(index, own.stream, &bytes);
+    void *file = save_to_memory(m.index, own.stream, &bytes);
     cgrt_load_desc desc = load_desc_of(file, bytes);
     desc.placement = CGRT_PLACEMENT_HOST;
-    cgrt_index_destroy(index);
-    MUST(cgrt_index_load_from(own.stream, &desc, NULL, &index));
-    cgrt_index_usage usage = usage_of(index);
-    ok(right && index_matches(&m, index, own.stream) && usage.device_bytes < bytes / 2 &&
+    cgrt_index_destroy(m.index);
+    MUST(cgrt_index_load_from(own.stream, &desc, NULL, &m.index));
+    cgrt_index_usage usage = usage_of(m.index);
+    ok(right && index_matches(&m, m.index, own.stream) && usage.device_bytes < bytes / 2 &&
            usage.host_bytes > bytes / 2,
        "rows on the host are written, searched, saved and loaded %s", name);
     if (!pins) {
         c = change_of(CGRT_WRITE_UPSERT, 0, MODEL_ROWS, 1, 99);
         described_change *d = describe_change(&c, WIDE);
-        ok(fails_with(cgrt_index_write(index, own.stream, &d->desc, NULL), CGRT_ERROR_OUT_OF_MEMORY,
+        ok(fails_with(cgrt_index_write(m.index, own.stream, &d->desc, NULL), CGRT_ERROR_OUT_OF_MEMORY,
                       "keep the token space on the device") &&
-               index_matches(&m, index, own.stream),
+               index_matches(&m, m.index, own.stream),
            "but many tokens are refused then");
         described_change_free(d);
     }
     free(file);
-    cgrt_index_destroy(index);
+    model_free(&m);
     close_rig(&own);
 }
 

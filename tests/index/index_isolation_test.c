@@ -1,7 +1,9 @@
 // Writers, searchers and savers at once. Each writer has rows of its own and a seeded list of
 // changes, so whatever a reader sees must be one of that writer's states, from during the read.
-#include "support/index_model.h"
+#include "support/changes.h"
+#include "support/question.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,14 +15,19 @@ enum { DIM = 70, WRITERS = 3, SEARCHERS = 2, SHARE = MODEL_ROWS / WRITERS };
 
 typedef struct writer {
     change *changes;
-    // Before each change, and after the last.
-    model *states;
+    // The probe's scores before each change, and after the last.
+    float (*scores)[MODEL_ROWS];
+    // The saver's: this writer's rows after `saved_steps` changes. A later save sees no fewer.
+    model saved;
+    unsigned saved_steps;
     atomic_uint done;
 } writer;
 
 typedef struct service {
     const rig *r;
     cgrt_index *index;
+    // For every row.
+    question probe;
     unsigned steps;
     writer writers[WRITERS];
     atomic_uint writing;
@@ -33,19 +40,25 @@ typedef struct service {
     atomic_uint faults;
 } service;
 
-static void plan_changes(writer *w, unsigned number, unsigned steps)
+// Makes the changes in `last` too.
+static void plan_changes(service *s, unsigned number, model *last)
 {
+    writer *w = &s->writers[number];
     uint64_t seed = 11 + number;
-    w->changes = test_alloc(steps, sizeof *w->changes);
-    w->states = test_alloc(steps + 1, sizeof *w->states);
-    w->states[0].dim = DIM;
-    for (unsigned step = 0; step < steps; step++) {
+    w->changes = test_alloc(s->steps, sizeof *w->changes);
+    w->scores = test_alloc(s->steps + 1, sizeof *w->scores);
+    w->saved = three_space_model(s->r, DIM, CGRT_PLACEMENT_DEVICE);
+    const uint64_t first = (uint64_t)number * SHARE;
+    for (unsigned step = 0; step <= s->steps; step++) {
+        for (uint64_t row = first; row < first + SHARE; row++)
+            w->scores[step][row] =
+                last->present[row] ? (float)retrieval_score(last, &s->probe, 0, row) : -INFINITY;
+        if (step == s->steps)
+            break;
         w->changes[step] =
-            random_change(&w->states[step], (uint64_t)number * SHARE,
-                          (uint64_t)(number + 1) * SHARE, step % 4 ? 8 : SHARE, step + 1, &seed);
+            random_change(last, first, first + SHARE, step % 4 ? 8 : SHARE, step + 1, &seed);
         w->changes[step].flags &= ~(uint32_t)CGRT_WRITE_SET_MARK;
-        w->states[step + 1] = w->states[step];
-        model_apply(&w->states[step + 1], &w->changes[step]);
+        change_model(last, &w->changes[step]);
     }
 }
 
@@ -87,10 +100,26 @@ static unsigned last_possible(const service *s, moment after, unsigned number)
     return after.done[number] < s->steps ? after.done[number] + 1 : s->steps;
 }
 
-static bool has_scores(const model *state, unsigned number, const float *scores)
+// One search for all rows: each one's score, or minus infinity if it is no hit.
+static void search_all_rows(const service *s, cgrt_index *index, cgrt_stream *stream, float *scores)
+{
+    uint64_t ids[MODEL_ROWS];
+    float found[MODEL_ROWS];
+    uint64_t count = 0;
+    MUST(cgrt_index_query(index, stream, &s->probe.desc, ids, found, &count));
+    MUST(cgrt_stream_synchronize(stream));
+    for (uint64_t row = 0; row < MODEL_ROWS; row++)
+        scores[row] = -INFINITY;
+    for (uint64_t i = 0; i < count; i++) {
+        float *score = &scores[row_of_id(ids[i]) % MODEL_ROWS];
+        *score = isinf(*score) ? found[i] : NAN;
+    }
+}
+
+static bool has_scores(const float *wanted, unsigned number, const float *scores)
 {
     for (uint64_t row = (uint64_t)number * SHARE; row < (uint64_t)(number + 1) * SHARE; row++)
-        if (scores[row] != model_score(state, row))
+        if (scores[row] != wanted[row])
             return false;
     return true;
 }
@@ -99,19 +128,19 @@ static void search_once(service *s, cgrt_stream *stream)
 {
     float scores[MODEL_ROWS];
     moment before = now(s);
-    search_all_rows(s->index, stream, DIM, scores);
+    search_all_rows(s, s->index, stream, scores);
     moment after = now(s);
     for (unsigned i = 0; i < WRITERS; i++) {
         bool found = false;
         for (unsigned step = before.done[i]; step <= last_possible(s, after, i) && !found; step++)
-            found = has_scores(&s->writers[i].states[step], i, scores);
+            found = has_scores(s->writers[i].scores[step], i, scores);
         s->faults += !found;
     }
     s->overlapped_searches += differ(before, after);
     s->searches++;
 }
 
-// Whether the rows' stamps in the other spaces, and their attributes, are also this state's.
+// Whether the rows' vectors in the other spaces, and their attributes, are also this state's.
 static bool has_state(cgrt_index *index, cgrt_stream *stream, const model *state, unsigned number)
 {
     uint64_t bytes = 0;
@@ -158,12 +187,16 @@ static void save_once(service *s, cgrt_stream *stream)
     cgrt_index *saved = NULL;
     MUST(cgrt_index_load_from(stream, &desc, NULL, &saved));
     float scores[MODEL_ROWS];
-    search_all_rows(saved, stream, DIM, scores);
+    search_all_rows(s, saved, stream, scores);
     for (unsigned i = 0; i < WRITERS; i++) {
         bool found = false;
-        for (unsigned step = before.done[i]; step <= last_possible(s, after, i) && !found; step++) {
-            const model *state = &s->writers[i].states[step];
-            found = has_scores(state, i, scores) && has_state(saved, stream, state, i);
+        writer *w = &s->writers[i];
+        for (;; change_model(&w->saved, &w->changes[w->saved_steps++])) {
+            found = w->saved_steps >= before.done[i] &&
+                    has_scores(w->scores[w->saved_steps], i, scores) &&
+                    has_state(saved, stream, &w->saved, i);
+            if (found || w->saved_steps >= last_possible(s, after, i))
+                break;
         }
         s->faults += !found;
     }
@@ -187,10 +220,11 @@ static void *serve(void *argument)
 
 static void run(rig *r)
 {
-    service s = {r, model_index(r, DIM, CGRT_PLACEMENT_DEVICE), is_quick() ? 100 : 500,
-                 .writing = WRITERS};
+    model last = three_space_model(r, DIM, CGRT_PLACEMENT_DEVICE);
+    service s = {r, last.index, .steps = is_quick() ? 100 : 500, .writing = WRITERS};
+    question_init_probe(&s.probe, &last, MODEL_ROWS);
     for (unsigned i = 0; i < WRITERS; i++)
-        plan_changes(&s.writers[i], i, s.steps);
+        plan_changes(&s, i, &last);
     pthread_t threads[WRITERS + SEARCHERS + 1];
     for (size_t i = 0; i < COUNT(threads); i++)
         MUST_SYSTEM(pthread_create(&threads[i], NULL, serve, &s) == 0);
@@ -199,15 +233,14 @@ static void run(rig *r)
     ok(!s.faults && s.overlapped_searches && s.overlapped_saves,
        "%u searches and %u saves that overlap the writes of three threads each see one moment",
        s.overlapped_searches, s.overlapped_saves);
-    model last = {.dim = DIM};
     for (size_t i = 0; i < WRITERS; i++) {
-        memcpy(last.rows + i * SHARE, s.writers[i].states[s.steps].rows + i * SHARE,
-               SHARE * sizeof *last.rows);
         free(s.writers[i].changes);
-        free(s.writers[i].states);
+        free(s.writers[i].scores);
+        model_free(&s.writers[i].saved);
     }
     ok(index_matches(&last, s.index, r->stream), "and every write is there at the end");
-    cgrt_index_destroy(s.index);
+    question_free(&s.probe);
+    model_free(&last);
 }
 
 int main(void)

@@ -1,5 +1,5 @@
 // What an index holds, what it gives back, and the limits that it works under.
-#include "support/index_model.h"
+#include "support/changes.h"
 #include "support/child.h"
 #include "support/corpus.h"
 
@@ -49,16 +49,15 @@ static void test_memory_goes_back(const rig *r, uint64_t step, const char *how)
 
 static void test_tokens_go_back(const rig *r)
 {
-    model m = {.dim = 3};
-    cgrt_index *index = model_index(r, m.dim, CGRT_PLACEMENT_DEVICE);
+    model m = three_space_model(r, 3, CGRT_PLACEMENT_DEVICE);
     change c = change_of(CGRT_WRITE_ADD, 0, MODEL_ROWS, 1, 1);
-    change_both(&m, index, r->stream, &c);
-    uint64_t full = bytes_of(index);
+    change_both(&m, &c);
+    uint64_t full = bytes_of(m.index);
     c = change_of(CGRT_WRITE_REMOVE, 0, MODEL_ROWS * 9 / 10, 1, 2);
-    change_both(&m, index, r->stream, &c);
-    ok(bytes_of(index) < full / 5 && index_matches(&m, index, r->stream),
+    change_both(&m, &c);
+    ok(bytes_of(m.index) < full / 5 && index_matches(&m, m.index, r->stream),
        "so does removing 90%% of the tokens");
-    cgrt_index_destroy(index);
+    model_free(&m);
 }
 
 // The manual's formula.
@@ -78,22 +77,21 @@ static void test_bytes_per_row(const rig *r, cgrt_metric metric, cgrt_dtype stor
 
 static void test_endless_writes(const rig *r)
 {
-    model m = {.dim = 50};
-    cgrt_index *index = model_index(r, m.dim, CGRT_PLACEMENT_DEVICE);
+    model m = three_space_model(r, 50, CGRT_PLACEMENT_DEVICE);
     change c = change_of(CGRT_WRITE_ADD, 0, MODEL_ROWS, 1, 1);
-    change_both(&m, index, r->stream, &c);
-    const uint64_t full = bytes_of(index);
+    change_both(&m, &c);
+    const uint64_t full = bytes_of(m.index);
     uint64_t most = 0;
     uint64_t seed = 3;
     for (uint32_t stamp = 2; stamp < (is_quick() ? 500 : 4000); stamp++) {
         c = random_change(&m, 0, MODEL_ROWS, 3, stamp, &seed);
-        change_both(&m, index, r->stream, &c);
-        most = bytes_of(index) > most ? bytes_of(index) : most;
+        change_both(&m, &c);
+        most = bytes_of(m.index) > most ? bytes_of(m.index) : most;
     }
-    ok(most < full * 3 / 2 && index_matches(&m, index, r->stream),
+    ok(most < full * 3 / 2 && index_matches(&m, m.index, r->stream),
        "an index that is rewritten again and again stays within %.2f times its size",
        (double)most / (double)full);
-    cgrt_index_destroy(index);
+    model_free(&m);
 }
 
 static void *work_on_small_stack(void *argument)

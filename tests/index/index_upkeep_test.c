@@ -1,6 +1,5 @@
 // Keeping an index in shape, and what goes on beside its writes.
 #include "support/corpus.h"
-#include "support/index_model.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // Transactions on an index with several spaces, tokens and attributes, against a model.
-#include "support/index_model.h"
+#include "support/changes.h"
 
 #include <errno.h>
 #include <math.h>
@@ -10,21 +10,20 @@ enum { NARROW = 21, WIDE = 4099 };
 
 static void test_random_changes(const rig *r, uint64_t dim, cgrt_placement placement, int rounds)
 {
-    model m = {.dim = dim};
-    cgrt_index *index = model_index(r, dim, placement);
+    model m = three_space_model(r, dim, placement);
     uint64_t seed = dim + placement;
-    bool right = index_matches(&m, index, r->stream);
+    bool right = index_matches(&m, m.index, r->stream);
     for (int round = 1; round <= rounds && right; round++) {
         const change c =
             random_change(&m, 0, MODEL_ROWS, round % 3 ? MODEL_ROWS : 4, (uint32_t)round, &seed);
-        change_both(&m, index, r->stream, &c);
+        change_both(&m, &c);
         if (round % 17 == 0)
-            MUST(cgrt_index_optimize(index, r->stream));
-        right = index_matches(&m, index, r->stream);
+            MUST(cgrt_index_optimize(m.index, r->stream));
+        right = index_matches(&m, m.index, r->stream);
     }
     ok(right, "seeded writes of every kind match the model, with %s rows on the %s",
        dim == WIDE ? "wide" : "narrow", placement ? "host" : "device");
-    cgrt_index_destroy(index);
+    model_free(&m);
 }
 
 typedef struct trial {
@@ -131,10 +130,10 @@ static void test_refused_descriptors(trial *t)
 
 static void test_refusals(const rig *r)
 {
-    model m = {.dim = NARROW};
-    trial t = {.r = r, .index = model_index(r, NARROW, CGRT_PLACEMENT_DEVICE)};
+    model m = three_space_model(r, NARROW, CGRT_PLACEMENT_DEVICE);
+    trial t = {.r = r, .index = m.index};
     const change first = change_of(CGRT_WRITE_ADD, 0, 10, 1, 1);
-    change_both(&m, t.index, r->stream, &first);
+    change_both(&m, &first);
     test_refused_rows(&t);
     test_refused_descriptors(&t);
     ok(index_matches(&m, t.index, r->stream), "and none of them changed anything");
@@ -144,18 +143,18 @@ static void test_refusals(const rig *r)
     MUST(cgrt_index_list_ids(t.index, r->stream, 9, NULL, &count));
     MUST(cgrt_index_get_tokens(t.index, r->stream, "tokens", 10, first.ids, 0, NULL, offsets));
     ok(count == 10 && offsets[10] == 27, "with too little room, a list only tells its size");
-    cgrt_index_destroy(t.index);
+    model_free(&m);
 }
 
 static void test_schemas(const rig *r)
 {
-    cgrt_index *index = model_index(r, NARROW, CGRT_PLACEMENT_HOST);
+    model m = three_space_model(r, NARROW, CGRT_PLACEMENT_HOST);
     cgrt_index_schema schema;
     cgrt_index_schema_init(&schema, sizeof schema);
-    MUST(cgrt_index_get_schema(index, &schema));
+    MUST(cgrt_index_get_schema(m.index, &schema));
     ok(schema.space_count == SPACES && strcmp(schema.spaces[1].name, "half") == 0 &&
            schema.spaces[1].storage == CGRT_DTYPE_F16 && schema.spaces[2].placement &&
-           schema.attribute_count == ATTRIBUTES && strcmp(schema.attributes[1], "time") == 0,
+           schema.attribute_count == MODEL_ATTRIBUTES && strcmp(schema.attributes[1], "time") == 0,
        "an index tells its schema");
 
     cgrt_index *made = NULL;
@@ -173,35 +172,35 @@ static void test_schemas(const rig *r)
     schema.space_count = 1;
     schema.attributes = (const char *const[]){"a", ""};
     ok(REFUSED("attribute 1 has no name") && right, "a schema past a limit is refused");
-    cgrt_index_destroy(index);
+    model_free(&m);
 }
 
 static void test_merging(const rig *r)
 {
-    model m = {.dim = NARROW};
-    model other = m;
-    cgrt_index *index = model_index(r, NARROW, CGRT_PLACEMENT_DEVICE);
-    cgrt_index *source = model_index(r, NARROW, CGRT_PLACEMENT_HOST);
-    cgrt_index *wider = model_index(r, NARROW + 1, CGRT_PLACEMENT_DEVICE);
+    model m = three_space_model(r, NARROW, CGRT_PLACEMENT_DEVICE);
+    model other = three_space_model(r, NARROW, CGRT_PLACEMENT_HOST);
+    model wider = three_space_model(r, NARROW + 1, CGRT_PLACEMENT_DEVICE);
+    cgrt_index *index = m.index;
+    cgrt_index *source = other.index;
     MUST(cgrt_index_merge(index, r->stream, source, CGRT_WRITE_ADD));
     change c = change_of(CGRT_WRITE_ADD, 0, 100, 2, 1);
-    change_both(&m, index, r->stream, &c);
+    change_both(&m, &c);
     c = change_of(CGRT_WRITE_UPSERT, 0, 100, 3, 2);
-    change_both(&other, source, r->stream, &c);
+    change_both(&other, &c);
     ok(is_invalid(cgrt_index_merge(index, r->stream, source, CGRT_WRITE_ADD), "already") &&
-           is_invalid(cgrt_index_merge(index, r->stream, wider, CGRT_WRITE_ADD),
+           is_invalid(cgrt_index_merge(index, r->stream, wider.index, CGRT_WRITE_ADD),
                       "has dimension 21, but 22 in the source") &&
            index_matches(&m, index, r->stream),
        "a merge of shared ids or of another schema changes nothing");
     MUST(cgrt_index_merge(index, r->stream, source, CGRT_WRITE_UPSERT));
     MUST(cgrt_index_merge(index, r->stream, index, CGRT_WRITE_UPSERT));
     c.flags = 0;
-    model_apply(&m, &c);
+    change_model(&m, &c);
     ok(index_matches(&m, index, r->stream) && index_matches(&other, source, r->stream),
        "a merge brings every space and attribute, and keeps the mark");
-    cgrt_index_destroy(index);
-    cgrt_index_destroy(source);
-    cgrt_index_destroy(wider);
+    model_free(&m);
+    model_free(&other);
+    model_free(&wider);
 }
 
 static void run(rig *r)

@@ -1,5 +1,5 @@
 // Whole neighbour graphs of awkward rows, against a search for each row and against float64.
-#include "support/retrieval_model.h"
+#include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // What the retrieval calls refuse, and how they behave around sets, progress, graphs and memory.
-#include "support/retrieval_model.h"
+#include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // Random queries of every kind, with random filters, against a float64 model.
-#include "support/retrieval_model.h"
+#include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // MaxSim, against float64: every shape of tile, and the values that are hard for split fp16.
-#include "support/retrieval_model.h"
+#include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -72,7 +72,7 @@ static void one_huge_value(const model *m, float *values, uint64_t token, bool s
     values[(token + stored) * 37 % m->spaces[0].dim] *= 3000;
 }
 
-static void distort(const model *m, vectors v, uint64_t items, distortion change, bool stored)
+static void distort(const model *m, vector_list v, uint64_t items, distortion change, bool stored)
 {
     for (uint64_t token = 0; change && token < v.offsets[items]; token++)
         change(m, v.values + token * m->spaces[0].dim, token, stored);

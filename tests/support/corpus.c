@@ -1,8 +1,8 @@
 #include "corpus.h"
 
 #include "matrix.h"
+#include "question.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 void random_rows(float *values, uint64_t rows, uint64_t dim, float offset, uint64_t seed)
@@ -55,15 +55,6 @@ void corpus_free(corpus *c)
     free(c->present);
 }
 
-// The nearest fp16, which has 11 significant bits and no finer step than 2^-24. Ties go to even.
-static float rounded_to_half(float value)
-{
-    int exponent = 0;
-    (void)frexpf(value, &exponent);
-    const int step = exponent - 11 < -24 ? -24 : exponent - 11;
-    return ldexpf(rintf(ldexpf(value, -step)), step);
-}
-
 void corpus_add(corpus *c, uint64_t first, uint64_t count)
 {
     uint64_t *ids = test_alloc(count, sizeof *ids);
@@ -73,8 +64,7 @@ void corpus_add(corpus *c, uint64_t first, uint64_t count)
     }
     float *values = c->values + first * c->dim;
     MUST(cgrt_index_add(c->index, c->r->stream, count, ids, values, CGRT_AUTO));
-    for (uint64_t i = 0; c->storage == CGRT_DTYPE_F16 && i < count * c->dim; i++)
-        values[i] = rounded_to_half(values[i]);
+    round_as_stored(c->storage, values, count * c->dim);
     free(ids);
 }
 
@@ -82,15 +72,6 @@ void corpus_remove(corpus *c, uint64_t row)
 {
     MUST(cgrt_index_remove(c->index, c->r->stream, 1, (uint64_t[]){corpus_id(row)}));
     c->present[row] = false;
-}
-
-cgrt_search_desc search_desc(uint64_t queries, uint64_t k)
-{
-    cgrt_search_desc desc;
-    cgrt_search_desc_init(&desc, sizeof desc);
-    desc.query_count = queries;
-    desc.k = k;
-    return desc;
 }
 
 cgrt_search_profile search_profile(const corpus *c, const cgrt_search_profile *before)
@@ -120,94 +101,33 @@ void note_profile(cgrt_search_profile profile)
          (long)profile.rows_read, (long)profile.rows_in_float64);
 }
 
-// The floats that a key can round to, whatever the order of its float64 sums. That is far tighter
-// than the contract, so a leaky bound cannot hide.
-typedef struct key_range {
-    double key;
-    float lowest;
-    float highest;
-} key_range;
-
-static key_range key64(const corpus *c, const float *query, double query_squares, uint64_t row)
+// Both borrow all that they point to.
+static model as_model(const corpus *c, const float *query, uint64_t k, question *q)
 {
-    const float *values = c->values + row * c->dim;
-    double key = 0;
-    double squares = 0;
-    for (uint64_t k = 0; k < c->dim; k++) {
-        const double gap = (double)query[k] - values[k];
-        key += c->metric == CGRT_METRIC_L2 ? -gap * gap : (double)query[k] * values[k];
-        squares += (double)values[k] * values[k];
-    }
-    double scale = c->metric == CGRT_METRIC_L2 ? -key : sqrt(query_squares * squares);
-    if (c->metric == CGRT_METRIC_COSINE && scale > 0) {
-        key /= scale;
-        scale = 1;
-    }
-    return (key_range){key, (float)(key - 1e-12 * scale), (float)(key + 1e-12 * scale)};
+    question_init(q, 1, k);
+    q->desc.space_count = 1;
+    q->parts[0].weight = 1;
+    q->asked[0].values = (float *)query;
+    return (model){.space_count = 1,
+                   .spaces = {space_of("", c->dim, c->metric, c->storage, 0)},
+                   .rows = c->rows,
+                   .stored = {{.values = c->values}},
+                   .present = c->present};
 }
 
 double corpus_key(const corpus *c, const float *query, uint64_t row)
 {
-    return key64(c, query, dot64(query, query, c->dim), row).key;
-}
-
-// NULL if nothing is wrong with the hit at this rank. Keys are scores times `sign`.
-static const char *fault_of_hit(const corpus *c, const float *query, double squares,
-                                const uint64_t *ids, const float *scores, uint64_t rank, float sign,
-                                bool *returned)
-{
-    const uint64_t row = (corpus_id(0) - ids[rank]) / 3;
-    if (row >= c->rows || corpus_id(row) != ids[rank] || !c->present[row])
-        return "its id is not in the index";
-    if (returned[row])
-        return "it is listed twice";
-    returned[row] = true;
-    const key_range want = key64(c, query, squares, row);
-    const float key = sign * scores[rank];
-    if (!(key >= want.lowest && key <= want.highest)) {
-        note("row %ld should score %.9g", (long)row, sign * want.key);
-        return "its score is wrong";
-    }
-    if (rank && key > sign * scores[rank - 1])
-        return "it is better than the one before";
-    if (rank && scores[rank] == scores[rank - 1] && ids[rank] < ids[rank - 1])
-        return "it ties with the one before, and has a lower id";
-    return NULL;
+    question q;
+    const model m = as_model(c, query, 1, &q);
+    return summed_key(&m, &q, 0, row).value;
 }
 
 bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint64_t *ids,
                     const float *scores, uint64_t count)
 {
-    const float sign = c->metric == CGRT_METRIC_L2 ? -1 : 1;
-    const double squares = dot64(query, query, c->dim);
-    bool *returned = test_alloc(c->rows, sizeof(bool));
-    const char *fault = count > k ? "the count is more than k" : NULL;
-    uint64_t rank = 0;
-    for (; !fault && rank < k; rank += !fault) {
-        if (rank < count)
-            fault = fault_of_hit(c, query, squares, ids, scores, rank, sign, returned);
-        else if (ids[rank] != UINT64_MAX || scores[rank] != -sign * INFINITY)
-            fault = "it should be padding";
-    }
-    if (fault)
-        note("rank %ld of %ld has id %#lx and score %.9g: %s", (long)rank, (long)count,
-             (unsigned long)ids[rank], scores[rank], fault);
-    uint64_t missed = 0;
-    for (uint64_t row = 0; !fault && row < c->rows; row++) {
-        if (!c->present[row] || returned[row])
-            continue;
-        const key_range own = key64(c, query, squares, row);
-        const float last = sign * scores[k - 1];
-        const bool loses_tie = own.lowest == last && corpus_id(row) > ids[k - 1];
-        if ((count < k || !(own.lowest < last || loses_tie)) && ++missed <= 3)
-            note("row %ld, with key %.9g, was missed%s; the last of %ld hits has %.9g", (long)row,
-                 own.key, own.lowest == last ? " in a tie that its id wins" : "", (long)count,
-                 last);
-    }
-    if (missed > 3)
-        note("%ld rows were missed in all", (long)missed);
-    free(returned);
-    return !fault && !missed;
+    question q;
+    const model m = as_model(c, query, k, &q);
+    return hits_are_right(&m, &q, 0, ids, scores, count);
 }
 
 bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc)

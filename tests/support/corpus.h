@@ -1,8 +1,8 @@
-// An index beside a plain copy of its rows, for comparing searches with float64.
+// The model of model.h for one dense space, written and searched through the short calls.
 #ifndef CG_TESTS_SUPPORT_CORPUS_H
 #define CG_TESTS_SUPPORT_CORPUS_H
 
-#include "rig.h"
+#include "index_calls.h"
 
 typedef struct corpus {
     const rig *r;
@@ -15,12 +15,6 @@ typedef struct corpus {
     float *values;
     bool *present;
 } corpus;
-
-// Ids are large, and fall as rows are added, so that neither can be taken for the other.
-static inline uint64_t corpus_id(uint64_t row)
-{
-    return (UINT64_MAX - 1) - row * 3;
-}
 
 // Room for `rows` normal rows, plus `offset` times a common direction. None is added yet.
 corpus corpus_new(const rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t rows, uint64_t dim,
@@ -36,8 +30,6 @@ void corpus_remove(corpus *c, uint64_t row);
 
 // In float64. Higher is better, so a distance is negated.
 double corpus_key(const corpus *c, const float *query, uint64_t row);
-
-cgrt_search_desc search_desc(uint64_t queries, uint64_t k);
 
 // What the searches since `before` added to the profile, or with NULL, all of them.
 cgrt_search_profile search_profile(const corpus *c, const cgrt_search_profile *before);

@@ -1,0 +1,83 @@
+// An index beside a plain model of it. model.c makes one, model_write.c changes it, and
+// model_contents.c compares it with an index. question.h puts queries to both.
+#ifndef CG_TESTS_SUPPORT_MODEL_H
+#define CG_TESTS_SUPPORT_MODEL_H
+
+#include "index_calls.h"
+
+enum { MODEL_SPACES = 16, MODEL_ATTRIBUTES = 2 };
+
+// The vectors of some rows or queries, in one space. Item i has those from offsets[i] on or, with
+// no offsets, one.
+typedef struct vector_list {
+    float *values;
+    uint64_t *offsets;
+} vector_list;
+
+// Row i has id corpus_id(i), and is in the index while present[i]. Its attributes are "session" and
+// "time". Drawn at random, the first is below 10 and the second is any number.
+typedef struct model {
+    const rig *r;
+    cgrt_index *index;
+    uint64_t space_count;
+    cgrt_space_config spaces[MODEL_SPACES];
+    uint64_t rows;
+    vector_list stored[MODEL_SPACES];
+    uint64_t *attributes[MODEL_ATTRIBUTES];
+    bool *present;
+    uint64_t mark;
+    // Random values are -1, 0 or 1, so that ties abound.
+    bool whole_numbers;
+    uint64_t seed;
+} model;
+
+extern const char *const attribute_names[MODEL_ATTRIBUTES];
+
+cgrt_space_config space_of(const char *name, uint64_t dim, cgrt_metric metric, cgrt_dtype storage,
+                           uint32_t flags);
+
+// With random values, and 0 to `most_tokens` tokens a row. No row is written yet.
+model model_new(const rig *r, const cgrt_space_config *spaces, uint64_t space_count, uint64_t rows,
+                uint64_t most_tokens, bool whole_numbers);
+
+// The same with no values drawn, for a model that only model_apply changes.
+model model_blank(const rig *r, const cgrt_space_config *spaces, uint64_t space_count,
+                  uint64_t rows);
+void model_free(model *m);
+uint64_t below(model *m, uint64_t limit);
+
+// Random items for a space. The first has the most tokens.
+vector_list random_vectors(model *m, uint64_t space, uint64_t count, uint64_t most_tokens);
+void vector_list_free(vector_list list);
+
+// New values and attributes for these rows, with as many tokens as before.
+void model_redraw(model *m, uint64_t first, uint64_t count);
+
+// To the nearest value that the storage holds. Ties go to even.
+void round_as_stored(cgrt_dtype storage, float *values, uint64_t count);
+
+// Does to the model alone what a valid write from host memory does to an index. Returns how many
+// rows it changed.
+uint64_t model_apply(model *m, const cgrt_write_desc *write);
+
+// These change both. The first upserts the model's own rows, and then rounds them as stored.
+void model_write(model *m, uint64_t first, uint64_t count);
+void model_remove_every(model *m, uint64_t first, uint64_t step);
+void model_save_and_load(model *m);
+
+// Reads everything back from an index, and searches its first space. The second says what differs.
+bool index_is(const model *m, cgrt_index *index, cgrt_stream *stream);
+bool index_matches(const model *m, cgrt_index *index, cgrt_stream *stream);
+
+static inline bool holds_tokens(const model *m, uint64_t space)
+{
+    return m->spaces[space].flags & CGRT_SPACE_TOKENS;
+}
+
+// Where an item's vectors start, which is where those of the one before end.
+static inline uint64_t first_vector(vector_list list, uint64_t item)
+{
+    return list.offsets ? list.offsets[item] : item;
+}
+
+#endif

@@ -118,7 +118,8 @@ static void test_ways(const rig *r, uint64_t dim)
     MUST(cgrt_index_save_to(s->m.index, r->stream, &save, NULL));
     ok(s->same && s->position == s->bytes && index_matches(&s->m, s->m.index, r->stream),
        "a save holds the index as it was, while writes go on");
-    ok(usage_of(s->m.index).device_bytes < full / 3, "and what it kept alive is freed when it ends");
+    ok(usage_of(s->m.index).device_bytes < full / 3,
+       "and what it kept alive is freed when it ends");
     saved_free(s);
 }
 
@@ -139,8 +140,8 @@ static void test_stopping(const rig *r)
     load.user_data = s;
     right &= fails_with(cgrt_index_load_from(r->stream, &load, NULL, &index), CGRT_ERROR_CANCELLED,
                         "stopped") &&
-             fails_with(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), CGRT_ERROR_CANCELLED,
-                        "stopped");
+             fails_with(cgrt_index_save_to(s->m.index, r->stream, &save, NULL),
+                        CGRT_ERROR_CANCELLED, "stopped");
     ok(right && !index, "a callback's error and a hook's refusal stop the call");
     saved_free(s);
 }

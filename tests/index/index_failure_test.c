@@ -173,8 +173,7 @@ static bool survives_each_failure(subject *u, uint64_t rows, long *turns)
 static void test_scenario(const rig *r, const scenario *s, uint64_t dim, uint64_t rows,
                           cgrt_placement placement)
 {
-    subject u = {r, s, placement, dim,
-                 .c = change_of(s->mode, s->first, s->count, 1, 3)};
+    subject u = {r, s, placement, dim, .c = change_of(s->mode, s->first, s->count, 1, 3)};
     u.c.spaces = s->spaces;
     u.c.flags |= CGRT_WRITE_IGNORE_MISSING;
     u.d = describe_change(&u.c, dim);
@@ -303,8 +302,8 @@ static void test_rows_on_host(const rig *r, long pins, const char *name)
     if (!pins) {
         c = change_of(CGRT_WRITE_UPSERT, 0, MODEL_ROWS, 1, 99);
         described_change *d = describe_change(&c, WIDE);
-        ok(fails_with(cgrt_index_write(m.index, own.stream, &d->desc, NULL), CGRT_ERROR_OUT_OF_MEMORY,
-                      "keep the token space on the device") &&
+        ok(fails_with(cgrt_index_write(m.index, own.stream, &d->desc, NULL),
+                      CGRT_ERROR_OUT_OF_MEMORY, "keep the token space on the device") &&
                index_matches(&m, m.index, own.stream),
            "but many tokens are refused then");
         described_change_free(d);

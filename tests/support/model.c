@@ -64,8 +64,8 @@ void model_redraw(model *m, uint64_t first, uint64_t count)
     }
 }
 
-static model undrawn(const rig *r, const cgrt_space_config *spaces, uint64_t space_count, uint64_t rows,
-                uint64_t most_tokens, bool whole_numbers)
+static model undrawn(const rig *r, const cgrt_space_config *spaces, uint64_t space_count,
+                     uint64_t rows, uint64_t most_tokens, bool whole_numbers)
 {
     model m = {.r = r,
                .space_count = space_count,

@@ -54,7 +54,8 @@ static void store_row(model *m, uint64_t space, uint64_t row, const cgrt_space_r
     const uint64_t dim = m->spaces[space].dim;
     const uint64_t ld = given->ld == CGRT_AUTO ? dim : given->ld;
     float *next = m->stored[space].values + m->stored[space].offsets[row] * dim;
-    for (uint64_t i = given_start(given, place); i < given_start(given, place + 1); i++, next += dim)
+    for (uint64_t i = given_start(given, place); i < given_start(given, place + 1);
+         i++, next += dim)
         memcpy(next, (const float *)given->values + i * ld, dim * sizeof *next);
     round_rows(m, space, row, 1);
 }

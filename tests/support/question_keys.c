@@ -25,11 +25,13 @@ static row_key pair_key(const model *m, uint64_t space, const float *a, const fl
         return (row_key){0, holds_tokens(m, space) ? slack : 0};
     if (metric == CGRT_METRIC_COSINE)
         return (row_key){sum / lengths, slack};
-    return metric == CGRT_METRIC_L2 ? (row_key){-sum, slack * sum} : (row_key){sum, slack * lengths};
+    return metric == CGRT_METRIC_L2 ? (row_key){-sum, slack * sum}
+                                    : (row_key){sum, slack * lengths};
 }
 
 // A dense space counts as one of single tokens.
-static row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query, uint64_t row)
+static row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query,
+                        uint64_t row)
 {
     const uint64_t space = q->space_numbers[part];
     const uint64_t dim = m->spaces[space].dim;
@@ -40,7 +42,8 @@ static row_key part_key(const model *m, const question *q, uint64_t part, uint64
     for (uint64_t i = first_vector(asked, item); i < first_vector(asked, item + 1); i++) {
         row_key best = {-INFINITY, 0};
         for (uint64_t j = first_vector(stored, row); j < first_vector(stored, row + 1); j++) {
-            const row_key each = pair_key(m, space, asked.values + i * dim, stored.values + j * dim);
+            const row_key each =
+                pair_key(m, space, asked.values + i * dim, stored.values + j * dim);
             best = each.value > best.value ? each : best;
         }
         total = (row_key){total.value + best.value, total.slack + best.slack};

@@ -7,7 +7,7 @@ COMMON_CFLAGS = -std=c11 -pthread -ffp-contract=off -fno-math-errno -fvisibility
 	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 AM_CFLAGS = $(COMMON_CFLAGS)
 SOURCE_CFLAGS = $(COMMON_CFLAGS) -Wconversion
-AM_NVCCFLAGS = -std=c++17 -I$(srcdir)/kernels $(NVCC_ARCH_FLAGS) --compress-mode=size \
+AM_NVCCFLAGS = -std=c++17 -I$(srcdir)/include -I$(srcdir)/kernels $(NVCC_ARCH_FLAGS) --compress-mode=size \
 	--compiler-options=-fvisibility=hidden,-fno-exceptions,-Wall,-Wextra
 if WERROR
 SOURCE_CFLAGS += -Werror

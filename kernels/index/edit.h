@@ -34,7 +34,7 @@ typedef struct cg_store_rows {
     cg_space_shape shape;
     const void *source;
     uint64_t source_ld;
-    uint32_t source_storage;
+    cg_storage source_storage;
     void *rows;
     cg_places places;
     // Is lowered to the cg_fault_word of each bad vector.
@@ -51,10 +51,11 @@ CG_INLINE unsigned long long cg_fault_word(const cg_store_rows *job, uint64_t it
 
 #define CG_LONGEST_SQUARED 1.000001e36
 
-// An fp32 sum of squares settles the length, unless it is this near the limit.
+// An fp32 sum of squares settles the length, unless it is this near the limit. Then the stored
+// values decide, so that a row that was taken is taken again when its file is loaded.
 CG_INLINE bool cg_length_is_doubtful(float squares)
 {
-    return squares > 0.99e36F && squares < 1.01e36F;
+    return squares > 0.98e36F && squares < 1.02e36F;
 }
 
 // `largest` is the bits of the largest magnitude, which rank a NaN above everything.

@@ -19,7 +19,7 @@ typedef struct cg_space_shape {
     uint32_t dim;
     uint32_t ld;
     uint32_t metric;
-    uint32_t storage;
+    cg_storage storage;
     // From one stored vector to the next.
     uint32_t row_bytes;
 } cg_space_shape;

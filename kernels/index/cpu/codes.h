@@ -26,7 +26,7 @@ typedef struct cg_codebook {
 // values x factor - mean x share, which is what a code stands for.
 typedef struct cg_rest {
     const void *values;
-    uint32_t storage;
+    cg_storage storage;
     uint32_t ld;
     double factor;
     double share;

@@ -2,7 +2,7 @@
 #include "index/cpu/kernels.h"
 
 #include "core/util.h"
-#include "cpu/elements.h"
+#include "index/cpu/storage.h"
 
 typedef float floats __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int32_t words __attribute__((vector_size(16)));
@@ -27,7 +27,7 @@ static void measure(measures *so_far, const float *values, uint32_t count)
     *so_far = m;
 }
 
-static cg_row_fault judge(const cg_store_rows *job, const void *source, const measures *m)
+static cg_row_fault judge(const cg_store_rows *job, const void *row, const measures *m)
 {
     float squares = 0;
     uint32_t largest = 0;
@@ -39,20 +39,11 @@ static cg_row_fault judge(const cg_store_rows *job, const void *source, const me
         return cg_fault_of(&job->shape, largest, (double)squares);
     double exact = 0;
     for (uint32_t k = 0; k < job->shape.dim; k++) {
-        double value = (double)cg_element_get(source, k, job->source_storage);
-        exact += value * value;
+        float value = 0;
+        cg_load_values(job->shape.storage, row, k, 1, &value);
+        exact += (double)value * (double)value;
     }
     return cg_fault_of(&job->shape, largest, exact);
-}
-
-static void read_values(float *values, const void *row, uint32_t storage, uint32_t first,
-                        uint32_t count)
-{
-    if (storage == CG_STORAGE_F32)
-        memcpy(values, (const float *)row + first, count * sizeof(float));
-    else
-        for (uint32_t k = 0; k < count; k++)
-            values[k] = cg_half_to_float(((const uint16_t *)row)[first + k]);
 }
 
 static void store_row(const cg_cpu *cpu, const void *argument, uint64_t item)
@@ -72,15 +63,11 @@ static void store_row(const cg_cpu *cpu, const void *argument, uint64_t item)
         uint32_t padded = (uint32_t)cg_min(shape->ld - first, CHUNK);
         uint32_t given = (uint32_t)cg_min(shape->dim - first, CHUNK);
         memset(values + padded - CG_ROW_ALIGNMENT, 0, CG_ROW_ALIGNMENT * sizeof(float));
-        read_values(values, source, job->source_storage, first, given);
+        cg_load_values(job->source_storage, source, first, given, values);
         measure(&m, values, padded);
-        if (shape->storage == CG_STORAGE_F32)
-            memcpy((float *)row + first, values, padded * sizeof(float));
-        else
-            for (uint32_t k = 0; k < padded; k++)
-                ((uint16_t *)row)[first + k] = cg_float_to_half(values[k]);
+        cg_store_values(shape->storage, row, first, padded, values);
     }
-    cg_row_fault fault = judge(job, source, &m);
+    cg_row_fault fault = judge(job, row, &m);
     if (fault == CG_ROW_FINE)
         return;
     unsigned long long word = cg_fault_word(job, item, fault);
@@ -94,9 +81,9 @@ static void fetch_row(const cg_cpu *cpu, const void *argument, uint64_t item)
 {
     (void)cpu;
     const cg_fetch_rows *job = argument;
-    read_values(job->vectors + item * job->shape.dim,
-                cg_stored_row(job->rows, &job->shape, cg_place_of(&job->places, item)),
-                job->shape.storage, 0, job->shape.dim);
+    const void *row = cg_stored_row(job->rows, &job->shape, cg_place_of(&job->places, item));
+    cg_load_values(job->shape.storage, row, 0, job->shape.dim,
+                   job->vectors + item * job->shape.dim);
 }
 
 static void copy_item(const cg_cpu *cpu, const void *argument, uint64_t item)

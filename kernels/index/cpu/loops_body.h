@@ -5,7 +5,7 @@
 //     FEW_QUERIES, ROWS_PER_HIT, TILE_CODE_LIMIT, TILE_FLIP   its constants
 //     SHORT_ROWS_PER_HIT     another, which is ROWS_PER_HIT if left out
 //     HAS_RUNS               defined where tiles are faster by loops_runs.h
-//     widen, widen_halves    load LANES / 2 floats or halves as doubles
+//     widen, widen_halves, widen_bfloats   load LANES / 2 stored values as doubles
 //     add_wide_product       sum + a x b in float64, fused or not
 //     add_code_dots          adds to each lane the dot product of its four bytes of row and query
 //     add_nibble_dots        the same for two vectors of rows' nibbles

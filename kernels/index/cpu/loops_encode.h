@@ -3,15 +3,9 @@
 #ifndef CG_KERNELS_INDEX_CPU_LOOPS_ENCODE_H
 #define CG_KERNELS_INDEX_CPU_LOOPS_ENCODE_H
 
-#include "index/cpu/loops_types.h"
+#include "index/cpu/loops_storage.h"
 
 enum { SEGMENT = CG_SEGMENT_BLOCKS * CG_CODE_BLOCK, BLOCK_VECTORS = CG_CODE_BLOCK / LANES };
-
-INLINE wide load_stored(const void *row, uint32_t storage, uint64_t k)
-{
-    return storage == CG_STORAGE_F16 ? widen_halves((const uint16_t *)row + k)
-                                     : widen((const float *)row + k);
-}
 
 INLINE wide load_rest(const cg_rest *rest, uint64_t k)
 {

@@ -4,7 +4,7 @@
 #ifndef CG_KERNELS_INDEX_CPU_LOOPS_EXACT_H
 #define CG_KERNELS_INDEX_CPU_LOOPS_EXACT_H
 
-#include "index/cpu/loops_encode.h"
+#include "index/cpu/loops_storage.h"
 
 enum { SUM_VECTORS = 8 / WIDE_LANES, SIDE_BY_SIDE = 4 / SUM_VECTORS };
 
@@ -29,7 +29,7 @@ typedef struct sum_task {
     const double *const *queries;
     cg_wide_sums *sums;
     uint64_t query_count;
-    uint32_t storage;
+    cg_storage storage;
     uint32_t metric;
 } sum_task;
 
@@ -86,7 +86,7 @@ INLINE void sum_list(sum_task task, uint32_t metric)
         sum_rows(task, first, 1);
 }
 
-INLINE void sum_by_metric(sum_task task, uint32_t storage)
+INLINE void sum_by_metric(sum_task task, cg_storage storage)
 {
     task.storage = storage;
     if (task.list->shape->metric == CG_COSINE)
@@ -100,10 +100,13 @@ INLINE void sum_by_metric(sum_task task, uint32_t storage)
 INLINE void sum_by_storage(sum_task task, uint64_t query_count)
 {
     task.query_count = query_count;
-    if (task.list->shape->storage == CG_STORAGE_F16)
-        sum_by_metric(task, CG_STORAGE_F16);
-    else
-        sum_by_metric(task, CG_STORAGE_F32);
+#define SUM_AS(TYPE, ...)                       \
+    case CG_STORAGE_##TYPE:                     \
+        sum_by_metric(task, CG_STORAGE_##TYPE); \
+        break;
+    switch (task.list->shape->storage) {
+        CG_STORAGE_TABLE(SUM_AS)
+    }
 }
 
 static CG_TARGET void wide_sums(const cg_row_list *rows, const double *const *queries,

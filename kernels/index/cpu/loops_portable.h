@@ -20,6 +20,12 @@ INLINE wide widen_halves(const uint16_t *values)
     return (wide){(double)cg_half_to_float(values[0]), (double)cg_half_to_float(values[1])};
 }
 
+INLINE wide widen_bfloats(const uint16_t *values)
+{
+    return (wide){(double)cg_element_get(values, 0, CGRT_DTYPE_BF16),
+                  (double)cg_element_get(values, 1, CGRT_DTYPE_BF16)};
+}
+
 INLINE wide add_wide_product(wide sum, wide a, wide b)
 {
     return sum + a * b;

@@ -25,6 +25,12 @@ INLINE wide widen_halves(const uint16_t *values)
     return _mm512_cvtps_pd(_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)values)));
 }
 
+INLINE wide widen_bfloats(const uint16_t *values)
+{
+    const __m256i bits = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)values));
+    return _mm512_cvtps_pd((__m256)_mm256_slli_epi32(bits, 16));
+}
+
 INLINE uint32_t lane_bits(vector a, vector b)
 {
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
@@ -42,6 +48,12 @@ INLINE wide widen(const float *values)
 INLINE wide widen_halves(const uint16_t *values)
 {
     return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadl_epi64((const __m128i *)values)));
+}
+
+INLINE wide widen_bfloats(const uint16_t *values)
+{
+    const __m128i bits = _mm_loadl_epi64((const __m128i *)values);
+    return _mm256_cvtps_pd((__m128)_mm_unpacklo_epi16(_mm_setzero_si128(), bits));
 }
 
 INLINE uint32_t lane_bits(vector a, vector b)

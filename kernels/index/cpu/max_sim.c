@@ -3,6 +3,7 @@
 #include "index/cpu/kernels.h"
 
 #include "core/util.h"
+#include "index/cpu/storage.h"
 
 // A worker holds the cosines of so many of a row's tokens, by CG_BLOCK_COLUMNS query tokens.
 enum { SLAB_TILES = 24, MOST_TILE_ROWS = 16, SLAB_ROWS = SLAB_TILES * MOST_TILE_ROWS };
@@ -82,18 +83,7 @@ static bool prepare_token(const max_sim *m, uint64_t token)
 static const float *stored_token(const max_sim *m, uint64_t number, float *buffer)
 {
     const cg_space_shape *shape = &m->job->shape;
-    const void *stored = cg_stored_row(m->job->rows, shape, number);
-    if (shape->storage == CG_STORAGE_F32)
-        return stored;
-    const uint16_t *halves = stored;
-    // No stored half is infinite or NaN, so moving the bits and rescaling is enough.
-    for (uint64_t i = 0; i < shape->ld; i += LANES)
-        for (uint64_t lane = 0; lane < LANES; lane++) {
-            const uint32_t bits = halves[i + lane];
-            buffer[i + lane] =
-                cg_float_from_bits((bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13) * 0x1p112F;
-        }
-    return buffer;
+    return cg_row_as_floats(shape, cg_stored_row(m->job->rows, shape, number), buffer);
 }
 
 static double exact_key(const max_sim *m, worker *w, uint64_t token, uint64_t number)

@@ -158,6 +158,7 @@ static cg_constant prepare_part(const cg_wave *wave, const cg_chunk *chunk, uint
     memcpy(memory->padded, part->queries + query->number * part->query_ld,
            shape->dim * sizeof(float));
     cg_rest rest = {.values = memory->padded,
+                    .storage = CG_STORAGE_F32,
                     .ld = shape->ld,
                     .factor = cg_unit_factor(shape->metric, query->squares[p]),
                     .mean = codebook->mean};

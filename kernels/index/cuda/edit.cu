@@ -1,9 +1,7 @@
 // Editing an index's columns on the GPU. Bound by memory: a warp owns a vector, and reads it once.
 // Copies go by 16 bytes a thread, so that rows on the host cross the bus in whole packets.
-#include "cuda/common.cuh"
 #include "index/cuda/launch.h"
-
-#include <cuda_fp16.h>
+#include "index/cuda/storage.cuh"
 
 namespace cgrt
 {
@@ -17,12 +15,6 @@ constexpr uint64_t MOST_BLOCKS = 1 << 20;
 DEVICE_INLINE uint64_t thread_number()
 {
     return uint64_t{blockIdx.x} * THREADS + threadIdx.x;
-}
-
-DEVICE_INLINE float value_at(const void *values, uint32_t storage, uint64_t index)
-{
-    return storage == CG_STORAGE_F32 ? static_cast<const float *>(values)[index]
-                                     : __half2float(static_cast<const __half *>(values)[index]);
 }
 
 __global__ void __launch_bounds__(THREADS)
@@ -40,13 +32,10 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 4
     for (uint32_t k = lane_id(); k < job.shape.ld; k += WARP_SIZE) {
         const float value =
-            k < job.shape.dim ? value_at(job.source, job.source_storage, start + k) : 0;
+            k < job.shape.dim ? load_value(job.source_storage, job.source, start + k) : 0;
         squares += value * value;
         largest = larger(largest, __float_as_uint(value) & 0x7FFFFFFFU);
-        if (job.shape.storage == CG_STORAGE_F32)
-            static_cast<float *>(row)[k] = value;
-        else
-            static_cast<__half *>(row)[k] = __float2half_rn(value);
+        store_value(job.shape.storage, row, k, value);
     }
     squares = warp_reduce(squares, Sum{});
     largest = warp_reduce(largest, [](uint32_t a, uint32_t b) { return larger(a, b); });
@@ -54,7 +43,7 @@ __global__ void __launch_bounds__(THREADS)
     if (cg_length_is_doubtful(squares)) {
         settled = 0;
         for (uint32_t k = lane_id(); k < job.shape.dim; k += WARP_SIZE) {
-            const double value = value_at(job.source, job.source_storage, start + k);
+            const double value = load_value(job.shape.storage, row, k);
             settled += value * value;
         }
         settled = warp_reduce(settled, Sum{});
@@ -76,7 +65,7 @@ __global__ void __launch_bounds__(THREADS)
     const void *row = cg_stored_row(job.rows, &job.shape, cg_place_of(&job.places, item));
 #pragma unroll 4
     for (uint32_t k = lane_id(); k < job.shape.dim; k += WARP_SIZE)
-        job.vectors[item * job.shape.dim + k] = value_at(row, job.shape.storage, k);
+        job.vectors[item * job.shape.dim + k] = load_value(job.shape.storage, row, k);
 }
 
 template <typename Unit>

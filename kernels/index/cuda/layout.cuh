@@ -2,53 +2,11 @@
 #ifndef CG_KERNELS_INDEX_CUDA_LAYOUT_CUH
 #define CG_KERNELS_INDEX_CUDA_LAYOUT_CUH
 
-#include "cuda/common.cuh"
 #include "index/cuda/launch.h"
-
-#include <cuda_fp16.h>
+#include "index/cuda/storage.cuh"
 
 namespace cgrt
 {
-
-// Four stored values, as they are loaded and as numbers.
-struct StoredF32 {
-    using Four = float4;
-    static DEVICE_INLINE float4 widen(Four four)
-    {
-        return four;
-    }
-};
-
-struct StoredF16 {
-    using Four = uint2;
-    static DEVICE_INLINE float4 widen(Four four)
-    {
-        __half2 pairs[2];
-        memcpy(pairs, &four, sizeof four);
-        return {__low2float(pairs[0]), __high2float(pairs[0]), __low2float(pairs[1]),
-                __high2float(pairs[1])};
-    }
-};
-
-template <typename Use> DEVICE_INLINE auto with_storage(uint32_t storage, Use use)
-{
-    return storage == CG_STORAGE_F16 ? use(StoredF16()) : use(StoredF32());
-}
-
-// Zeros from `length` on.
-template <typename Stored>
-DEVICE_INLINE typename Stored::Four load_stored(const void *row, uint32_t column, uint32_t length)
-{
-    using Four = typename Stored::Four;
-    return column < length ? static_cast<const Four *>(row)[column / 4] : Four{};
-}
-
-DEVICE_INLINE float4 stored_values(const cg_space_shape &shape, const void *row, uint32_t column)
-{
-    return with_storage(shape.storage, [&](auto stored) {
-        return stored.widen(load_stored<decltype(stored)>(row, column, shape.ld));
-    });
-}
 
 // The code's columns. Only a cosine has factors.
 enum { HIGH_NIBBLES, LOW_NIBBLES, ROW_TERMS, UNIT_FACTORS };

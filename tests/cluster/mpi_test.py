@@ -9,26 +9,11 @@ from pathlib import Path
 import numpy as np
 from support import tap
 from support.command import COMMAND, DATA, HERE, backends, has_data, run
+from support.mpi import SETTINGS
 
 MPI_COMMAND = f"{COMMAND}-mpi"
 RANKS_PROGRAM = Path(os.environ.get("CGRT_TEST_PROGRAMS", "."), "mpi_ranks")
 TAGS = "--ids", "ids.npy", "--attribute", "group=groups.npy"
-# For Open MPI: more ranks than processors, in a container too, and nothing but loopback.
-SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_plm": "isolated",
-    "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    # Open MPI keeps memory to the end.
-    "LSAN_OPTIONS": "detect_leaks=0",
-}
 
 
 def mpirun(ranks, *words, **variables):

@@ -10,12 +10,21 @@ import re
 import shutil
 import sys
 
-from abi_description import describe, forget_growth, read, see_through_typedefs, write
+from abi_description import (
+    describe,
+    forget_functions,
+    forget_growth,
+    read,
+    see_through_typedefs,
+    write,
+)
 from installed import INCLUDE, LIBDIR, PACKAGES, ROOT, SCRATCH, declarations, output, run, tap
 from released import unpack_release
 
 BASELINE = ROOT / "ffi/abi"
 CONSTANTS = BASELINE / "constants.txt"
+# What the last release had, and NEWS says is gone. Empty this at the next release.
+REMOVED = {"cgrt_index_get_search_stats", "cgrt_search_stats_init", "CGRT_INDEX_MAX_K"}
 BREAKS = {
     "two fields swapped": (
         "index.h",
@@ -28,6 +37,7 @@ BREAKS = {
     "a field renamed": ("hopfield.h", r"double beta;", r"double gain;"),
     "a narrower argument": ("pool.h", r"uint64_t keep_bytes", r"uint32_t keep_bytes"),
     "a function removed": ("graph.h", r"CGRT_API void cgrt_graph_destroy.*?;", r""),
+    "a constant removed": ("index.h", r"#define CGRT_INDEX_MAX_ROWS \d+", r""),
     "a constant changed": ("index.h", r"CGRT_METRIC_L2 2", r"CGRT_METRIC_L2 3"),
 }
 ADDITIONS = {
@@ -51,12 +61,13 @@ def breaks_in(package, library, include, baseline=BASELINE):
     """What a program built against the baseline would notice; empty if nothing."""
     released, current = SCRATCH / "released.abi", SCRATCH / "current.abi"
     before, description = read(baseline / f"lib{package}.abi"), describe(library, include)
+    forget_functions(before, REMOVED)
     forget_growth(description, before)
     write(see_through_typedefs(before), released)
     write(see_through_typedefs(description), current)
     result = run("abidiff", "--no-added-syms", "--harmless", released, current)
     known = (baseline / CONSTANTS.name).read_text().splitlines()
-    changed = set(known) - set(constants(include))
+    changed = {line for line in known if line.split()[0] not in REMOVED} - set(constants(include))
     report = result.stdout + result.stderr if result.returncode != 0 else ""
     return report + "".join(f"no longer holds: {line}\n" for line in changed)
 
@@ -82,9 +93,20 @@ def exports_of(library):
     return {name.split("@")[0] for _, kind, name in rows if kind != "A"}
 
 
-def names_in(*patterns):
-    files = (path for pattern in patterns for path in ROOT.glob(pattern))
-    return {name for path in files for name in re.findall(r"\bcgrt_\w+", path.read_text())}
+def called_by_c_tests():
+    """What the compiler left for the linker to find, so that no comment or dead code counts."""
+    objects = [
+        built
+        for source in ROOT.glob("tests/*/*.c")
+        for pattern in (f"{source.stem}.o", f"*-{source.stem}.o")
+        for built in (ROOT / "build/tests" / source.parent.name).rglob(pattern)
+    ]
+    return set(output("nm", "--undefined-only", "--just-symbols", *objects).split())
+
+
+def named_by_rust():
+    code = "".join(path.read_text() for path in ROOT.glob("ffi/rust/cgrt/src/**/*.rs"))
+    return set(re.findall(r"\bcgrt_\w+", re.sub(r'//.*|"[^"\n]*"', "", code)))
 
 
 def test_exports(other_builds):
@@ -92,10 +114,12 @@ def test_exports(other_builds):
     for library in LIBDIR / "libcgrt.so", *other_builds:
         differing = exports_of(library) ^ declared
         tap.ok(not differing, f"{library} exports what the headers declare", differing)
-    untested = declared - names_in("tests/**/*.c")
+    kept = REMOVED & (declared | {line.split()[0] for line in constants(INCLUDE)})
+    tap.ok(not kept, "what is listed as removed is gone", kept)
+    untested = declared - called_by_c_tests()
     tap.ok(not untested, "the C tests call every export", untested)
     # The crate has one fill, which is asynchronous.
-    unwrapped = declared - names_in("ffi/rust/cgrt/src/**/*.rs")
+    unwrapped = declared - named_by_rust()
     unwrapped -= {"cgrt_memory_fill", "cgrt_memory_fill32"}
     tap.ok(not unwrapped, "the Rust crate covers every export", unwrapped)
 

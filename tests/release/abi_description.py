@@ -76,6 +76,11 @@ def forget_growth(corpus, baseline):
             struct[:] = [it for it in struct if int(it.get("layout-offset-in-bits")) < int(size)]
 
 
+def forget_functions(corpus, names):
+    for parent in corpus.findall("elf-function-symbols") + corpus.findall("abi-instr"):
+        parent[:] = [it for it in parent if it.get("name") not in names]
+
+
 def read(path):
     return ElementTree.parse(path).getroot()
 

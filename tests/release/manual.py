@@ -1,41 +1,73 @@
 #!/usr/bin/env python3
 """The manual's C examples and links. Its Rust examples are the crate's doc tests.
 
-A block that defines functions other than main is compiled. Any other is also run, as a program or
-as the body of a function, and must print what its "prints" comment says.
+Every block runs: as a program, as the body of a function, or as a function that example_driver.c
+calls. It must print what its "prints" comments say or, if it is a function, what PRINTED does.
 """
 
+import os
 import re
 
 from installed import CFLAGS, PACKAGES, ROOT, SCRATCH, STRICT, pkg_config, run, tap
+from support.mpi import SETTINGS
 
 INCLUDES = "#include <cgrt/cgrt.h>\n#include <inttypes.h>\n#include <stdio.h>\n"
 AROUND_BODY = """static cgrt_error *example(void) {{ {} return NULL; }}
-int main(void) {{ return fputs(cgrt_error_get_message(example()), stderr) < 0; }}
+int main(void) {{
+    cgrt_error *error = example();
+    return fputs(cgrt_error_get_message(error), stderr) < 0 || error;
+}}
 """
+DRIVER = ROOT / "tests/release/example_driver.c"
+# As patterns. The driver's rows are 40, 20, 30 and 10, from the nearest to its query on.
+# A function that is not listed need only succeed.
+PRINTED = {
+    "link_rows": r"2 hits, first 20\n3 hits, first 40\n2 hits, first 40\n3 hits, first 20\n",
+    "print_close_rows": r"query 0 finds id 40\nquery 0 finds id 20\nquery 0 finds id 30\n",
+    "print_share_read": r"read [1-4] of 4 rows\n",
+    "rerank": r"hit 30\nhit 10\n",
+    "search_all": r"hit 40\nhit 20\nhit 30\nhit 10\n",
+    "search_among": r"hit 20\nhit 30\nhit 10\n",
+    "search_text_and_code": r"hit 40\nhit 20\nhit 30\nhit 10\n",
+}
 
 
-def test_example(name, code):
+def as_program(code):
+    """The whole source, and a pattern of what it prints."""
+    printed = re.escape("".join(re.findall(r"// prints (.*\n)", code)))
+    if "int main(" in code:
+        return code, printed
+    functions = re.findall(r"^cgrt_error \*(\w+)\(([^{]*)\)\n\{$", code, re.M)
+    if not functions:
+        return AROUND_BODY.format(code), printed
+    name, parameters = functions[-1]
+    names = re.findall(r"(\w+)(?:\[\w*\])?(?:,|$)", parameters)
+    call = f"#define CALL {name}({', '.join(f'given.{it}' for it in names)})\n"
+    spaces = f"#define SPACE_COUNT {3 if '.space = ' in code else 1}\n"
+    return code + call + spaces + DRIVER.read_text(), PRINTED.get(name, printed + ".*")
+
+
+def test_example(name, code, flags):
     if "cgrt_mpi" in code and "cgrt-mpi" not in PACKAGES:
         tap.skip(name, "cgrt was built without MPI")
         return
-    is_body = not re.search(r"^\{$", code, re.M)
-    source = INCLUDES + (AROUND_BODY.format(code) if is_body else code)
-    runs = "int main(" in source
-    (SCRATCH / "example.c").write_text(source)
-    ending = pkg_config("--libs", *PACKAGES) if runs else ["-c"]
-    result = run("cc", "-std=c11", *STRICT, *CFLAGS, "example.c", "-o", "example", *ending)
-    if runs and result.returncode == 0:
-        result = run("./example")
-    printed = "".join(re.findall(r"// prints (.*\n)", code))
-    tap.ok((result.returncode, result.stdout, result.stderr) == (0, printed, ""), name, result)
+    source, printed = as_program(code)
+    (SCRATCH / "example.c").write_text(INCLUDES + source)
+    words = [*STRICT, *flags, *CFLAGS, "example.c", *pkg_config("--libs", *PACKAGES)]
+    result = run("cc", "-std=c11", "-o", "example", *words)
+    if result.returncode == 0:
+        os.environ.update(SETTINGS)
+        result = run(*(["mpirun", "-n", "1"] if "cgrt_mpi" in code else []), "./example")
+    is_quiet = not result.stderr or "stderr" in code
+    works = result.returncode == 0 and is_quiet and re.fullmatch(printed, result.stdout, re.S)
+    tap.ok(works, name, result)
 
 
-def test_c_examples(page, title):
+def test_c_examples(page, title, flags=()):
     for number, code in enumerate(
         re.findall(r"^```c\n(.*?)^```", page.read_text(), re.M | re.S), 1
     ):
-        test_example(f"C example {number} of {title} works", code)
+        test_example(f"C example {number} of {title} works", code, flags)
 
 
 def without_code_blocks(page):

@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Programs that were written for the last release, on today's installed library and crates.
+"""Programs that were written for the last release, on today's installed library, crates and
+Python package.
 
 They come from an archive of that commit, so that a tarball or a shallow clone can check them too.
 With --record, it writes the archive. abi.py compares the exports and the ABI.
 """
 
+import lzma
 import os
 import re
 import shutil
@@ -14,9 +16,12 @@ import tarfile
 from installed import LIBDIR, ROOT, SCRATCH, output, pkg_config, run, tap
 from manual import test_c_examples
 
-COMMIT = "a4329b2"
-ARCHIVE = ROOT / "tests/release/cgrt-0.1.0-api.tar.gz"
-ARCHIVED = ["README.md", "docs", "ffi/abi", "ffi/rust", "include", ":!*.svg"]
+COMMIT = "06f641a"
+ARCHIVE = ROOT / "tests/release/cgrt-0.2.0-api.tar.xz"
+ARCHIVED = [
+    *("README.md", "docs", "ffi/abi", "ffi/rust", "include", ":!*.svg", ":!ffi/rust/*/tests/*"),
+    *("ffi/python/tests/conftest.py", "ffi/python/tests/test_manual.py"),
+]
 CRATE = ROOT / "ffi/rust/cgrt"
 MANIFEST = """[package]
 name = "user"
@@ -50,6 +55,10 @@ def test_archive():
     tap.ok(files_in(SCRATCH / "commit.tar") == files_in(ARCHIVE), name)
 
 
+def pages_of(release):
+    return release / "README.md", *sorted(release.glob("docs/*.md"))
+
+
 def test_c(release):
     headers = {"its own": [f"-I{release}/include"], "today's": pkg_config("--cflags", "cgrt")}
     libraries = [*pkg_config("--libs", "cgrt"), "-lm"]
@@ -60,8 +69,9 @@ def test_c(release):
             result = run(f"./{example}", *([folder] if example == "demo" else []))
             works = result.returncode == 0 and re.search(expected, result.stdout)
             tap.ok(works, f"the released {example} runs, built with {whose} headers", result)
-    for page in release / "README.md", *sorted(release.glob("docs/*.md")):
-        test_c_examples(page, f"the released {page.name}")
+    for page in pages_of(release):
+        for whose, flags in headers.items():
+            test_c_examples(page, f"the released {page.name}, with {whose} headers,", flags)
 
 
 def cargo(subcommand, folder, *options):
@@ -74,7 +84,7 @@ def test_rust(release):
     shutil.copytree(examples, user / "examples")
     (user / "src").mkdir()
     (user / "Cargo.toml").write_text(MANIFEST.format(CRATE))
-    pages = (release / page for page in ("README.md", "docs/rust.md"))
+    pages = (page for page in pages_of(release) if "```rust" in page.read_text())
     (user / "src/lib.rs").write_text("".join(f'#![doc = include_str!("{it}")]\n' for it in pages))
     result = cargo("test", user, "--doc")
     works = result.returncode == 0 and re.search(r"ok\. [1-9]\d* passed", result.stdout)
@@ -86,21 +96,26 @@ def test_rust(release):
                 result.returncode == 0, f"the released {example.name} runs on {whose} crate", result
             )
 
-    # They name nearly all of the released API. They also pin messages, so they are not run.
-    shutil.copytree(release / "ffi/rust/cgrt/tests", user / "tests")
-    with open(user / "Cargo.toml", "a") as manifest:
-        manifest.write('half = "1"\nserde_json = "1"\n[features]\nhalf = []\nserde = []\n')
-    result = cargo("check", user, "--tests", "--all-features")
-    tap.ok(result.returncode == 0, "the released tests compile on today's crate", result)
+
+def test_python(release):
+    """The release's own test of its manual, where ffi/python/check has installed the package."""
+    tests = release / "ffi/python/tests/test_manual.py"
+    result = run(ROOT / "build/python/bin/pytest", "--quiet", "-rs", tests, "-k", "examples")
+    works = result.returncode == 0 and re.search(r"[1-9]\d* passed", result.stdout)
+    tap.ok(works, "the released manual's Python and shell examples work", result.stdout)
+    for reason in re.findall(r"^SKIPPED .*?: (.*)", result.stdout, re.M):
+        tap.skip_gpu("a Python example of the released manual", reason)
 
 
 if __name__ == "__main__":
     os.environ["LD_LIBRARY_PATH"] = str(LIBDIR)
     os.environ.setdefault("CARGO_TARGET_DIR", str(SCRATCH / "target"))
     if "--record" in sys.argv:
-        archive_commit(ARCHIVE)
+        archive_commit(SCRATCH / "commit.tar")
+        ARCHIVE.write_bytes(lzma.compress((SCRATCH / "commit.tar").read_bytes()))
     released = unpack_release()
     test_archive()
     test_c(released)
+    test_python(released)
     test_rust(released)
     tap.done()

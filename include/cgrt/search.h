@@ -50,6 +50,10 @@ typedef struct cgrt_condition {
     cgrt_comparison comparison;
     /** None are defined: 0. */
     uint32_t flags;
+    /** NULL, or a value for each query, in place of `value`. In host memory. */
+    const uint64_t *query_values;
+    /** For CGRT_IN: NULL, or which of `values` each query has, as with `among_offsets` below. */
+    const uint64_t *value_offsets;
 } cgrt_condition;
 
 /** Fills in the defaults; `size` is sizeof *condition. */
@@ -66,7 +70,7 @@ typedef struct cgrt_space_queries {
     uint64_t ld;
     /** For a token space, query_count + 1 rising numbers in host memory. Otherwise NULL. */
     const uint64_t *token_offsets;
-    /** Finite and not negative; 1 by default. */
+    /** Finite and not negative; 1 by default. With 0 the space is off, as if it were not listed. */
     double weight;
 } cgrt_space_queries;
 
@@ -79,13 +83,23 @@ typedef uint32_t cgrt_combination;
 #define CGRT_COMBINE_AUTO 0
 /** The sum of weight x score, where an L2 space counts as minus its distance. */
 #define CGRT_COMBINE_SUM 1
-/** The sum of weight / (rrf_k + rank) over each space's best `depth`, with ranks from 1. */
+/**
+ * The sum of weight / (rrf_k + rank) over each space's best `depth`, with ranks from 1. A space
+ * ranks no row for a query that has no tokens or, unless its metric is L2, is all zeros.
+ */
 #define CGRT_COMBINE_RANKS 2
 
 /** Only hits at least as good as `threshold` are found. */
 #define CGRT_QUERY_THRESHOLD 1
 /** With `query_ids`, a row is no hit of its own query. */
 #define CGRT_QUERY_EXCLUDE_SELF 2
+/** For cgrt_index_score(): each query has ids of its own. */
+#define CGRT_QUERY_OWN_IDS 4
+/** The call returns only when its results are there. */
+#define CGRT_QUERY_WAIT 8
+
+/** Told that a search has ended. It owns `error`, which is NULL on success, and must not block. */
+typedef void (*cgrt_done_callback)(cgrt_error *error, void *user_data);
 
 /** Everything that it points to, except the vectors, is in host memory and read during the call. */
 typedef struct cgrt_query_desc {
@@ -110,7 +124,8 @@ typedef struct cgrt_query_desc {
     const uint64_t *exclude_ids;
     uint64_t exclude_count;
     cgrt_id_set *exclude_set;
-    /** For CGRT_COMBINE_RANKS: 1 to CGRT_SEARCH_MAX_K, or CGRT_AUTO, the default, for k. */
+    /** For CGRT_COMBINE_RANKS: 1 to CGRT_SEARCH_MAX_K. CGRT_AUTO, the default, is k or 1,000 if
+     * that is more. */
     uint64_t depth;
     /** Finite and not negative; 60 by default. */
     double rrf_k;
@@ -119,8 +134,29 @@ typedef struct cgrt_query_desc {
     cgrt_combination combination;
     /** Of the vectors: CGRT_DTYPE_F32. */
     cgrt_dtype dtype;
-    /** CGRT_QUERY_THRESHOLD and CGRT_QUERY_EXCLUDE_SELF; neither by default. */
+    /** Any of the CGRT_QUERY_ flags; none by default. */
     uint32_t flags;
+    /**
+     * NULL if the queries share `among_ids`. Otherwise query_count + 1 rising numbers, up to
+     * `among_count`: query i has the ids from among_offsets[i] up to among_offsets[i + 1].
+     */
+    const uint64_t *among_offsets;
+    /** The same for `exclude_ids`. */
+    const uint64_t *exclude_offsets;
+    /**
+     * NULL, or told how many queries are done, between the slices of a long call. Such a call then
+     * waits for all but its last slices. One that is stopped leaves nothing queued.
+     */
+    cgrt_progress_hook progress;
+    /**
+     * NULL, or cgrt_index_query() only checks its arguments and queues the search, which does not
+     * follow the work on its stream. Its arrays must be in host memory. They, the index, the stream
+     * and all that the descriptor points to must last until this is called: once, on any thread,
+     * unless the call itself fails. `progress` is also asked just before the search starts.
+     */
+    cgrt_done_callback on_done;
+    /** For both callbacks. */
+    void *user_data;
 } cgrt_query_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */
@@ -134,6 +170,9 @@ CGRT_API void cgrt_query_desc_init(cgrt_query_desc *desc, uint64_t size);
  * call can be captured in a graph unless it has a pageable array, a filter, `query_ids` or a token
  * space. With a list of ids or values, it may wait for the stream's earlier work.
  *
+ * Calls of a few queries from several threads share their passes over the rows, if their arrays are
+ * in host memory and their streams are idle. Such a call may return only when it is done.
+ *
  * An unknown space or attribute, a bad weight, a NaN threshold or a field past its limit gives
  * CGRT_ERROR_INVALID_ARGUMENT, and nothing is written. So does a query id that is not in the index,
  * with ENOENT as the native code. Thread-safe.
@@ -146,10 +185,11 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_query(cgrt_index *index, cgrt_stre
  * Scores `count` stored ids, in the order given, into `scores`, [query_count][count], in stream
  * order.
  *
- * `ids` is in host memory and may repeat; `scores` is in any kind. The descriptor has no filter,
- * threshold or rank fusion, and `k` is not used. A row with no tokens scores minus infinity, or for
- * its own L2 scores, infinity. Fails as cgrt_index_query() does, also for a missing id, and cannot
- * be captured. Thread-safe.
+ * `ids` is in host memory and may repeat; with CGRT_QUERY_OWN_IDS it is [query_count][count].
+ * `scores` is in any kind. The descriptor has no filter, threshold or rank fusion, and `k` is not
+ * used. A row with no tokens scores minus infinity, or for its own L2 scores, infinity. So does the
+ * id UINT64_MAX, which pads a search's results. Fails as cgrt_index_query() does, also for a
+ * missing id, and cannot be captured. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_score(cgrt_index *index, cgrt_stream *stream,
                                                     const cgrt_query_desc *desc, uint64_t count,
@@ -195,9 +235,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_range_query(cgrt_index *index, cgr
  *
  * `*hits`, which the caller owns, has a list for every row that the index held when the call began,
  * by rising id. The descriptor has no vectors and no `query_ids`; with no `spaces`, the only one is
- * used. `progress`, which may be NULL, is told of the rows done, on the calling thread. Fails as
- * cgrt_index_range_query() does, and with CGRT_ERROR_CANCELLED if `progress` returns false.
- * Thread-safe.
+ * used, and its rows share their filters. `progress`, or with NULL the descriptor's, is told of the
+ * rows done. Fails as cgrt_index_range_query() does. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *
 cgrt_index_neighbour_graph(cgrt_index *index, cgrt_stream *stream, const cgrt_query_desc *desc,

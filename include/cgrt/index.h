@@ -57,6 +57,16 @@ cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_i
 CGRT_API void cgrt_index_destroy(cgrt_index *index);
 
 /**
+ * Gives a read-only handle that shows the index as it is now, for ever, so that several calls can
+ * read one moment. It copies no rows, and waits for nothing.
+ *
+ * Every call that reads an index takes it, and a write gives CGRT_ERROR_INVALID_ARGUMENT. Rows that
+ * are removed or replaced keep their memory while it shows them. Free it with cgrt_index_destroy(),
+ * before or after its index. Thread-safe.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_snapshot(cgrt_index *index, cgrt_index **snapshot);
+
+/**
  * Adds `count` rows that lie `ld` values apart, or CGRT_AUTO for no padding.
  *
  * The ids must be new and distinct, and not UINT64_MAX. A row with a NaN, an infinity or a value
@@ -161,6 +171,8 @@ typedef struct cgrt_index_info {
     uint64_t bytes;
     cgrt_metric metric;
     cgrt_dtype storage;
+    /** One more than the largest id that the index has ever held, or 0. It is saved. */
+    uint64_t next_id;
 } cgrt_index_info;
 
 /** Fills in the defaults; `size` is sizeof *info. */

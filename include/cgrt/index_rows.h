@@ -45,11 +45,25 @@ typedef uint32_t cgrt_write_mode;
 /** Adds the ids that are new, and replaces the others. */
 #define CGRT_WRITE_UPSERT 2
 #define CGRT_WRITE_REMOVE 3
+/** Changes no row, but does what cgrt_index_optimize() does. It takes only `progress`. */
+#define CGRT_WRITE_OPTIMIZE 4
 
-/** A replacement or a removal skips ids that are not in the index, instead of failing. */
+/**
+ * A replacement or a removal skips ids that are not in the index, instead of failing. Such a
+ * removal may also list an id twice.
+ */
 #define CGRT_WRITE_IGNORE_MISSING 1
 /** The write also sets the index's mark, even if it has no ids. */
 #define CGRT_WRITE_SET_MARK 2
+
+/**
+ * Called once, on the calling thread, when a write has been checked and is about to commit. No
+ * other write comes between, so a log that is written here has the order of the commits.
+ *
+ * `mark` holds the mark that the write will leave, and the hook may change it. Returning false
+ * stops the write, with CGRT_ERROR_CANCELLED. It may read the index, but not write it.
+ */
+typedef bool (*cgrt_commit_hook)(uint64_t *mark, void *user_data);
 
 typedef struct cgrt_write_desc {
     uint64_t struct_size;
@@ -69,12 +83,21 @@ typedef struct cgrt_write_desc {
     cgrt_write_mode mode;
     /** Any of CGRT_WRITE_IGNORE_MISSING and CGRT_WRITE_SET_MARK. */
     uint32_t flags;
-    /** NULL, or told how many vectors are stored. It may read the index, but not write it. */
+    /**
+     * NULL, or asked between slices of the work, and while the write waits for its turn. `total`
+     * counts the vectors given, or else the rows. Only the last call, right before the commit, has
+     * `done` equal to it. It may read the index, but not write it.
+     */
     cgrt_progress_hook progress;
-    /** For `progress`. */
+    /** For both hooks. */
     void *user_data;
     /** NULL, or gets the place in `ids` of the row that made the write fail, or else UINT64_MAX. */
     uint64_t *refused_row;
+    /** NULL, or what to write in place of `ids`, `spaces` and `attributes`: see cgrt_index_merge().
+     */
+    cgrt_index *source;
+    /** NULL, or called after the last call of `progress`. */
+    cgrt_commit_hook before_commit;
 } cgrt_write_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */
@@ -93,7 +116,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stre
                                                     const cgrt_write_desc *desc, uint64_t *changed);
 
 /**
- * Writes every row of `source` into `index`, as one write with CGRT_WRITE_ADD or _UPSERT.
+ * Writes every row of `source` into `index`, as one write with CGRT_WRITE_ADD or _UPSERT. It is
+ * short for cgrt_index_write() with a `source`.
  *
  * The two have one context, and the same names, dimensions and metrics. `source` is unchanged, and
  * so is the mark of `index`. It fails as cgrt_index_write() does. Thread-safe.
@@ -104,7 +128,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stre
 /**
  * Recodes and compacts the index now; otherwise each write does a slice of that. Searches and
  * writes go on beside it, and no result changes. It fails with CGRT_ERROR_OUT_OF_MEMORY if a second
- * set of one space's codes does not fit. Thread-safe.
+ * set of one space's codes does not fit. It is short for cgrt_index_write() with
+ * CGRT_WRITE_OPTIMIZE. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream);
 

@@ -9,6 +9,8 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -77,6 +79,15 @@ uint64_t cg_host_page_bytes(void)
 cgrt_error *cg_random_bytes(void *bytes, unsigned count)
 {
     return getentropy(bytes, count) == 0 ? NULL : cg_error_errno(errno, "drawing a random id");
+}
+
+uint64_t cg_random_seed(void)
+{
+    static _Atomic uint64_t drawn;
+    // The kernel gives every process 16 random bytes, so this needs no system call.
+    uint64_t secret[2];
+    memcpy(secret, cg_pointer(getauxval(AT_RANDOM)), sizeof secret);
+    return cg_mix(cg_mix(secret[0] + drawn++) ^ secret[1]);
 }
 
 void cg_close(int descriptor)

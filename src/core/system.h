@@ -29,6 +29,10 @@ uint64_t cg_host_page_bytes(void);
 // Unguessable, and at most 256.
 cgrt_error *cg_random_bytes(void *bytes, unsigned count);
 
+// A new number each time, which nobody outside the process can foresee. With cg_mix(key ^ seed) as
+// its hash, a table cannot be given keys that were chosen to collide.
+uint64_t cg_random_seed(void);
+
 // Does nothing with -1.
 void cg_close(int descriptor);
 

@@ -44,6 +44,14 @@ static inline unsigned cg_log2(uint64_t nonzero)
     return 63U - (unsigned)__builtin_clzll(nonzero);
 }
 
+// One to one, and each bit of the input changes about half of the output's.
+static inline uint64_t cg_mix(uint64_t value)
+{
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9U;
+    value = (value ^ value >> 27) * 0x94D049BB133111EBU;
+    return value ^ value >> 31;
+}
+
 static inline void *cg_pointer(uint64_t address)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): pools count in addresses

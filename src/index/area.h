@@ -21,6 +21,11 @@ typedef struct cg_ledger {
     _Atomic uint64_t address_bytes;
 } cg_ledger;
 
+static inline uint64_t cg_ledger_bytes(const cg_ledger *ledger)
+{
+    return ledger->device_bytes + ledger->host_bytes;
+}
+
 typedef enum cg_site {
     CG_SITE_DEVICE,
     // For rows that a GPU reads from the host. It is pinned as far as the driver allows.

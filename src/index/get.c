@@ -1,6 +1,5 @@
 // The public calls that read back what an index holds.
 #include "index/reading.h"
-#include "index/table.h"
 
 #include <cgrt/index_rows.h>
 #include <stdlib.h>
@@ -168,11 +167,10 @@ cgrt_error *cgrt_index_contains(cgrt_index *index, uint64_t id, bool *found)
     CG_REQUIRE(index);
     CG_REQUIRE(found);
     CG_TRY(cg_result_in(cg_context_check_process(index->context), __func__));
-    cg_slots *slots = &index->table->slots;
+    uint32_t slot = CG_NO_SLOT;
     cg_snapshot *snapshot = cg_snapshot_take(index);
-    cg_turnstile_enter(&slots->lock);
-    *found = cg_slots_find(slots, id, snapshot->version) != CG_NO_SLOT;
-    cg_turnstile_leave(&slots->lock);
+    cg_snapshot_find(snapshot, 1, &id, &slot);
+    *found = slot != CG_NO_SLOT;
     cg_snapshot_release(snapshot);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include "index/table.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // A stream whose kernels may read a snapshot until it reaches the mark.
 typedef struct cg_reader {
@@ -12,10 +13,11 @@ typedef struct cg_reader {
 } cg_reader;
 
 // A captured search. Each replay first points its cell at the latest view, and that view is kept
-// for as long as the cell points there.
+// for as long as the cell points there. A search of a frozen handle keeps to its snapshot instead.
 typedef struct cg_replay {
     struct cg_replay *next;
     cg_area *cell;
+    cg_snapshot *frozen;
     // One for the index and one for the graph, which may outlive it.
     atomic_uint references;
 } cg_replay;
@@ -90,10 +92,26 @@ static void release_replay(void *replay)
         free(replay);
 }
 
+// These two need the lock.
+static cg_snapshot *freeze(cg_snapshot *snapshot)
+{
+    snapshot->references++;
+    snapshot->freezes++;
+    return snapshot;
+}
+
+static void unfreeze(cg_snapshot *snapshot)
+{
+    snapshot->references--;
+    snapshot->freezes--;
+}
+
 static void forget_replay(cg_replay **link)
 {
     cg_replay *replay = *link;
     *link = replay->next;
+    if (replay->frozen)
+        unfreeze(replay->frozen);
     cg_area_destroy(replay->cell);
     release_replay(replay);
 }
@@ -139,19 +157,38 @@ void cg_history_close(cgrt_index *index)
     free(history);
 }
 
+void cg_snapshot_freeze(cgrt_index *index, cg_snapshot *copy)
+{
+    pthread_mutex_lock(&index->history->lock);
+    cg_snapshot *original =
+        freeze(index->frozen ? index->frozen->original : index->history->latest);
+    pthread_mutex_unlock(&index->history->lock);
+    memcpy(copy, original, offsetof(cg_snapshot, original));
+    copy->original = original;
+}
+
+void cg_snapshot_thaw(cg_snapshot *copy)
+{
+    pthread_mutex_lock(&copy->index->history->lock);
+    unfreeze(copy->original);
+    pthread_mutex_unlock(&copy->index->history->lock);
+}
+
 cg_snapshot *cg_snapshot_take(cgrt_index *index)
 {
     pthread_mutex_lock(&index->history->lock);
-    cg_snapshot *snapshot = index->history->latest;
+    cg_snapshot *snapshot = index->frozen ? index->frozen->original : index->history->latest;
     snapshot->references++;
     pthread_mutex_unlock(&index->history->lock);
-    return snapshot;
+    return index->frozen ? index->frozen : snapshot;
 }
 
 void cg_snapshot_release(cg_snapshot *snapshot)
 {
     if (!snapshot)
         return;
+    if (snapshot->original)
+        snapshot = snapshot->original;
     cg_history *history = snapshot->index->history;
     pthread_mutex_lock(&history->lock);
     // Finishing a call took a mark behind its kernels.
@@ -180,43 +217,50 @@ static bool note_reader(cg_snapshot *snapshot, cgrt_stream *stream)
     return *link != NULL;
 }
 
-static cgrt_error *lend_to_graph(cgrt_index *index, cg_kernel_call *call, cg_view_cell *cell)
+static cgrt_error *make_cell(cgrt_index *index, cg_area **cell)
 {
-    cg_history *history = index->history;
+    const cg_index_view *none = NULL;
+    CG_TRY(cg_area_create(&index->ledger, CG_SITE_DEVICE, sizeof(cg_view_cell), false, cell));
+    return cg_area_fill(*cell, (const void *)&none, sizeof(cg_view_cell));
+}
+
+static cgrt_error *lend_to_graph(cg_snapshot *snapshot, cg_kernel_call *call, cg_view_cell *cell)
+{
+    cg_history *history = snapshot->index->history;
     cg_replay *replay = calloc(1, sizeof *replay);
     if (!replay)
         return cg_error_no_host_memory();
-    const cg_index_view *none = NULL;
-    cgrt_error *error =
-        cg_area_create(&index->ledger, CG_SITE_DEVICE, sizeof *cell, false, &replay->cell);
-    if (!error)
-        error = cg_area_fill(replay->cell, (const void *)&none, sizeof *cell);
+    cgrt_error *error = snapshot->original ? NULL : make_cell(snapshot->index, &replay->cell);
     if (error) {
         cg_area_destroy(replay->cell);
         free(replay);
         return error;
     }
-    const cg_follow_view job = {&history->fixed->latest,
-                                (const cg_index_view **)replay->cell->start};
+    const cg_index_view **follower =
+        replay->cell ? (const cg_index_view **)replay->cell->start : NULL;
     replay->references = 2;
     pthread_mutex_lock(&history->lock);
+    replay->frozen = snapshot->original ? freeze(snapshot->original) : NULL;
     replay->next = history->replays;
     history->replays = replay;
     pthread_mutex_unlock(&history->lock);
     CG_TRY(call->ops->graph.capture_watch(call->queue, release_replay, replay));
-    *cell = job.cell;
-    return call->ops->index.edit_rows(call->queue,
-                                      &(cg_edit_rows){CG_FOLLOW_VIEW, 1, .follow = job});
+    if (!follower)
+        return NULL;
+    *cell = follower;
+    return call->ops->index.edit_rows(
+        call->queue,
+        &(cg_edit_rows){CG_FOLLOW_VIEW, 1, .follow = {&history->fixed->latest, follower}});
 }
 
 cgrt_error *cg_snapshot_lend(cg_snapshot *snapshot, cg_kernel_call *call, cg_view_cell *cell)
 {
     cg_history *history = snapshot->index->history;
-    if (cg_stream_capture(call->stream))
-        return lend_to_graph(snapshot->index, call, cell);
     *cell = (cg_view_cell)snapshot->memory->start;
+    if (cg_stream_capture(call->stream))
+        return lend_to_graph(snapshot, call, cell);
     pthread_mutex_lock(&history->lock);
-    bool noted = note_reader(snapshot, call->stream);
+    bool noted = note_reader(snapshot->original ? snapshot->original : snapshot, call->stream);
     pthread_mutex_unlock(&history->lock);
     return noted ? NULL : cg_error_no_host_memory();
 }
@@ -260,6 +304,16 @@ cgrt_error *cg_index_wait_for_searches(cgrt_index *index)
                                             "try again when the capture has ended");
 }
 
+bool cg_history_has_passing_readers(cg_history *history)
+{
+    bool passing = false;
+    pthread_mutex_lock(&history->lock);
+    for (const cg_snapshot *snapshot = history->latest->older; snapshot; snapshot = snapshot->older)
+        passing |= !snapshot->freezes;
+    pthread_mutex_unlock(&history->lock);
+    return passing;
+}
+
 cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *snapshot)
 {
     bool loses_pinning = false;
@@ -267,7 +321,9 @@ cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *sna
         loses_pinning |=
             snapshot->homes[i] == CG_ROWS_PAGEABLE && history->latest->homes[i] != CG_ROWS_PAGEABLE;
     pthread_mutex_lock(&history->lock);
-    bool captured = history->replays != NULL;
+    bool captured = false;
+    for (const cg_replay *replay = history->replays; replay; replay = replay->next)
+        captured |= !replay->frozen;
     pthread_mutex_unlock(&history->lock);
     if (!loses_pinning || !captured)
         return NULL;
@@ -312,7 +368,8 @@ static cgrt_error *mark_replayed(cg_history *history, cg_index_work *work)
         snapshot->replayed = false;
     for (; replay && older; replay = replay->next) {
         const cg_index_view *view = NULL;
-        CG_TRY(read_cell(work, replay->cell, &view));
+        if (replay->cell)
+            CG_TRY(read_cell(work, replay->cell, &view));
         for (cg_snapshot *snapshot = older; snapshot; snapshot = snapshot->older)
             snapshot->replayed |= snapshot->view.self == view;
     }

@@ -15,19 +15,33 @@ typedef struct cg_dead_slots {
     uint32_t slots[];
 } cg_dead_slots;
 
+// The slots below `length` are live, and their ids count up from `first`. Many callers number their
+// rows so, and those ids are then found without the table.
+typedef struct cg_id_run {
+    uint64_t first;
+    uint64_t length;
+} cg_id_run;
+
 struct cg_snapshot {
     cgrt_index *index;
     uint64_t version;
     uint64_t mark;
+    uint64_t next_id;
+    cg_id_run id_run;
     cg_index_view view;
     cg_row_home homes[CG_MAX_SPACES];
+    uint64_t vector_counts[CG_MAX_SPACES];
     // The device's copy of the view, and then the live bits.
     cg_area *memory;
     uint64_t live_words;
+    // Set in the copy that a frozen handle gives its readers. That has none of the fields below.
+    cg_snapshot *original;
 
     // Under the history's lock.
     cg_snapshot *older;
     uint64_t references;
+    // How many of those are frozen handles' and their graphs', which may stay for long.
+    uint64_t freezes;
     struct cg_reader *readers;
 
     // The writer's.
@@ -66,6 +80,13 @@ void cg_history_close(cgrt_index *index);
 cgrt_error *cg_snapshot_make(cgrt_index *index, uint64_t version, uint64_t slots,
                              cg_snapshot **snapshot);
 void cg_snapshot_discard(cg_snapshot *snapshot);
+
+// Holds the snapshot that `index` shows now, and fills in a copy for a frozen handle.
+void cg_snapshot_freeze(cgrt_index *index, cg_snapshot *copy);
+void cg_snapshot_thaw(cg_snapshot *copy);
+
+// Whether a snapshot before the latest may soon be let go, because only calls are reading it.
+bool cg_history_has_passing_readers(cg_history *history);
 
 // Refuses a snapshot that a captured search could not read.
 cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *snapshot);

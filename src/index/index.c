@@ -56,6 +56,8 @@ cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema
     if (!made)
         return cg_error_no_host_memory();
     made->context = made->ledger.context = context;
+    made->live = made;
+    made->handles = 1;
     cgrt_error *error = set_up(made, schema);
     if (error) {
         close_index(made);
@@ -95,12 +97,43 @@ cgrt_error *cgrt_index_create(cgrt_context *context, const cgrt_index_config *co
     CG_RETURN_CALL(context, create(context, config, index));
 }
 
+cgrt_error *cgrt_index_snapshot(cgrt_index *index, cgrt_index **snapshot)
+{
+    CG_REQUIRE(index);
+    CG_REQUIRE(snapshot);
+    CG_TRY(cg_result_in(cg_context_check_process(index->context), __func__));
+    struct {
+        cgrt_index handle;
+        cg_snapshot copy;
+    } *made = malloc(sizeof *made);
+    if (!made)
+        return cg_error_no_host_memory();
+    made->handle = (cgrt_index){.context = index->context,
+                                .schema = index->schema,
+                                .counters = index->counters,
+                                .history = index->history,
+                                .table = index->table,
+                                .live = index->live,
+                                .frozen = &made->copy};
+    cg_snapshot_freeze(index, &made->copy);
+    index->live->handles++;
+    *snapshot = &made->handle;
+    return NULL;
+}
+
 void cgrt_index_destroy(cgrt_index *index)
 {
     if (!index || cg_context_forked(index->context))
         return;
     cgrt_context *context = index->context;
-    CG_CLEAN_UP(context, close_index(index));
+    cgrt_index *live = index->live;
+    if (index->frozen) {
+        cg_snapshot_thaw(index->frozen);
+        free(index);
+    }
+    if (--live->handles)
+        return;
+    CG_CLEAN_UP(context, close_index(live));
     cg_context_release(context);
 }
 
@@ -122,9 +155,10 @@ static cgrt_error *get_info(cgrt_index *index, cgrt_index_info *info)
     cg_snapshot *snapshot = cg_snapshot_take(index);
     const cgrt_index_info ours = {.count = snapshot->view.live_count,
                                   .dim = first->dim,
-                                  .bytes = index->ledger.device_bytes + index->ledger.host_bytes,
+                                  .bytes = cg_ledger_bytes(&index->live->ledger),
                                   .metric = first->metric,
-                                  .storage = first->storage};
+                                  .storage = first->storage,
+                                  .next_id = snapshot->next_id};
     cg_snapshot_release(snapshot);
     return cg_index_write_info(&ours, info);
 }
@@ -140,7 +174,7 @@ cgrt_error *cgrt_index_get_usage(cgrt_index *index, cgrt_index_usage *usage)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(usage);
-    const cg_ledger *ledger = &index->ledger;
+    const cg_ledger *ledger = &index->live->ledger;
     const cgrt_index_usage ours = {0, ledger->device_bytes, ledger->host_bytes,
                                    ledger->address_bytes};
     CG_RETURN_CALL(index->context, cg_sized_write(&usage_layout, &ours, usage));

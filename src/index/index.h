@@ -7,6 +7,7 @@
 #include "index/snapshot.h"
 #include "index/transport.h"
 
+// A handle from cgrt_index_snapshot shares all that `live` points to, and has no ledger.
 struct cgrt_index {
     cgrt_context *context;
     cg_schema schema;
@@ -15,6 +16,11 @@ struct cgrt_index {
     cg_ledger ledger;
     struct cg_history *history;
     struct cg_table *table;
+    // The index that takes the writes, which is this one unless it is `frozen`.
+    cgrt_index *live;
+    cg_snapshot *frozen;
+    // Of the live one: how many handles share it, its own included.
+    _Atomic uint64_t handles;
 };
 
 cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema,

@@ -1,6 +1,6 @@
-// Writing one index's rows into another.
+#include "index/merge.h"
+
 #include "index/reading.h"
-#include "index/upkeep.h"
 
 #include <stdlib.h>
 
@@ -74,7 +74,7 @@ static cgrt_error *give_attributes(const merging *m, cg_write *write)
 static cgrt_error *prepare(merging *m, cg_write *write)
 {
     CG_TRY(cg_row_list_open(&m->rows, m->source));
-    write->count = m->rows.count;
+    write->count = write->work->pace.total = m->rows.count;
     write->ids = m->rows.ids;
     write->given_spaces = write->given_attributes = UINT32_MAX;
     CG_TRY(cg_write_place(write));
@@ -87,35 +87,17 @@ static cgrt_error *prepare(merging *m, cg_write *write)
     return give_attributes(m, write);
 }
 
-static cgrt_error *merge(cgrt_index *index, cgrt_stream *stream, cgrt_index *source,
-                         cgrt_write_mode mode)
+cgrt_error *cg_write_merge(cg_write *write, cgrt_index *source)
 {
-    if (mode != CGRT_WRITE_ADD && mode != CGRT_WRITE_UPSERT)
-        return cg_invalid("mode is %u; a merge takes CGRT_WRITE_ADD or _UPSERT", mode);
-    if (source->context != index->context)
-        return cg_invalid(
-            "the source belongs to another context; save it, and load it in this one");
-    merging m = {.source = NULL};
-    CG_TRY(match(&m, &index->schema, &source->schema));
-    cg_writer writer;
-    CG_TRY(cg_writer_enter(&writer, index, stream));
+    if (source->context != write->index->context)
+        return cg_write_end(
+            write,
+            cg_invalid("the source belongs to another context; save it, and load it in this one"));
     cg_snapshot *snapshot = cg_snapshot_take(source);
-    m.source = snapshot;
-    cg_write write = cg_write_begin(&writer);
-    write.mode = mode;
-    cgrt_error *error = cg_write_end(&write, prepare(&m, &write));
+    merging m = {.source = snapshot};
+    cgrt_error *error = match(&m, &write->index->schema, &source->schema);
+    error = cg_write_end(write, error ? error : prepare(&m, write));
     cg_row_list_close(&m.rows);
     cg_snapshot_release(snapshot);
-    if (!error)
-        cg_maintain(&writer, write.changed);
-    return cg_writer_leave(&writer, error);
-}
-
-cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stream *stream, cgrt_index *source,
-                             cgrt_write_mode mode)
-{
-    CG_REQUIRE(index);
-    CG_REQUIRE(stream);
-    CG_REQUIRE(source);
-    CG_RETURN_CALL(index->context, merge(index, stream, source, mode));
+    return error;
 }

@@ -20,19 +20,38 @@ static cg_vectors vectors_of(const cg_snapshot *snapshot, uint32_t space)
                         (char *)snapshot->view.spaces[space].rows};
 }
 
+uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space)
+{
+    return snapshot->vector_counts[space];
+}
+
+void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
+                      uint32_t *slots)
+{
+    const cg_id_run run = snapshot->id_run;
+    bool run_is_all = run.length == snapshot->view.live_count;
+    uint64_t i = 0;
+    for (; i < count && (run_is_all || ids[i] - run.first < run.length); i++)
+        slots[i] = ids[i] - run.first < run.length ? (uint32_t)(ids[i] - run.first) : CG_NO_SLOT;
+    if (i == count)
+        return;
+    cg_slots *table = &snapshot->index->table->slots;
+    cg_turnstile_enter(&table->lock);
+    for (; i < count; i++) {
+        cg_slots_prepare_step(table, ids, count, i);
+        slots[i] = cg_slots_find(table, ids[i], snapshot->version);
+    }
+    cg_turnstile_leave(&table->lock);
+}
+
 cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const uint64_t *ids,
                                         uint32_t *slots, cg_snapshot **snapshot)
 {
-    cg_slots *table = &index->table->slots;
     cg_snapshot *taken = cg_snapshot_take(index);
+    cg_snapshot_find(taken, count, ids, slots);
     uint64_t found = 0;
-    cg_turnstile_enter(&table->lock);
-    for (; found < count; found++) {
-        cg_slots_prepare_step(table, ids, count, found);
-        if ((slots[found] = cg_slots_find(table, ids[found], taken->version)) == CG_NO_SLOT)
-            break;
-    }
-    cg_turnstile_leave(&table->lock);
+    while (found < count && slots[found] != CG_NO_SLOT)
+        found++;
     if (found < count) {
         cg_snapshot_release(taken);
         return cg_error_missing_id(ids[found], found);

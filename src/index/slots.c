@@ -16,9 +16,7 @@ static uint64_t *taken_words(const cg_slots *slots)
 static uint64_t bucket_of(const cg_slots *slots, uint64_t id)
 {
     enum { NEIGHBOURS = 64 };
-    uint64_t group = id / NEIGHBOURS;
-    uint64_t mixed = (group ^ group >> 32) * 0x9E3779B97F4A7C15U;
-    uint64_t hash = ((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9U >> 30) + id % NEIGHBOURS;
+    uint64_t hash = cg_mix(id / NEIGHBOURS ^ slots->seed) + id % NEIGHBOURS;
     uint64_t half = (uint64_t)1 << cg_log2(slots->bucket_count);
     uint64_t bucket = hash & (2 * half - 1);
     return bucket < slots->bucket_count ? bucket : bucket - half;
@@ -66,7 +64,8 @@ static void resize_buckets(cg_slots *slots, uint64_t count)
 
 void cg_slots_init(cg_slots *slots, cg_ledger *ledger)
 {
-    *slots = (cg_slots){.ledger = ledger, .lock = CG_TURNSTILE_INITIALIZER};
+    *slots =
+        (cg_slots){.ledger = ledger, .lock = CG_TURNSTILE_INITIALIZER, .seed = cg_random_seed()};
 }
 
 void cg_slots_destroy(cg_slots *slots)

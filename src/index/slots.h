@@ -28,6 +28,7 @@ typedef struct cg_slots {
     cg_area *entries;
     cg_area *buckets;
     uint64_t bucket_count;
+    uint64_t seed;
     // A bit for each slot that some version shows, or that a write is filling.
     cg_area *taken;
     uint64_t taken_count;

@@ -18,6 +18,10 @@ void cg_snapshot_release(cg_snapshot *snapshot);
 cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const uint64_t *ids,
                                         uint32_t *slots, cg_snapshot **snapshot);
 
+// Gives each id's slot, or CG_NO_SLOT.
+void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
+                      uint32_t *slots);
+
 // Sets the bit of each id's slot in `bitmap`, which covers the view's slots. Skips unknown ids.
 void cg_snapshot_mark_ids(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
                           uint32_t *bitmap);
@@ -29,6 +33,9 @@ cgrt_error *cg_snapshot_list(const cg_snapshot *snapshot, cgrt_stream *stream, u
 // The host's copy of the view.
 const cg_index_view *cg_snapshot_view(const cg_snapshot *snapshot);
 cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space);
+
+// At least as many as the space holds, and seldom many more.
+uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space);
 
 // Before a started call enqueues kernels that read the snapshot: gives their cell, and keeps all
 // that they read until the stream has passed them. Release the snapshot after finishing the call.

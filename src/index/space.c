@@ -93,8 +93,8 @@ static cgrt_error *encode(const cg_space *space, cg_index_work *work, slot_sourc
                           uint64_t first, uint64_t end, uint64_t limit, cg_codes codes)
 {
     const cg_vectors vectors = cg_space_vectors(space);
-    uint64_t batch =
-        vectors.home == CG_ROWS_ON_DEVICE ? CG_LIST_BATCH : cg_vector_batch(&space->shape);
+    uint64_t batch = cg_vector_slice(work, &vectors);
+    double items = (double)(end - first);
     uint32_t *slots = malloc(cg_min(end - first + 1, batch) * sizeof *slots);
     cgrt_error *error = slots ? NULL : cg_error_no_host_memory();
     while (first < end && !error) {
@@ -105,6 +105,8 @@ static cgrt_error *encode(const cg_space *space, cg_index_work *work, slot_sourc
         cg_encode job = {.codes = codes};
         if (count && !(error = cg_vectors_batch(work, &vectors, count, slots, &job.batch)))
             error = work->call.ops->index.encode(work->call.queue, &job);
+        if (!error)
+            error = cg_work_step(work, count * space->shape.row_bytes, (double)count / items);
     }
     free(slots);
     return error;

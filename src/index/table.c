@@ -114,6 +114,8 @@ void cg_table_describe(const cg_table *table, const cg_schema *schema, cg_snapsh
     for (uint32_t i = 0; i < table->space_count; i++) {
         view->spaces[i] = cg_space_view_of(&table->spaces[i]);
         snapshot->homes[i] = cg_space_vectors(&table->spaces[i]).home;
+        snapshot->vector_counts[i] =
+            table->spaces[i].tokens ? table->spaces[i].tokens->taken : view->slots;
     }
 }
 

@@ -93,7 +93,8 @@ static void collect(upkeep *u)
         cg_history_collect(u->writer->index, &u->writer->work);
         free_unused_slots(u);
         u->patience_ns = deadline - cg_min(cg_monotonic_ns(), deadline);
-        if (!u->patience_ns || !older_snapshots_hold_much(u))
+        if (!u->patience_ns || !older_snapshots_hold_much(u) ||
+            !cg_history_has_passing_readers(u->history))
             break;
         nanosleep(&pause, NULL);
     }
@@ -250,7 +251,7 @@ static upkeep plan(cg_writer *writer, uint64_t rows)
 {
     cgrt_index *index = writer->index;
     uint64_t effort = EFFORT_PER_ROW * rows + LEAST_EFFORT;
-    uint64_t held = index->ledger.device_bytes + index->ledger.host_bytes;
+    uint64_t held = cg_ledger_bytes(&index->ledger);
     uint64_t slots = index->table->slots.end + 1;
     uint64_t patience_ns = cg_min(rows * PATIENCE_NS_PER_ROW, MOST_PATIENCE_NS);
     return (upkeep){writer,
@@ -264,14 +265,14 @@ static upkeep plan(cg_writer *writer, uint64_t rows)
 static upkeep plan_slice(cg_writer *writer)
 {
     const cgrt_index *index = writer->index;
-    uint64_t held = index->ledger.device_bytes + index->ledger.host_bytes;
+    uint64_t held = cg_ledger_bytes(&index->ledger);
     uint64_t row_bytes = held / (index->table->slots.end + 1) + 1;
     return plan(writer, SLICE_BYTES / row_bytes / EFFORT_PER_ROW);
 }
 
 // Does all that is due, and lets other writers in between the slices. They could keep it busy for
 // ever, so it stops after a few passes' worth.
-static cgrt_error *settle(cg_writer *writer, bool thorough)
+static cgrt_error *settle(cg_writer *writer, bool thorough, const cg_pace *pace)
 {
     enum { MOST_PASSES = 8 };
     uint64_t left = MOST_PASSES * (writer->index->table->slots.end + 1);
@@ -282,7 +283,7 @@ static cgrt_error *settle(cg_writer *writer, bool thorough)
         left -= cg_min(u.effort, left);
         if (!u.progressed || (!left && slices >= MOST_PASSES))
             return NULL;
-        cg_writer_yield(writer);
+        CG_TRY(cg_writer_yield(writer, pace));
     }
 }
 
@@ -302,11 +303,11 @@ void cg_maintain(cg_writer *writer, uint64_t rows)
 void cg_maintain_after_reading(cgrt_index *index, cgrt_stream *stream)
 {
     cg_writer writer;
-    if (!cg_writer_try(&writer, index, stream))
+    if (index->frozen || !cg_writer_try(&writer, index, stream))
         return;
     const upkeep u = plan(&writer, 0);
     if (older_snapshots_hold_much(&u))
-        cgrt_error_destroy(settle(&writer, false));
+        cgrt_error_destroy(settle(&writer, false, &(cg_pace){0}));
     cg_writer_leave(&writer, NULL);
 }
 
@@ -323,30 +324,31 @@ bool cg_give_up_upkeep_memory(cgrt_index *index)
 }
 
 // One space after another, so that only one has two sets of codes at a time.
-static cgrt_error *compact_and_recode(cg_writer *writer)
+static cgrt_error *compact_and_recode(cg_writer *writer, cg_pace *pace)
 {
     cg_table *table = writer->index->table;
-    CG_TRY(settle(writer, true));
+    CG_TRY(settle(writer, true, pace));
     for (cg_space *space = table->spaces; space < table->spaces + table->space_count; space++) {
+        pace->stages_done++;
         if (space->tokens)
             continue;
+        CG_TRY(cg_writer_yield(writer, pace));
         upkeep u = plan_slice(writer);
         CG_TRY(recode(&u, space, true));
-        CG_TRY(settle(writer, false));
+        CG_TRY(settle(writer, false, pace));
     }
-    return NULL;
+    return cg_pace_finish(pace);
 }
 
-static cgrt_error *optimize(cgrt_index *index, cgrt_stream *stream)
+cgrt_error *cg_optimize(cg_writer *writer)
 {
-    cg_writer writer;
-    CG_TRY(cg_writer_enter(&writer, index, stream));
-    return cg_writer_leave(&writer, compact_and_recode(&writer));
-}
-
-cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream)
-{
-    CG_REQUIRE(index);
-    CG_REQUIRE(stream);
-    CG_RETURN_CALL(index->context, optimize(index, stream));
+    // The hook is asked between turns, and not by the transactions that upkeep makes.
+    cg_pace pace = writer->work.pace;
+    writer->work.pace = (cg_pace){0};
+    pace.total = writer->index->history->latest->view.live_count;
+    pace.stages = 1 + writer->index->table->space_count;
+    cgrt_error *error = compact_and_recode(writer, &pace);
+    if (error)
+        cg_give_up_upkeep_memory(writer->index);
+    return error;
 }

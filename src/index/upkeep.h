@@ -11,6 +11,9 @@ void cg_reclaim_before_writing(cg_writer *writer, uint64_t rows);
 // Upkeep in proportion to a write of so many rows. What cannot be done now is left for later.
 void cg_maintain(cg_writer *writer, uint64_t rows);
 
+// All upkeep, and new codes for every space. Other writers go between its slices.
+cgrt_error *cg_optimize(cg_writer *writer);
+
 // For a reader that has held a snapshot for long: frees what that kept, unless somebody is writing.
 void cg_maintain_after_reading(cgrt_index *index, cgrt_stream *stream);
 

@@ -19,12 +19,26 @@ static cgrt_error *copy_on_host(cg_index_work *work, uint64_t count, cg_copy_ite
     return NULL;
 }
 
+uint64_t cg_vector_slice(const cg_index_work *work, const cg_vectors *vectors)
+{
+    bool is_quick = vectors->home == CG_ROWS_ON_DEVICE && cg_is_gpu(work->call.stream->context);
+    return is_quick ? cg_min(CG_GIB / vectors->shape.row_bytes, CG_LIST_BATCH)
+                    : cg_vector_batch(&vectors->shape);
+}
+
 cgrt_error *cg_vectors_copy(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                             cg_places from, cg_places to)
 {
-    return (vectors->home == CG_ROWS_PAGEABLE ? copy_on_host : cg_work_copy)(
-        work, count,
-        (cg_copy_items){vectors->shape.row_bytes, vectors->rows, from, vectors->rows, to});
+    uint32_t row_bytes = vectors->shape.row_bytes;
+    for (uint64_t first = 0, slice = cg_vector_slice(work, vectors); first < count;
+         first += slice) {
+        uint64_t items = cg_min(count - first, slice);
+        const cg_copy_items job = {row_bytes, vectors->rows, cg_places_from(from, first),
+                                   vectors->rows, cg_places_from(to, first)};
+        CG_TRY((vectors->home == CG_ROWS_PAGEABLE ? copy_on_host : cg_work_copy)(work, items, job));
+        CG_TRY(cg_work_step(work, items * row_bytes, 0));
+    }
+    return NULL;
 }
 
 cgrt_error *cg_vectors_download(cg_index_work *work, const cg_vectors *vectors, uint64_t count,

@@ -17,6 +17,9 @@ static inline uint64_t cg_vector_batch(const cg_space_shape *shape)
     return cg_batch_of(shape->ld * sizeof(float));
 }
 
+// How many to copy or encode in one launch, where they need no buffer if the device has them.
+uint64_t cg_vector_slice(const cg_index_work *work, const cg_vectors *vectors);
+
 // Fills in the job's shape and rows.
 cgrt_error *cg_vectors_store(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                              cg_store_rows job);
@@ -29,7 +32,7 @@ cgrt_error *cg_vectors_fetch(cg_index_work *work, const cg_vectors *vectors, uin
 cgrt_error *cg_vectors_download(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                                 cg_places places, void *host);
 
-// Any number, within the column. Places with no destination are skipped.
+// Any number, within the column, as steps of the work. Places with no destination are skipped.
 cgrt_error *cg_vectors_copy(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                             cg_places from, cg_places to);
 

@@ -1,12 +1,15 @@
 #include "index/work.h"
 
 #include "index/area.h"
+#include "index/transport.h"
 #include "stream/power.h"
 
 #include <string.h>
 
 // Other threads' copies get their turn after so many bytes.
 #define DOWNLOAD_PIECE (2 * CG_MIB)
+// Asking a hook waits for the device, which less work than this is not worth.
+#define LEAST_SLICE (16 * CG_MIB)
 
 cg_index_work cg_work_begin(cgrt_stream *stream)
 {
@@ -44,6 +47,31 @@ cgrt_error *cg_work_wait(cg_index_work *work)
 {
     CG_TRY(cg_kernel_call_join(&work->call));
     return cg_stream_synchronize(work->call.stream);
+}
+
+cgrt_error *cg_pace_ask(const cg_pace *pace)
+{
+    uint64_t total = cg_max(pace->total, 1);
+    double share = pace->stages ? pace->stages_done / pace->stages : 0;
+    return cg_report(pace->hook, pace->user_data,
+                     cg_min((uint64_t)(share * (double)total), total - 1), total);
+}
+
+cgrt_error *cg_pace_finish(const cg_pace *pace)
+{
+    return cg_report(pace->hook, pace->user_data, pace->total, pace->total);
+}
+
+cgrt_error *cg_work_step(cg_index_work *work, uint64_t bytes, double share)
+{
+    cg_pace *pace = &work->pace;
+    pace->stages_done += share;
+    pace->bytes_since_asking += bytes;
+    if (!pace->hook || pace->bytes_since_asking < LEAST_SLICE)
+        return NULL;
+    pace->bytes_since_asking = 0;
+    CG_TRY(cg_work_wait(work));
+    return cg_pace_ask(pace);
 }
 
 cgrt_error *cg_work_edit(cg_index_work *work, cg_edit_rows job)

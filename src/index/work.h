@@ -6,6 +6,8 @@
 #include "compute/kernel_call.h"
 #include "index/edit.h"
 
+#include <cgrt/index.h>
+
 // The most items whose places go to the device at once.
 #define CG_LIST_BATCH ((uint64_t)1 << 18)
 
@@ -19,10 +21,26 @@ typedef enum cg_buffer_use {
     CG_BUFFER_USES
 } cg_buffer_use;
 
+// Who is asked whether a call may go on, and how far that is. All zeros asks nobody.
+typedef struct cg_pace {
+    cgrt_progress_hook hook;
+    void *user_data;
+    uint64_t total;
+    // A stage is one pass over the call's rows.
+    double stages;
+    double stages_done;
+    uint64_t bytes_since_asking;
+} cg_pace;
+
+// The first never says that all is done, and the second does.
+cgrt_error *cg_pace_ask(const cg_pace *pace);
+cgrt_error *cg_pace_finish(const cg_pace *pace);
+
 typedef struct cg_index_work {
     cg_kernel_call call;
     void *buffers[CG_BUFFER_USES];
     uint64_t sizes[CG_BUFFER_USES];
+    cg_pace pace;
 } cg_index_work;
 
 // For a synchronous call. Ending waits for the stream, and passes `error` on.
@@ -33,6 +51,10 @@ cgrt_error *cg_work_end(cg_index_work *work, cgrt_error *error);
 cgrt_error *cg_work_release(cg_index_work *work, cgrt_error *error);
 
 cgrt_error *cg_work_wait(cg_index_work *work);
+
+// After queueing work on so many bytes, which is this share of a stage. Once that makes a slice, it
+// waits and asks the hook. The hook may read the index, so the slots' lock must not be held.
+cgrt_error *cg_work_step(cg_index_work *work, uint64_t bytes, double share);
 
 // Does nothing if the job has no items.
 cgrt_error *cg_work_edit(cg_index_work *work, cg_edit_rows job);

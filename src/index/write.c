@@ -7,20 +7,37 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { BYTES_A_LOOKUP_IS_WORTH = 256 };
+
 static void take_turn(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
 {
     index->table->writing_thread = pthread_self();
     *writer = (cg_writer){index, cg_work_begin(stream)};
 }
 
-cgrt_error *cg_writer_enter(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
+cgrt_error *cg_writer_enter_paced(cg_writer *writer, cgrt_index *index, cgrt_stream *stream,
+                                  cg_pace pace)
 {
+    enum { WAIT_BEFORE_ASKING_NS = 50000000 };
+    cg_turnstile *turn = &index->table->writer;
+    if (index->frozen)
+        return cg_invalid("a snapshot is read-only; write to the index that it was taken from");
     CG_TRY(cg_index_begin(index, stream));
     if (pthread_equal(index->table->writing_thread, pthread_self()))
         return cg_invalid("a hook that a write calls must not write to the same index");
-    cg_turnstile_enter(&index->table->writer);
+    if (pace.hook)
+        while (!cg_turnstile_enter_within(turn, WAIT_BEFORE_ASKING_NS))
+            CG_TRY(cg_pace_ask(&pace));
+    else
+        cg_turnstile_enter(turn);
     take_turn(writer, index, stream);
+    writer->work.pace = pace;
     return NULL;
+}
+
+cgrt_error *cg_writer_enter(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
+{
+    return cg_writer_enter_paced(writer, index, stream, (cg_pace){0});
 }
 
 bool cg_writer_try(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
@@ -31,12 +48,15 @@ bool cg_writer_try(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
     return true;
 }
 
-void cg_writer_yield(cg_writer *writer)
+cgrt_error *cg_writer_yield(cg_writer *writer, const cg_pace *pace)
 {
     cg_table *table = writer->index->table;
     table->writing_thread = 0;
-    cg_turnstile_yield(&table->writer);
+    cg_turnstile_leave(&table->writer);
+    cgrt_error *error = cg_pace_ask(pace);
+    cg_turnstile_enter(&table->writer);
     table->writing_thread = pthread_self();
+    return error;
 }
 
 cgrt_error *cg_writer_leave(cg_writer *writer, cgrt_error *error)
@@ -51,8 +71,9 @@ cgrt_error *cg_writer_leave(cg_writer *writer, cgrt_error *error)
 cg_write cg_write_begin(cg_writer *writer)
 {
     const cg_snapshot *latest = writer->index->history->latest;
-    return (cg_write){writer->index,       writer->index->table, &writer->work,
-                      latest->version + 1, latest->mark,         .refused_row = UINT64_MAX};
+    return (cg_write){
+        writer->index,   writer->index->table,     &writer->work, latest->version + 1, latest->mark,
+        latest->next_id, .refused_row = UINT64_MAX};
 }
 
 static cgrt_error *refuse_id(const cg_write *write, uint64_t row, const char *reason)
@@ -92,13 +113,16 @@ static cgrt_error *place_row(cg_write *write, uint64_t row)
     if (old != CG_NO_SLOT) {
         if (write->mode == CGRT_WRITE_ADD)
             return refuse_id(write, row, "in the index already; replace it instead");
+        // A repeat of an id that this write has removed is missing, like any other.
+        bool skips_repeats = write->mode == CGRT_WRITE_REMOVE && write->ignores_missing;
         if (!cg_slot_is_live(slots, old))
-            return refuse_id(write, row, "listed twice");
+            return skips_repeats ? NULL : refuse_id(write, row, "listed twice");
         cg_slot_at(slots, old)->died = write->version;
         write->old_slots[row] = old;
         write->old_count++;
     } else if (write->mode == CGRT_WRITE_ADD || write->mode == CGRT_WRITE_UPSERT) {
         CG_TRY(check_new_id(write, row));
+        write->next_id = cg_max(write->next_id, write->ids[row] + 1);
     } else {
         return write->ignores_missing ? NULL : cg_error_missing_id(write->ids[row], row);
     }
@@ -122,12 +146,12 @@ static void revive_old_slots(const cg_write *write)
     cg_turnstile_leave(&slots->lock);
 }
 
-static cgrt_error *place_rows(cg_write *write)
+static cgrt_error *place_rows(cg_write *write, uint64_t first, uint64_t end)
 {
     cg_slots *slots = &write->table->slots;
     cgrt_error *error = NULL;
     cg_turnstile_enter(&slots->lock);
-    for (uint64_t row = 0; row < write->count && !error; row++) {
+    for (uint64_t row = first; row < end && !error; row++) {
         cg_slots_prepare_step(slots, write->ids, write->count, row);
         if ((error = place_row(write, row)))
             write->refused_row = row;
@@ -172,7 +196,11 @@ cgrt_error *cg_write_place(cg_write *write)
         return cg_error_no_host_memory();
     memset(write->new_slots, UINT8_MAX, write->count * 2 * sizeof *write->new_slots);
     write->old_slots = write->new_slots + write->count;
-    CG_TRY(place_rows(write));
+    for (uint64_t first = 0; first < write->count; first += CG_LIST_BATCH) {
+        uint64_t count = cg_min(write->count - first, CG_LIST_BATCH);
+        CG_TRY(place_rows(write, first, first + count));
+        CG_TRY(cg_work_step(write->work, count * BYTES_A_LOOKUP_IS_WORTH, 0));
+    }
     // They were marked only to find the ids that are listed twice.
     if (write->keeps_slots)
         revive_old_slots(write);
@@ -233,6 +261,34 @@ static cgrt_error *list_dead(const cg_write *write, cg_dead_slots **list)
     return NULL;
 }
 
+// It grows by an amount in proportion to the write, so that no pause grows with the index.
+static cg_id_run next_id_run(const cg_write *write)
+{
+    const cg_slots *slots = &write->table->slots;
+    cg_id_run run = write->index->history->latest->id_run;
+    for (uint64_t row = 0; dying_count(write) && row < write->count; row++)
+        run.length = cg_min(run.length, write->old_slots[row]);
+    if (!run.length && cg_slot_is_live(slots, 0))
+        run.first = cg_slot_at(slots, 0)->id;
+    for (uint64_t end = run.length + 4 * write->count; run.length < end; run.length++)
+        if (!cg_slot_is_live(slots, run.length) ||
+            cg_slot_at(slots, run.length)->id != run.first + run.length)
+            break;
+    return run;
+}
+
+static cgrt_error *ask_before_commit(cg_write *write)
+{
+    const cg_pace *pace = &write->work->pace;
+    if (!pace->hook && !write->before_commit)
+        return NULL;
+    CG_TRY(cg_work_wait(write->work));
+    CG_TRY(cg_pace_finish(pace));
+    if (!write->before_commit || write->before_commit(&write->mark, pace->user_data))
+        return NULL;
+    return cg_error(CGRT_ERROR_CANCELLED, "the commit hook stopped the write");
+}
+
 static cgrt_error *publish(cg_write *write, cg_snapshot **next, cg_dead_slots **dead)
 {
     cg_history *history = write->index->history;
@@ -240,10 +296,13 @@ static cgrt_error *publish(cg_write *write, cg_snapshot **next, cg_dead_slots **
     CG_TRY(list_dead(write, dead));
     CG_TRY(cg_snapshot_make(write->index, write->version, next_live_end(write), next));
     CG_TRY(cg_history_check_replays(history, *next));
-    (*next)->mark = write->mark;
     (*next)->view.live_count =
         (uint32_t)(history->latest->view.live_count + write->new_count - dying_count(write));
     CG_TRY(fill_live_bits(write, *next));
+    (*next)->id_run = next_id_run(write);
+    CG_TRY(ask_before_commit(write));
+    (*next)->mark = write->mark;
+    (*next)->next_id = write->next_id;
     // Replays see the write from here on. Only a lost device can fail after that.
     CG_TRY(cg_work_edit(
         write->work,
@@ -282,6 +341,7 @@ cgrt_error *cg_write_end(cg_write *write, cgrt_error *error)
     cg_dead_slots *dead = NULL;
     if (!error)
         error = publish(write, &next, &dead);
+    write->work->pace = (cg_pace){0};
     if (error) {
         cg_log_and_drop(cg_work_wait(write->work));
         cg_snapshot_discard(next);

@@ -14,12 +14,17 @@ typedef struct cg_writer {
     cg_index_work work;
 } cg_writer;
 
-// The first waits for the turn; the second takes it only if nobody is writing.
+// The first waits for the turn, and refuses a frozen handle. The second also asks the hook of
+// `pace` while it waits, and gives that to the work. The last takes the turn only if nobody is
+// writing.
 cgrt_error *cg_writer_enter(cg_writer *writer, cgrt_index *index, cgrt_stream *stream);
+cgrt_error *cg_writer_enter_paced(cg_writer *writer, cgrt_index *index, cgrt_stream *stream,
+                                  cg_pace pace);
 bool cg_writer_try(cg_writer *writer, cgrt_index *index, cgrt_stream *stream);
 
-// Lets a waiting writer go first. This one's work must be done.
-void cg_writer_yield(cg_writer *writer);
+// Lets waiting writers go first, and meanwhile asks the hook of `pace`. This one's work must be
+// done.
+cgrt_error *cg_writer_yield(cg_writer *writer, const cg_pace *pace);
 
 // Passes `error` on.
 cgrt_error *cg_writer_leave(cg_writer *writer, cgrt_error *error);
@@ -30,6 +35,10 @@ typedef struct cg_write {
     cg_index_work *work;
     uint64_t version;
     uint64_t mark;
+    // Placing the rows raises it.
+    uint64_t next_id;
+    // NULL, or called with the `user_data` of the work's pace.
+    cgrt_commit_hook before_commit;
 
     // The caller sets these before placing the rows.
     uint64_t count;
@@ -83,7 +92,8 @@ cgrt_error *cg_write_attribute(cg_write *write, uint32_t attribute, const uint64
 // Fills in what was not given, checks the vectors, and encodes them.
 cgrt_error *cg_write_complete(cg_write *write);
 
-// Completes and commits the write or, with an error, undoes it.
+// Completes and commits the write or, with an error, undoes it. The work's hook is asked a last
+// time before the commit, and never again.
 cgrt_error *cg_write_end(cg_write *write, cgrt_error *error);
 
 #endif

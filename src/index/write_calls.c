@@ -1,4 +1,5 @@
 // The public writes: checking a descriptor, and feeding a caller's arrays to a transaction.
+#include "index/merge.h"
 #include "index/upkeep.h"
 
 static const cgrt_space_rows default_rows = {.ld = CGRT_AUTO};
@@ -30,7 +31,6 @@ typedef struct request {
     cg_array vectors[CG_MAX_SPACES];
     const uint64_t *token_offsets[CG_MAX_SPACES];
     const uint64_t *values[CG_MAX_ATTRIBUTES];
-    uint64_t vectors_done;
     uint64_t vectors_in_all;
 } request;
 
@@ -81,18 +81,32 @@ static cgrt_error *read_attribute(request *r, const cgrt_index *index, uint64_t 
     return cg_check_host_ids(index->context, "an attribute's values", given.values, r->desc.count);
 }
 
-static cgrt_error *read_request(request *r, const cgrt_index *index, cgrt_stream *stream)
+static cgrt_error *check_mode(const cgrt_write_desc *desc)
 {
-    const cgrt_write_desc *desc = &r->desc;
-    CG_TRY(cg_stream_check_context(stream, index->context));
-    if (desc->mode > CGRT_WRITE_REMOVE)
-        return cg_invalid("mode is %u; use CGRT_WRITE_ADD, _REPLACE, _UPSERT or _REMOVE",
+    bool has_values = desc->space_count || desc->attribute_count;
+    if (desc->mode > CGRT_WRITE_OPTIMIZE)
+        return cg_invalid("mode is %u; use CGRT_WRITE_ADD, _REPLACE, _UPSERT, _REMOVE or _OPTIMIZE",
                           desc->mode);
     if (desc->flags & ~(uint32_t)(CGRT_WRITE_IGNORE_MISSING | CGRT_WRITE_SET_MARK))
         return cg_invalid("flags is %#x; use CGRT_WRITE_IGNORE_MISSING and CGRT_WRITE_SET_MARK",
                           desc->flags);
-    if (desc->mode == CGRT_WRITE_REMOVE && (desc->space_count || desc->attribute_count))
+    if (desc->source && desc->mode != CGRT_WRITE_ADD && desc->mode != CGRT_WRITE_UPSERT)
+        return cg_invalid("mode is %u; a merge takes CGRT_WRITE_ADD or _UPSERT", desc->mode);
+    if (desc->source && (desc->count || has_values))
+        return cg_invalid("a write with a source takes no ids, vectors or attributes");
+    if (desc->mode == CGRT_WRITE_REMOVE && has_values)
         return cg_invalid("a removal takes no vectors and no attributes");
+    if (desc->mode == CGRT_WRITE_OPTIMIZE &&
+        (desc->count || has_values || desc->flags || desc->before_commit))
+        return cg_invalid("optimizing takes no ids, vectors, attributes, flags or commit hook");
+    return NULL;
+}
+
+static cgrt_error *read_request(request *r, const cgrt_index *index, cgrt_stream *stream)
+{
+    const cgrt_write_desc *desc = &r->desc;
+    CG_TRY(cg_stream_check_context(stream, index->context));
+    CG_TRY(check_mode(desc));
     CG_TRY(cg_check_host_ids(index->context, "ids", desc->ids, desc->count));
     // Too long a list ends at the first name that is unknown or repeated.
     for (uint64_t i = 0; i < desc->space_count; i++)
@@ -118,11 +132,6 @@ static cgrt_error *give_space(request *r, cg_write *write, uint32_t space)
         CG_TRY(cg_reachable_rows(write->work->call.stream, array, first, count, buffer, &rows));
         CG_TRY(cg_write_vectors(write, first - start, count,
                                 (cg_source){rows.data, rows.ld, CG_STORAGE_F32}));
-        r->vectors_done += count;
-        if (!r->desc.progress)
-            continue;
-        CG_TRY(cg_work_wait(write->work));
-        CG_TRY(cg_report(r->desc.progress, r->desc.user_data, r->vectors_done, r->vectors_in_all));
     }
     return cg_write_close_space(write);
 }
@@ -131,12 +140,9 @@ static cgrt_error *prepare(request *r, cg_write *write)
 {
     write->count = r->desc.count;
     write->ids = r->desc.ids;
-    write->mode = r->desc.mode;
     write->ignores_missing = r->desc.flags & CGRT_WRITE_IGNORE_MISSING;
     write->given_spaces = r->given_spaces;
     write->given_attributes = r->given_attributes;
-    if (r->desc.flags & CGRT_WRITE_SET_MARK)
-        write->mark = r->desc.mark;
     CG_TRY(cg_write_place(write));
     if (!write->changed)
         return NULL;
@@ -149,6 +155,35 @@ static cgrt_error *prepare(request *r, cg_write *write)
     return NULL;
 }
 
+static cg_pace pace_of(const request *r, const cg_schema *schema)
+{
+    cg_pace pace = {r->desc.progress, r->desc.user_data,
+                    .total = r->vectors_in_all ? r->vectors_in_all : r->desc.count};
+    // One to store each space that is given, and one to encode each that has codes.
+    for (uint32_t i = 0; i < schema->space_count; i++)
+        pace.stages += (r->desc.source || r->given_spaces >> i & 1) + !cg_holds_tokens(schema, i);
+    return pace;
+}
+
+static cgrt_error *transact(request *r, cg_writer *writer, uint64_t *changed)
+{
+    const cgrt_write_desc *desc = &r->desc;
+    cg_reclaim_before_writing(writer, desc->count);
+    cg_write write = cg_write_begin(writer);
+    write.mode = desc->mode;
+    write.before_commit = desc->before_commit;
+    if (desc->flags & CGRT_WRITE_SET_MARK)
+        write.mark = desc->mark;
+    cgrt_error *error = desc->source ? cg_write_merge(&write, desc->source)
+                                     : cg_write_end(&write, prepare(r, &write));
+    if (desc->refused_row && !desc->source)
+        *desc->refused_row = write.refused_row;
+    CG_TRY(error);
+    cg_maintain(writer, write.changed);
+    *changed = write.changed;
+    return NULL;
+}
+
 static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_write_desc *desc,
                        uint64_t *changed)
 {
@@ -158,17 +193,14 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_write_
         *r.desc.refused_row = UINT64_MAX;
     CG_TRY(read_request(&r, index, stream));
     cg_writer writer;
-    CG_TRY(cg_writer_enter(&writer, index, stream));
-    cg_reclaim_before_writing(&writer, r.desc.count);
-    cg_write write = cg_write_begin(&writer);
-    cgrt_error *error = cg_write_end(&write, prepare(&r, &write));
-    if (!error)
-        cg_maintain(&writer, write.changed);
-    if (!error && changed)
-        *changed = write.changed;
-    if (r.desc.refused_row)
-        *r.desc.refused_row = write.refused_row;
-    return cg_writer_leave(&writer, error);
+    uint64_t rows = 0;
+    CG_TRY(cg_writer_enter_paced(&writer, index, stream, pace_of(&r, &index->schema)));
+    CG_TRY(cg_writer_leave(&writer, r.desc.mode == CGRT_WRITE_OPTIMIZE
+                                        ? cg_optimize(&writer)
+                                        : transact(&r, &writer, &rows)));
+    if (changed)
+        *changed = rows;
+    return NULL;
 }
 
 cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stream *stream, const cgrt_write_desc *desc,
@@ -215,4 +247,22 @@ cgrt_error *cgrt_index_remove(cgrt_index *index, cgrt_stream *stream, uint64_t c
     CG_REQUIRE(stream);
     CG_RETURN_CALL(index->context,
                    write_only_space(index, stream, CGRT_WRITE_REMOVE, count, ids, NULL, CGRT_AUTO));
+}
+
+cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stream *stream, cgrt_index *source,
+                             cgrt_write_mode mode)
+{
+    CG_REQUIRE(index);
+    CG_REQUIRE(stream);
+    CG_REQUIRE(source);
+    const cgrt_write_desc desc = {sizeof desc, .mode = mode, .source = source};
+    CG_RETURN_CALL(index->context, run(index, stream, &desc, NULL));
+}
+
+cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream)
+{
+    CG_REQUIRE(index);
+    CG_REQUIRE(stream);
+    const cgrt_write_desc desc = {sizeof desc, .mode = CGRT_WRITE_OPTIMIZE};
+    CG_RETURN_CALL(index->context, run(index, stream, &desc, NULL));
 }

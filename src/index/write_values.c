@@ -72,7 +72,7 @@ cgrt_error *cg_write_vectors(cg_write *write, uint64_t first, uint64_t count, cg
     if (!write->has_unchecked_vectors)
         CG_TRY(call->ops->memory.fill(call->queue, first_fault, UINT32_MAX, sizeof *first_fault));
     write->has_unchecked_vectors = true;
-    return cg_vectors_store(
+    CG_TRY(cg_vectors_store(
         write->work, &vectors, count,
         (cg_store_rows){.source = source.values,
                         .source_ld = source.ld,
@@ -81,7 +81,10 @@ cgrt_error *cg_write_vectors(cg_write *write, uint64_t first, uint64_t count, cg
                                                 : cg_places_from(new_places(write), first),
                         .first_fault = first_fault,
                         .first_number = first,
-                        .space = write->space});
+                        .space = write->space}));
+    uint64_t in_all = space->tokens ? write->tokens.offsets[write->count] : write->count;
+    return cg_work_step(write->work, count * space->shape.ld * sizeof(float),
+                        (double)count / (double)in_all);
 }
 
 static cgrt_error *check_vectors(cg_write *write)

@@ -7,6 +7,7 @@
 #include <cgrt/context.h>
 #include <cgrt/device.h>
 #include <cgrt/error.h>
+#include <cgrt/file_lock.h>
 #include <cgrt/file_writer.h>
 #include <cgrt/fusion.h>
 #include <cgrt/graph.h>

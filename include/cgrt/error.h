@@ -32,6 +32,8 @@ typedef uint32_t cgrt_error_code;
 #define CGRT_ERROR_UNKNOWN 15
 /** A progress hook asked to stop. */
 #define CGRT_ERROR_CANCELLED 16
+/** Another writer has changed the file since this index was loaded from it or saved to it. */
+#define CGRT_ERROR_CONFLICT 17
 
 typedef uint32_t cgrt_category;
 #define CGRT_CATEGORY_NONE 0

@@ -12,7 +12,8 @@ typedef struct cgrt_file_writer cgrt_file_writer;
 /**
  * Begins a file that will take the place of `path`, with the old one's owner and permissions. A
  * symbolic link is written through. A pipe, a device or /dev/fd/N is written in place instead.
- * Fails with CGRT_ERROR_IO, and names a way out, where a file cannot be replaced atomically.
+ * Fails with CGRT_ERROR_IO, and names a way out, for a file that is read-only or cannot be replaced
+ * atomically.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_file_writer_create(const char *path,
                                                            cgrt_file_writer **writer);
@@ -21,7 +22,11 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_file_writer_create(const char *path,
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_file_writer_append(cgrt_file_writer *writer,
                                                            const void *bytes, uint64_t count);
 
-/** Puts the file in place, durably. A failure or a kill before that leaves the old file. */
+/**
+ * Waits while another process has a cgrt_file_lock on the file, and puts the new one in place,
+ * durably. A failure or a kill before that leaves the old file. If only the folder's sync fails,
+ * the error says that the new file is in place.
+ */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_file_writer_commit(cgrt_file_writer *writer);
 
 /** Discards the file unless it was committed. Takes NULL. */

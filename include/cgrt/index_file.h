@@ -14,6 +14,9 @@ typedef int32_t (*cgrt_write_callback)(const void *bytes, uint64_t count, void *
 typedef int32_t (*cgrt_read_callback)(void *bytes, uint64_t capacity, uint64_t *count,
                                       void *user_data);
 
+/** The save replaces the file even if that loses something which the index does not hold. */
+#define CGRT_SAVE_OVERWRITE 1
+
 /** Callbacks run on the calling thread, and may use the index. */
 typedef struct cgrt_save_desc {
     uint64_t struct_size;
@@ -23,10 +26,12 @@ typedef struct cgrt_save_desc {
     /** Host memory, which is filled only if the whole file fits `capacity` bytes. */
     void *memory;
     uint64_t capacity;
-    /** NULL, or told how many rows are saved. */
+    /** NULL, or told how many rows are saved, and again and again while the save waits its turn. */
     cgrt_progress_hook progress;
     /** For both callbacks. */
     void *user_data;
+    /** 0 or CGRT_SAVE_OVERWRITE. */
+    uint64_t flags;
 } cgrt_save_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */
@@ -36,11 +41,21 @@ CGRT_API void cgrt_save_desc_init(cgrt_save_desc *desc, uint64_t size);
  * Saves the index as it is when the call begins, while searches and writes go on.
  *
  * `bytes`, which may be NULL, gets the file's size. With no destination, or with too small a
- * `capacity`, that is all the call does, and it succeeds. A file or a callback that fails gives
- * CGRT_ERROR_IO, with the errno value as its native code. Thread-safe.
+ * `capacity`, the call only measures, and so is refused without `bytes`. A file or a callback that
+ * fails gives CGRT_ERROR_IO, with the errno value as its native code.
+ *
+ * Without CGRT_SAVE_OVERWRITE, a file that the index was loaded from or saved to is kept if
+ * - another writer has changed it since: CGRT_ERROR_CONFLICT;
+ * - it has an optional section that the index could not load: CGRT_ERROR_UNSUPPORTED;
+ * - the index is only a part of it: CGRT_ERROR_INVALID_ARGUMENT.
+ *
+ * Thread-safe. When threads save one index to one file, the latest state stays there.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save_to(cgrt_index *index, cgrt_stream *stream,
                                                       const cgrt_save_desc *desc, uint64_t *bytes);
+
+/** For a load: each space goes where it was when the index was saved. */
+#define CGRT_PLACEMENT_SAVED 0xFFFFFFFF
 
 typedef struct cgrt_load_desc {
     uint64_t struct_size;
@@ -56,12 +71,16 @@ typedef struct cgrt_load_desc {
     cgrt_progress_hook progress;
     /** For both callbacks. */
     void *user_data;
-    /** Where every space keeps its rows; the device by default. A file does not record it. */
+    /** Where the spaces keep their rows, but for those in `placed_spaces`; _SAVED by default. */
     cgrt_placement placement;
     /** None are defined: 0. */
     uint32_t flags;
     /** If not NULL, gets the ways that the vectors travelled, such as CGRT_ROUTE_CUFILE. */
     cgrt_route *route;
+    /** The names of `placement_count` spaces, each once, and where each keeps its rows. */
+    const char *const *placed_spaces;
+    const cgrt_placement *placements;
+    uint64_t placement_count;
 } cgrt_load_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */

@@ -130,6 +130,7 @@ static cgrt_category category_of(cgrt_error_code code)
     case CGRT_ERROR_WOULD_BLOCK:
         return CGRT_CATEGORY_SYNCHRONIZATION;
     case CGRT_ERROR_IO:
+    case CGRT_ERROR_CONFLICT:
         return CGRT_CATEGORY_IO;
     default:
         return CGRT_CATEGORY_UNKNOWN;

@@ -5,9 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
-#include <linux/limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,16 +12,17 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-enum { MOST_LINKS = 40 };
+#define ACCESS_LIST "system.posix_acl_access"
 
 struct cgrt_file_writer {
-    // As the caller gave it, and with its last links followed.
-    char path[PATH_MAX];
-    char target[PATH_MAX];
+    cg_file_place place;
+    // Extended attributes are read by path, and the working directory may change.
+    char resolved[PATH_MAX];
     int descriptor;
-    // The target's; -1 for a pipe, a device or a descriptor, which is written in place.
-    int folder;
-    // Its name in that folder until it is committed, if it has one.
+    // Of the file whose rights it has taken, if any.
+    struct stat old;
+    cgrt_file_lock *turn;
+    // Its name in the folder until it is committed, if it has one.
     char temporary[48];
     bool failed;
 };
@@ -32,64 +30,14 @@ struct cgrt_file_writer {
 static cgrt_error *failure(cgrt_file_writer *writer)
 {
     writer->failed = true;
-    return cg_error_errno(errno, "%s", writer->path);
+    return cg_error_errno(errno, "%s", writer->place.path);
 }
 
 static cgrt_error *not_atomic(cgrt_file_writer *writer, const char *cause, const char *way_out)
 {
     writer->failed = true;
-    return cg_error_errno(errno, "%s cannot be replaced atomically, because %s; %s", writer->path,
-                          cause, way_out);
-}
-
-static const char *name_in_folder(const cgrt_file_writer *writer)
-{
-    const char *slash = strrchr(writer->target, '/');
-    return slash ? slash + 1 : writer->target;
-}
-
-static int open_folder(const cgrt_file_writer *writer)
-{
-    char copy[PATH_MAX];
-    memcpy(copy, writer->target, sizeof copy);
-    return open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
-static bool lists_own_descriptors(int folder)
-{
-    struct stat ours;
-    struct stat theirs;
-    return fstat(folder, &theirs) == 0 && stat("/proc/self/fd", &ours) == 0 &&
-           ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
-}
-
-// Follows links as open() would, also to a file that does not exist yet. One that names a
-// descriptor of this process gives a copy of that, so that a shell's `>>` holds.
-static cgrt_error *find_target(cgrt_file_writer *writer)
-{
-    for (int links = 0; links < MOST_LINKS; links++) {
-        cg_close(writer->folder);
-        if ((writer->folder = open_folder(writer)) < 0)
-            return failure(writer);
-        char next[PATH_MAX];
-        const char *name = name_in_folder(writer);
-        ssize_t length = readlinkat(writer->folder, name, next, sizeof next);
-        if (length <= 0)
-            return NULL;
-        if (lists_own_descriptors(writer->folder)) {
-            writer->descriptor = fcntl((int)strtol(name, NULL, 10), F_DUPFD_CLOEXEC, 0);
-            return writer->descriptor < 0 ? failure(writer) : NULL;
-        }
-        size_t kept = *next == '/' ? 0 : (size_t)(name - writer->target);
-        if (kept + (size_t)length >= sizeof writer->target) {
-            errno = ENAMETOOLONG;
-            return failure(writer);
-        }
-        memcpy(writer->target + kept, next, (size_t)length);
-        writer->target[kept + (size_t)length] = '\0';
-    }
-    errno = ELOOP;
-    return failure(writer);
+    return cg_error_errno(errno, "%s cannot be replaced atomically, because %s; %s",
+                          writer->place.path, cause, way_out);
 }
 
 // The target's own name may be as long as a name can be, so it is no part of this one.
@@ -106,12 +54,13 @@ static cgrt_error *open_beside(cgrt_file_writer *writer, bool replaces)
     mode_t mode = replaces ? 0600 : 0666;
     // A file with no name leaves nothing behind after a kill; naming it later needs /proc.
     if (access("/proc/self/fd", X_OK) == 0)
-        writer->descriptor = openat(writer->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+        writer->descriptor =
+            openat(writer->place.folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (writer->descriptor >= 0)
         return NULL;
     choose_temporary_name(writer);
-    writer->descriptor =
-        openat(writer->folder, writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    writer->descriptor = openat(writer->place.folder, writer->temporary,
+                                O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (writer->descriptor >= 0)
         return NULL;
     writer->temporary[0] = '\0';
@@ -121,50 +70,71 @@ static cgrt_error *open_beside(cgrt_file_writer *writer, bool replaces)
                : failure(writer);
 }
 
-// Access lists are among them. One that cannot be set is no reason to lose the contents.
-static void copy_extended_attributes(const cgrt_file_writer *writer)
+// The old file is open to others by these alone, so losing one would change who may read it.
+static bool holds_rights(const char *attribute)
 {
-    char *names = malloc(XATTR_LIST_MAX + XATTR_SIZE_MAX);
-    ssize_t length = names ? listxattr(writer->target, names, XATTR_LIST_MAX) : 0;
-    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
-        char *value = names + XATTR_LIST_MAX;
-        ssize_t size = getxattr(writer->target, names + at, value, XATTR_SIZE_MAX);
-        if (size >= 0)
-            fsetxattr(writer->descriptor, names + at, value, (size_t)size, 0);
-    }
-    free(names);
+    return strncmp(attribute, "system.", strlen("system.")) == 0;
 }
 
-static cgrt_error *take_identity(cgrt_file_writer *writer, const struct stat *old)
+// Returns 0 or an errno value. Any other attribute is no reason to lose the contents.
+static int copy_extended_attributes(const cgrt_file_writer *writer, const char *old)
+{
+    char *names = malloc(XATTR_LIST_MAX + XATTR_SIZE_MAX);
+    if (!names)
+        return ENOMEM;
+    ssize_t length = listxattr(old, names, XATTR_LIST_MAX);
+    int number = length < 0 && errno != ENOTSUP && errno != ENOENT ? errno : 0;
+    // The new file may have got a list from its folder.
+    if (fgetxattr(writer->descriptor, ACCESS_LIST, NULL, 0) > 0 &&
+        fremovexattr(writer->descriptor, ACCESS_LIST) != 0)
+        number = errno;
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+        char *value = names + XATTR_LIST_MAX;
+        ssize_t size = getxattr(old, names + at, value, XATTR_SIZE_MAX);
+        if ((size < 0 || fsetxattr(writer->descriptor, names + at, value, (size_t)size, 0) != 0) &&
+            holds_rights(names + at) && errno != ENOENT)
+            number = errno;
+    }
+    free(names);
+    return number;
+}
+
+static cgrt_error *take_rights(cgrt_file_writer *writer, const struct stat *old)
 {
     struct stat made;
-    if (fstat(writer->descriptor, &made) != 0)
+    // Closed meanwhile, so that no mixture of the two files' rights ever holds.
+    if (fstat(writer->descriptor, &made) != 0 || fchmod(writer->descriptor, 0600) != 0)
         return failure(writer);
     if ((made.st_uid != old->st_uid || made.st_gid != old->st_gid) &&
         fchown(writer->descriptor, old->st_uid, old->st_gid) != 0)
         return not_atomic(writer, "the new file cannot be given its owner and group",
                           "remove it first, or write as its owner");
-    copy_extended_attributes(writer);
+    if ((errno = copy_extended_attributes(writer, writer->resolved)))
+        return not_atomic(writer, "the new file cannot be given its access list",
+                          "remove it first");
+    writer->old = *old;
     return fchmod(writer->descriptor, old->st_mode & 0777) != 0 ? failure(writer) : NULL;
 }
 
 static cgrt_error *start(cgrt_file_writer *writer, const char *path)
 {
-    snprintf(writer->path, sizeof writer->path, "%s", path);
-    memcpy(writer->target, writer->path, sizeof writer->target);
-    struct stat old;
-    bool exists = stat(path, &old) == 0;
-    if (!exists && (errno != ENOENT || !*name_in_folder(writer)))
-        return failure(writer);
-    CG_TRY(find_target(writer));
-    if (writer->descriptor < 0 && (!exists || S_ISREG(old.st_mode))) {
+    cg_file_place *place = &writer->place;
+    CG_TRY(cg_file_place_open(place, path));
+    if (place->folder >= 0) {
+        struct stat old;
+        bool exists = cg_file_place_status(place, &old);
+        cg_file_place_resolve(place, writer->resolved);
+        if (!*writer->resolved)
+            memcpy(writer->resolved, place->target, sizeof writer->resolved);
         CG_TRY(open_beside(writer, exists));
-        return exists ? take_identity(writer, &old) : NULL;
+        if (exists)
+            CG_TRY(take_rights(writer, &old));
+        return cg_file_place_check_writable(place);
     }
-    close(writer->folder);
-    writer->folder = -1;
-    if (writer->descriptor < 0)
-        writer->descriptor = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    // A copy of the descriptor, so that a shell's `>>` holds.
+    writer->descriptor = place->named_descriptor >= 0
+                             ? fcntl(place->named_descriptor, F_DUPFD_CLOEXEC, 0)
+                             : open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     return writer->descriptor < 0 ? failure(writer) : NULL;
 }
 
@@ -173,7 +143,7 @@ cgrt_error *cg_file_create(const char *path, cgrt_file_writer **writer)
     cgrt_file_writer *made = calloc(1, sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    made->descriptor = made->folder = -1;
+    made->descriptor = -1;
     cgrt_error *error = start(made, path);
     if (error)
         cgrt_file_writer_destroy(made);
@@ -186,8 +156,9 @@ static cgrt_error *check_open(const cgrt_file_writer *writer)
 {
     if (writer->failed)
         return cg_error(CGRT_ERROR_IO, "%s is incomplete, since an earlier step failed",
-                        writer->path);
-    return writer->descriptor < 0 ? cg_invalid("%s is committed already", writer->path) : NULL;
+                        writer->place.path);
+    return writer->descriptor < 0 ? cg_invalid("%s is committed already", writer->place.path)
+                                  : NULL;
 }
 
 cgrt_error *cg_file_append(cgrt_file_writer *writer, const void *bytes, uint64_t count)
@@ -202,38 +173,100 @@ cgrt_error *cg_file_append(cgrt_file_writer *writer, const void *bytes, uint64_t
     return NULL;
 }
 
-static cgrt_error *put_in_place(cgrt_file_writer *writer)
+const cg_file_place *cg_file_place_of(const cgrt_file_writer *writer)
 {
+    return &writer->place;
+}
+
+int cg_file_descriptor(const cgrt_file_writer *writer)
+{
+    return writer->descriptor;
+}
+
+static bool has_same_rights(const struct stat *one, const struct stat *other)
+{
+    return cg_is_same_inode(one, other) && one->st_mode == other->st_mode &&
+           one->st_uid == other->st_uid && one->st_gid == other->st_gid &&
+           memcmp(&one->st_ctim, &other->st_ctim, sizeof one->st_ctim) == 0;
+}
+
+cgrt_error *cg_file_await_turn(cgrt_file_writer *writer, const cg_turn_request *request)
+{
+    CG_TRY(check_open(writer));
     if (fsync(writer->descriptor) != 0)
         return failure(writer);
+    return cg_file_turn_begin(&writer->place, request, &writer->turn);
+}
+
+cgrt_error *cg_file_replace(cgrt_file_writer *writer)
+{
+    // The old file may have come, or had its rights changed, since this one was begun.
+    struct stat old;
+    if (cg_file_place_status(&writer->place, &old) && !has_same_rights(&old, &writer->old)) {
+        CG_TRY(cg_file_place_check_writable(&writer->place));
+        CG_TRY(take_rights(writer, &old));
+        if (fsync(writer->descriptor) != 0)
+            return failure(writer);
+    }
     if (!*writer->temporary) {
         char nameless[64];
         snprintf(nameless, sizeof nameless, "/proc/self/fd/%d", writer->descriptor);
         choose_temporary_name(writer);
-        if (linkat(AT_FDCWD, nameless, writer->folder, writer->temporary, AT_SYMLINK_FOLLOW) != 0)
+        if (linkat(AT_FDCWD, nameless, writer->place.folder, writer->temporary,
+                   AT_SYMLINK_FOLLOW) != 0)
             return failure(writer);
     }
-    if (renameat(writer->folder, writer->temporary, writer->folder, name_in_folder(writer)) != 0)
+    if ((errno = cg_file_turn_rename(writer->turn, writer->temporary, writer->descriptor)))
         return errno == EBUSY || errno == EXDEV
                    ? not_atomic(writer, "it is a mount point", "mount its folder instead")
                    : failure(writer);
     writer->temporary[0] = '\0';
-    // The file is in place by now, so a folder that cannot be synced is no failure to report.
-    int folder = openat(writer->folder, ".", O_RDONLY | O_CLOEXEC);
-    if (folder >= 0)
-        fsync(folder);
-    cg_close(folder);
     return NULL;
+}
+
+// Returns 0 or an errno value.
+static int sync_folder(const cgrt_file_writer *writer)
+{
+    int folder = openat(writer->place.folder, ".", O_RDONLY | O_CLOEXEC);
+    // A folder that may not be read can be synced only with its whole file system.
+    int number = (folder >= 0 ? fsync(folder) : syncfs(writer->descriptor)) == 0 ? 0 : errno;
+    cg_close(folder);
+    // Some file systems have no such call for folders.
+    return number == EINVAL || number == ENOTSUP ? 0 : number;
+}
+
+static void close_file(cgrt_file_writer *writer)
+{
+    cg_file_turn_end(writer->turn);
+    writer->turn = NULL;
+    cg_close(writer->descriptor);
+    writer->descriptor = -1;
+}
+
+cgrt_error *cg_file_finish(cgrt_file_writer *writer)
+{
+    int number = writer->place.folder >= 0 ? sync_folder(writer) : 0;
+    close_file(writer);
+    return number ? cg_error_errno(number,
+                                   "%s is in place, but a crash could bring the old file back, "
+                                   "because its folder cannot be synced",
+                                   writer->place.path)
+                  : NULL;
 }
 
 cgrt_error *cg_file_commit(cgrt_file_writer *writer)
 {
     CG_TRY(check_open(writer));
-    if (writer->folder >= 0)
-        CG_TRY(put_in_place(writer));
-    close(writer->descriptor);
-    writer->descriptor = -1;
-    return NULL;
+    if (writer->place.folder < 0)
+        return cg_file_finish(writer);
+    cgrt_error *error = cg_file_await_turn(writer, &(cg_turn_request){0});
+    if (!error)
+        error = cg_file_replace(writer);
+    if (!error)
+        return cg_file_finish(writer);
+    writer->failed = true;
+    close_file(writer);
+    return error;
 }
 
 cgrt_error *cgrt_file_writer_create(const char *path, cgrt_file_writer **writer)
@@ -262,8 +295,8 @@ void cgrt_file_writer_destroy(cgrt_file_writer *writer)
     if (!writer)
         return;
     if (*writer->temporary)
-        unlinkat(writer->folder, writer->temporary, 0);
-    cg_close(writer->descriptor);
-    cg_close(writer->folder);
+        unlinkat(writer->place.folder, writer->temporary, 0);
+    close_file(writer);
+    cg_file_place_close(&writer->place);
     free(writer);
 }

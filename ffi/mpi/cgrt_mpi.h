@@ -22,8 +22,9 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_agree(MPI_Comm communicator, cgrt_er
 /**
  * As cgrt_index_search() on one index of all the ranks' rows, but done on return.
  *
- * Every rank passes the same `desc` and queries, and gets the whole result. Shards may have any
- * size, none included, and be on either backend; a row's id must be unique among them all.
+ * Every rank passes the same `desc` and queries, and gets the whole result. Other queries on one
+ * rank give CGRT_ERROR_INVALID_ARGUMENT. Shards may have any size, none included, and be on either
+ * backend. An id that is in several of them counts once, with its best score.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_search(MPI_Comm communicator, cgrt_index *shard,
                                                    cgrt_stream *stream,
@@ -34,7 +35,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_search(MPI_Comm communicator, cgrt_i
 /**
  * The same for cgrt_index_query(): filters, a threshold, and a weighted sum of spaces.
  *
- * Rank fusion and `query_ids` need every row in one place, and give CGRT_ERROR_UNSUPPORTED.
+ * Rank fusion and `query_ids` need every row in one place, and give CGRT_ERROR_UNSUPPORTED. So does
+ * `on_done`. Each rank's filters apply to its own shard.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_query(MPI_Comm communicator, cgrt_index *shard,
                                                   cgrt_stream *stream, const cgrt_query_desc *desc,

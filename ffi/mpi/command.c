@@ -10,7 +10,7 @@ static _Noreturn void end_with(cgrt_error *agreed, int status)
     int rank = 0;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank == 0)
-        fprintf(stderr, "cgrt-mpi: %s\n", cgrt_error_get_message(agreed));
+        complain("%s", cgrt_error_get_message(agreed));
     MPI_Finalize();
     _Exit(status);
 }
@@ -100,10 +100,11 @@ int main(int count, char **words)
     this_rank.part = (uint64_t)rank;
     this_rank.parts = (uint64_t)ranks;
     this_rank.device = choose_device();
+    program_name = "cgrt-mpi";
     on_failure = fail_together;
     if (rank > 0 && !freopen("/dev/null", "w", stdout))
         fail("/dev/null cannot be opened");
-    run_command("cgrt-mpi", commands, count, words);
+    run_command(program_name, commands, count, words);
     wait_for_all();
     MPI_Finalize();
     return 0;

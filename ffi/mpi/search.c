@@ -8,7 +8,7 @@
 #include <string.h>
 
 // Hits that a rank exchanges at a time, which also keeps MPI's counts within an int.
-enum { BATCH_HITS = 1 << 22 };
+enum { BATCH_HITS = 1 << 22, DIGESTED_VALUES = 1 << 18 };
 
 typedef struct hits {
     uint64_t *ids;
@@ -23,6 +23,8 @@ typedef struct search {
     uint64_t dim;
     // What orders the scores.
     cgrt_metric metric;
+    // Of the queries and their weights, to see that all ranks were given the same.
+    uint64_t digest;
     // Queries that each rank merges in one round.
     uint64_t share;
     // This rank's, padded to whole rounds, which become the result; and one round's lists to merge.
@@ -54,26 +56,88 @@ static cgrt_error *read_shape(search *s, cgrt_index *shard, uint64_t query_count
     return NULL;
 }
 
-// A space's own scores are ordered by its metric, and a weighted sum as dot products are.
-static cgrt_error *read_order(search *s, cgrt_index *shard, const cgrt_query_desc *desc)
+static const cgrt_space_queries *listed_space(const cgrt_query_desc *desc, uint64_t number)
+{
+    return (const void *)((const char *)desc->spaces + number * desc->spaces->struct_size);
+}
+
+static void add_to_digest(search *s, const void *words, uint64_t count)
+{
+    // Each word has a factor of its own, and no step waits for a product.
+    uint64_t sum = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        uint32_t word = 0;
+        memcpy(&word, (const char *)words + i * sizeof word, sizeof word);
+        sum += (uint64_t)word * ((uint32_t)i * 0x9E3779B2U + 1);
+    }
+    s->digest = (s->digest ^ sum) * 0x9E3779B97F4A7C15U;
+    s->digest ^= s->digest >> 32;
+}
+
+// The search has checked the array, which may be in any kind of memory.
+static cgrt_error *digest_vectors(search *s, const float *values, uint64_t first, uint64_t end,
+                                  uint64_t dim, uint64_t ld)
+{
+    if (first == end)
+        return NULL;
+    ld = ld == CGRT_AUTO ? dim : ld;
+    const uint64_t batch = DIGESTED_VALUES / ld + 1;
+    const uint64_t most = end - first < batch ? end - first : batch;
+    float *rows = malloc(((most - 1) * ld + dim) * sizeof *rows);
+    if (!rows)
+        return team_error(&s->all, CGRT_ERROR_OUT_OF_MEMORY, "out of host memory for the queries");
+    cgrt_error *error = NULL;
+    for (; first < end && !error; first += batch) {
+        uint64_t count = end - first < batch ? end - first : batch;
+        error = cgrt_memory_copy(s->stream, rows, values + first * ld,
+                                 ((count - 1) * ld + dim) * sizeof *rows);
+        for (uint64_t i = 0; i < count && !error; i++)
+            add_to_digest(s, rows + i * ld, dim);
+    }
+    free(rows);
+    return error;
+}
+
+// After the search, which has checked the list. One space's own scores are ordered by its metric,
+// and a weighted sum as dot products are.
+static cgrt_error *read_spaces(search *s, cgrt_index *shard, const cgrt_query_desc *desc)
+{
+    cgrt_index_schema schema;
+    cgrt_index_schema_init(&schema, sizeof schema);
+    CGRT_CHECK(cgrt_index_get_schema(shard, &schema));
+    uint64_t used = 0;
+    for (uint64_t i = 0; i < desc->space_count; i++) {
+        const cgrt_space_queries *given = listed_space(desc, i);
+        if (given->weight == 0)
+            continue;
+        const cgrt_space_config *space = schema.spaces;
+        while (given->space && strcmp(space->name, given->space) != 0)
+            space = (const void *)((const char *)space + space->struct_size);
+        bool has_own_scores =
+            !used++ && given->weight == 1 && desc->combination == CGRT_COMBINE_AUTO;
+        s->metric = has_own_scores ? space->metric : CGRT_METRIC_DOT;
+        add_to_digest(s, &given->weight, sizeof given->weight / sizeof(uint32_t));
+        const uint64_t *offsets = given->token_offsets;
+        for (uint64_t query = 0; offsets && query < s->query_count; query++)
+            add_to_digest(s, &(uint32_t){(uint32_t)(offsets[query + 1] - offsets[query])}, 1);
+        CGRT_CHECK(digest_vectors(s, given->values, offsets ? offsets[0] : 0,
+                                  offsets ? offsets[s->query_count] : s->query_count, space->dim,
+                                  given->ld));
+    }
+    return NULL;
+}
+
+static cgrt_error *check_query(const search *s, const cgrt_query_desc *desc)
 {
     if (desc->combination == CGRT_COMBINE_RANKS || desc->query_ids)
         return team_error(&s->all, CGRT_ERROR_UNSUPPORTED,
                           "rank fusion and query_ids need all rows in one index");
+    if (desc->struct_size > offsetof(cgrt_query_desc, on_done) && desc->on_done)
+        return team_error(&s->all, CGRT_ERROR_UNSUPPORTED,
+                          "a collective search is done on return; leave on_done NULL");
     if (!desc->spaces || !desc->space_count || desc->spaces->struct_size < sizeof *desc->spaces)
         return team_error(&s->all, CGRT_ERROR_INVALID_ARGUMENT,
                           "desc has no spaces that cgrt_space_queries_init prepared");
-    if (desc->combination != CGRT_COMBINE_AUTO || desc->space_count > 1 ||
-        desc->spaces->weight != 1) {
-        s->metric = CGRT_METRIC_DOT;
-        return NULL;
-    }
-    cgrt_index_schema schema;
-    cgrt_index_schema_init(&schema, sizeof schema);
-    CGRT_CHECK(cgrt_index_get_schema(shard, &schema));
-    for (uint64_t i = 0; desc->spaces->space && i < schema.space_count; i++)
-        if (schema.spaces[i].name && strcmp(schema.spaces[i].name, desc->spaces->space) == 0)
-            s->metric = schema.spaces[i].metric;
     return NULL;
 }
 
@@ -117,8 +181,11 @@ static cgrt_error *search_shard(search *s, cgrt_index *shard, const cgrt_search_
                           "desc has no query_count and k; prepare it with cgrt_search_desc_init");
     CGRT_CHECK(read_shape(s, shard, desc->query_count, desc->k));
     CGRT_CHECK(make_room(s));
-    return wait_for_shard(
-        s, cgrt_index_search(shard, s->stream, desc, queries, s->own.ids, s->own.scores, NULL));
+    CGRT_CHECK(wait_for_shard(
+        s, cgrt_index_search(shard, s->stream, desc, queries, s->own.ids, s->own.scores, NULL)));
+    bool has_ld = desc->struct_size > offsetof(cgrt_search_desc, query_ld);
+    return digest_vectors(s, queries, 0, s->query_count, s->dim,
+                          has_ld ? desc->query_ld : CGRT_AUTO);
 }
 
 static cgrt_error *query_shard(search *s, cgrt_index *shard, const cgrt_query_desc *desc)
@@ -128,19 +195,21 @@ static cgrt_error *query_shard(search *s, cgrt_index *shard, const cgrt_query_de
         return team_error(&s->all, CGRT_ERROR_INVALID_ARGUMENT,
                           "desc is too short; prepare it with cgrt_query_desc_init");
     CGRT_CHECK(read_shape(s, shard, desc->query_count, desc->k));
-    CGRT_CHECK(read_order(s, shard, desc));
+    CGRT_CHECK(check_query(s, desc));
     CGRT_CHECK(make_room(s));
-    return wait_for_shard(
-        s, cgrt_index_query(shard, s->stream, desc, s->own.ids, s->own.scores, NULL));
+    CGRT_CHECK(wait_for_shard(
+        s, cgrt_index_query(shard, s->stream, desc, s->own.ids, s->own.scores, NULL)));
+    return s->query_count ? read_spaces(s, shard, desc) : NULL;
 }
 
 static cgrt_error *check_same_shape(const search *s)
 {
-    enum { FIELDS = 4 };
+    enum { FIELDS = 5 };
     static const char *const names[FIELDS] = {"query_count", "k", "the shards' dim",
-                                              "the shards' metric"};
+                                              "the shards' metric",
+                                              "the digest of the queries and their weights"};
     // The largest of each, and of its complement, which gives the smallest.
-    uint64_t values[2 * FIELDS] = {s->query_count, s->k, s->dim, s->metric};
+    uint64_t values[2 * FIELDS] = {s->query_count, s->k, s->dim, s->metric, s->digest & INT64_MAX};
     for (int i = 0; i < FIELDS; i++)
         values[FIELDS + i] = INT64_MAX - values[i];
     CGRT_CHECK(team_result(&s->all, MPI_Allreduce(MPI_IN_PLACE, values, 2 * FIELDS, MPI_UINT64_T,

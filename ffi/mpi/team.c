@@ -1,4 +1,5 @@
 // Errors that all ranks share, and loading together.
+#include "index/file/plain_progress.h"
 #include "layer.h"
 
 #include <stdarg.h>
@@ -93,40 +94,11 @@ cgrt_error *cgrt_mpi_agree(MPI_Comm communicator, cgrt_error *error)
     return unusable;
 }
 
-// Takes how this rank's own load ended.
-static cgrt_error *finish_load(const team *all, cgrt_error *local, const char *name,
-                               uint32_t residue, cgrt_index *made, cgrt_index **shard)
-{
-    cgrt_error *error = team_agree(all, local);
-    if (!error)
-        error = team_result(all, MPI_Allreduce(MPI_IN_PLACE, &residue, 1, MPI_UINT32_T, MPI_BXOR,
-                                               all->communicator));
-    if (!error && residue)
-        error = team_error(all, CGRT_ERROR_IO, "%s is damaged: its checksum does not match", name);
-    if (error || !shard)
-        cgrt_index_destroy(made);
-    else
-        *shard = made;
-    return error;
-}
-
-cgrt_error *cgrt_mpi_load(MPI_Comm communicator, cgrt_stream *stream, const char *path,
-                          cgrt_progress_callback progress, void *user_data, cgrt_index **shard)
+static cgrt_error *load(MPI_Comm communicator, const char *caller, cgrt_stream *stream,
+                        const cgrt_load_desc *desc, cgrt_index **shard)
 {
     team all;
-    CGRT_CHECK(team_open(communicator, __func__, &all));
-    cgrt_index *made = NULL;
-    uint32_t residue = 0;
-    cgrt_error *local = cgrt_index_load_part(stream, path, (uint64_t)all.rank, (uint64_t)all.size,
-                                             progress, user_data, &residue, shard ? &made : NULL);
-    return finish_load(&all, local, path, residue, made, shard);
-}
-
-cgrt_error *cgrt_mpi_load_from(MPI_Comm communicator, cgrt_stream *stream,
-                               const cgrt_load_desc *desc, cgrt_index **shard)
-{
-    team all;
-    CGRT_CHECK(team_open(communicator, __func__, &all));
+    CGRT_CHECK(team_open(communicator, caller, &all));
     cgrt_load_desc own;
     cgrt_load_desc_init(&own, sizeof own);
     if (!desc || desc->struct_size < offsetof(cgrt_load_desc, part) ||
@@ -139,6 +111,34 @@ cgrt_error *cgrt_mpi_load_from(MPI_Comm communicator, cgrt_stream *stream,
     own.parts = (uint64_t)all.size;
     cgrt_index *made = NULL;
     uint32_t residue = 0;
-    cgrt_error *local = cgrt_index_load_from(stream, &own, &residue, shard ? &made : NULL);
-    return finish_load(&all, local, own.path ? own.path : "the index", residue, made, shard);
+    cgrt_error *error =
+        team_agree(&all, cgrt_index_load_from(stream, &own, &residue, shard ? &made : NULL));
+    if (!error)
+        error = team_result(
+            &all, MPI_Allreduce(MPI_IN_PLACE, &residue, 1, MPI_UINT32_T, MPI_BXOR, communicator));
+    if (!error && residue)
+        error = team_error(&all, CGRT_ERROR_IO, "%s is damaged: its checksum does not match",
+                           own.path ? own.path : "the index");
+    if (error || !shard)
+        cgrt_index_destroy(made);
+    else
+        *shard = made;
+    return error;
+}
+
+cgrt_error *cgrt_mpi_load_from(MPI_Comm communicator, cgrt_stream *stream,
+                               const cgrt_load_desc *desc, cgrt_index **shard)
+{
+    return load(communicator, __func__, stream, desc, shard);
+}
+
+cgrt_error *cgrt_mpi_load(MPI_Comm communicator, cgrt_stream *stream, const char *path,
+                          cgrt_progress_callback progress, void *user_data, cgrt_index **shard)
+{
+    cgrt_load_desc desc;
+    cgrt_load_desc_init(&desc, sizeof desc);
+    desc.path = path;
+    desc.progress = cg_plain_progress_hook;
+    desc.user_data = &(cg_plain_progress){progress, user_data};
+    return load(communicator, __func__, stream, &desc, shard);
 }

@@ -188,9 +188,9 @@ typedef void (*cgrt_progress_callback)(uint64_t done, uint64_t total, void *user
 typedef bool (*cgrt_progress_hook)(uint64_t done, uint64_t total, void *user_data);
 
 /**
- * Saves the index as it is when the call begins, while searches and writes go on. Replaces `path`
- * as cgrt_file_writer_create() does: a failure, with CGRT_ERROR_IO, or a kill leaves the old file.
- * `progress`, which may be NULL, is called with `user_data`.
+ * cgrt_index_save_to() with a `path` and no flags. A failure, with CGRT_ERROR_IO, or a kill leaves
+ * the old file. So does CGRT_ERROR_CONFLICT, if another writer has changed a file that the index
+ * was loaded from or saved to. `progress`, which may be NULL, is called with `user_data`.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream,
                                                    const char *path,
@@ -201,7 +201,7 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_strea
  * Opens a saved index on the stream's context, whichever backend saved it. The caller destroys it.
  *
  * A missing or damaged file gives CGRT_ERROR_IO, and a later version CGRT_ERROR_UNSUPPORTED.
- * `progress` is as in cgrt_index_save(). To keep the rows on the host, use cgrt_index_load_from().
+ * `progress` is as in cgrt_index_save(). It is cgrt_index_load_from() with only a `path`.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path,
                                                    cgrt_progress_callback progress, void *user_data,

@@ -104,6 +104,9 @@ void command_bench_memory(const arguments *given);
 // If it is set, it takes over from the next two, and does not return.
 extern void (*on_failure)(int status, const char *line);
 
+// Prints one line on standard error, with whatever is not plain text escaped.
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
 // Both print one line and exit: with status 1, and 2 for a wrong command line.
 _Noreturn __attribute__((format(printf, 1, 2))) void fail(const char *format, ...);
 _Noreturn __attribute__((format(printf, 1, 2))) void fail_usage(const char *format, ...);
@@ -174,6 +177,11 @@ typedef struct output {
 
 // The name under which the library writes to this output.
 const char *output_path(const char *path);
+
+// The turn to change one file, which a failure also ends.
+void output_lock(const char *path);
+void output_unlock(void);
+
 output output_open(const char *path);
 void output_check(const output *file);
 void output_commit(output *file);
@@ -183,6 +191,11 @@ output matrix_open(const char *path, uint64_t rows, uint64_t columns);
 void matrix_write(output *file, const float *values, uint64_t rows, uint64_t columns);
 void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows,
                    uint64_t columns);
+
+// A name may hold a line break or a terminal's control codes. This writes each byte of a control
+// character, or of anything that is not UTF-8, as \xHH. It returns `room`, cut short if need be.
+enum { ESCAPED_BYTES = 4 };
+const char *escape_text(const char *text, char *room, size_t size);
 
 typedef struct report {
     bool json;

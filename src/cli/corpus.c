@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 const char *const metric_names[] = {"cosine", "dot", "l2", NULL};
-const char *const storage_names[] = {"f32", "f16", NULL};
+const char *const storage_names[] = {"f32", "f16", "bf16", NULL};
 static const char *const placement_names[] = {"device", "host", NULL};
 
 static uint32_t choice(const arguments *given, option_id option, const char *const *names,
@@ -26,7 +26,7 @@ static cgrt_space_config space_from(const arguments *given)
     cgrt_space_config space;
     cgrt_space_config_init(&space, sizeof space);
     space.metric = choice(given, OPTION_METRIC, metric_names, "--metric cosine, dot or l2");
-    space.storage = choice(given, OPTION_STORAGE, storage_names, "--storage f32 or f16");
+    space.storage = choice(given, OPTION_STORAGE, storage_names, "--storage f32, f16 or bf16");
     space.placement = choice(given, OPTION_ROWS, placement_names, "--rows device or host");
     return space;
 }
@@ -87,7 +87,7 @@ static uint64_t *ids_of_rows(const arguments *given, const input *source, uint64
         return ids;
     }
     if (rows > UINT64_MAX - first_id)
-        fail("no ids are left after the index's largest; give --ids");
+        fail("no ids are left after the largest that the index has held; give --ids");
     uint64_t *ids = allocate(rows, sizeof *ids);
     for (uint64_t i = 0; i < rows; i++)
         ids[i] = first_id + i;
@@ -193,7 +193,8 @@ cgrt_index *corpus_load(const searcher *self, const session *work, const argumen
     cgrt_load_desc desc;
     cgrt_load_desc_init(&desc, sizeof desc);
     desc.path = input_as_file(given->files[0]);
-    desc.placement = space_from(given).placement;
+    if (given->options[OPTION_ROWS])
+        desc.placement = space_from(given).placement;
     desc.progress = self->part == 0 ? progress_hook : NULL;
     desc.user_data = "loading";
     return self->load(work->stream, &desc);

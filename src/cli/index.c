@@ -4,32 +4,32 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void save_and_close(cgrt_index *index, session *work, const arguments *given)
+static const char *destination(const arguments *given)
 {
     const char *path = given->options[OPTION_OUTPUT];
-    check(cgrt_index_save(index, work->stream, output_path(path ? path : given->files[0]),
-                          show_progress, "saving"));
+    return output_path(path ? path : given->files[0]);
+}
+
+static void save_and_close(cgrt_index *index, session *work, const arguments *given)
+{
+    cgrt_error *error =
+        cgrt_index_save(index, work->stream, destination(given), show_progress, "saving");
+    if (error)
+        fail("%s", error_cause(error));
+    output_unlock();
     cgrt_index_destroy(index);
     session_close(work);
 }
 
-// Commands that change one file take turns, or the later save would undo the earlier one. A save
-// replaces the file, so one that has waited locks again. The lock ends with the process.
-static void wait_for_turn(const char *path)
+// The turn lasts until the save. A pipe may be slow, so it is read first.
+static cgrt_index *load_to_change(const session *work, const arguments *given)
 {
-    struct stat locked;
-    struct stat named;
-    while (!is_standard_stream(path)) {
-        int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-        if (descriptor < 0 || flock(descriptor, LOCK_EX) != 0 || fstat(descriptor, &locked) != 0 ||
-            stat(path, &named) != 0 || locked.st_ino == named.st_ino)
-            return;
-        close(descriptor);
-    }
+    input_as_file(given->files[0]);
+    output_lock(destination(given));
+    return corpus_load(&searcher_alone, work, given);
 }
 
 static number_list ids_of(cgrt_index *index, const session *work)
@@ -54,14 +54,13 @@ void command_index_add(const arguments *given)
         fail_usage("--upsert needs --ids, to say which rows are replaced");
     input source = input_open(given, given->files[1]);
     session work = session_open(given, CGRT_DEVICE_AUTO);
-    wait_for_turn(given->files[0]);
-    cgrt_index *index = corpus_load(&searcher_alone, &work, given);
+    cgrt_index *index = load_to_change(&work, given);
     const input saved = {input_name(given->files[0]), {.columns = corpus_space(index, given)->dim}};
     input_require_columns(&source, &saved);
-    number_list present = ids_of(index, &work);
-    uint64_t next_id = present.count ? present.values[present.count - 1] + 1 : 0;
-    free(present.values);
-    corpus_write(&searcher_alone, &work, given, &source, index, next_id);
+    cgrt_index_info info;
+    cgrt_index_info_init(&info, sizeof info);
+    check(cgrt_index_get_info(index, &info));
+    corpus_write(&searcher_alone, &work, given, &source, index, info.next_id);
     save_and_close(index, &work, given);
 }
 
@@ -69,8 +68,7 @@ void command_index_remove(const arguments *given)
 {
     number_list ids = number_list_read(given->options[OPTION_IDS]);
     session work = session_open(given, CGRT_DEVICE_AUTO);
-    wait_for_turn(given->files[0]);
-    cgrt_index *index = corpus_load(&searcher_alone, &work, given);
+    cgrt_index *index = load_to_change(&work, given);
     cgrt_write_desc desc;
     cgrt_write_desc_init(&desc, sizeof desc);
     desc.mode = CGRT_WRITE_REMOVE;
@@ -104,8 +102,9 @@ void command_index_ids(const arguments *given)
 }
 
 // One of so many parts has the file's schema and mark, and at most one of its rows.
-static cgrt_index *load_without_rows(const char *path, cgrt_context **context)
+static cgrt_index *load_without_rows(const char *path)
 {
+    cgrt_context *context = NULL;
     cgrt_context_config config;
     cgrt_context_config_init(&config, sizeof config);
     config.backend = CGRT_BACKEND_CPU;
@@ -113,10 +112,11 @@ static cgrt_index *load_without_rows(const char *path, cgrt_context **context)
     cgrt_stream *stream = NULL;
     cgrt_index *index = NULL;
     uint32_t residue = 0;
-    check(cgrt_context_create(&config, context));
-    check(cgrt_stream_get(*context, CGRT_ROLE_GENERAL, &stream));
+    check(cgrt_context_create(&config, &context));
+    check(cgrt_stream_get(context, CGRT_ROLE_GENERAL, &stream));
     check(cgrt_index_load_part(stream, path, 0, CGRT_INDEX_MAX_ROWS, NULL, NULL, &residue, &index));
     cgrt_stream_destroy(stream);
+    cgrt_context_destroy(context);
     return index;
 }
 
@@ -139,14 +139,31 @@ static void report_schema(report *out, cgrt_index *index)
         report_count(out, "mark", mark);
 }
 
+// The file is read twice, so this gives NULL if a save has replaced it meanwhile. Keeping it open
+// stops the new file from getting its inode.
+static cgrt_index *inspect(const char *path, cgrt_index_info *info)
+{
+    int held = open(path, O_PATH | O_CLOEXEC);
+    check(cgrt_index_inspect(path, show_progress, "checking", info));
+    cgrt_index *index = load_without_rows(path);
+    struct stat before;
+    struct stat after;
+    bool is_replaced = held >= 0 && fstat(held, &before) == 0 && stat(path, &after) == 0 &&
+                       before.st_ino != after.st_ino;
+    if (held >= 0)
+        close(held);
+    if (is_replaced)
+        cgrt_index_destroy(index);
+    return is_replaced ? NULL : index;
+}
+
 void command_index_info(const arguments *given)
 {
-    const char *path = input_as_file(given->files[0]);
     cgrt_index_info info;
     cgrt_index_info_init(&info, sizeof info);
-    check(cgrt_index_inspect(path, show_progress, "checking", &info));
-    cgrt_context *context = NULL;
-    cgrt_index *index = load_without_rows(path, &context);
+    cgrt_index *index = NULL;
+    while (!index)
+        index = inspect(input_as_file(given->files[0]), &info);
     report out = {.json = given->options[OPTION_JSON] != NULL};
     report_count(&out, "count", info.count);
     report_count(&out, "dim", info.dim);
@@ -156,5 +173,4 @@ void command_index_info(const arguments *given)
     report_schema(&out, index);
     report_end(&out);
     cgrt_index_destroy(index);
-    cgrt_context_destroy(context);
 }

@@ -11,6 +11,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifndef CG_DATA_FROM_BIN
+#define CG_DATA_FROM_BIN "../share/cgrt"
+#endif
+
 // A file with no name in any folder, so that nothing is left however the command ends.
 typedef struct scratch_file {
     int descriptor;
@@ -100,6 +104,17 @@ static bool has_several_inputs(const arguments *given)
     return given->files[1] || given->options[OPTION_GATES];
 }
 
+// The one that `make install` puts with the Python package, found from this program's own place.
+static const char *installed_converter(void)
+{
+    static char path[PATH_MAX + sizeof CG_DATA_FROM_BIN "/cgrt-convert"];
+    char *slash = realpath("/proc/self/exe", path) ? strrchr(path, '/') : NULL;
+    if (slash)
+        memcpy(slash + 1, CG_DATA_FROM_BIN "/cgrt-convert",
+               sizeof CG_DATA_FROM_BIN "/cgrt-convert");
+    return path;
+}
+
 static pid_t start_converter(const char *name, const char **words, int cause_descriptor)
 {
     posix_spawn_file_actions_t actions;
@@ -109,6 +124,9 @@ static pid_t start_converter(const char *name, const char **words, int cause_des
         problem = posix_spawn_file_actions_adddup2(&actions, cause_descriptor, STDOUT_FILENO);
     if (!problem)
         problem = posix_spawnp(&child, words[0], &actions, NULL, (char **)words, environ);
+    if (problem == ENOENT && strcmp(words[0], "cgrt-convert") == 0)
+        problem =
+            posix_spawn(&child, installed_converter(), &actions, NULL, (char **)words, environ);
     if (problem)
         fail("%s is not a .npy, .fvecs, .bvecs, .ivecs or .fbin file, and %s, which reads other "
              "formats, does not start (%s); install cgrt's Python package with its formats: "

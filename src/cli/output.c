@@ -8,26 +8,36 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_OUTPUTS = 2 };
+enum { MAX_OUTPUTS = 2, LONGEST_LINE = 8192 };
 
 void (*on_failure)(int status, const char *line);
 static cgrt_file_writer *unfinished[MAX_OUTPUTS];
+static cgrt_file_lock *turn;
+
+void complain(const char *format, ...)
+{
+    char line[LONGEST_LINE];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    // In one write, so that the lines of several processes do not mix.
+    static char escaped[ESCAPED_BYTES * LONGEST_LINE];
+    fprintf(stderr, "%s: %s\n", program_name, escape_text(line, escaped, sizeof escaped));
+}
 
 static _Noreturn __attribute__((format(printf, 2, 0))) void stop(int status, const char *format,
                                                                  va_list values)
 {
-    char line[8192];
+    char line[LONGEST_LINE];
     vsnprintf(line, sizeof line, format, values);
-    // A file's name may hold a line break or a terminal's control codes.
-    for (char *c = line; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = '?';
     hide_progress();
     for (int i = 0; i < MAX_OUTPUTS; i++)
         cgrt_file_writer_destroy(unfinished[i]);
+    output_unlock();
     if (on_failure)
         on_failure(status, line);
-    fprintf(stderr, "%s: %s\n", program_name, line);
+    complain("%s", line);
     _exit(status);
 }
 
@@ -72,6 +82,17 @@ static ssize_t append(void *writer, const char *bytes, size_t count)
 const char *output_path(const char *path)
 {
     return is_standard_stream(path) ? "/dev/stdout" : path;
+}
+
+void output_lock(const char *path)
+{
+    check_written(cgrt_file_lock_create(path, NULL, NULL, &turn));
+}
+
+void output_unlock(void)
+{
+    cgrt_file_lock_destroy(turn);
+    turn = NULL;
 }
 
 output output_open(const char *path)

@@ -1,8 +1,34 @@
 // Named values, as aligned text or as one JSON object; and progress on a terminal.
 #include "cli/cli.h"
+#include "core/text.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+enum { REPLACEMENT_CHARACTER = 0xFFFD };
+
+const char *escape_text(const char *text, char *room, size_t size)
+{
+    char *end = room;
+    *end = '\0';
+    while (*text && (size_t)(end - room) + ESCAPED_BYTES < size) {
+        unsigned plain = cg_plain_character_bytes(text);
+        end += plain ? sprintf(end, "%.*s", (int)plain, text)
+                     : sprintf(end, "\\x%02X", (unsigned char)*text);
+        text += plain ? plain : 1;
+    }
+    return room;
+}
+
+static void print_text(const char *text)
+{
+    size_t size = ESCAPED_BYTES * strlen(text) + 1;
+    char *room = allocate(size, 1);
+    fputs(escape_text(text, room, size), stdout);
+    free(room);
+}
 
 static void print_json_string(const char *text)
 {
@@ -11,11 +37,15 @@ static void print_json_string(const char *text)
         return;
     }
     putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        if (*c < ' ' || *c == '"' || *c == '\\')
-            printf("\\u%04x", *c);
+    while (*text) {
+        uint32_t character = 0;
+        unsigned length = cg_decode_character(text, &character);
+        if (cg_plain_character_bytes(text) && character != '"' && character != '\\')
+            fwrite(text, 1, length, stdout);
         else
-            putchar(*c);
+            printf("\\u%04x", length ? character : REPLACEMENT_CHARACTER);
+        text += length ? length : 1;
+    }
     putchar('"');
 }
 
@@ -34,8 +64,10 @@ void report_text(report *out, const char *key, const char *value)
         print_key(out, key);
     if (out->json)
         print_json_string(value);
-    else if (value)
-        puts(value);
+    if (!out->json && value) {
+        print_text(value);
+        putchar('\n');
+    }
 }
 
 void report_count(report *out, const char *key, uint64_t value)
@@ -53,7 +85,7 @@ void report_list(report *out, const char *key, uint64_t count, const char *const
         if (out->json)
             print_json_string(values[i]);
         else
-            fputs(values[i], stdout);
+            print_text(values[i]);
     }
     fputs(out->json ? "]" : "\n", stdout);
 }

@@ -85,8 +85,8 @@ static void write_padded(hit_writer *out, const input *queries, uint64_t query, 
     while (count < k && ids[count] != UINT64_MAX)
         count++;
     if (!count && isnan(scores[0]))
-        fprintf(stderr, "%s: %s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits\n",
-                program_name, queries->name, query);
+        complain("%s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits", queries->name,
+                 query);
     hits_write(out, query, count, ids, scores);
 }
 

@@ -16,8 +16,6 @@
 
 struct cgrt_file_writer {
     cg_file_place place;
-    // Extended attributes are read by path, and the working directory may change.
-    char resolved[PATH_MAX];
     int descriptor;
     // Of the file whose rights it has taken, if any.
     struct stat old;
@@ -77,8 +75,10 @@ static bool holds_rights(const char *attribute)
 }
 
 // Returns 0 or an errno value. Any other attribute is no reason to lose the contents.
-static int copy_extended_attributes(const cgrt_file_writer *writer, const char *old)
+static int copy_extended_attributes(const cgrt_file_writer *writer)
 {
+    const cg_file_place *place = &writer->place;
+    const char *old = *place->resolved_path ? place->resolved_path : place->target;
     char *names = malloc(XATTR_LIST_MAX + XATTR_SIZE_MAX);
     if (!names)
         return ENOMEM;
@@ -109,7 +109,7 @@ static cgrt_error *take_rights(cgrt_file_writer *writer, const struct stat *old)
         fchown(writer->descriptor, old->st_uid, old->st_gid) != 0)
         return not_atomic(writer, "the new file cannot be given its owner and group",
                           "remove it first, or write as its owner");
-    if ((errno = copy_extended_attributes(writer, writer->resolved)))
+    if ((errno = copy_extended_attributes(writer)))
         return not_atomic(writer, "the new file cannot be given its access list",
                           "remove it first");
     writer->old = *old;
@@ -123,9 +123,6 @@ static cgrt_error *start(cgrt_file_writer *writer, const char *path)
     if (place->folder >= 0) {
         struct stat old;
         bool exists = cg_file_place_status(place, &old);
-        cg_file_place_resolve(place, writer->resolved);
-        if (!*writer->resolved)
-            memcpy(writer->resolved, place->target, sizeof writer->resolved);
         CG_TRY(open_beside(writer, exists));
         if (exists)
             CG_TRY(take_rights(writer, &old));

@@ -71,6 +71,25 @@ static int identify_folder(cg_file_place *place)
     return 0;
 }
 
+static void join(const char *folder, const char *name, char path[PATH_MAX])
+{
+    if (!folder || snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+        *path = '\0';
+}
+
+// The working directory may change later.
+static void note_full_paths(cg_file_place *place)
+{
+    char room[PATH_MAX];
+    char folder[PATH_MAX];
+    join(realpath(folder_path(place, room), folder), cg_file_place_name(place),
+         place->resolved_path);
+    if (*place->path == '/')
+        memcpy(place->absolute_path, place->path, PATH_MAX);
+    else
+        join(getcwd(folder, sizeof folder), place->path, place->absolute_path);
+}
+
 cgrt_error *cg_file_place_open(cg_file_place *place, const char *path)
 {
     *place = (cg_file_place){.folder = -1, .named_descriptor = -1};
@@ -85,6 +104,8 @@ cgrt_error *cg_file_place_open(cg_file_place *place, const char *path)
         number = identify_folder(place);
     if (number || place->named_descriptor >= 0 || (exists && !S_ISREG(status.st_mode)))
         cg_file_place_close(place);
+    else
+        note_full_paths(place);
     return number ? cg_error_errno(number, "%s", place->path) : NULL;
 }
 
@@ -92,15 +113,6 @@ void cg_file_place_close(cg_file_place *place)
 {
     cg_close(place->folder);
     place->folder = -1;
-}
-
-void cg_file_place_resolve(const cg_file_place *place, char resolved[PATH_MAX])
-{
-    char room[PATH_MAX];
-    char folder[PATH_MAX];
-    if (!realpath(folder_path(place, room), folder) ||
-        snprintf(resolved, PATH_MAX, "%s/%s", folder, cg_file_place_name(place)) >= PATH_MAX)
-        *resolved = '\0';
 }
 
 bool cg_file_place_status(const cg_file_place *place, struct stat *status)

@@ -21,6 +21,9 @@ typedef struct cg_file_place {
     // The target's; -1 for a pipe, a device or a descriptor, which cannot be replaced.
     int folder;
     cg_folder_id folder_id;
+    // The same two from the root, the second with no link left in it; "" if they are not known.
+    char absolute_path[PATH_MAX];
+    char resolved_path[PATH_MAX];
     // The descriptor of this process that the path names, or -1.
     int named_descriptor;
 } cg_file_place;
@@ -30,9 +33,6 @@ cgrt_error *cg_file_place_open(cg_file_place *place, const char *path);
 void cg_file_place_close(cg_file_place *place);
 
 const char *cg_file_place_name(const cg_file_place *place);
-
-// The target's absolute path with no links in it, or "" if there is none.
-void cg_file_place_resolve(const cg_file_place *place, char resolved[PATH_MAX]);
 
 // Whether a file is there now.
 bool cg_file_place_status(const cg_file_place *place, struct stat *status);

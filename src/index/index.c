@@ -1,4 +1,5 @@
 // An index's life, and what it says about itself.
+#include "index/file/known_files.h"
 #include "index/table.h"
 
 #include <cgrt/index_rows.h>
@@ -34,6 +35,7 @@ static void close_index(cgrt_index *index)
 {
     cg_history_close(index);
     cg_table_close(index->table);
+    cg_known_files_free(index->known_files);
     cg_schema_free(&index->schema);
     free(index);
 }

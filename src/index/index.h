@@ -21,6 +21,8 @@ struct cgrt_index {
     cg_snapshot *frozen;
     // Of the live one: how many handles share it, its own included.
     _Atomic uint64_t handles;
+    // Of the live one; NULL until it meets a file.
+    struct cg_known_files *_Atomic known_files;
 };
 
 cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema,

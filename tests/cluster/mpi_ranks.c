@@ -103,6 +103,10 @@ static void test_errors(const rig *r)
     told &= is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, is_last ? NULL : shard.index, r->stream,
                                        &desc, shard.values, ids, scores, NULL),
                        "is NULL");
+    told &= ranks == 1 ||
+            is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, shard.index, r->stream, &desc,
+                                       shard.values + (is_last ? DIM : 0), ids, scores, NULL),
+                       "digest of the queries");
     desc.k += is_last;
     told &= ranks == 1 || is_invalid(cgrt_mpi_search(MPI_COMM_WORLD, shard.index, r->stream, &desc,
                                                      shard.values, ids, scores, NULL),
@@ -170,11 +174,41 @@ static void test_queries(const rig *r)
     corpus_free(&whole);
 }
 
+// One rank holds the nearest row, so a merge that ranked distances as products would lose it.
+static void test_space_that_is_off(const rig *r)
+{
+    const cgrt_space_config spaces[] = {
+        {sizeof *spaces, "off", .dim = 1, .metric = CGRT_METRIC_DOT},
+        {sizeof *spaces, "place", .dim = 1, .metric = CGRT_METRIC_L2}};
+    const cgrt_index_schema schema = {sizeof schema, .spaces = spaces, .space_count = 2};
+    cgrt_index *shard = NULL;
+    MUST(cgrt_index_create_with_schema(r->context, &schema, &shard));
+    uint64_t id = (uint64_t)rank;
+    const float value = (float)rank + 2;
+    const cgrt_space_rows rows[] = {{sizeof *rows, "off", &value, .ld = 1},
+                                    {sizeof *rows, "place", &value, .ld = 1}};
+    const cgrt_write_desc add = {sizeof add, 1, &id, rows, .space_count = 2};
+    MUST(cgrt_index_write(shard, r->stream, &add, NULL));
+    const float zero = 0;
+    const cgrt_space_queries queries[] = {{sizeof *queries, "off", &zero, 1, .weight = 0},
+                                          {sizeof *queries, "place", &zero, 1, .weight = 1}};
+    cgrt_query_desc desc;
+    cgrt_query_desc_init(&desc, sizeof desc);
+    desc.query_count = desc.k = 1;
+    desc.spaces = queries;
+    desc.space_count = 2;
+    float score = 0;
+    MUST(cgrt_mpi_query(MPI_COMM_WORLD, shard, r->stream, &desc, &id, &score, NULL));
+    all_ok(id == 0 && score == 4, "a space of weight 0 leaves the other's own order");
+    cgrt_index_destroy(shard);
+}
+
 static void run(rig *r)
 {
     test_errors(r);
     test_results(r);
     test_queries(r);
+    test_space_that_is_off(r);
 }
 
 int main(int count, char **words)

@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Changing an index with the command, and searching it under filters, against NumPy in float64."""
 
+import contextlib
 import json
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from support import tap
-from support.command import backends, cosines, refuses, run
+from support.command import COMMAND, backends, cosines, refuses, run
 
 rng = np.random.default_rng(6)
 ROWS, QUERIES = (rng.normal(size=(count, 8)).astype("f4") for count in (200, 5))
@@ -110,6 +112,30 @@ def test_files():
         os.remove("w.index")
 
 
+def test_numbering():
+    run("index", "build", "queries.npy", "-o", "n.index")
+    for removed, added in ([4], range(5, 10)), ([0, 1, 2, 3, *range(5, 10)], range(10, 15)):
+        run("index", "remove", "n.index", "--ids", write_list("gone.txt", removed))
+        kept = ids_in("n.index")
+        run("index", "add", "n.index", "queries.npy")
+        tap.ok(ids_in("n.index") == [*kept, *added], f"no id is reused, with {len(kept)} rows left")
+
+
+def test_build_during_add():
+    run("index", "build", "queries.npy", "-o", "t.index")
+    os.mkfifo("slow")
+    command = [COMMAND, "--backend", "cpu", "index"]
+    add = subprocess.Popen([*command, "add", "t.index", "queries.npy", "--ids", "slow"])
+    # The add has loaded the index by the time it reads its ids.
+    with open("slow", "w") as ids:
+        build = subprocess.Popen([*command, "build", "rows.npy", "-o", "./t.index"])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            build.wait(1)
+        ids.write("1000\n1001\n1002\n1003\n1004\n")
+    right = add.wait() == 0 and build.wait() == 0 and ids_in("t.index") == list(range(200))
+    tap.ok(right, "a build waits for an add to the same file")
+
+
 def test_refusals():
     before = Path("y.index").read_bytes()
     add = ["index", "add", "y.index", "queries.npy", "--ids", "bad.txt"]
@@ -150,5 +176,7 @@ for each in backends():
     test_filters(each)
     test_changes(each)
 test_files()
+test_numbering()
+test_build_during_add()
 test_refusals()
 tap.done()

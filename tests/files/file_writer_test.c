@@ -2,14 +2,31 @@
 #include "support/tap.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 enum { OTHER_USER = 54321 };
+
+static int folder_sync_error;
+
+// The library's calls come here.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+__attribute__((visibility("default"))) int fsync(int descriptor)
+{
+    struct stat status;
+    if (folder_sync_error && fstat(descriptor, &status) == 0 && S_ISDIR(status.st_mode)) {
+        errno = folder_sync_error;
+        return -1;
+    }
+    return (int)syscall(SYS_fsync, descriptor);
+}
 
 static cgrt_error *replace(const char *path, const char *text)
 {
@@ -131,6 +148,61 @@ static void test_owners(void)
     empty_folder();
 }
 
+static void test_folder_sync(void)
+{
+    folder_sync_error = EIO;
+    ok(fails_with(replace("file", "new"), CGRT_ERROR_IO, "folder cannot be synced"),
+       "a folder's failed sync is an error");
+    folder_sync_error = EINVAL;
+    MUST(replace("file", "newer"));
+    folder_sync_error = 0;
+    ok(holds("file", "newer") && empty_folder() == 1, "but a file system without one is not");
+}
+
+static void test_changed_rights(void)
+{
+    MUST(replace("file", "old"));
+    cgrt_file_writer *writer = NULL;
+    MUST(cgrt_file_writer_create("file", &writer));
+    MUST_SYSTEM(chmod("file", 0444) == 0);
+    ok(fails_with(replace("file", "new"), CGRT_ERROR_IO, "read-only") &&
+           fails_with(cgrt_file_writer_commit(writer), CGRT_ERROR_IO, "read-only") &&
+           holds("file", "old"),
+       "a read-only file is kept, also if it became so during the write");
+    cgrt_file_writer_destroy(writer);
+    MUST(cgrt_file_writer_create("late", &writer));
+    close(open("late", O_WRONLY | O_CREAT, 0600));
+    MUST(cgrt_file_writer_commit(writer));
+    cgrt_file_writer_destroy(writer);
+    ok((status_of("late").st_mode & 0777) == 0600 && empty_folder() == 2,
+       "a private file that appears during the write stays private");
+}
+
+static void test_access_lists(void)
+{
+    static const char name[] = "system.posix_acl_access";
+    // The kernel's form: a version, and then a tag, rights and an id for each entry.
+    const uint32_t list[] = {2,          0x60001, UINT32_MAX, 0x40002, OTHER_USER, 0x4,
+                             UINT32_MAX, 0x40010, UINT32_MAX, 0x20,    UINT32_MAX};
+    MUST(replace("plain", "old"));
+    MUST(replace("listed", "old"));
+    MUST_SYSTEM(chmod("plain", 0640) == 0);
+    if (setxattr("listed", name, list, sizeof list, 0) != 0) {
+        skip("access lists", "this file system has none");
+    } else {
+        MUST_SYSTEM(setxattr(".", "system.posix_acl_default", list, sizeof list, 0) == 0);
+        MUST(replace("plain", "new"));
+        MUST_SYSTEM(removexattr(".", "system.posix_acl_default") == 0);
+        MUST(replace("listed", "new"));
+        uint32_t kept[COUNT(list)];
+        ok(getxattr("plain", name, NULL, 0) < 0 && (status_of("plain").st_mode & 0777) == 0640 &&
+               getxattr("listed", name, kept, sizeof kept) == sizeof kept &&
+               memcmp(kept, list, sizeof list) == 0,
+           "a file keeps its access list, and gains none from its folder");
+    }
+    empty_folder();
+}
+
 int main(void)
 {
     char folder[] = "/tmp/cgrt-test-XXXXXX";
@@ -138,6 +210,9 @@ int main(void)
     test_atomicity();
     test_names();
     test_streams();
+    test_folder_sync();
+    test_changed_rights();
+    test_access_lists();
     test_owners();
     MUST_SYSTEM(rmdir(folder) == 0);
     return tap_done();

@@ -102,6 +102,60 @@ def test_sections():
         refuses(name, ["search", "bad.index", "units.npy"], "bad.index", text)
 
 
+def test_optional_sections():
+    head, mark, ids, rows = plain_sections([5, 6], np.eye(3, dtype="<f4")[:2])
+    Path("seven.txt").write_text("7\n")
+    before = Path("more.index").read_bytes()
+    remove = ["index", "remove", "more.index", "--ids", "seven.txt"]
+    refuses("dropping an optional section", remove, "more.index", "optional section")
+    elsewhere = run(*remove, "-o", "less.index").returncode == 0
+    tap.ok(elsewhere and Path("more.index").read_bytes() == before, "but not a copy without it")
+    Path("own.txt").write_text("5\n6\n7\n")
+    run("index", "build", "units.npy", "--ids", "own.txt", "--rows", "host", "-o", "own.index")
+    run("index", "remove", "own.index", "--ids", "seven.txt")
+    added = [section(b"host", 0, b""), section(b"next", 0, struct.pack("<Q", 8))]
+    documented = sectioned_file(2, [head, *added, mark, ids, rows])
+    tap.ok(Path("own.index").read_bytes() == documented, "placement and the next id are kept")
+
+
+def test_old_names():
+    spaces = [b"\xe9", b"%E9", b"?", "caf\u00e9".encode(), b"\x1b[2J\n", b"\xc2\x9b"]
+    spaces += [b"\xff" * 62 + end for end in (b"a", b"b")]
+    sections = [
+        section(b"SPAC", i, struct.pack("<4I", i + 1, 1, 0, 0) + name)
+        for i, name in enumerate(spaces)
+    ]
+    sections += [section(b"ATTR", 0, b"\xed\xa0\x80"), section(b"ATTR", 1, b'"\\')]
+    sections += [section(b"MARK", 0, bytes(8)), section(b"KEYS", 0, bytes(8))]
+    sections += [section(b"VECS", i, np.ones(i + 1, "<f4").tobytes()) for i in range(len(spaces))]
+    sections += [section(b"VALS", i, bytes(8)) for i in range(2)]
+    Path("old.index").write_bytes(sectioned_file(1, sections))
+    info = json.loads(run("index", "info", "old.index", "--json").stdout)
+    want = ["%E9~2", "%E9", "?", "caf\u00e9", "%1B[2J%0A", "%C2%9B", "%FF" * 21, "%FF" * 20 + "~2"]
+    right = info["spaces"] == want and info["attributes"] == ["%ED%A0%80", '"\\']
+    for dim, name in enumerate(want, 1):
+        np.save("ones.npy", np.ones((1, dim)))
+        right &= hits("old.index", "ones.npy", "--space", name)[1].tolist() == [[dim]]
+    tap.ok(right, "an old file's names become valid and stay distinct", info)
+    name = os.fsdecode(b"a\x1b\x7f\xc2\x9b\xff\xc3\xa9.npy")
+    np.save(name, np.full((1, 3), np.nan))
+    lines = run("index", "info", name).stderr, run("search", "units.npy", name).stderr
+    escaped = all("a\\x1B\\x7F\\xC2\\x9B\\xFF\u00e9.npy" in line for line in lines)
+    tap.ok(escaped, "a file's name is escaped in errors and warnings", lines)
+
+
+def test_bf16(backend):
+    bits = rng.normal(size=(50, 11)).astype("<f4").view("<u4") & 0xFFFF0000
+    np.save("near.npy", (bits + 0x7000).view("<f4"))
+    run("index", "build", "near.npy", "--storage", "bf16", "-o", "b.index", backend=backend)
+    _, mark, ids, rows = plain_sections(range(50), (bits >> 16).astype("<u2"))
+    head = section(b"SPAC", 0, struct.pack("<4I", 11, 0, 2, 0))
+    right = Path("b.index").read_bytes() == sectioned_file(50, [head, mark, ids, rows])
+    right &= json.loads(run("index", "info", "b.index", "--json").stdout)["storage"] == "bf16"
+    scores = cosines(np.load("q.npy"), bits.view("<f4"))
+    tap.ok(right and matches(hits("b.index", "q.npy", backend=backend), scores), f"{backend}: bf16")
+
+
 def test_commands(backend):
     corpus, queries = rng.normal(1, 1, (300, 11)).astype("<f4"), rng.normal(1, 1, (4, 11))
     queries = queries.astype("<f4").astype(float)
@@ -194,9 +248,12 @@ def test_long_build():
 
 for each in backends():
     test_commands(each)
+    test_bf16(each)
     if has_data(f"{each}: SIFT and ada-002"):
         test_real_data(each)
 test_sections()
+test_optional_sections()
+test_old_names()
 test_bad_files()
 test_long_build()
 tap.done()

@@ -213,6 +213,62 @@ static void test_empty(const rig *r)
     free(s.file);
 }
 
+static void test_small_memory(const rig *r)
+{
+    saved *s = saved_new(r, 5, 20);
+    cgrt_save_desc save = {sizeof save, .memory = s->file, .capacity = s->bytes - 1};
+    uint64_t bytes = 0;
+    MUST(cgrt_index_save_to(s->m.index, r->stream, &save, &bytes));
+    bool refused = is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "capacity");
+    save.memory = NULL;
+    refused &= is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "set one of");
+    ok(refused && bytes == s->bytes, "a save that writes nothing gives the size, or fails");
+    saved_free(s);
+}
+
+// A bit for each space that the load puts on the host. It frees the memory.
+static uint32_t reload(const rig *r, cgrt_load_desc *desc)
+{
+    cgrt_index *index = NULL;
+    MUST(cgrt_index_load_from(r->stream, desc, NULL, &index));
+    cgrt_index_schema schema = {.struct_size = sizeof schema};
+    MUST(cgrt_index_get_schema(index, &schema));
+    uint32_t on_host = 0;
+    for (uint32_t i = 0; i < schema.space_count; i++)
+        on_host |= (uint32_t)(schema.spaces[i].placement == CGRT_PLACEMENT_HOST) << i;
+    free((void *)desc->memory);
+    uint64_t bytes = 0;
+    const void *memory = save_to_memory(index, r->stream, &bytes);
+    *desc = load_desc_of(memory, bytes);
+    cgrt_index_destroy(index);
+    return on_host;
+}
+
+static void test_placement(const rig *r)
+{
+    saved *s = saved_new(r, 5, 20);
+    cgrt_index_schema schema = {.struct_size = sizeof schema};
+    MUST(cgrt_index_get_schema(s->m.index, &schema));
+    const char *names[] = {schema.spaces[HALF_SPACE].name, "absent"};
+    const cgrt_placement placements[] = {CGRT_PLACEMENT_DEVICE, CGRT_PLACEMENT_DEVICE};
+    cgrt_load_desc desc = load_desc_of(s->file, s->bytes);
+    s->file = NULL;
+    desc.placement = CGRT_PLACEMENT_HOST;
+    desc.placed_spaces = names;
+    desc.placements = placements;
+    desc.placement_count = 2;
+    cgrt_index *index = NULL;
+    bool right = is_invalid(cgrt_index_load_from(r->stream, &desc, NULL, &index), "no space");
+    desc.placement_count = 1;
+    const uint32_t mixed = ALL_SPACES & ~(1 << HALF_SPACE);
+    right &= reload(r, &desc) == mixed;
+    right &= reload(r, &desc) == mixed && loads_as(s, &desc, &s->m);
+    desc.placement = CGRT_PLACEMENT_DEVICE;
+    ok(right && reload(r, &desc) == 0, "placement is set for each space, and saved");
+    free((void *)desc.memory);
+    saved_free(s);
+}
+
 static void run(rig *r)
 {
     test_ways(r, is_quick() ? 300 : 4099);
@@ -223,6 +279,8 @@ static void run(rig *r)
     test_parts(r, 4, 7);
     test_damage(r);
     test_empty(r);
+    test_small_memory(r);
+    test_placement(r);
 }
 
 int main(void)

@@ -4,6 +4,7 @@
 #define CG_INDEX_FILE_FORMAT_H
 
 #include "core/checksum.h"
+#include "index/file/plain_progress.h"
 #include "index/transport.h"
 
 #include <cgrt/index_file.h>
@@ -50,6 +51,9 @@ typedef struct cg_section_head {
 #define CG_TAG_OFFSETS "OFFS"
 #define CG_TAG_VECTORS "VECS"
 #define CG_TAG_VALUES "VALS"
+// Optional, and before the ids. Each is written only where leaving it out would lose something.
+#define CG_TAG_ON_HOST "host"
+#define CG_TAG_NEXT_ID "next"
 
 // The section ends with the name, so `name` is filled only that far.
 typedef struct cg_space_record {
@@ -68,8 +72,6 @@ static inline uint64_t cg_file_vector_bytes(const cg_space_shape *shape)
 
 typedef struct cg_progress {
     cgrt_progress_hook hook;
-    // That of the calls which cannot be stopped.
-    cgrt_progress_callback callback;
     void *user_data;
     uint64_t rows;
     uint32_t spaces;
@@ -87,8 +89,6 @@ static inline cgrt_error *cg_progress_report(const cg_progress *progress, uint32
     else if (vectors_done < vectors)
         rows = (uint64_t)((double)vectors_done / (double)vectors * (double)rows);
     uint64_t done = (space * progress->rows + rows) / progress->spaces;
-    if (progress->callback)
-        progress->callback(done, progress->rows, progress->user_data);
     return cg_report(progress->hook, progress->user_data, done, progress->rows);
 }
 

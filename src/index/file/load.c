@@ -1,12 +1,15 @@
 // Reading a saved index, or a part of one, as one write into an empty index. Inspecting a file
 // takes the same way, with no index to write to.
+#include "index/file/known_files.h"
+#include "index/file/names.h"
 #include "index/file/sections.h"
 #include "index/upkeep.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const cgrt_load_desc defaults = {.parts = 1};
+static const cgrt_load_desc defaults = {.parts = 1, .placement = CGRT_PLACEMENT_SAVED};
 static const cg_layout desc_layout = {"cgrt_load_desc", sizeof defaults, &defaults};
 
 void cgrt_load_desc_init(cgrt_load_desc *desc, uint64_t size)
@@ -18,6 +21,7 @@ typedef struct loading {
     cgrt_load_desc desc;
     cg_progress progress;
     cg_sections file;
+    cg_file_place source;
 
     cg_space_record records[CG_MAX_SPACES];
     char attribute_names[CG_MAX_ATTRIBUTES][CGRT_INDEX_MAX_NAME + 1];
@@ -70,9 +74,25 @@ static cgrt_error *read_names(loading *l, uint32_t *spaces, uint32_t *attributes
                           offsetof(cg_space_record, name)));
     for (; *attributes < CG_MAX_ATTRIBUTES && cg_section_is(file, CG_TAG_ATTRIBUTE); ++*attributes)
         CG_TRY(read_named(l, CG_TAG_ATTRIBUTE, *attributes, l->attribute_names[*attributes], 0));
+    char *names[CG_MAX_SPACES + CG_MAX_ATTRIBUTES];
+    for (uint32_t i = 0; i < *spaces + *attributes; i++)
+        names[i] = i < *spaces ? l->records[i].name : l->attribute_names[i - *spaces];
+    cg_repair_names(names, *spaces);
+    cg_repair_names(names + *spaces, *attributes);
     CG_TRY(cg_section_expect(file, CG_TAG_MARK, 0, sizeof l->mark, sizeof l->mark));
     CG_TRY(cg_section_read(file, &l->mark, sizeof l->mark, true));
     return cg_sections_next(file);
+}
+
+static cgrt_placement placement_of(const loading *l, uint32_t space)
+{
+    cgrt_placement wanted = l->desc.placement;
+    for (uint64_t i = 0; i < l->desc.placement_count; i++)
+        if (strcmp(l->desc.placed_spaces[i], l->records[space].name) == 0)
+            wanted = l->desc.placements[i];
+    if (wanted != CGRT_PLACEMENT_SAVED)
+        return wanted;
+    return l->file.is_on_host[space] ? CGRT_PLACEMENT_HOST : CGRT_PLACEMENT_DEVICE;
 }
 
 static cgrt_error *read_schema(loading *l)
@@ -90,14 +110,17 @@ static cgrt_error *read_schema(loading *l)
     for (uint32_t i = 0; i < space_count; i++) {
         const cg_space_record *record = &l->records[i];
         spaces[i] =
-            (cgrt_space_config){sizeof *spaces,  record->name,      record->dim,  record->metric,
-                                record->storage, l->desc.placement, record->flags};
+            (cgrt_space_config){sizeof *spaces,  record->name,       record->dim,  record->metric,
+                                record->storage, placement_of(l, i), record->flags};
     }
     for (uint32_t i = 0; i < attribute_count; i++)
         attributes[i] = l->attribute_names[i];
     const cgrt_index_schema schema = {sizeof schema, spaces, space_count, attributes,
                                       attribute_count};
     CG_TRY(as_damage(l, cg_schema_copy(&l->schema, &schema)));
+    uint32_t placed = 0;
+    for (uint64_t i = 0; i < l->desc.placement_count; i++)
+        CG_TRY(cg_find_space(&l->schema, l->desc.placed_spaces[i], &placed));
     uint64_t least_row_bytes = (1 + (uint64_t)attribute_count) * sizeof(uint64_t);
     for (uint32_t i = 0; i < space_count; i++)
         least_row_bytes += cg_holds_tokens(&l->schema, i)
@@ -220,12 +243,15 @@ static cgrt_error *read_rows(loading *l)
         return cg_error_no_host_memory();
     l->numbers = l->ids + l->rows;
     CG_TRY(read_numbers(l, CG_TAG_IDS, 0, l->ids));
+    for (uint64_t row = 0; row < l->rows; row++)
+        l->file.next_id = cg_max(l->file.next_id, l->ids[row] + 1);
     if (l->write) {
         l->write->count = l->rows;
         l->write->ids = l->ids;
         l->write->given_spaces = l->write->given_attributes = UINT32_MAX;
         l->write->first_number = l->first_row;
         l->write->mark = l->mark;
+        l->write->next_id = l->file.next_id;
         CG_TRY(as_damage(l, cg_write_place(l->write)));
     }
     for (uint32_t i = 0; i < l->schema.space_count; i++)
@@ -236,6 +262,15 @@ static cgrt_error *read_rows(loading *l)
             CG_TRY(cg_write_attribute(l->write, i, l->numbers));
     }
     return l->file.head.tag[0] ? cg_section_unexpected(&l->file) : NULL;
+}
+
+// Encoding comes after all the rows are read, so the count stands still.
+static bool may_go_on(uint64_t done, uint64_t total, void *argument)
+{
+    (void)done;
+    (void)total;
+    const cg_progress *progress = argument;
+    return !progress->hook || progress->hook(progress->rows, progress->rows, progress->user_data);
 }
 
 static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **index)
@@ -249,10 +284,31 @@ static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **inde
     l->write = &write;
     cgrt_error *error = read_rows(l);
     l->write = NULL;
+    writer.work.pace = (cg_pace){may_go_on, &l->progress, .total = l->rows, .stages = 1};
     error = error ? cg_write_end(&write, error) : as_damage(l, cg_write_end(&write, NULL));
+    writer.work.pace = (cg_pace){0};
     if (!error)
         cg_maintain(&writer, 0);
     return cg_writer_leave(&writer, error);
+}
+
+static cgrt_error *note_source(const loading *l, cgrt_index *index, uint64_t fingerprint)
+{
+    const cg_file_state state = {fingerprint, .has_other_parts = l->rows < l->file.header.count,
+                                 .has_unknown_section = l->file.has_unknown_section};
+    return l->source.folder < 0 ? NULL : cg_known_files_add_source(index, &l->source, &state);
+}
+
+// A file can be open without being anywhere, such as another process's deleted one.
+static cgrt_error *find_source(loading *l, uint64_t *fingerprint)
+{
+    cgrt_error *error = cg_file_place_open(&l->source, l->desc.path);
+    if (cgrt_error_get_native_code(error) == ENOENT ||
+        cgrt_error_get_native_code(error) == EACCES) {
+        cg_log_and_drop(error);
+        return NULL;
+    }
+    return error ? error : cg_file_fingerprint(l->file.input.descriptor, l->desc.path, fingerprint);
 }
 
 // With no stream, it only inspects. Either way `l` is then to be closed.
@@ -260,16 +316,48 @@ static cgrt_error *read_file(loading *l, cgrt_stream *stream, cgrt_index **index
 {
     l->progress.hook = l->desc.progress;
     l->progress.user_data = l->desc.user_data;
+    l->source.folder = -1;
     CG_TRY(cg_sections_open(&l->file, &l->desc));
+    // Before the contents are read, so that any change after that shows.
+    uint64_t fingerprint = 0;
+    if (stream && l->desc.path)
+        CG_TRY(find_source(l, &fingerprint));
     CG_TRY(read_schema(l));
-    return stream ? fill_index(l, stream, index) : read_rows(l);
+    if (!stream)
+        return read_rows(l);
+    CG_TRY(fill_index(l, stream, index));
+    return note_source(l, *index, fingerprint);
 }
 
 static void close_loading(loading *l)
 {
     cg_input_close(&l->file.input);
+    cg_file_place_close(&l->source);
     cg_schema_free(&l->schema);
     free(l->ids);
+}
+
+static cgrt_error *check_placement(cgrt_placement placement)
+{
+    return placement == CGRT_PLACEMENT_SAVED ? NULL : cg_check_placement(placement);
+}
+
+static cgrt_error *check_placements(const cgrt_load_desc *desc)
+{
+    if (desc->placement_count > CGRT_INDEX_MAX_SPACES)
+        return cg_invalid("placement_count is %" PRIu64 "; an index has %d spaces at most",
+                          desc->placement_count, CGRT_INDEX_MAX_SPACES);
+    if (desc->placement_count && (!desc->placed_spaces || !desc->placements))
+        return cg_invalid("placed_spaces or placements is NULL");
+    for (uint64_t i = 0; i < desc->placement_count; i++) {
+        if (!desc->placed_spaces[i])
+            return cg_invalid("placed_spaces[%" PRIu64 "] is NULL; the unnamed space is \"\"", i);
+        for (uint64_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(desc->placed_spaces[earlier], desc->placed_spaces[i]) == 0)
+                return cg_invalid("the space \"%.80s\" is placed twice", desc->placed_spaces[i]);
+        CG_TRY(check_placement(desc->placements[i]));
+    }
+    return check_placement(desc->placement);
 }
 
 static cgrt_error *check_desc(cgrt_stream *stream, const cgrt_load_desc *desc,
@@ -285,16 +373,16 @@ static cgrt_error *check_desc(cgrt_stream *stream, const cgrt_load_desc *desc,
         return cg_invalid("residue is NULL, but only it can verify a file that is read in parts");
     if (desc->flags)
         return cg_invalid("flags is %#x, but loading has none", desc->flags);
-    CG_TRY(cg_check_placement(desc->placement));
+    CG_TRY(check_placements(desc));
     if (desc->memory)
         CG_TRY(cg_check_host_memory(stream->context, "memory", desc->memory, desc->bytes));
     return cg_stream_refuse_capture(stream, "loading");
 }
 
-static cgrt_error *load(cgrt_stream *stream, const cgrt_load_desc *desc,
-                        cgrt_progress_callback callback, uint32_t *residue, cgrt_index **index)
+static cgrt_error *load(cgrt_stream *stream, const cgrt_load_desc *desc, uint32_t *residue,
+                        cgrt_index **index)
 {
-    loading l = {.progress.callback = callback};
+    loading l = {0};
     CG_TRY(cg_sized_read(&desc_layout, desc, &l.desc));
     CG_TRY(check_desc(stream, &l.desc, residue));
     cgrt_index *made = NULL;
@@ -318,13 +406,20 @@ cgrt_error *cgrt_index_load_from(cgrt_stream *stream, const cgrt_load_desc *desc
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
     CG_REQUIRE(index);
-    CG_RETURN_CALL(stream->context, load(stream, desc, NULL, residue, index));
+    CG_RETURN_CALL(stream->context, load(stream, desc, residue, index));
 }
 
-static cgrt_load_desc part_of(const char *path, uint64_t part, uint64_t parts, void *user_data)
+static cgrt_load_desc part_of(const char *path, uint64_t part, uint64_t parts,
+                              cg_plain_progress *progress)
 {
-    return (cgrt_load_desc){sizeof(cgrt_load_desc), path, .part = part, .parts = parts,
-                            .user_data = user_data};
+    cgrt_load_desc desc;
+    cgrt_load_desc_init(&desc, sizeof desc);
+    desc.path = path;
+    desc.part = part;
+    desc.parts = parts;
+    desc.progress = cg_plain_progress_hook;
+    desc.user_data = progress;
+    return desc;
 }
 
 cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress_callback progress,
@@ -333,8 +428,8 @@ cgrt_error *cgrt_index_load(cgrt_stream *stream, const char *path, cgrt_progress
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
     CG_REQUIRE(index);
-    const cgrt_load_desc desc = part_of(path, 0, 1, user_data);
-    CG_RETURN_CALL(stream->context, load(stream, &desc, progress, NULL, index));
+    const cgrt_load_desc desc = part_of(path, 0, 1, &(cg_plain_progress){progress, user_data});
+    CG_RETURN_CALL(stream->context, load(stream, &desc, NULL, index));
 }
 
 cgrt_error *cgrt_index_load_part(cgrt_stream *stream, const char *path, uint64_t part,
@@ -345,8 +440,9 @@ cgrt_error *cgrt_index_load_part(cgrt_stream *stream, const char *path, uint64_t
     CG_REQUIRE(path);
     CG_REQUIRE(residue);
     CG_REQUIRE(index);
-    const cgrt_load_desc desc = part_of(path, part, parts, user_data);
-    CG_RETURN_CALL(stream->context, load(stream, &desc, progress, residue, index));
+    const cgrt_load_desc desc =
+        part_of(path, part, parts, &(cg_plain_progress){progress, user_data});
+    CG_RETURN_CALL(stream->context, load(stream, &desc, residue, index));
 }
 
 cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress, void *user_data,
@@ -354,7 +450,7 @@ cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress
 {
     CG_REQUIRE(path);
     CG_REQUIRE(info);
-    loading l = {.desc = part_of(path, 0, 1, user_data), .progress.callback = progress};
+    loading l = {.desc = part_of(path, 0, 1, &(cg_plain_progress){progress, user_data})};
     cgrt_error *error = read_file(&l, NULL, NULL);
     const cg_space_record *first = l.records;
     if (!error)
@@ -362,7 +458,8 @@ cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress
                                                        .dim = first->dim,
                                                        .bytes = l.file.file_bytes,
                                                        .metric = first->metric,
-                                                       .storage = first->storage},
+                                                       .storage = first->storage,
+                                                       .next_id = l.file.next_id},
                                     info);
     close_loading(&l);
     return cg_result_in(error, __func__);

@@ -1,6 +1,6 @@
 // Writing a snapshot as a file, front to back.
-#include "core/file.h"
 #include "index/file/format.h"
+#include "index/file/known_files.h"
 #include "index/reading.h"
 #include "index/upkeep.h"
 
@@ -24,7 +24,7 @@ typedef struct saving {
     cg_index_work work;
     cg_row_list rows;
     cg_vector_list vectors[CG_MAX_SPACES];
-    cgrt_file_writer *file;
+    cg_replacement to_path;
     char *block;
 
     // The header gives the file's size, so a first pass only counts the bytes.
@@ -40,8 +40,8 @@ static cgrt_error *put(saving *s, const void *bytes, uint64_t count)
     if (s->counting || !count)
         return NULL;
     s->checksum = cg_crc32(s->checksum, bytes, count);
-    if (s->file)
-        return cg_file_append(s->file, bytes, count);
+    if (s->to_path.file)
+        return cg_file_append(s->to_path.file, bytes, count);
     if (s->desc.memory) {
         memcpy((char *)s->desc.memory + offset, bytes, count);
         return NULL;
@@ -87,6 +87,18 @@ static cgrt_error *put_schema(saving *s)
         CG_TRY(put_section(s, CG_TAG_ATTRIBUTE, i, schema->attributes[i],
                            strlen(schema->attributes[i])));
     return NULL;
+}
+
+static cgrt_error *put_optional_sections(saving *s)
+{
+    for (uint32_t i = 0; i < s->schema->space_count; i++)
+        if (s->schema->spaces[i].placement == CGRT_PLACEMENT_HOST)
+            CG_TRY(put_section(s, CG_TAG_ON_HOST, i, NULL, 0));
+    const uint64_t next_id = s->snapshot->next_id;
+    for (uint64_t i = s->rows.count; i-- > 0;)
+        if (s->rows.ids[i] + 1 == next_id)
+            return NULL;
+    return next_id ? put_section(s, CG_TAG_NEXT_ID, 0, &next_id, sizeof next_id) : NULL;
 }
 
 static cgrt_error *put_vectors(saving *s, uint32_t space)
@@ -144,6 +156,7 @@ static cgrt_error *put_file(saving *s)
     s->written = 0;
     CG_TRY(put(s, &header, sizeof header));
     CG_TRY(put_schema(s));
+    CG_TRY(put_optional_sections(s));
     CG_TRY(put_section(s, CG_TAG_MARK, 0, &s->snapshot->mark, sizeof s->snapshot->mark));
     CG_TRY(put_section(s, CG_TAG_IDS, 0, s->rows.ids, s->rows.count * sizeof(uint64_t)));
     for (uint32_t i = 0; i < s->schema->space_count; i++)
@@ -153,7 +166,17 @@ static cgrt_error *put_file(saving *s)
     return NULL;
 }
 
-static cgrt_error *write_snapshot(saving *s)
+static cgrt_error *open_file(saving *s)
+{
+    cg_replacement *save = &s->to_path;
+    save->version = s->snapshot->version;
+    save->overwrites = s->desc.flags & CGRT_SAVE_OVERWRITE;
+    save->turn = (cg_turn_request){s->desc.progress, s->desc.user_data, .total = s->rows.count};
+    CG_TRY(cg_file_create(s->desc.path, &save->file));
+    return cg_replacement_check(save);
+}
+
+static cgrt_error *write_snapshot(saving *s, bool tells_size)
 {
     CG_TRY(cg_row_list_open(&s->rows, s->snapshot));
     uint64_t block_bytes = (s->rows.count + 1) * sizeof(uint64_t);
@@ -166,7 +189,10 @@ static cgrt_error *write_snapshot(saving *s)
     s->counting = true;
     CG_TRY(put_file(s));
     if (!s->desc.path && !s->desc.write && (!s->desc.memory || s->written > s->desc.capacity))
-        return NULL;
+        return tells_size ? NULL
+                          : cg_invalid("the index takes %" PRIu64 " bytes, but capacity is %" PRIu64
+                                       "; give more memory, or pass `bytes` to get the size",
+                                       s->written, s->desc.capacity);
     s->counting = false;
     s->progress.rows = s->rows.count;
     s->progress.spaces = s->schema->space_count;
@@ -174,31 +200,35 @@ static cgrt_error *write_snapshot(saving *s)
     if (!s->block)
         return cg_error_no_host_memory();
     if (s->desc.path)
-        CG_TRY(cg_file_create(s->desc.path, &s->file));
+        CG_TRY(open_file(s));
     return put_file(s);
 }
 
 static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
-                        cgrt_progress_callback callback, uint64_t *bytes)
+                        uint64_t *bytes)
 {
-    saving s = {.schema = &index->schema};
+    saving s = {.schema = &index->schema, .to_path.index = index};
     CG_TRY(cg_sized_read(&desc_layout, desc, &s.desc));
     if (!!s.desc.path + !!s.desc.write + !!s.desc.memory > 1)
         return cg_invalid("set only one of path, write and memory");
+    if (!s.desc.path && !s.desc.write && !s.desc.memory && !bytes)
+        return cg_invalid("set one of path, write and memory, or pass `bytes` to get the size");
+    if (s.desc.flags & ~(uint64_t)CGRT_SAVE_OVERWRITE)
+        return cg_invalid("flags is %#" PRIx64 "; use 0 or CGRT_SAVE_OVERWRITE", s.desc.flags);
     if (s.desc.memory)
         CG_TRY(cg_check_host_memory(index->context, "memory", s.desc.memory, s.desc.capacity));
     CG_TRY(cg_index_begin(index, stream));
-    s.progress = (cg_progress){s.desc.progress, callback, .user_data = s.desc.user_data};
+    s.progress = (cg_progress){s.desc.progress, .user_data = s.desc.user_data};
     s.snapshot = cg_snapshot_take(index);
     s.work = cg_work_begin(stream);
-    cgrt_error *error = cg_work_end(&s.work, write_snapshot(&s));
+    cgrt_error *error = cg_work_end(&s.work, write_snapshot(&s, bytes != NULL));
     cg_snapshot_release(s.snapshot);
     cg_maintain_after_reading(index, stream);
-    if (!error && s.file)
-        error = cg_file_commit(s.file);
+    if (!error && s.to_path.file)
+        error = cg_replacement_commit(&s.to_path);
     if (!error && bytes)
         *bytes = s.written;
-    cgrt_file_writer_destroy(s.file);
+    cgrt_file_writer_destroy(s.to_path.file);
     for (uint32_t i = 0; i < CG_MAX_SPACES; i++)
         cg_vector_list_close(&s.vectors[i]);
     cg_row_list_close(&s.rows);
@@ -212,7 +242,7 @@ cgrt_error *cgrt_index_save_to(cgrt_index *index, cgrt_stream *stream, const cgr
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
-    CG_RETURN_CALL(index->context, save(index, stream, desc, NULL, bytes));
+    CG_RETURN_CALL(index->context, save(index, stream, desc, bytes));
 }
 
 cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *path,
@@ -221,6 +251,8 @@ cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
-    const cgrt_save_desc desc = {sizeof desc, .path = path, .user_data = user_data};
-    CG_RETURN_CALL(index->context, save(index, stream, &desc, progress, NULL));
+    cg_plain_progress plain = {progress, user_data};
+    const cgrt_save_desc desc = {sizeof desc, path, .progress = cg_plain_progress_hook,
+                                 .user_data = &plain};
+    CG_RETURN_CALL(index->context, save(index, stream, &desc, NULL));
 }

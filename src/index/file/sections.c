@@ -1,7 +1,9 @@
 #include "index/file/sections.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define SKIPPED_BYTES CG_MIB
 
@@ -65,6 +67,21 @@ static void enter_body(cg_sections *file, const void *head, uint64_t head_bytes)
     file->sliced = false;
 }
 
+// Another program may have used the same tag, so anything that does not fit is merely unknown.
+static cgrt_error *read_optional(cg_sections *file)
+{
+    const cg_section_head *head = &file->head;
+    if (!file->has_reached_ids && cg_section_is(file, CG_TAG_NEXT_ID) && !head->number &&
+        head->length == sizeof file->next_id)
+        return cg_section_read(file, &file->next_id, sizeof file->next_id, true);
+    if (!file->has_reached_ids && cg_section_is(file, CG_TAG_ON_HOST) &&
+        head->number < CG_MAX_SPACES && !head->length)
+        file->is_on_host[head->number] = true;
+    else
+        file->has_unknown_section = true;
+    return NULL;
+}
+
 static cgrt_error *enter_section(cg_sections *file)
 {
     cg_section_head *head = &file->head;
@@ -79,8 +96,10 @@ static cgrt_error *enter_section(cg_sections *file)
             return cg_input_damaged(&file->input, "a section's head is out of range");
         enter_body(file, head, sizeof *head);
         bool optional = head->tag[0] >= 'a' && head->tag[0] <= 'z';
+        file->has_reached_ids |= cg_section_is(file, CG_TAG_IDS);
         if (!optional)
             return NULL;
+        CG_TRY(read_optional(file));
         CG_TRY(leave_section(file));
     }
 }
@@ -180,4 +199,40 @@ cgrt_error *cg_sections_open(cg_sections *file, const cgrt_load_desc *desc)
     file->head.length = file->file_bytes - sizeof *header - CG_CHECKSUM_BYTES;
     enter_body(file, header, sizeof *header);
     return NULL;
+}
+
+// FNV-1a. A CRC would not do: that of a header with its own CRC is always the same.
+static cgrt_error *read_and_hash(cg_input *input, uint64_t offset, void *bytes, uint64_t count,
+                                 uint64_t *hash)
+{
+    uint64_t got = 0;
+    CG_TRY(cg_input_read_some(input, offset, bytes, count, &got));
+    for (uint64_t i = 0; i < got; i++)
+        *hash = (*hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
+    return NULL;
+}
+
+cgrt_error *cg_file_fingerprint(int descriptor, const char *name, uint64_t *fingerprint)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return cg_error_errno(errno, "%s", name);
+    const uint64_t size = (uint64_t)status.st_size;
+    cg_input input = {&(cgrt_load_desc){0}, name, descriptor, .size = size};
+    cg_file_header header = {0};
+    uint32_t checksum = 0;
+    *fingerprint = 0xCBF29CE484222325 ^ size;
+    CG_TRY(read_and_hash(&input, 0, &header, sizeof header, fingerprint));
+    for (uint64_t offset = sizeof header; header.version > 1 && offset < size;) {
+        cg_section_head head = {0};
+        CG_TRY(read_and_hash(&input, offset, &head, sizeof head, fingerprint));
+        if (!head.tag[0] || head.length > size)
+            break;
+        offset += sizeof head + head.length + sizeof checksum;
+        CG_TRY(read_and_hash(&input, offset - sizeof checksum, &checksum, sizeof checksum,
+                             fingerprint));
+    }
+    // A version 1 file has its one checksum there.
+    return read_and_hash(&input, size - cg_min(size, sizeof checksum), &checksum, sizeof checksum,
+                         fingerprint);
 }

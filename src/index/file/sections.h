@@ -13,6 +13,12 @@ typedef struct cg_sections {
     // What this part adds to the check of all the sections that are read in slices.
     uint32_t residue;
 
+    // What the optional sections so far have said.
+    bool is_on_host[CG_MAX_SPACES];
+    uint64_t next_id;
+    bool has_unknown_section;
+    bool has_reached_ids;
+
     // Its tag is all zeros past the last section.
     cg_section_head head;
     uint64_t offset;
@@ -45,5 +51,9 @@ cgrt_error *cg_section_skip(cg_sections *file, uint64_t count);
 
 // The error for contents that make no sense: that of the checksum, if it explains them.
 CG_NONNULL_RESULT cgrt_error *cg_section_refuse(cg_sections *file, const char *how);
+
+// A hash of any file's size and header, and of its sections' heads and checksums. So it follows
+// the contents, where inodes and times can repeat, and takes two small reads for each section.
+cgrt_error *cg_file_fingerprint(int descriptor, const char *name, uint64_t *fingerprint);
 
 #endif

@@ -116,7 +116,8 @@ pub fn build(root: &Path) -> Result<PathBuf, String> {
         }
     }
     let is_built = |file: &PathBuf| {
-        if file.starts_with(src.join("backend/cuda")) {
+        let within_root = file.strip_prefix(root).expect("it was found there");
+        if within_root.iter().any(|part| part == "cuda") {
             let stands_in_for_cuda = file.to_string_lossy().ends_with("absent.c");
             stands_in_for_cuda == toolkit.is_none()
         } else {

@@ -68,6 +68,7 @@ pub const CGRT_ERROR_IO: u32 = 13;
 pub const CGRT_ERROR_FORKED: u32 = 14;
 pub const CGRT_ERROR_UNKNOWN: u32 = 15;
 pub const CGRT_ERROR_CANCELLED: u32 = 16;
+pub const CGRT_ERROR_CONFLICT: u32 = 17;
 pub const CGRT_CATEGORY_NONE: u32 = 0;
 pub const CGRT_CATEGORY_MEMORY: u32 = 1;
 pub const CGRT_CATEGORY_LAUNCH: u32 = 2;
@@ -84,13 +85,13 @@ pub const CGRT_DOMAIN_CUDNN: u32 = 3;
 pub const CGRT_DOMAIN_ERRNO: u32 = 4;
 pub const CGRT_DOMAIN_UCX: u32 = 5;
 pub const CGRT_DOMAIN_MPI: u32 = 6;
-pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
 pub const CGRT_INDEX_MAX_DIM: u32 = 65536;
 pub const CGRT_INDEX_MAX_ROWS: u32 = 2147483648;
 pub const CGRT_SEARCH_MAX_K: u32 = 65536;
 pub const CGRT_METRIC_COSINE: u32 = 0;
 pub const CGRT_METRIC_DOT: u32 = 1;
 pub const CGRT_METRIC_L2: u32 = 2;
+pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
 pub const CGRT_INDEX_MAX_SPACES: u32 = 32;
 pub const CGRT_INDEX_MAX_ATTRIBUTES: u32 = 32;
 pub const CGRT_INDEX_MAX_TOKENS: u32 = 4096;
@@ -112,10 +113,13 @@ pub const CGRT_DIRECT_RDMA: u32 = 1;
 pub const CGRT_DIRECT_DMABUF: u32 = 2;
 pub const CGRT_DIRECT_SHARING: u32 = 3;
 pub const CGRT_DIRECT_PATH_COUNT: u32 = 4;
+pub const CGRT_SAVE_OVERWRITE: u32 = 1;
+pub const CGRT_PLACEMENT_SAVED: u32 = 4294967295;
 pub const CGRT_WRITE_ADD: u32 = 0;
 pub const CGRT_WRITE_REPLACE: u32 = 1;
 pub const CGRT_WRITE_UPSERT: u32 = 2;
 pub const CGRT_WRITE_REMOVE: u32 = 3;
+pub const CGRT_WRITE_OPTIMIZE: u32 = 4;
 pub const CGRT_WRITE_IGNORE_MISSING: u32 = 1;
 pub const CGRT_WRITE_SET_MARK: u32 = 2;
 pub const CGRT_LOG_OFF: u32 = 0;
@@ -162,6 +166,8 @@ pub const CGRT_COMBINE_SUM: u32 = 1;
 pub const CGRT_COMBINE_RANKS: u32 = 2;
 pub const CGRT_QUERY_THRESHOLD: u32 = 1;
 pub const CGRT_QUERY_EXCLUDE_SELF: u32 = 2;
+pub const CGRT_QUERY_OWN_IDS: u32 = 4;
+pub const CGRT_QUERY_WAIT: u32 = 8;
 pub type __uint8_t = ::std::os::raw::c_uchar;
 pub type __int32_t = ::std::os::raw::c_int;
 pub type __uint32_t = ::std::os::raw::c_uint;
@@ -669,6 +675,213 @@ extern "C" {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct cgrt_index {
+    _unused: [u8; 0],
+}
+pub type cgrt_metric = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_index_config {
+    pub struct_size: u64,
+    pub dim: u64,
+    pub metric: cgrt_metric,
+    pub storage: cgrt_dtype,
+}
+extern "C" {
+    pub fn cgrt_index_config_init(config: *mut cgrt_index_config, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_create(
+        context: *mut cgrt_context,
+        config: *const cgrt_index_config,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_destroy(index: *mut cgrt_index);
+}
+extern "C" {
+    pub fn cgrt_index_snapshot(
+        index: *mut cgrt_index,
+        snapshot: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_add(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *const ::std::os::raw::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_replace(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *const ::std::os::raw::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_remove(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_get(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        count: u64,
+        ids: *const u64,
+        vectors: *mut ::std::os::raw::c_void,
+        ld: u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_contains(
+        index: *mut cgrt_index,
+        id: u64,
+        found: *mut bool,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_search_desc {
+    pub struct_size: u64,
+    pub query_count: u64,
+    pub k: u64,
+    pub query_ld: u64,
+    pub candidate_ids: *const u64,
+    pub candidate_count: u64,
+    pub dtype: cgrt_dtype,
+    pub flags: u32,
+}
+extern "C" {
+    pub fn cgrt_search_desc_init(desc: *mut cgrt_search_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_search(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        desc: *const cgrt_search_desc,
+        queries: *const ::std::os::raw::c_void,
+        ids: *mut u64,
+        scores: *mut f32,
+        counts: *mut u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_merge_desc {
+    pub struct_size: u64,
+    pub list_count: u64,
+    pub query_count: u64,
+    pub k: u64,
+    pub metric: cgrt_metric,
+    pub flags: u32,
+}
+extern "C" {
+    pub fn cgrt_merge_desc_init(desc: *mut cgrt_merge_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_search_merge(
+        desc: *const cgrt_merge_desc,
+        list_ids: *const u64,
+        list_scores: *const f32,
+        ids: *mut u64,
+        scores: *mut f32,
+        counts: *mut u64,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_index_info {
+    pub struct_size: u64,
+    pub count: u64,
+    pub dim: u64,
+    pub bytes: u64,
+    pub metric: cgrt_metric,
+    pub storage: cgrt_dtype,
+    pub next_id: u64,
+}
+extern "C" {
+    pub fn cgrt_index_info_init(info: *mut cgrt_index_info, size: u64);
+}
+extern "C" {
+    pub fn cgrt_index_get_info(
+        index: *mut cgrt_index,
+        info: *mut cgrt_index_info,
+    ) -> *mut cgrt_error;
+}
+pub type cgrt_progress_callback = ::std::option::Option<
+    unsafe extern "C" fn(done: u64, total: u64, user_data: *mut ::std::os::raw::c_void),
+>;
+pub type cgrt_progress_hook = ::std::option::Option<
+    unsafe extern "C" fn(done: u64, total: u64, user_data: *mut ::std::os::raw::c_void) -> bool,
+>;
+extern "C" {
+    pub fn cgrt_index_save(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        path: *const ::std::os::raw::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::std::os::raw::c_void,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_load(
+        stream: *mut cgrt_stream,
+        path: *const ::std::os::raw::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::std::os::raw::c_void,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_load_part(
+        stream: *mut cgrt_stream,
+        path: *const ::std::os::raw::c_char,
+        part: u64,
+        parts: u64,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::std::os::raw::c_void,
+        residue: *mut u32,
+        index: *mut *mut cgrt_index,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_inspect(
+        path: *const ::std::os::raw::c_char,
+        progress: cgrt_progress_callback,
+        user_data: *mut ::std::os::raw::c_void,
+        info: *mut cgrt_index_info,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_file_lock {
+    _unused: [u8; 0],
+}
+extern "C" {
+    pub fn cgrt_file_lock_create(
+        path: *const ::std::os::raw::c_char,
+        waiting: cgrt_progress_hook,
+        user_data: *mut ::std::os::raw::c_void,
+        lock: *mut *mut cgrt_file_lock,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_file_lock_destroy(lock: *mut cgrt_file_lock);
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct cgrt_file_writer {
     _unused: [u8; 0],
 }
@@ -831,190 +1044,6 @@ extern "C" {
 extern "C" {
     pub fn cgrt_hopfield_destroy(hopfield: *mut cgrt_hopfield);
 }
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_index {
-    _unused: [u8; 0],
-}
-pub type cgrt_metric = u32;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_index_config {
-    pub struct_size: u64,
-    pub dim: u64,
-    pub metric: cgrt_metric,
-    pub storage: cgrt_dtype,
-}
-extern "C" {
-    pub fn cgrt_index_config_init(config: *mut cgrt_index_config, size: u64);
-}
-extern "C" {
-    pub fn cgrt_index_create(
-        context: *mut cgrt_context,
-        config: *const cgrt_index_config,
-        index: *mut *mut cgrt_index,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_destroy(index: *mut cgrt_index);
-}
-extern "C" {
-    pub fn cgrt_index_add(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        count: u64,
-        ids: *const u64,
-        vectors: *const ::std::os::raw::c_void,
-        ld: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_replace(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        count: u64,
-        ids: *const u64,
-        vectors: *const ::std::os::raw::c_void,
-        ld: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_remove(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        count: u64,
-        ids: *const u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_get(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        count: u64,
-        ids: *const u64,
-        vectors: *mut ::std::os::raw::c_void,
-        ld: u64,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_contains(
-        index: *mut cgrt_index,
-        id: u64,
-        found: *mut bool,
-    ) -> *mut cgrt_error;
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_search_desc {
-    pub struct_size: u64,
-    pub query_count: u64,
-    pub k: u64,
-    pub query_ld: u64,
-    pub candidate_ids: *const u64,
-    pub candidate_count: u64,
-    pub dtype: cgrt_dtype,
-    pub flags: u32,
-}
-extern "C" {
-    pub fn cgrt_search_desc_init(desc: *mut cgrt_search_desc, size: u64);
-}
-extern "C" {
-    pub fn cgrt_index_search(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        desc: *const cgrt_search_desc,
-        queries: *const ::std::os::raw::c_void,
-        ids: *mut u64,
-        scores: *mut f32,
-        counts: *mut u64,
-    ) -> *mut cgrt_error;
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_merge_desc {
-    pub struct_size: u64,
-    pub list_count: u64,
-    pub query_count: u64,
-    pub k: u64,
-    pub metric: cgrt_metric,
-    pub flags: u32,
-}
-extern "C" {
-    pub fn cgrt_merge_desc_init(desc: *mut cgrt_merge_desc, size: u64);
-}
-extern "C" {
-    pub fn cgrt_search_merge(
-        desc: *const cgrt_merge_desc,
-        list_ids: *const u64,
-        list_scores: *const f32,
-        ids: *mut u64,
-        scores: *mut f32,
-        counts: *mut u64,
-    ) -> *mut cgrt_error;
-}
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct cgrt_index_info {
-    pub struct_size: u64,
-    pub count: u64,
-    pub dim: u64,
-    pub bytes: u64,
-    pub metric: cgrt_metric,
-    pub storage: cgrt_dtype,
-}
-extern "C" {
-    pub fn cgrt_index_info_init(info: *mut cgrt_index_info, size: u64);
-}
-extern "C" {
-    pub fn cgrt_index_get_info(
-        index: *mut cgrt_index,
-        info: *mut cgrt_index_info,
-    ) -> *mut cgrt_error;
-}
-pub type cgrt_progress_callback = ::std::option::Option<
-    unsafe extern "C" fn(done: u64, total: u64, user_data: *mut ::std::os::raw::c_void),
->;
-pub type cgrt_progress_hook = ::std::option::Option<
-    unsafe extern "C" fn(done: u64, total: u64, user_data: *mut ::std::os::raw::c_void) -> bool,
->;
-extern "C" {
-    pub fn cgrt_index_save(
-        index: *mut cgrt_index,
-        stream: *mut cgrt_stream,
-        path: *const ::std::os::raw::c_char,
-        progress: cgrt_progress_callback,
-        user_data: *mut ::std::os::raw::c_void,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_load(
-        stream: *mut cgrt_stream,
-        path: *const ::std::os::raw::c_char,
-        progress: cgrt_progress_callback,
-        user_data: *mut ::std::os::raw::c_void,
-        index: *mut *mut cgrt_index,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_load_part(
-        stream: *mut cgrt_stream,
-        path: *const ::std::os::raw::c_char,
-        part: u64,
-        parts: u64,
-        progress: cgrt_progress_callback,
-        user_data: *mut ::std::os::raw::c_void,
-        residue: *mut u32,
-        index: *mut *mut cgrt_index,
-    ) -> *mut cgrt_error;
-}
-extern "C" {
-    pub fn cgrt_index_inspect(
-        path: *const ::std::os::raw::c_char,
-        progress: cgrt_progress_callback,
-        user_data: *mut ::std::os::raw::c_void,
-        info: *mut cgrt_index_info,
-    ) -> *mut cgrt_error;
-}
 pub type cgrt_placement = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1172,6 +1201,7 @@ pub struct cgrt_save_desc {
     pub capacity: u64,
     pub progress: cgrt_progress_hook,
     pub user_data: *mut ::std::os::raw::c_void,
+    pub flags: u64,
 }
 extern "C" {
     pub fn cgrt_save_desc_init(desc: *mut cgrt_save_desc, size: u64);
@@ -1199,6 +1229,9 @@ pub struct cgrt_load_desc {
     pub placement: cgrt_placement,
     pub flags: u32,
     pub route: *mut cgrt_route,
+    pub placed_spaces: *const *const ::std::os::raw::c_char,
+    pub placements: *const cgrt_placement,
+    pub placement_count: u64,
 }
 extern "C" {
     pub fn cgrt_load_desc_init(desc: *mut cgrt_load_desc, size: u64);
@@ -1234,6 +1267,9 @@ extern "C" {
     pub fn cgrt_attribute_values_init(values: *mut cgrt_attribute_values, size: u64);
 }
 pub type cgrt_write_mode = u32;
+pub type cgrt_commit_hook = ::std::option::Option<
+    unsafe extern "C" fn(mark: *mut u64, user_data: *mut ::std::os::raw::c_void) -> bool,
+>;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct cgrt_write_desc {
@@ -1250,6 +1286,8 @@ pub struct cgrt_write_desc {
     pub progress: cgrt_progress_hook,
     pub user_data: *mut ::std::os::raw::c_void,
     pub refused_row: *mut u64,
+    pub source: *mut cgrt_index,
+    pub before_commit: cgrt_commit_hook,
 }
 extern "C" {
     pub fn cgrt_write_desc_init(desc: *mut cgrt_write_desc, size: u64);
@@ -1785,6 +1823,8 @@ pub struct cgrt_condition {
     pub value_count: u64,
     pub comparison: cgrt_comparison,
     pub flags: u32,
+    pub query_values: *const u64,
+    pub value_offsets: *const u64,
 }
 extern "C" {
     pub fn cgrt_condition_init(condition: *mut cgrt_condition, size: u64);
@@ -1803,6 +1843,9 @@ extern "C" {
     pub fn cgrt_space_queries_init(queries: *mut cgrt_space_queries, size: u64);
 }
 pub type cgrt_combination = u32;
+pub type cgrt_done_callback = ::std::option::Option<
+    unsafe extern "C" fn(error: *mut cgrt_error, user_data: *mut ::std::os::raw::c_void),
+>;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct cgrt_query_desc {
@@ -1826,6 +1869,11 @@ pub struct cgrt_query_desc {
     pub combination: cgrt_combination,
     pub dtype: cgrt_dtype,
     pub flags: u32,
+    pub among_offsets: *const u64,
+    pub exclude_offsets: *const u64,
+    pub progress: cgrt_progress_hook,
+    pub on_done: cgrt_done_callback,
+    pub user_data: *mut ::std::os::raw::c_void,
 }
 extern "C" {
     pub fn cgrt_query_desc_init(desc: *mut cgrt_query_desc, size: u64);

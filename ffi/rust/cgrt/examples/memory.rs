@@ -1,12 +1,14 @@
-//! A memory for an AI agent, in small. One thread stores memories while two others recall them.
-//! Then the index is saved, and a restart goes on from the file.
+//! A memory for an AI agent, in small. Two threads store memories while two others recall them.
+//! The index is saved on the way, and after a crash the file and the log bring all of it back.
 
 use cgrt::{Condition, Context, Hit, Index, Metric, Query, Schema, Space, Transaction};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Mutex;
 
 const TEXT_DIM: usize = 96;
 const CODE_DIM: usize = 48;
 const TOKEN_DIM: usize = 32;
+const MEMORIES: u64 = 500;
 const SESSIONS: u64 = 4;
 /// A bit of the attribute "flags".
 const FORGOTTEN: u64 = 1;
@@ -44,41 +46,66 @@ fn create(gpu: &Context) -> cgrt::Result<Index> {
     Index::with_schema(gpu, &schema)
 }
 
-/// Stores entry `number` of the agent's log. The mark says how much of the log the index holds.
-fn remember(index: &Index, number: u64) -> cgrt::Result<()> {
-    let memory = embed(number, 0.0);
-    index.write(
-        Transaction::add(&[number])
-            .vectors("text", &memory.text)
-            .vectors("code", &memory.code)
-            .tokens("words", &memory.words, &[memory.words.len() / TOKEN_DIM])
-            .attribute("session", &[number % SESSIONS])
-            .mark(number + 1),
-    )?;
-    Ok(())
+/// One change, as the agent's log keeps it.
+#[derive(Clone, Copy)]
+enum Entry {
+    Remember(u64),
+    /// Hides a memory from recall, and keeps its vectors.
+    Forget(u64),
 }
 
-/// Hides a memory from recall, and keeps its vectors.
-fn forget(index: &Index, id: u64) -> cgrt::Result<()> {
-    index.write(Transaction::replace(&[id]).attribute("flags", &[FORGOTTEN]))?;
-    Ok(())
+/// Stands in for a file or a database that outlives a crash.
+type Log = Mutex<Vec<Entry>>;
+
+/// `mark` runs in the writer's turn, and says how much of the log the index then holds.
+fn apply(index: &Index, entry: Entry, mark: impl Fn() -> u64 + Sync) -> cgrt::Result<usize> {
+    let mark = || Ok(mark());
+    match entry {
+        Entry::Remember(id) => {
+            let memory = embed(id, 0.0);
+            let (word_count, session) = ([memory.words.len() / TOKEN_DIM], [id % SESSIONS]);
+            index.write(
+                Transaction::add(&[id])
+                    .vectors("text", &memory.text)
+                    .vectors("code", &memory.code)
+                    .tokens("words", &memory.words, &word_count)
+                    .attribute("session", &session)
+                    .log(&mark),
+            )
+        }
+        Entry::Forget(id) => {
+            let change = Transaction::replace(std::slice::from_ref(&id));
+            index.write(change.attribute("flags", &[FORGOTTEN]).log(&mark))
+        }
+    }
+}
+
+/// Logs a change as it takes effect, so the log has the index's order however many threads write.
+fn record(index: &Index, log: &Log, entry: Entry) -> cgrt::Result<()> {
+    let append = || {
+        let mut log = log.lock().expect("no writer has panicked");
+        log.push(entry);
+        log.len() as u64
+    };
+    apply(index, entry, append).map(drop)
 }
 
 /// Narrows a session's memories to 20 by rank fusion, and those to 3 by MaxSim.
 fn recall(index: &Index, session: u64, cue: &Embeddings) -> cgrt::Result<Vec<Hit>> {
+    // Both queries see the same moment, whatever is stored or forgotten between them.
+    let index = index.snapshot()?;
     let visible = Query::default()
         .filter("session", Condition::Equal(session))
         .filter("flags", Condition::NoBits(FORGOTTEN));
-    let fusion = (visible.clone().fuse_ranks(50))
+    let fusion = (visible.fuse_ranks(None))
         .vectors("text", &cue.text)
         .weight(0.7)
         .vectors("code", &cue.code)
         .weight(0.3);
     let shortlist = Vec::from_iter(index.query(&fusion, 20)?[0].iter().map(|hit| hit.id));
 
-    // The filters again, since a memory may have been forgotten between the two queries.
     let word_count = [cue.words.len() / TOKEN_DIM];
-    let rerank = visible
+    let rerank = Query::default()
         .tokens("words", &cue.words, &word_count)
         .among(&shortlist);
     Ok(index.query(&rerank, 3)?.remove(0))
@@ -94,7 +121,7 @@ fn is_recalled(index: &Index, id: u64) -> cgrt::Result<bool> {
 fn keep_recalling(index: &Index, is_writing: &AtomicBool) -> cgrt::Result<usize> {
     let mut count = 0;
     while is_writing.load(Ordering::Relaxed) {
-        if let Some(newest) = index.mark()?.checked_sub(1) {
+        if let Some(newest) = index.info()?.next_id.checked_sub(1) {
             assert!(is_recalled(index, newest)?);
             count += 1;
         }
@@ -107,31 +134,48 @@ fn main() -> cgrt::Result<()> {
     println!("Running on {}", gpu.device_info()?.name);
     let index = create(&gpu)?;
 
+    let log = Log::default();
+    let path = std::env::temp_dir().join(format!("cgrt-memory-{}.index", std::process::id()));
+
+    let store_every_other = |first: u64| {
+        (first..MEMORIES).step_by(2).try_for_each(|id| {
+            if id == MEMORIES / 2 {
+                index.save(&path)?;
+            }
+            record(&index, &log, Entry::Remember(id))
+        })
+    };
     let is_writing = AtomicBool::new(true);
     std::thread::scope(|scope| {
         let readers = [(); 2].map(|()| scope.spawn(|| keep_recalling(&index, &is_writing)));
-        let written = (0..400).try_for_each(|number| remember(&index, number));
+        let writers = [0, 1].map(|first| scope.spawn(move || store_every_other(first)));
+        let written = writers.map(|writer| writer.join());
         is_writing.store(false, Ordering::Relaxed);
         for reader in readers {
             let count = reader.join().expect("a recall was wrong")?;
             println!("A thread made {count} recalls while memories were stored.");
         }
         written
+            .into_iter()
+            .try_for_each(|it| it.expect("a writer panicked"))
     })?;
-    forget(&index, 17)?;
-
-    let path = std::env::temp_dir().join(format!("cgrt-memory-{}.index", std::process::id()));
-    index.save(&path)?;
+    record(&index, &log, Entry::Forget(17))?;
     drop(index);
 
-    // After a restart, the mark says where in the log to go on from.
+    // After a crash, the file's mark says where in the log to go on from.
     let index = Index::load(&gpu, &path)?;
-    std::fs::remove_file(&path).expect("it was just saved");
-    println!("The file held the log up to entry {}.", index.mark()?);
-    (index.mark()?..500).try_for_each(|number| remember(&index, number))?;
-    for id in 0..500 {
+    std::fs::remove_file(&path).expect("it was just loaded");
+    let (log, saved) = (
+        log.into_inner().expect("no writer has panicked"),
+        index.mark()?,
+    );
+    println!("The file held {saved} of the log's {} entries.", log.len());
+    for (mark, &entry) in (1..).zip(&log).skip(saved as usize) {
+        apply(&index, entry, || mark)?;
+    }
+    for id in 0..MEMORIES {
         assert_eq!(is_recalled(&index, id)?, id != 17);
     }
-    println!("All 500 memories were recalled after a restart, except the forgotten one.");
+    println!("All {MEMORIES} memories were recalled after a restart, except the forgotten one.");
     Ok(())
 }

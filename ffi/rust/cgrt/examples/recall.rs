@@ -62,7 +62,7 @@ fn main() -> cgrt::Result<()> {
 
     // The index and the network run on other streams, which wait for the slices by themselves.
     let ids: Vec<u64> = (0..MEMORIES as u64).collect();
-    let mut index = Index::new(&gpu, DIM, Metric::Cosine)?;
+    let index = Index::new(&gpu, DIM, Metric::Cosine)?;
     index.add(&ids, memories.matrix(DIM)?)?;
     let found = index.search_batch(cues.matrix(DIM)?, 3)?;
 

@@ -1,22 +1,27 @@
 //! Threads of this crate, for work that must not run on the thread that asks for it.
 
-use crate::{Error, ErrorCode, Result};
 use std::collections::LinkedList;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// A thread or a spare stream that has had no work for this long goes.
+pub(crate) const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// None of this crate's locks guards state that a panic can leave half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(crate) type Job = Box<dyn FnOnce() + Send>;
+
 struct Queue {
-    jobs: LinkedList<Box<dyn FnOnce() + Send>>,
+    jobs: LinkedList<Job>,
     threads: usize,
-    idle_threads: usize,
+    busy_threads: usize,
 }
 
-/// Threads that start when they are needed, and take jobs in order.
+/// Threads that start when they are needed, take jobs in order, and end when they are idle.
 pub(crate) struct Background {
     name: &'static str,
     most_threads: usize,
@@ -32,52 +37,53 @@ impl Background {
             queue: Mutex::new(Queue {
                 jobs: LinkedList::new(),
                 threads: 0,
-                idle_threads: 0,
+                busy_threads: 0,
             }),
             has_job: Condvar::new(),
         }
     }
 
-    /// Finds a thread for one more job. Call it before [`run`](Self::run), which then cannot fail.
-    pub fn prepare(&'static self, call_name: &str) -> Result<()> {
+    /// Gives the job back if there is no thread, and the system will not start one.
+    pub fn run(&'static self, job: Job) -> Result<(), Job> {
         let mut queue = lock(&self.queue);
-        if queue.idle_threads > queue.jobs.len() || queue.threads == self.most_threads {
-            return Ok(());
+        let has_free_thread = queue.threads > queue.busy_threads + queue.jobs.len();
+        if !has_free_thread && queue.threads < self.most_threads {
+            let builder = std::thread::Builder::new().name(self.name.into());
+            queue.threads += usize::from(builder.spawn(|| self.work()).is_ok());
         }
-        let builder = std::thread::Builder::new().name(self.name.into());
-        match builder.spawn(|| self.work()) {
-            Ok(_) => queue.threads += 1,
-            Err(_) if queue.threads > 0 => {}
-            Err(error) => return Err(Error::new(ErrorCode::OutOfMemory, call_name, error)),
+        if queue.threads == 0 {
+            return Err(job);
         }
+        queue.jobs.push_back(job);
+        drop(queue);
+        self.has_job.notify_one();
         Ok(())
     }
 
-    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
-        lock(&self.queue).jobs.push_back(Box::new(job));
-        self.has_job.notify_one();
-    }
-
     fn work(&self) {
+        let mut queue = lock(&self.queue);
         loop {
-            let mut queue = lock(&self.queue);
-            queue.idle_threads += 1;
-            let mut queue = (self.has_job)
-                .wait_while(queue, |queue| queue.jobs.is_empty())
+            (queue, _) = (self.has_job)
+                .wait_timeout_while(queue, IDLE_TIME, |queue| queue.jobs.is_empty())
                 .unwrap_or_else(PoisonError::into_inner);
-            queue.idle_threads -= 1;
-            let job = queue.jobs.pop_front().expect("it was waited for");
+            let job = match queue.jobs.pop_front() {
+                Some(job) => job,
+                None => break,
+            };
+            queue.busy_threads += 1;
             drop(queue);
             // The panic hook has reported a panic, and dropping its payload could panic again.
             std::mem::forget(catch_unwind(AssertUnwindSafe(job)));
+            queue = lock(&self.queue);
+            queue.busy_threads -= 1;
         }
+        queue.threads -= 1;
     }
 }
 
 /// Runs a clean-up that may wait, for a thread that may not. Clean-ups keep their order.
 pub(crate) fn clean_up_later(clean_up: impl FnOnce() + Send + 'static) {
     static CLEANER: Background = Background::new("cgrt-cleaner", 1);
-    // With no thread now, the job stays queued until a later clean-up gets one.
-    let _ = CLEANER.prepare("drop");
-    CLEANER.run(clean_up);
+    // With no thread to be had, a leak is better than a deadlock.
+    std::mem::forget(CLEANER.run(Box::new(clean_up)));
 }

@@ -1,7 +1,7 @@
 //! The frame around a call that puts work on a stream, or waits for some.
 
 use crate::gate::Entry;
-use crate::stream::SpareStream;
+use crate::spare::SpareStream;
 use crate::tracker::{Access, Claim, Tracker};
 use crate::{recording, Element, Error, Matrix, MatrixMut, Result, Stream};
 use cgrt_sys::cgrt_stream;
@@ -15,37 +15,38 @@ pub(crate) struct Call<'a> {
     name: &'static str,
     stream: &'a Stream,
     claims: Vec<Claim>,
-    /// Where the work runs instead of `stream`. After the claims, which mark their end on it.
+    /// Where the work runs instead of `stream`. After the claims, which may mark their end on it.
     spare: Option<SpareStream>,
-    /// A call on a spare stream has none until it meets something that a graph could be using.
+    /// A call on a spare stream passes the gate only for the moments in which it touches others.
     entry: Option<Entry<'a>>,
+    follows_stream: bool,
+    is_synchronized: bool,
 }
 
 impl<'a> Call<'a> {
-    fn with(stream: &'a Stream, name: &'static str, entry: Entry<'a>) -> Self {
+    fn with(stream: &'a Stream, name: &'static str, entry: Option<Entry<'a>>) -> Self {
         Self {
             name,
             stream,
             claims: Vec::new(),
             spare: None,
-            entry: Some(entry),
+            entry,
+            follows_stream: false,
+            is_synchronized: false,
         }
     }
 
-    /// For a call that blocks until its work is done. It runs on a stream of its own.
+    /// For a call that blocks until its work is done. It runs on a stream of its own, with the
+    /// role of `stream`.
     pub fn beside(stream: &'a Stream, name: &'static str) -> Result<Self> {
         stream.context().gate().refuse_if_it_cannot_wait(name)?;
-        Ok(Self {
-            name,
-            stream,
-            claims: Vec::new(),
-            spare: Some(SpareStream::take(stream.context())?),
-            entry: None,
-        })
+        let mut call = Self::with(stream, name, None);
+        call.spare = Some(SpareStream::take(stream.context(), stream.role())?);
+        Ok(call)
     }
 
     pub fn capturable(stream: &'a Stream, name: &'static str) -> Result<Self> {
-        let call = Self::with(stream, name, stream.context().gate().enter(name)?);
+        let call = Self::with(stream, name, Some(stream.context().gate().enter(name)?));
         if call.is_captured() && !recording::takes(stream) {
             let cause = "a graph takes the role streams, and the stream that it began on";
             return Err(Error::invalid(name, cause));
@@ -55,7 +56,7 @@ impl<'a> Call<'a> {
 
     pub fn uncaptured(stream: &'a Stream, name: &'static str) -> Result<Self> {
         let entry = stream.context().gate().enter_uncaptured(name)?;
-        Ok(Self::with(stream, name, entry))
+        Ok(Self::with(stream, name, Some(entry)))
     }
 
     pub fn is_captured(&self) -> bool {
@@ -67,16 +68,20 @@ impl<'a> Call<'a> {
     }
 
     /// Puts a call on a spare stream behind the work of the stream that it was given.
-    pub fn follow_queued_work(&self) -> Result<()> {
-        if let Some(spare) = &self.spare {
+    pub fn follow_queued_work(&mut self) -> Result<()> {
+        if let (Some(spare), false) = (&self.spare, self.follows_stream) {
             let _entry = self.stream.context().gate().enter(self.name)?;
             spare.stream().wait_stream_in_call(self.stream)?;
+            self.follows_stream = true;
         }
         Ok(())
     }
 
-    pub fn synchronize(&self) -> Result<()> {
-        self.running_stream().synchronize_in_call()
+    /// Comes after all of the call's work has been queued.
+    pub fn synchronize(&mut self) -> Result<()> {
+        self.running_stream().synchronize_in_call()?;
+        self.is_synchronized = true;
+        Ok(())
     }
 
     pub fn name(&self) -> &'static str {
@@ -101,11 +106,11 @@ impl<'a> Call<'a> {
     }
 
     fn address<T: Element>(&mut self, matrix: Matrix<T>, access: Access) -> Result<*mut c_void> {
-        if self.entry.is_none() {
-            self.entry = Some(self.stream.context().gate().enter(self.name)?);
-            // Only the order of that stream guards memory which no tracker knows.
-            self.follow_queued_work()?;
-        }
+        let gate = self.stream.context().gate();
+        let entry = self.entry.is_none().then(|| gate.enter(self.name));
+        let _entry = entry.transpose()?;
+        // Only the order of that stream guards memory which no tracker knows.
+        self.follow_queued_work()?;
         if let Some(tracker) = matrix.tracker() {
             self.claim(tracker, access)?;
         }
@@ -166,5 +171,14 @@ impl<'a> Call<'a> {
             return Ok(());
         };
         Err(Error::invalid(self.name, cause))
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let has_claims_on_spare = self.spare.is_some() && !self.claims.is_empty();
+        if has_claims_on_spare && (self.is_synchronized || self.synchronize().is_ok()) {
+            self.claims.iter().for_each(Claim::forget_stream);
+        }
     }
 }

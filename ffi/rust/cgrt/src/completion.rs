@@ -1,7 +1,7 @@
 //! Futures that work on any executor.
 
 use crate::background::{lock, Background};
-use crate::{Context, Result, Stream};
+use crate::{Context, Error, ErrorCode, Result, Stream};
 use std::future::Future;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::pin::Pin;
@@ -11,8 +11,6 @@ use std::task::{self, Poll, Waker};
 /// A waker may run its task at once, and the thread of a stream's callback may not call CUDA. So
 /// one thread wakes for all streams.
 static WAKER: Background = Background::new("cgrt-waker", 1);
-/// Enough searches at once to fill a device; further ones queue.
-static TASKS: Background = Background::new("cgrt-task", 16);
 
 /// A value on its way to a future.
 #[derive(Debug)]
@@ -60,8 +58,6 @@ pub struct StreamFuture {
 impl Stream {
     /// A future for the work queued so far.
     pub fn completion(&self) -> Result<StreamFuture> {
-        const NAME: &str = "Stream::completion";
-        WAKER.prepare(NAME)?;
         let passed = Mailbox::new();
         let future = StreamFuture {
             passed: passed.clone(),
@@ -69,10 +65,12 @@ impl Stream {
         };
         let finish = move || {
             if let Some(waker) = passed.deliver(()) {
-                WAKER.run(|| waker.wake());
+                if let Err(wake) = WAKER.run(Box::new(|| waker.wake())) {
+                    wake();
+                }
             }
         };
-        self.queue_callback(NAME, Box::new(finish))?;
+        self.queue_callback("Stream::completion", Box::new(finish))?;
         Ok(future)
     }
 }
@@ -86,25 +84,41 @@ impl Future for StreamFuture {
     }
 }
 
-/// Calls that are running on one of this crate's threads, so that the executor's are not blocked.
+/// Calls on one of this crate's threads, so that the executor's are not blocked.
 ///
-/// They start without being polled, and dropping this cancels nothing. If they panic, so does the
-/// task that awaits them.
+/// They start without being polled. If they panic, so does the task that awaits them.
 #[derive(Debug)]
-#[must_use = "the calls go on, but their result is lost"]
+#[must_use = "the result is lost, and a search may not run"]
 pub struct Task<T>(Arc<Mailbox<std::thread::Result<Result<T>>>>);
 
+/// What becomes of calls whose [`Task`] is dropped before they start.
+#[derive(PartialEq)]
+pub(crate) enum IfDropped {
+    Run,
+    Skip,
+}
+
 impl<T: Send + 'static> Task<T> {
-    pub(crate) fn spawn(name: &str, calls: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+    pub(crate) fn spawn(
+        name: &str,
+        threads: &'static Background,
+        if_dropped: IfDropped,
+        calls: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Self {
         let outcome = Mailbox::new();
         let task = Self(outcome.clone());
-        match TASKS.prepare(name) {
-            Ok(()) => TASKS.run(move || {
-                if let Some(waker) = outcome.deliver(catch_unwind(AssertUnwindSafe(calls))) {
-                    waker.wake();
-                }
-            }),
-            Err(error) => drop(outcome.deliver(Ok(Err(error)))),
+        let job = move || {
+            if if_dropped == IfDropped::Skip && Arc::strong_count(&outcome) == 1 {
+                return;
+            }
+            if let Some(waker) = outcome.deliver(catch_unwind(AssertUnwindSafe(calls))) {
+                waker.wake();
+            }
+        };
+        if threads.run(Box::new(job)).is_err() {
+            let cause = "the system cannot start another thread";
+            let error = Error::new(ErrorCode::OutOfMemory, name, cause);
+            task.0.deliver(Ok(Err(error)));
         }
         task
     }

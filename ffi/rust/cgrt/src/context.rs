@@ -4,6 +4,7 @@ use crate::error::check;
 use crate::gate::Gate;
 use crate::handle::{defaults, fetch, text, Handle};
 use crate::pressure::MemoryHook;
+use crate::spare::Spares;
 use crate::{Device, DeviceInfo, Error, Result, StreamRole};
 use cgrt_sys::*;
 use std::sync::{Arc, Mutex};
@@ -85,8 +86,7 @@ config! {
 struct Shared {
     handle: Handle<cgrt_context>,
     gate: Gate,
-    /// Not whole `Stream`s, which would keep this alive for ever.
-    spare_streams: Mutex<Vec<Arc<Handle<cgrt_stream>>>>,
+    spares: Arc<Spares>,
     memory_hook: Mutex<Option<Box<MemoryHook>>>,
 }
 
@@ -140,7 +140,7 @@ impl Context {
             // SAFETY: the arrays are as long as the config says, and outlive the call.
             handle: Handle::create(|made| unsafe { cgrt_context_create(&raw, made) })?,
             gate: Gate::default(),
-            spare_streams: Mutex::default(),
+            spares: Arc::default(),
             memory_hook: Mutex::default(),
         })))
     }
@@ -154,8 +154,8 @@ impl Context {
         &self.0.gate
     }
 
-    pub(crate) fn spare_streams(&self) -> &Mutex<Vec<Arc<Handle<cgrt_stream>>>> {
-        &self.0.spare_streams
+    pub(crate) fn spares(&self) -> &Arc<Spares> {
+        &self.0.spares
     }
 
     pub(crate) fn memory_hook(&self) -> &Mutex<Option<Box<MemoryHook>>> {

@@ -44,6 +44,8 @@ c_enum! {
         Unknown = CGRT_ERROR_UNKNOWN,
         /// A progress callback stopped the call.
         Cancelled = CGRT_ERROR_CANCELLED,
+        /// Another has changed the index's file since it was loaded or saved.
+        Conflict = CGRT_ERROR_CONFLICT,
     } else Unknown
 }
 

@@ -5,11 +5,12 @@ use crate::callback::{is_in_callback, refuse_in_callback};
 use crate::{Error, ErrorCode, Result};
 use std::cell::Cell;
 use std::ptr::null;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// How long a call gives way to a capture that has not begun, because of some long call.
-const COURTESY: Duration = Duration::from_millis(500);
+/// How long a waiting capture holds new calls back, at its first try and at most.
+const FIRST_HOLD: Duration = Duration::from_millis(1);
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
 /// A capture only records, so one that lasts this long is waiting for the caller.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,13 @@ thread_local! {
 #[derive(Debug, Default)]
 struct State {
     calls: usize,
-    waiting_captures: usize,
+    /// A thread is capturing, or is waiting for the calls to leave.
+    has_capture: bool,
+    /// Counts the tries to close the gate.
+    round: u64,
+    /// Those of `calls` that passed in an earlier round.
+    earlier_calls: usize,
+    holds_new_calls: bool,
     closed_at: Option<Instant>,
 }
 
@@ -37,36 +44,49 @@ pub(crate) fn is_capturing() -> bool {
     !CLOSED.with(Cell::get).is_null()
 }
 
+pub(crate) fn refuse_nested_capture(name: &str) -> Result<()> {
+    if is_in_callback() || is_capturing() || !PASSED.with(Cell::get).is_null() {
+        let cause = "this thread is capturing already, or is inside another call";
+        return Err(Error::invalid(name, cause));
+    }
+    Ok(())
+}
+
 impl Gate {
     fn is_closed_by_this_thread(&self) -> bool {
         std::ptr::eq(CLOSED.with(Cell::get), self)
     }
 
-    fn pass(&self, name: &str) -> Result<()> {
+    fn wait_while<'a>(
+        &self,
+        state: MutexGuard<'a, State>,
+        condition: impl FnMut(&mut State) -> bool,
+    ) -> MutexGuard<'a, State> {
+        let woken = self.changed.wait_while(state, condition);
+        woken.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the round in which it passed.
+    fn pass(&self, name: &str) -> Result<u64> {
         let mut state = lock(&self.state);
-        let mut arrived_at = None;
-        while state.closed_at.is_some() || state.waiting_captures > 0 {
-            let deadline = match state.closed_at {
-                Some(closed_at) => closed_at + PATIENCE,
-                None => *arrived_at.get_or_insert_with(Instant::now) + COURTESY,
+        loop {
+            state = self.wait_while(state, |state| state.holds_new_calls);
+            let closed_at = match state.closed_at {
+                Some(closed_at) => closed_at,
+                None => break,
             };
-            match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => {
-                    let woken = self.changed.wait_timeout(state, left);
-                    state = woken.unwrap_or_else(PoisonError::into_inner).0;
-                }
-                None if state.closed_at.is_none() => break,
-                None => {
-                    let cause = format!(
-                        "another thread has been capturing a graph for {PATIENCE:?}; \
-                         a capture must not wait for other threads' calls"
-                    );
-                    return Err(Error::new(ErrorCode::WouldBlock, name, cause));
-                }
-            }
+            let left = PATIENCE.checked_sub(closed_at.elapsed()).ok_or_else(|| {
+                let cause = format!(
+                    "another thread has been capturing a graph for {PATIENCE:?}; \
+                     a capture must not wait for other threads' calls"
+                );
+                Error::new(ErrorCode::WouldBlock, name, cause)
+            })?;
+            let woken = self.changed.wait_timeout(state, left);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
         state.calls += 1;
-        Ok(())
+        Ok(state.round)
     }
 
     /// For a call that a graph can record.
@@ -75,14 +95,12 @@ impl Gate {
         let is_captured = self.is_closed_by_this_thread();
         let outer = PASSED.with(Cell::get);
         let is_counted = !is_captured && !std::ptr::eq(outer, self);
-        if is_counted {
-            self.pass(name)?;
-        }
+        let round = is_counted.then(|| self.pass(name)).transpose()?;
         PASSED.with(|passed| passed.set(self));
         Ok(Entry {
             is_captured,
             outer,
-            counted_in: is_counted.then_some(self),
+            counted_in: round.map(|round| (self, round)),
         })
     }
 
@@ -101,21 +119,29 @@ impl Gate {
         Ok(())
     }
 
-    /// Waits for the calls that have passed, and keeps out those of other threads.
-    pub fn close(&self, name: &str) -> Result<Closed<'_>> {
-        if is_in_callback() || is_capturing() || !PASSED.with(Cell::get).is_null() {
-            let cause = "this thread is capturing already, or is inside another call";
-            return Err(Error::invalid(name, cause));
+    /// Waits for the calls that have passed, and keeps out those of other threads. The caller has
+    /// passed [`refuse_nested_capture`].
+    pub fn close(&self) -> Closed<'_> {
+        let mut state = self.wait_while(lock(&self.state), |state| state.has_capture);
+        state.has_capture = true;
+        let mut hold = FIRST_HOLD;
+        // New calls go on while the earlier ones end, however long that takes. Only then are they
+        // held back for a moment, since calls that always overlap would starve the capture.
+        while state.calls > 0 {
+            state.round += 1;
+            state.earlier_calls = state.calls;
+            state = self.wait_while(state, |state| state.earlier_calls > 0);
+            state.holds_new_calls = true;
+            (state, _) = (self.changed)
+                .wait_timeout_while(state, hold, |state| state.calls > 0)
+                .unwrap_or_else(PoisonError::into_inner);
+            state.holds_new_calls = false;
+            self.changed.notify_all();
+            hold = LONGEST_HOLD.min(2 * hold);
         }
-        let mut state = lock(&self.state);
-        state.waiting_captures += 1;
-        let mut state = (self.changed)
-            .wait_while(state, |state| state.calls > 0 || state.closed_at.is_some())
-            .unwrap_or_else(PoisonError::into_inner);
-        state.waiting_captures -= 1;
         state.closed_at = Some(Instant::now());
         CLOSED.with(|closed| closed.set(self));
-        Ok(Closed(self))
+        Closed(self)
     }
 }
 
@@ -125,16 +151,17 @@ pub(crate) struct Entry<'a> {
     pub is_captured: bool,
     outer: *const Gate,
     /// Only the outermost entry is counted: an inner one must not give way to a capture.
-    counted_in: Option<&'a Gate>,
+    counted_in: Option<(&'a Gate, u64)>,
 }
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
         PASSED.with(|passed| passed.set(self.outer));
-        if let Some(gate) = self.counted_in {
+        if let Some((gate, round)) = self.counted_in {
             let mut state = lock(&gate.state);
             state.calls -= 1;
-            if state.calls == 0 && state.waiting_captures > 0 {
+            state.earlier_calls -= usize::from(round != state.round);
+            if state.has_capture && state.earlier_calls == 0 {
                 gate.changed.notify_all();
             }
         }
@@ -147,7 +174,8 @@ pub(crate) struct Closed<'a>(&'a Gate);
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         CLOSED.with(|closed| closed.set(null()));
-        lock(&self.0.state).closed_at = None;
+        let mut state = lock(&self.0.state);
+        (state.closed_at, state.has_capture) = (None, false);
         self.0.changed.notify_all();
     }
 }

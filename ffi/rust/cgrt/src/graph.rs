@@ -2,9 +2,9 @@
 
 use crate::call::Call;
 use crate::error::check;
+use crate::gate::refuse_nested_capture;
 use crate::handle::Handle;
 use crate::tracker::{Access, Tracker};
-use crate::turns::Turns;
 use crate::{recording, Context, Result, Stream, StreamRole};
 use cgrt_sys::*;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
@@ -26,13 +26,16 @@ impl Graph {
     /// Calls that allocate, wait or take a host slice are refused.
     pub fn capture(stream: &Stream, calls: impl FnOnce() -> Result<()>) -> Result<Self> {
         let context = stream.context();
-        let gate = context.gate().close("Graph::capture")?;
+        refuse_nested_capture("Graph::capture")?;
         let mut streams = vec![stream.clone()];
         for role in StreamRole::ALL {
             streams.extend(Some(context.stream(role)?).filter(|other| other != stream));
         }
         let others = &streams[1..];
 
+        // Long work is waited for while other threads can still call.
+        streams.iter().try_for_each(Stream::synchronize)?;
+        let gate = context.gate().close();
         // Memory that is dropped during the capture could not wait for these streams.
         streams.iter().try_for_each(Stream::synchronize_in_call)?;
         // SAFETY: the handle is live, and the gate keeps other threads' calls off the streams.
@@ -49,14 +52,12 @@ impl Graph {
             .try_for_each(|other| stream.wait_stream_in_call(other));
         // SAFETY: the handle is live.
         let handle = Handle::create(|made| unsafe { cgrt_graph_end(stream.as_raw(), made) });
-        let mut used = recording::end();
+        let used = recording::end();
         drop(gate);
 
         outcome
             .unwrap_or_else(|panic| resume_unwind(panic))
             .and(joined)?;
-        // Every graph takes its indexes' turns in one order, so no two wait for each other.
-        used.sort_by_key(|(tracker, _)| Arc::as_ptr(tracker));
         Ok(Self {
             handle: handle?,
             used,
@@ -66,16 +67,12 @@ impl Graph {
 
     /// Queues the recorded calls, on the slices as they are by then.
     ///
-    /// It waits for a write that is running on one of its indexes, and later writes wait for it.
+    /// A search in it sees every write that has returned, and none that begins after this call.
     ///
     /// Fails with [`WouldBlock`](crate::ErrorCode::WouldBlock) while the host, or a call on another
     /// thread, has one of them in a way that conflicts.
     pub fn launch(&mut self, stream: &Stream) -> Result<()> {
-        const NAME: &str = "Graph::launch";
-        stream.context().gate().refuse_if_it_cannot_wait(NAME)?;
-        let turns = self.used.iter().filter_map(|(tracker, _)| tracker.turns());
-        let _turns: Vec<_> = turns.map(Turns::take).collect();
-        let mut call = Call::uncaptured(stream, NAME)?;
+        let mut call = Call::uncaptured(stream, "Graph::launch")?;
         for (tracker, access) in &self.used {
             call.claim(tracker, *access)?;
         }

@@ -37,6 +37,7 @@ implement!(Object::DESTROY unsafe extern "C" fn(*mut Self);
     cgrt_context => cgrt_context_destroy,
     cgrt_event => cgrt_event_destroy,
     cgrt_file => cgrt_file_destroy,
+    cgrt_file_lock => cgrt_file_lock_destroy,
     cgrt_file_writer => cgrt_file_writer_destroy,
     cgrt_fusion => cgrt_fusion_destroy,
     cgrt_graph => cgrt_graph_destroy,
@@ -65,7 +66,6 @@ implement!(SizedStruct::INIT unsafe extern "C" fn(*mut Self, u64);
     cgrt_gemm_desc => cgrt_gemm_desc_init,
     cgrt_hits_info => cgrt_hits_info_init,
     cgrt_hopfield_desc => cgrt_hopfield_desc_init,
-    cgrt_index_config => cgrt_index_config_init,
     cgrt_index_info => cgrt_index_info_init,
     cgrt_index_schema => cgrt_index_schema_init,
     cgrt_index_usage => cgrt_index_usage_init,
@@ -82,7 +82,6 @@ implement!(SizedStruct::INIT unsafe extern "C" fn(*mut Self, u64);
     cgrt_rdma_stats => cgrt_rdma_stats_init,
     cgrt_ring_config => cgrt_ring_config_init,
     cgrt_save_desc => cgrt_save_desc_init,
-    cgrt_search_desc => cgrt_search_desc_init,
     cgrt_search_profile => cgrt_search_profile_init,
     cgrt_similarity_desc => cgrt_similarity_desc_init,
     cgrt_softmax_desc => cgrt_softmax_desc_init,
@@ -164,9 +163,9 @@ fn a_value_from_a_newer_library_is_unknown_and_is_refused_on_the_way_back() {
     assert_eq!(Dtype::from_raw(77), Dtype::Unknown);
     assert_eq!(KernelPath::from_raw(77), KernelPath::Unknown);
     let context = Context::new().unwrap();
-    let config = IndexConfig::default().dim(1);
-    assert!(Index::with_config(&context, &config.clone().metric(Metric::Unknown)).is_err());
-    assert!(Index::with_config(&context, &config.storage(Dtype::Unknown)).is_err());
+    assert!(Index::new(&context, 1, Metric::Unknown).is_err());
+    let schema = Schema::default().space(Space::new("", 1).storage(Dtype::Unknown));
+    assert!(Index::with_schema(&context, &schema).is_err());
     assert!(Context::with_config(&ContextConfig::default().backend(Backend::Unknown)).is_err());
     assert!(Pool::with_config(&context, &PoolConfig::default().mode(PoolMode::Unknown)).is_err());
     assert!(context.set_power_state(PowerState::Unknown).is_err());

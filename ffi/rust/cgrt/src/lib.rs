@@ -4,7 +4,7 @@
 //! use cgrt::{Context, Index, Metric};
 //!
 //! let gpu = Context::new()?;
-//! let mut index = Index::new(&gpu, 2, Metric::Cosine)?;
+//! let index = Index::new(&gpu, 2, Metric::Cosine)?;
 //! index.add(&[10, 20, 30], &[1.0, 0.0, 0.0, 1.0, 1.0, 1.0])?;
 //! assert_eq!(index.search(&[2.0, 3.0], 1)?[0].id, 30);
 //! # Ok::<(), cgrt::Error>(())
@@ -50,9 +50,9 @@ mod recording;
 mod ring;
 mod similarity;
 mod slice;
+mod spare;
 mod stream;
 mod tracker;
-mod turns;
 
 pub use buffer::{Buffer, BufferConfig, BufferId, BufferInfo, BufferToken};
 pub use cgrt_sys as sys;

@@ -96,6 +96,7 @@ impl Context {
             raw.clock = Some(read_clock);
             raw.clock_data = clock as *mut c_void;
         }
+        let _spares = self.spares().leave_alone();
         // SAFETY: nothing else can be using the context.
         check(unsafe { cgrt_power_configure(self.as_raw(), &raw) })
     }

@@ -1,6 +1,6 @@
 //! Streams, and their native handles.
 
-use crate::background::{clean_up_later, lock};
+use crate::background::clean_up_later;
 use crate::call::Call;
 use crate::callback::{must_not_free, run_lone_callback};
 use crate::error::check;
@@ -59,6 +59,8 @@ impl StreamRole {
 struct Shared {
     handle: Arc<Handle<cgrt_stream>>,
     context: Context,
+    /// Whose priority and partition it has. A borrowed stream counts as Similarity.
+    role: StreamRole,
     /// After the handle, which must go first.
     _native_owner: NativeOwner,
 }
@@ -94,7 +96,7 @@ impl Context {
         // SAFETY: the context is live.
         let handle =
             Handle::create(|made| unsafe { cgrt_stream_get(self.as_raw(), role as u32, made) })?;
-        Ok(Stream::new(self, handle, None))
+        Ok(Stream::new(self, handle, role, None))
     }
 
     /// A new stream with a role's priority and partition, for work that should overlap the role's.
@@ -102,7 +104,7 @@ impl Context {
         // SAFETY: the context is live.
         let handle =
             Handle::create(|made| unsafe { cgrt_stream_create(self.as_raw(), role as u32, made) })?;
-        Ok(Stream::new(self, handle, None))
+        Ok(Stream::new(self, handle, role, None))
     }
 
     /// Wraps a `cudaStream_t` or `CUstream` of the same GPU; null is the legacy default stream.
@@ -121,33 +123,12 @@ impl Context {
         // SAFETY: as the caller promises.
         let handle =
             Handle::create(|made| unsafe { cgrt_stream_borrow(self.as_raw(), native, made) })?;
-        Ok(Stream::new(self, handle, Some(Box::new(owner))))
-    }
-}
-
-/// A stream of the Similarity role that one call has to itself. The context keeps it for the next.
-pub(crate) struct SpareStream(Stream);
-
-impl SpareStream {
-    pub fn take(context: &Context) -> Result<Self> {
-        let kept = lock(context.spare_streams()).pop();
-        Ok(Self(match kept {
-            Some(handle) => Stream::new(context, handle, None),
-            None => context.create_stream(StreamRole::Similarity)?,
-        }))
-    }
-
-    pub fn stream(&self) -> &Stream {
-        &self.0
-    }
-}
-
-impl Drop for SpareStream {
-    fn drop(&mut self) {
-        let Shared {
-            handle, context, ..
-        } = &*self.0 .0;
-        lock(context.spare_streams()).push(handle.clone());
+        Ok(Stream::new(
+            self,
+            handle,
+            StreamRole::Similarity,
+            Some(Box::new(owner)),
+        ))
     }
 }
 
@@ -159,16 +140,26 @@ unsafe extern "C" fn call_back(data: *mut c_void) {
 }
 
 impl Stream {
-    fn new(
+    pub(crate) fn new(
         context: &Context,
         handle: impl Into<Arc<Handle<cgrt_stream>>>,
+        role: StreamRole,
         owner: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
         Self(Arc::new(Shared {
             handle: handle.into(),
             context: context.clone(),
+            role,
             _native_owner: NativeOwner(owner),
         }))
+    }
+
+    pub(crate) fn handle(&self) -> &Arc<Handle<cgrt_stream>> {
+        &self.0.handle
+    }
+
+    pub(crate) fn role(&self) -> StreamRole {
+        self.0.role
     }
 
     /// The context that it belongs to.

@@ -7,7 +7,6 @@
 use crate::background::{clean_up_later, lock};
 use crate::callback::{is_in_callback, must_not_free};
 use crate::gate::is_capturing;
-use crate::turns::Turns;
 use crate::{Context, Error, ErrorCode, Event, Result, Stream};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -31,12 +30,6 @@ pub(crate) trait Owner: Send + Sync {
     /// Whether its own drop lets the queued work finish first.
     fn frees_in_order(&self) -> bool {
         true
-    }
-
-    /// For memory that shared handles can write: its writers and the graph launches that read it
-    /// take turns, since no borrow keeps them apart.
-    fn turns(&self) -> Option<&Turns> {
-        None
     }
 }
 
@@ -83,6 +76,10 @@ impl Lanes {
         self.0.iter().position(|lane| lane.stream == *stream)
     }
 
+    fn forget_uses(&mut self) {
+        self.0.iter_mut().for_each(|lane| lane.pending = None);
+    }
+
     /// Makes `stream` wait for the uses that conflict with its own, and notes that.
     pub fn order(&mut self, stream: &Stream, access: Access) -> Result<()> {
         let own = self.position(stream).unwrap_or_else(|| {
@@ -108,7 +105,7 @@ impl Lanes {
             }
         }
         if access == Access::Write {
-            self.0.iter_mut().for_each(|lane| lane.pending = None);
+            self.forget_uses();
         }
         let lane = &mut self.0[own];
         lane.pending = lane.pending.max(Some(access));
@@ -124,6 +121,7 @@ struct State {
     /// A graph launch borrows nothing, so the claims are counted as in a `RefCell`.
     readers: usize,
     has_writer: bool,
+    ended_claims: u64,
 }
 
 pub(crate) struct Tracker {
@@ -155,10 +153,6 @@ impl Tracker {
 
     pub fn context(&self) -> &Context {
         &self.context
-    }
-
-    pub fn turns(&self) -> Option<&Turns> {
-        self.owner.as_ref()?.turns()
     }
 
     /// Whether a stream has used it since the host last wrote it.
@@ -223,6 +217,20 @@ impl Tracker {
         Ok(claim)
     }
 
+    /// Blocks until the reads that were queued before have ended, and keeps no new one out.
+    pub fn wait_for_earlier_reads(&self, name: &str) -> Result<()> {
+        if !self.has_pending_work() {
+            return Ok(());
+        }
+        let ended_claims = self.state().ended_claims;
+        self.wait(name, Access::Write)?;
+        let mut state = self.state();
+        if state.readers == 0 && state.ended_claims == ended_claims {
+            state.lanes.forget_uses();
+        }
+        Ok(())
+    }
+
     /// Blocks until the uses that conflict with `access` have ended.
     pub fn wait(&self, name: &str, access: Access) -> Result<()> {
         let _entry = self.context.gate().enter_uncaptured(name)?;
@@ -239,6 +247,14 @@ impl Tracker {
     }
 }
 
+impl Claim {
+    /// Its stream has ended all its work, so nobody must wait for that stream or keep it alive.
+    pub fn forget_stream(&self) {
+        let lanes = &mut self.tracker.state().lanes.0;
+        lanes.retain(|lane| Some(lane.stream.as_raw()) != self.stream);
+    }
+}
+
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut state = self.tracker.state();
@@ -246,6 +262,7 @@ impl Drop for Claim {
             Access::Read => state.readers -= 1,
             Access::Write => state.has_writer = false,
         }
+        state.ended_claims += 1;
         if state.host_has_waited || state.lanes.0.len() > 1 {
             let is_ours = |lane: &&mut Lane| Some(lane.stream.as_raw()) == self.stream;
             if let Some(lane) = state.lanes.0.iter_mut().find(is_ours) {

@@ -1,17 +1,37 @@
-//! The caller's progress closure, reader and writer, as the library calls them.
+//! The caller's closures, reader and writer, as the library calls them.
 
 use crate::callback::{run_callback, Panic};
 use crate::{Error, Result};
+use cgrt_sys::cgrt_progress_hook;
 use std::ffi::c_void;
+use std::fmt;
 use std::io::{self, Read, Write};
 
 /// Linux's number for an input or output error. The caller gets the real cause instead.
 const EIO: i32 = 5;
 
+/// A closure of the caller's, in a description that can be copied, shown and shared.
+pub(super) struct Hook<'a, F: ?Sized>(pub &'a F);
+
+impl<F: ?Sized> Clone for Hook<'_, F> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Hook<'_, F> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Hook")
+    }
+}
+
+pub(super) type Progress<'a> = Hook<'a, dyn Fn(u64, u64) -> bool + Sync + 'a>;
+
 #[derive(Default)]
 pub(super) struct Callbacks<'a> {
     /// Returns whether to go on.
     pub progress: Option<&'a mut dyn FnMut(u64, u64) -> bool>,
+    pub log: Option<&'a dyn Fn() -> io::Result<u64>>,
     pub reader: Option<&'a mut dyn Read>,
     pub writer: Option<&'a mut dyn Write>,
     pub failure: Option<Failure>,
@@ -23,6 +43,25 @@ pub(super) enum Failure {
 }
 
 impl<'a> Callbacks<'a> {
+    /// [`run`](Self::run), with a description's progress closure. `call` also gets the function to
+    /// give the library, which is none if there is no closure.
+    pub fn run_with<T>(
+        self,
+        progress: &Option<Progress>,
+        name: &str,
+        call: impl FnOnce(cgrt_progress_hook, *mut c_void) -> Result<T>,
+    ) -> Result<T> {
+        let mut closure = progress.as_ref().map(|hook| hook.0);
+        let callbacks = Callbacks {
+            progress: closure.as_mut().map(|closure| closure as _),
+            log: self.log,
+            ..Callbacks::default()
+        };
+        callbacks.run(name, |data| {
+            call(progress.as_ref().and(Some(ask_to_go_on)), data)
+        })
+    }
+
     pub fn with_progress(progress: &'a mut dyn FnMut(u64, u64) -> bool) -> Self {
         Self {
             progress: Some(progress),
@@ -74,6 +113,14 @@ pub(super) unsafe extern "C" fn ask_to_go_on(done: u64, total: u64, data: *mut c
 pub(super) unsafe extern "C" fn report(done: u64, total: u64, data: *mut c_void) {
     // SAFETY: as there.
     unsafe { ask_to_go_on(done, total, data) };
+}
+
+pub(super) unsafe extern "C" fn log(mark: *mut u64, data: *mut c_void) -> bool {
+    // SAFETY: the library passes the user data on, on the calling thread, and a place for the mark.
+    unsafe {
+        let place = call_back(data, |it| it.log.expect("it was set")());
+        place.map(|place| *mark = place).is_some()
+    }
 }
 
 pub(super) unsafe extern "C" fn write(bytes: *const c_void, count: u64, data: *mut c_void) -> i32 {

@@ -1,46 +1,50 @@
 //! Saving and loading an index.
 
 use super::callbacks::{self, Callbacks};
+use super::schema::Names;
 use crate::call::Call;
-use crate::error::{c_path, check};
-use crate::handle::{defaults, fetch, Handle};
+use crate::error::c_path;
+use crate::handle::{defaults, fetch, flag, Handle};
 use crate::{Context, Index, IndexInfo, Placement, Result, Route, StreamRole};
 use cgrt_sys::*;
-use std::ffi::c_void;
 use std::io::{self, Read, Write};
-use std::os::raw::c_char;
 use std::path::Path;
 use std::ptr::null_mut;
 
 settings! {
+    /// How to save an index.
+    SaveOptions<'a> {
+        /// Replace the index's own file even if another has changed it since. That loses the
+        /// other's changes.
+        overwrite: bool = false,
+    } optional {
+        /// Told how many rows are done, and how many there are. Returning false stops the save,
+        /// with [`Cancelled`](crate::ErrorCode::Cancelled).
+        progress: &'a mut dyn FnMut(u64, u64) -> bool,
+    }
+}
+
+settings! {
     /// How to open a saved index.
     LoadOptions<'a> {
-        /// Where every space keeps its rows, which a file does not record. The device by default.
-        placement: Placement = Placement::Device,
+        /// Where some spaces, by name, keep their rows. This wins over `placement`.
+        placements: &'a [(&'a str, Placement)] = &[],
+        /// Which of the `parts` to open, from 0.
+        part: u64 = 0,
+        /// Cuts the rows into this many even slices, and opens one. More than 1 needs `residue`.
+        parts: u64 = 1,
     } optional {
+        /// Where every space keeps its rows. By default, where it did when it was saved.
+        placement: Placement,
         /// Told how many rows are done, and how many there are. Returning false stops the load,
         /// with [`Cancelled`](crate::ErrorCode::Cancelled).
         progress: &'a mut dyn FnMut(u64, u64) -> bool,
         /// Gets the ways that the vectors travelled.
         route: &'a mut Route,
+        /// Gets a part's share of the checksums. The file is whole if the exclusive or of every
+        /// part's residue is 0.
+        residue: &'a mut u32,
     }
-}
-
-/// Runs a library call that takes a path and a progress callback.
-fn with_file<T>(
-    name: &str,
-    path: &Path,
-    mut report: impl FnMut(u64, u64),
-    call: impl FnOnce(*const c_char, cgrt_progress_callback, *mut c_void) -> Result<T>,
-) -> Result<T> {
-    let path = c_path(name, path)?;
-    let mut progress = |done, total| {
-        report(done, total);
-        true
-    };
-    Callbacks::with_progress(&mut progress).run(name, |data| {
-        call(path.as_ptr(), Some(callbacks::report), data)
-    })
 }
 
 /// A vector that gives an error, where its own `Write` would abort, when memory runs out.
@@ -60,47 +64,66 @@ impl Write for FallibleVec {
 
 /// A save holds the index as it was when the call began; searches and writes go on beside it.
 ///
-/// `progress` is told how many of the file's rows are done, and how many there are. In it, and in a
-/// reader or writer, this crate's calls that queue work or wait give an error.
+/// In a progress closure, a reader or a writer, this crate's calls that queue work or wait give an
+/// error.
 impl Index {
     /// Replaces `path` atomically: a failure or a kill leaves the old file.
+    ///
+    /// If the index was loaded from that file or saved to it, and another has changed the file
+    /// since, this fails with [`Conflict`](crate::ErrorCode::Conflict).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.save_with_progress(path, |_, _| ())
+        self.save_with(path, SaveOptions::default())
     }
 
-    /// The same, with progress.
-    pub fn save_with_progress(
-        &self,
-        path: impl AsRef<Path>,
-        progress: impl FnMut(u64, u64),
-    ) -> Result<()> {
+    /// The same, with options.
+    pub fn save_with(&self, path: impl AsRef<Path>, options: SaveOptions) -> Result<()> {
         const NAME: &str = "Index::save";
-        with_file(NAME, path.as_ref(), progress, |path, report, data| {
-            let call = self.blocking_call(NAME)?;
-            // SAFETY: the handles are live, and the rest outlives the call.
-            check(unsafe { cgrt_index_save(self.as_raw(), call.stream(), path, report, data) })
+        let path = c_path(NAME, path.as_ref())?;
+        let destination = cgrt_save_desc {
+            path: path.as_ptr(),
+            ..defaults()
+        };
+        self.save_destination(NAME, destination, None, options)
+            .map(drop)
+    }
+
+    /// What `destination` points to outlives the call.
+    fn save_destination(
+        &self,
+        name: &'static str,
+        destination: cgrt_save_desc,
+        writer: Option<&mut dyn Write>,
+        options: SaveOptions,
+    ) -> Result<u64> {
+        let callbacks = Callbacks {
+            progress: options.progress.map(|progress| progress as _),
+            writer: writer.map(|writer| writer as _),
+            ..Callbacks::default()
+        };
+        callbacks.run(name, |user_data| {
+            let call = self.blocking_call(name)?;
+            let desc = cgrt_save_desc {
+                progress: Some(callbacks::ask_to_go_on),
+                user_data,
+                flags: flag(options.overwrite, CGRT_SAVE_OVERWRITE).into(),
+                ..destination
+            };
+            // SAFETY: the handles are live, and the destination and the callbacks outlive the call.
+            fetch(|length| unsafe {
+                cgrt_index_save_to(self.as_raw(), call.stream(), &desc, length)
+            })
         })
     }
 
     /// Writes the file's bytes to `writer`, flushes it, and gives their number.
     pub fn save_to(&self, mut writer: impl Write) -> Result<u64> {
         const NAME: &str = "Index::save_to";
-        let callbacks = Callbacks {
-            writer: Some(&mut writer),
-            ..Callbacks::default()
+        let destination = cgrt_save_desc {
+            write: Some(callbacks::write),
+            ..defaults()
         };
-        let length = callbacks.run(NAME, |user_data| {
-            let call = self.blocking_call(NAME)?;
-            let desc = cgrt_save_desc {
-                write: Some(callbacks::write),
-                user_data,
-                ..defaults()
-            };
-            // SAFETY: the handles are live, and the writer outlives the call.
-            fetch(|length| unsafe {
-                cgrt_index_save_to(self.as_raw(), call.stream(), &desc, length)
-            })
-        })?;
+        let length =
+            self.save_destination(NAME, destination, Some(&mut writer), Default::default())?;
         let flushed = writer.flush().map(|()| length);
         flushed.map_err(|error| crate::Error::from_io(NAME, &error))
     }
@@ -111,35 +134,9 @@ impl Index {
         self.save_to(&mut bytes).map(|_| bytes.0)
     }
 
-    /// `load` is the library call that takes a stream and writes the new handle.
-    fn open(
-        context: &Context,
-        name: &'static str,
-        load: impl FnOnce(*mut cgrt_stream, &mut *mut cgrt_index) -> *mut cgrt_error,
-    ) -> Result<Self> {
-        let stream = context.stream(StreamRole::Similarity)?;
-        let call = Call::beside(&stream, name)?;
-        Self::own(context, Handle::create(|made| load(call.stream(), made))?)
-    }
-
     /// Opens a saved index, whichever backend or release saved it.
     pub fn load(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with_progress(context, path, |_, _| ())
-    }
-
-    /// The same, with progress.
-    pub fn load_with_progress(
-        context: &Context,
-        path: impl AsRef<Path>,
-        progress: impl FnMut(u64, u64),
-    ) -> Result<Self> {
-        const NAME: &str = "Index::load";
-        with_file(NAME, path.as_ref(), progress, |path, report, data| {
-            // SAFETY: all of them outlive the call.
-            Self::open(context, NAME, |stream, made| unsafe {
-                cgrt_index_load(stream, path, report, data, made)
-            })
-        })
+        Self::load_with(context, path, LoadOptions::default())
     }
 
     /// The same, with options, such as keeping the rows on the host.
@@ -148,7 +145,7 @@ impl Index {
         path: impl AsRef<Path>,
         options: LoadOptions,
     ) -> Result<Self> {
-        const NAME: &str = "Index::load_with";
+        const NAME: &str = "Index::load";
         let path = c_path(NAME, path.as_ref())?;
         let source = cgrt_load_desc {
             path: path.as_ptr(),
@@ -199,56 +196,54 @@ impl Index {
             reader: reader.map(|reader| reader as _),
             ..Callbacks::default()
         };
-        let mut route = 0;
-        let index = callbacks.run(name, |user_data| {
+        let (mut route, mut names) = (0, Names::default());
+        let placed_spaces = options.placements.iter().map(|it| names.keep(name, it.0));
+        let placed_spaces = placed_spaces.collect::<Result<Vec<_>>>()?;
+        let placements = Vec::from_iter(options.placements.iter().map(|it| it.1 as u32));
+        let residue = options.residue.map_or(null_mut(), |it| it as *mut u32);
+        let handle = callbacks.run(name, |user_data| {
             let desc = cgrt_load_desc {
                 route: &mut route,
-                placement: options.placement as u32,
+                placement: options.placement.map_or(source.placement, |it| it as u32),
+                placed_spaces: placed_spaces.as_ptr(),
+                placements: placements.as_ptr(),
+                placement_count: placements.len() as u64,
+                part: options.part,
+                parts: options.parts,
                 progress: Some(callbacks::ask_to_go_on),
                 user_data,
                 ..source
             };
-            // SAFETY: the source and the callbacks outlive the call.
-            Self::open(context, name, |stream, made| unsafe {
-                cgrt_index_load_from(stream, &desc, null_mut(), made)
+            let stream = context.stream(StreamRole::Similarity)?;
+            let call = Call::beside(&stream, name)?;
+            // SAFETY: the source, the lists and the callbacks outlive the call.
+            Handle::create(|made| unsafe {
+                cgrt_index_load_from(call.stream(), &desc, residue, made)
             })
         })?;
         if let Some(wanted) = options.route {
             *wanted = Route::from_raw(route);
         }
-        Ok(index)
+        Self::own(context, handle)
     }
 
-    /// Opens one of `parts` even slices of a saved index's rows, and gives its checksum's residue.
-    /// The file is whole if the exclusive or of every part's residue is 0.
-    pub fn load_part(
-        context: &Context,
+    /// Describes a saved index and verifies its checksums, without loading it. `progress` is told
+    /// how many rows are done, and how many there are.
+    pub fn inspect(
         path: impl AsRef<Path>,
-        part: u64,
-        parts: u64,
-        progress: impl FnMut(u64, u64),
-    ) -> Result<(Self, u32)> {
-        const NAME: &str = "Index::load_part";
-        let mut residue = 0;
-        let index = with_file(NAME, path.as_ref(), progress, |path, report, data| {
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<IndexInfo> {
+        const NAME: &str = "Index::inspect";
+        let path = c_path(NAME, path.as_ref())?;
+        let mut go_on = |done, total| {
+            progress(done, total);
+            true
+        };
+        Callbacks::with_progress(&mut go_on).run(NAME, |data| {
             // SAFETY: all of them outlive the call.
-            Self::open(context, NAME, |stream, made| unsafe {
-                cgrt_index_load_part(stream, path, part, parts, report, data, &mut residue, made)
+            IndexInfo::read(|info| unsafe {
+                cgrt_index_inspect(path.as_ptr(), Some(callbacks::report), data, info)
             })
-        })?;
-        Ok((index, residue))
-    }
-
-    /// Describes a saved index and verifies its checksums, without loading it.
-    pub fn inspect(path: impl AsRef<Path>, progress: impl FnMut(u64, u64)) -> Result<IndexInfo> {
-        with_file(
-            "Index::inspect",
-            path.as_ref(),
-            progress,
-            |path, report, data| {
-                // SAFETY: all of them outlive the call.
-                IndexInfo::read(|info| unsafe { cgrt_index_inspect(path, report, data, info) })
-            },
-        )
+        })
     }
 }

@@ -34,18 +34,9 @@ pub enum Condition<'a> {
 }
 
 impl Condition<'_> {
-    /// The result points into `names` and into this condition's list.
-    pub(super) fn describe(
-        self,
-        name: &str,
-        attribute: &str,
-        names: &mut Names,
-    ) -> Result<cgrt_condition> {
-        let mut raw = cgrt_condition {
-            attribute: names.keep(name, attribute)?,
-            ..defaults()
-        };
-        (raw.comparison, raw.value) = match self {
+    /// The comparison and its values, of which there is one unless it is `In`.
+    fn parts(&self) -> (cgrt_comparison, &[u64]) {
+        let (comparison, value) = match self {
             Self::Equal(value) => (CGRT_EQUAL, value),
             Self::NotEqual(value) => (CGRT_NOT_EQUAL, value),
             Self::Less(value) => (CGRT_LESS, value),
@@ -55,11 +46,30 @@ impl Condition<'_> {
             Self::AllBits(bits) => (CGRT_ALL_BITS, bits),
             Self::AnyBits(bits) => (CGRT_ANY_BITS, bits),
             Self::NoBits(bits) => (CGRT_NO_BITS, bits),
-            Self::In(values) => {
-                (raw.values, raw.value_count) = (values.as_ptr(), values.len() as u64);
-                (CGRT_IN, 0)
-            }
+            Self::In(values) => return (CGRT_IN, values),
         };
+        (comparison, std::slice::from_ref(value))
+    }
+
+    /// The result points into `names` and into this condition's list.
+    pub(super) fn describe(
+        self,
+        name: &str,
+        attribute: &str,
+        names: &mut Names,
+    ) -> Result<cgrt_condition> {
+        let (comparison, values) = self.parts();
+        let mut raw = cgrt_condition {
+            attribute: names.keep(name, attribute)?,
+            comparison,
+            ..defaults()
+        };
+        match self {
+            Self::In(values) => {
+                (raw.values, raw.value_count) = (values.as_ptr(), values.len() as u64)
+            }
+            _ => raw.value = values[0],
+        }
         Ok(raw)
     }
 }
@@ -109,22 +119,104 @@ impl<'a> From<&'a IdSet> for Ids<'a> {
     }
 }
 
-/// Gives the list, its length and the set. A second list is refused, so that none is lost.
-pub(super) fn describe_ids(
+/// A list of numbers for each query, end to end. The arrays stay where they are when it is moved.
+#[derive(Clone, Debug)]
+pub(super) struct PerQuery {
+    values: Vec<u64>,
+    offsets: Vec<u64>,
+}
+
+impl PerQuery {
+    pub fn new<'a>(lists: impl Iterator<Item = &'a [u64]>) -> Self {
+        let (mut values, mut offsets) = (Vec::new(), vec![0]);
+        for list in lists {
+            values.extend_from_slice(list);
+            offsets.push(values.len() as u64);
+        }
+        Self { values, offsets }
+    }
+
+    /// Gives the values, their number and the offsets, which the library reads for each query.
+    fn describe(
+        &self,
+        name: &str,
+        what: &str,
+        query_count: usize,
+    ) -> Result<(*const u64, u64, *const u64)> {
+        let count = self.offsets.len() - 1;
+        if count != query_count {
+            let cause = format!("there are {query_count} queries, but {what}_each() has {count}");
+            return Err(Error::invalid(name, cause));
+        }
+        Ok((
+            self.values.as_ptr(),
+            self.values.len() as u64,
+            self.offsets.as_ptr(),
+        ))
+    }
+}
+
+/// One condition for each query, as the library's one. It points into the other result and `names`.
+pub(super) fn describe_each(
     name: &str,
-    what: &str,
-    given: &[Ids],
-) -> Result<(*const u64, u64, *mut cgrt_id_set)> {
-    let (mut list, mut count, mut set) = (null::<u64>(), 0, null_mut::<cgrt_id_set>());
-    for ids in given {
-        match ids {
-            Ids::List(ids) if list.is_null() => (list, count) = (ids.as_ptr(), ids.len() as u64),
-            Ids::Set(ids) if set.is_null() => set = ids.handle.raw(),
-            _ => {
-                let cause = format!("{what}() takes one list and one set at most; join them first");
-                return Err(Error::invalid(name, cause));
+    attribute: &str,
+    conditions: &[Condition],
+    query_count: usize,
+    names: &mut Names,
+) -> Result<(cgrt_condition, PerQuery)> {
+    let comparison = conditions.first().map_or(CGRT_EQUAL, |it| it.parts().0);
+    if conditions.iter().any(|it| it.parts().0 != comparison) {
+        let cause = format!("filter_each() has conditions of several kinds for {attribute:?}");
+        return Err(Error::invalid(name, cause));
+    }
+    let lists = PerQuery::new(conditions.iter().map(|it| it.parts().1));
+    let (values, value_count, offsets) = lists.describe(name, "filter", query_count)?;
+    let mut raw = cgrt_condition {
+        attribute: names.keep(name, attribute)?,
+        comparison,
+        ..defaults()
+    };
+    if comparison == CGRT_IN {
+        (raw.values, raw.value_count, raw.value_offsets) = (values, value_count, offsets);
+    } else {
+        raw.query_values = values;
+    }
+    Ok((raw, lists))
+}
+
+/// What a query was given to search among, or to exclude.
+#[derive(Clone, Debug, Default)]
+pub(super) struct IdFilter<'a> {
+    pub shared: Vec<Ids<'a>>,
+    pub of_each: Vec<PerQuery>,
+}
+
+impl IdFilter<'_> {
+    /// Gives the list, its length, its offsets and the set. A second list or set is refused, so
+    /// that none is lost.
+    pub fn describe(
+        &self,
+        name: &str,
+        what: &str,
+        query_count: usize,
+    ) -> Result<(*const u64, u64, *const u64, *mut cgrt_id_set)> {
+        let (mut list, mut count, mut offsets, mut set) = (null(), 0, null(), null_mut());
+        let (mut lists, mut sets) = (self.of_each.len(), 0);
+        if let Some(of_each) = self.of_each.first() {
+            (list, count, offsets) = of_each.describe(name, what, query_count)?;
+        }
+        for ids in &self.shared {
+            match ids {
+                Ids::List(ids) => {
+                    (list, count, lists) = (ids.as_ptr(), ids.len() as u64, lists + 1)
+                }
+                Ids::Set(ids) => (set, sets) = (ids.handle.raw(), sets + 1),
             }
         }
+        if lists > 1 || sets > 1 {
+            let cause = format!("{what}() takes one list and one set at most; join them first");
+            return Err(Error::invalid(name, cause));
+        }
+        Ok((list, count, offsets, set))
     }
-    Ok((list, count, set))
 }

@@ -2,33 +2,37 @@
 
 mod callbacks;
 mod file;
+mod file_lock;
 mod filter;
 mod hits;
+mod layout;
 mod query;
 mod read;
 mod retrieval;
 mod schema;
 mod search;
+mod tasks;
 mod vectors;
 mod write;
 
-pub use file::LoadOptions;
+pub use file::{LoadOptions, SaveOptions};
+pub use file_lock::FileLock;
 pub use filter::{Condition, IdSet, Ids};
 pub use hits::{merge_hits, Hit, Neighbours};
 pub use query::Query;
 pub use read::{IndexUsage, Tokens};
 pub use retrieval::SearchProfile;
 pub use schema::{Placement, Schema, Space};
-pub use search::SearchOptions;
 pub use vectors::Vectors;
 pub use write::{Transaction, WriteMode};
 
 use crate::call::Call;
-use crate::handle::{defaults, Handle};
+use crate::callback::refuse_in_lone_callback;
+use crate::handle::Handle;
 use crate::tracker::{Owner, Tracker};
-use crate::turns::Turns;
-use crate::{Context, Dtype, Error, Result, Stream, StreamRole, Task};
+use crate::{Context, Dtype, Error, Result, Stream, StreamRole};
 use cgrt_sys::*;
+use layout::Layout;
 use std::sync::Arc;
 
 c_enum! {
@@ -41,18 +45,6 @@ c_enum! {
         /// The squared distance; lower is better.
         L2 = CGRT_METRIC_L2,
     } else unknown
-}
-
-config! {
-    /// How to make an [`Index`].
-    IndexConfig {
-        /// 1 to 65,536. It must be set.
-        dim: usize = 0,
-        /// Cosine by default.
-        metric: Metric = Metric::Cosine,
-        /// F32 by default. With F16, searches are exact for the rounded rows.
-        storage: Dtype = Dtype::F32,
-    }
 }
 
 report! {
@@ -68,58 +60,42 @@ report! {
         metric: Metric = Metric::from_raw(raw.metric),
         /// How they are kept.
         storage: Dtype = Dtype::from_raw(raw.storage),
+        /// 1 more than the largest id that it ever held, or 0. Number new rows from here.
+        next_id: u64,
     }
 }
 
 /// Rows that stay on the device, by id, with exact top-k search.
 ///
-/// Any threads may share one, or have clones of it, and one can [`write`](Self::write) while others
-/// search. Each search sees a write wholly or not at all, and a write that fails changes nothing.
+/// Any threads may share one, or have clones of it, and [`write`](Self::write) while others search.
+/// Each call sees a write wholly or not at all, and a write that fails changes nothing.
 #[derive(Clone, Debug)]
 pub struct Index {
     shared: Arc<Shared>,
-    /// The library does not know of a graph's searches, so this waits for them.
+    /// Knows the launches of graphs that search it, which later writes and the last drop follow.
     tracker: Arc<Tracker>,
     stream: Stream,
-    /// The caller chose the stream, so even calls that block run on it.
+    /// The caller chose the stream, so every call follows the work on it.
     keeps_to_stream: bool,
 }
 
 #[derive(Debug)]
 struct Shared {
     handle: Handle<cgrt_index>,
-    schema: Schema,
-    turns: Turns,
+    layout: Arc<Layout>,
 }
 
 impl Owner for Arc<Shared> {
     fn frees_in_order(&self) -> bool {
         false
     }
-
-    fn turns(&self) -> Option<&Turns> {
-        Some(&self.turns)
-    }
 }
 
 impl Index {
     /// An empty index with one space of fp32 rows.
     pub fn new(context: &Context, dim: usize, metric: Metric) -> Result<Self> {
-        Self::with_config(context, &IndexConfig::default().dim(dim).metric(metric))
-    }
-
-    /// The same, as the config says.
-    pub fn with_config(context: &Context, config: &IndexConfig) -> Result<Self> {
-        let raw = cgrt_index_config {
-            dim: config.dim as u64,
-            metric: config.metric as u32,
-            storage: config.storage as u32,
-            ..defaults()
-        };
-        // SAFETY: the context is live.
-        let handle =
-            Handle::create(|made| unsafe { cgrt_index_create(context.as_raw(), &raw, made) })?;
-        Self::own(context, handle)
+        let space = Space::new("", dim).metric(metric);
+        Self::with_schema(context, &Schema::default().space(space))
     }
 
     /// An empty index with named spaces and attributes.
@@ -128,20 +104,39 @@ impl Index {
     }
 
     fn own(context: &Context, handle: Handle<cgrt_index>) -> Result<Self> {
-        let shared = Arc::new(Shared {
-            schema: Schema::of(&handle)?,
-            handle,
-            turns: Turns::default(),
-        });
-        Ok(Self {
-            tracker: Tracker::new(context, shared.clone()),
-            shared,
-            stream: context.stream(StreamRole::Similarity)?,
-            keeps_to_stream: false,
-        })
+        let layout = Arc::new(Layout::of(&handle)?);
+        let stream = context.stream(StreamRole::Similarity)?;
+        Ok(Self::around(Shared { handle, layout }, stream, false))
     }
 
-    /// A handle of the same index whose calls all run on `stream`.
+    fn around(shared: Shared, stream: Stream, keeps_to_stream: bool) -> Self {
+        let shared = Arc::new(shared);
+        Self {
+            tracker: Tracker::new(stream.context(), shared.clone()),
+            shared,
+            stream,
+            keeps_to_stream,
+        }
+    }
+
+    /// The index as it is now, for several calls that must see one moment. It costs no copy.
+    ///
+    /// Every call that reads takes it, and writes fail. It keeps the rows that are removed or
+    /// replaced later, until it is dropped.
+    pub fn snapshot(&self) -> Result<Self> {
+        refuse_in_lone_callback("Index::snapshot")?;
+        // SAFETY: the handle is live.
+        let handle = Handle::create(|made| unsafe { cgrt_index_snapshot(self.as_raw(), made) })?;
+        let layout = self.shared.layout.clone();
+        Ok(Self::around(
+            Shared { handle, layout },
+            self.stream.clone(),
+            self.keeps_to_stream,
+        ))
+    }
+
+    /// A handle of the same index whose searches run on `stream`. Its other calls follow the work
+    /// on `stream`, with the priority and partition of its role.
     #[must_use]
     pub fn on_stream(&self, stream: &Stream) -> Self {
         Self {
@@ -154,7 +149,7 @@ impl Index {
     /// The stream that it queues searches on: Similarity, unless another was chosen.
     ///
     /// Unless one was, each call that blocks has a stream of that role to itself, so that threads
-    /// overlap. A write, or a call that takes device memory, first waits for this one.
+    /// overlap. A call that takes device memory first waits for this one.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
@@ -171,22 +166,27 @@ impl Index {
         }
     }
 
-    /// Begins a call that returns only when its work is done.
+    /// Begins a call that returns only when its work is done. However long that takes, it holds up
+    /// no stream of the caller's, and no capture.
     fn blocking_call(&self, name: &'static str) -> Result<Call<'_>> {
+        let mut call = Call::beside(&self.stream, name)?;
+        if self.keeps_to_stream {
+            call.follow_queued_work()?;
+        }
+        Ok(call)
+    }
+
+    /// The same for a search, which runs on the caller's stream if there is one.
+    fn search_call(&self, name: &'static str) -> Result<Call<'_>> {
         if self.keeps_to_stream {
             Call::uncaptured(&self.stream, name)
         } else {
-            Call::beside(&self.stream, name)
+            self.blocking_call(name)
         }
     }
 
-    /// Runs any blocking calls on one of this crate's threads, as a future for any executor.
-    pub fn spawn<T: Send + 'static>(
-        &self,
-        calls: impl FnOnce(&mut Index) -> Result<T> + Send + 'static,
-    ) -> Task<T> {
-        let mut index = self.clone();
-        Task::spawn("Index::spawn", move || calls(&mut index))
+    fn layout(&self) -> &Layout {
+        &self.shared.layout
     }
 
     /// The C handle, for [`sys`](crate::sys).
@@ -196,7 +196,7 @@ impl Index {
 
     /// Its spaces and attributes, which never change.
     pub fn schema(&self) -> &Schema {
-        &self.shared.schema
+        self.layout().schema()
     }
 
     /// Values in each row; with several spaces, in the first.

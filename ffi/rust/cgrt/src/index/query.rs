@@ -1,11 +1,13 @@
 //! Describing a query.
 
-use super::filter::describe_ids;
+use super::callbacks::{Callbacks, Hook, Progress};
+use super::filter::{describe_each, IdFilter, PerQuery};
+use super::layout::{FoundSpace, Layout};
 use super::schema::Names;
 use super::vectors::{SpaceInput, SpaceRows};
 use crate::call::Call;
 use crate::handle::{defaults, flag};
-use crate::{Condition, Error, Ids, Result, Schema, Vectors};
+use crate::{Condition, Error, Ids, Result, Vectors};
 use cgrt_sys::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,12 +15,12 @@ struct SpaceQuery<'a> {
     name: &'a str,
     /// None where stored rows are the queries.
     input: Option<SpaceInput<'a>>,
-    weight: Option<f64>,
+    weight: f64,
 }
 
 /// A batch of one or more queries: their vectors in each space, and the rows that they may find.
 ///
-/// One space with no weight gives its metric's own scores. Otherwise a row scores the sum of
+/// One space of weight 1 gives its metric's own scores. Otherwise a row scores the sum of
 /// weight × score, where an L2 space counts as minus its distance. Where a space is named, `""`
 /// stands for the only one.
 ///
@@ -38,11 +40,14 @@ pub struct Query<'a> {
     ids: Option<&'a [u64]>,
     excludes_self: bool,
     conditions: Vec<(&'a str, Condition<'a>)>,
-    among: Vec<Ids<'a>>,
-    exclude: Vec<Ids<'a>>,
+    conditions_of_each: Vec<(&'a str, &'a [Condition<'a>])>,
+    among: IdFilter<'a>,
+    exclude: IdFilter<'a>,
     threshold: Option<f32>,
+    fuses_ranks: bool,
     rank_depth: Option<usize>,
     rrf_k: Option<f64>,
+    pub(super) progress: Option<Progress<'a>>,
 }
 
 impl<'a> Query<'a> {
@@ -61,7 +66,7 @@ impl<'a> Query<'a> {
     }
 
     fn with_space(mut self, name: &'a str, input: Option<SpaceInput<'a>>) -> Self {
-        let weight = None;
+        let weight = 1.0;
         self.spaces.push(SpaceQuery {
             name,
             input,
@@ -91,16 +96,17 @@ impl<'a> Query<'a> {
         self.with_space(space, None)
     }
 
-    /// Of the space that was named last: finite and not negative, and 1 by default.
+    /// Of the space that was named last: finite and not negative, and 1 by default. With 0 the
+    /// space is off.
     pub fn weight(mut self, weight: f64) -> Self {
         if self.spaces.is_empty() {
             self = self.space("");
         }
-        self.spaces.last_mut().expect("it has one").weight = Some(weight);
+        self.spaces.last_mut().expect("it has one").weight = weight;
         self
     }
 
-    /// Finds only rows whose attribute meets the condition. Up to 32 can be given, and all must hold.
+    /// Finds only rows whose attribute meets the condition. All that are given must hold.
     pub fn filter(mut self, attribute: &'a str, condition: Condition<'a>) -> Self {
         self.conditions.push((attribute, condition));
         self
@@ -108,13 +114,36 @@ impl<'a> Query<'a> {
 
     /// Finds only these ids: a list, a set, or one of each. Unknown ids are ignored.
     pub fn among(mut self, ids: impl Into<Ids<'a>>) -> Self {
-        self.among.push(ids.into());
+        self.among.shared.push(ids.into());
         self
     }
 
     /// Never finds these ids: a list, a set, or one of each.
     pub fn exclude(mut self, ids: impl Into<Ids<'a>>) -> Self {
-        self.exclude.push(ids.into());
+        self.exclude.shared.push(ids.into());
+        self
+    }
+
+    /// [`filter`](Self::filter), with a condition for each query. They must be of one kind, such as
+    /// all `Equal`.
+    pub fn filter_each(mut self, attribute: &'a str, conditions: &'a [Condition<'a>]) -> Self {
+        self.conditions_of_each.push((attribute, conditions));
+        self
+    }
+
+    /// [`among`](Self::among), with a list for each query.
+    pub fn among_each(mut self, lists: &[impl AsRef<[u64]>]) -> Self {
+        self.among
+            .of_each
+            .push(PerQuery::new(lists.iter().map(AsRef::as_ref)));
+        self
+    }
+
+    /// [`exclude`](Self::exclude), with a list for each query.
+    pub fn exclude_each(mut self, lists: &[impl AsRef<[u64]>]) -> Self {
+        self.exclude
+            .of_each
+            .push(PerQuery::new(lists.iter().map(AsRef::as_ref)));
         self
     }
 
@@ -131,15 +160,22 @@ impl<'a> Query<'a> {
     }
 
     /// Combines the spaces by rank instead: a row scores the sum of weight / (`rrf_k` + rank) over
-    /// each space's best `depth` rows, with ranks from 1.
-    pub fn fuse_ranks(mut self, depth: usize) -> Self {
-        self.rank_depth = Some(depth);
+    /// each space's best `depth` rows, with ranks from 1. `None` is the larger of k and 1,000.
+    pub fn fuse_ranks(mut self, depth: impl Into<Option<usize>>) -> Self {
+        (self.fuses_ranks, self.rank_depth) = (true, depth.into());
         self
     }
 
     /// For [`fuse_ranks`](Self::fuse_ranks): 60 by default.
     pub fn rrf_k(mut self, rrf_k: f64) -> Self {
         self.rrf_k = Some(rrf_k);
+        self
+    }
+
+    /// Between the slices of a long call, `progress` is told how many queries are done, and how many
+    /// there are. Returning false stops the call, with [`Cancelled`](crate::ErrorCode::Cancelled).
+    pub fn progress(mut self, progress: &'a (dyn Fn(u64, u64) -> bool + Sync)) -> Self {
+        self.progress = Some(Hook(progress));
         self
     }
 }
@@ -150,8 +186,26 @@ pub(super) struct Described<'q> {
     _spaces: Vec<cgrt_space_queries>,
     _conditions: Vec<cgrt_condition>,
     _inputs: Vec<SpaceRows>,
+    _lists: Vec<PerQuery>,
     _names: Names,
-    _query: &'q Query<'q>,
+    query: &'q Query<'q>,
+}
+
+impl Described<'_> {
+    /// `call` is the library call that takes the descriptor, with the query's progress closure.
+    pub fn run<T>(
+        &self,
+        name: &str,
+        call: impl FnOnce(&cgrt_query_desc) -> Result<T>,
+    ) -> Result<T> {
+        Callbacks::default().run_with(&self.query.progress, name, |progress, user_data| {
+            call(&cgrt_query_desc {
+                progress,
+                user_data,
+                ..self.desc
+            })
+        })
+    }
 }
 
 impl Query<'_> {
@@ -161,26 +215,35 @@ impl Query<'_> {
             .filter_map(|space| Some(space.input?.vectors))
     }
 
+    /// Names the first query on the host that is not finite. It reads every value, so it is for
+    /// results that give cause.
+    pub(super) fn require_finite(&self, name: &str, layout: &Layout) -> Result<()> {
+        for given in self.spaces.iter().filter(|it| it.weight != 0.0) {
+            if let Some(input) = given.input {
+                input.require_finite(name, layout.find(name, given.name)?.space)?;
+            }
+        }
+        Ok(())
+    }
+
     fn combination(&self, name: &str) -> Result<cgrt_combination> {
-        let has_weight = self.spaces.iter().any(|space| space.weight.is_some());
-        match (self.rank_depth, self.rrf_k) {
-            (Some(_), _) => Ok(CGRT_COMBINE_RANKS),
-            (None, Some(_)) => Err(Error::invalid(name, "rrf_k() needs fuse_ranks()")),
-            (None, None) if has_weight => Ok(CGRT_COMBINE_SUM),
-            (None, None) => Ok(CGRT_COMBINE_AUTO),
+        match (self.fuses_ranks, self.rrf_k) {
+            (true, _) => Ok(CGRT_COMBINE_RANKS),
+            (false, Some(_)) => Err(Error::invalid(name, "rrf_k() needs fuse_ranks()")),
+            (false, None) => Ok(CGRT_COMBINE_AUTO),
         }
     }
 
     /// Checks the vectors' shapes, and claims them for the call.
-    pub(super) fn describe(&self, call: &mut Call, schema: &Schema) -> Result<Described<'_>> {
+    pub(super) fn describe(&self, call: &mut Call, layout: &Layout) -> Result<Described<'_>> {
         let (name, mut names) = (call.name(), Names::default());
         let (mut spaces, mut inputs) = (Vec::new(), Vec::new());
         let mut query_count = self.ids.map(<[u64]>::len);
         for given in &self.spaces {
-            let space = schema.find(name, given.name)?;
+            let FoundSpace { space, c_name } = layout.find(name, given.name)?;
             let mut raw = cgrt_space_queries {
-                space: names.keep(name, &space.name)?,
-                weight: given.weight.unwrap_or(1.0),
+                space: c_name,
+                weight: given.weight,
                 ..defaults()
             };
             if let Some(input) = given.input {
@@ -192,7 +255,6 @@ impl Query<'_> {
                         format!("there are {earlier} queries, but {count} for space {space:?}");
                     return Err(Error::invalid(name, cause));
                 }
-                rows.require_finite(name, input, space)?;
                 (raw.values, raw.ld) = (rows.vectors.start, rows.vectors.ld);
                 raw.token_offsets = rows.token_offsets();
                 inputs.push(rows);
@@ -201,10 +263,17 @@ impl Query<'_> {
         }
         let conditions = self.conditions.iter();
         let conditions = conditions.map(|(attribute, it)| it.describe(name, attribute, &mut names));
-        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        let mut conditions = conditions.collect::<Result<Vec<_>>>()?;
+        let (query_count, mut lists) = (query_count.unwrap_or(0), Vec::new());
+        for (attribute, given) in &self.conditions_of_each {
+            let (condition, values) =
+                describe_each(name, attribute, given, query_count, &mut names)?;
+            conditions.push(condition);
+            lists.push(values);
+        }
 
         let mut desc = cgrt_query_desc {
-            query_count: query_count.unwrap_or(0) as u64,
+            query_count: query_count as u64,
             query_ids: self.ids.map_or(std::ptr::null(), <[u64]>::as_ptr),
             spaces: spaces.as_ptr(),
             space_count: spaces.len() as u64,
@@ -215,10 +284,18 @@ impl Query<'_> {
                 | flag(self.excludes_self, CGRT_QUERY_EXCLUDE_SELF),
             ..defaults()
         };
-        (desc.among_ids, desc.among_count, desc.among_set) =
-            describe_ids(name, "among", &self.among)?;
-        (desc.exclude_ids, desc.exclude_count, desc.exclude_set) =
-            describe_ids(name, "exclude", &self.exclude)?;
+        (
+            desc.among_ids,
+            desc.among_count,
+            desc.among_offsets,
+            desc.among_set,
+        ) = self.among.describe(name, "among", query_count)?;
+        (
+            desc.exclude_ids,
+            desc.exclude_count,
+            desc.exclude_offsets,
+            desc.exclude_set,
+        ) = self.exclude.describe(name, "exclude", query_count)?;
         desc.threshold = self.threshold.unwrap_or(desc.threshold);
         desc.depth = self.rank_depth.map_or(desc.depth, |depth| depth as u64);
         desc.rrf_k = self.rrf_k.unwrap_or(desc.rrf_k);
@@ -227,8 +304,9 @@ impl Query<'_> {
             _spaces: spaces,
             _conditions: conditions,
             _inputs: inputs,
+            _lists: lists,
             _names: names,
-            _query: self,
+            query: self,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Reading back what an index holds.
 
+use super::layout::FoundSpace;
 use super::schema::Names;
 use crate::call::Call;
 use crate::callback::refuse_in_lone_callback;
@@ -87,60 +88,43 @@ impl Index {
 
     /// The rows that have these ids, one after the other, in an index of one space.
     pub fn get(&self, ids: &[u64]) -> Result<Vec<f32>> {
-        let call = self.blocking_call("Index::get")?;
-        let dim = self.only_dense_space(call.name())?.dim;
-        let mut values = filled(call.name(), ids.len(), dim, 0.0)?;
-        let (count, start) = (ids.len() as u64, values.as_mut_ptr().cast());
-        // SAFETY: there is room for a row for each id, and the call is done on return.
-        check(unsafe {
-            cgrt_index_get(
-                self.as_raw(),
-                call.stream(),
-                count,
-                ids.as_ptr(),
-                start,
-                CGRT_AUTO,
-            )
-        })?;
-        Ok(values)
+        self.only_dense_space("Index::get")?;
+        self.get_vectors("", ids)
     }
 
     /// The same, in any dense space.
     pub fn get_vectors(&self, space: &str, ids: &[u64]) -> Result<Vec<f32>> {
         const NAME: &str = "Index::get_vectors";
-        let mut values = filled(NAME, ids.len(), self.schema().find(NAME, space)?.dim, 0.0)?;
+        let mut values = filled(
+            NAME,
+            ids.len(),
+            self.layout().find(NAME, space)?.space.dim,
+            0.0,
+        )?;
         self.get_into(space, ids, &mut values).map(|()| values)
     }
 
     /// The same, into the caller's buffer, which must have just their size.
     pub fn get_into(&self, space: &str, ids: &[u64], values: &mut [f32]) -> Result<()> {
         let call = self.blocking_call("Index::get_into")?;
-        let space = self.schema().find(call.name(), space)?;
-        let (length, count, dim) = (values.len(), ids.len(), space.dim);
+        let found = self.layout().find(call.name(), space)?;
+        let (length, count, dim) = (values.len(), ids.len(), found.space.dim);
         if count.checked_mul(dim) != Some(length) {
             let cause = format!("the buffer has {length} values, but must have {count} x {dim}");
             return Err(Error::invalid(call.name(), cause));
         }
         // SAFETY: that was checked.
-        unsafe {
-            self.copy_vectors(
-                &call,
-                &space.name,
-                ids,
-                values.as_mut_ptr().cast(),
-                CGRT_AUTO,
-            )
-        }
+        unsafe { self.copy_vectors(&call, found, ids, values.as_mut_ptr().cast(), CGRT_AUTO) }
     }
 
     /// The same, into device memory.
     pub fn get_into_matrix(&self, space: &str, ids: &[u64], rows: MatrixMut<f32>) -> Result<()> {
         let mut call = self.blocking_call("Index::get_into_matrix")?;
-        let space = self.schema().find(call.name(), space)?;
-        call.require_shape("rows", rows.as_matrix(), (ids.len(), space.dim))?;
+        let found = self.layout().find(call.name(), space)?;
+        call.require_shape("rows", rows.as_matrix(), (ids.len(), found.space.dim))?;
         let start = call.write(&rows)?;
         // SAFETY: the shape was checked, and the matrix is claimed for the stream.
-        unsafe { self.copy_vectors(&call, &space.name, ids, start, rows.as_matrix().ld()) }
+        unsafe { self.copy_vectors(&call, found, ids, start, rows.as_matrix().ld()) }
     }
 
     /// # Safety
@@ -148,13 +132,12 @@ impl Index {
     unsafe fn copy_vectors(
         &self,
         call: &Call,
-        space: &str,
+        space: FoundSpace,
         ids: &[u64],
         start: *mut c_void,
         ld: u64,
     ) -> Result<()> {
-        let mut names = Names::default();
-        let (space, count) = (names.keep(call.name(), space)?, ids.len() as u64);
+        let (space, count) = (space.c_name, ids.len() as u64);
         let (index, stream) = (self.as_raw(), call.stream());
         // SAFETY: as the caller promises, and the call is done on return.
         check(unsafe {
@@ -164,9 +147,8 @@ impl Index {
 
     /// The tokens of the rows that have these ids.
     pub fn get_tokens(&self, space: &str, ids: &[u64]) -> Result<Tokens> {
-        let (call, mut names) = (self.blocking_call("Index::get_tokens")?, Names::default());
-        let space = self.schema().find(call.name(), space)?;
-        let name = names.keep(call.name(), &space.name)?;
+        let call = self.blocking_call("Index::get_tokens")?;
+        let FoundSpace { space, c_name } = self.layout().find(call.name(), space)?;
         let mut offsets = filled(call.name(), ids.len() + 1, 1, 0)?;
         let mut capacity = 0;
         // The first round learns their number, which another thread's write can raise again.
@@ -177,7 +159,7 @@ impl Index {
                 cgrt_index_get_tokens(
                     self.as_raw(),
                     call.stream(),
-                    name,
+                    c_name,
                     ids.len() as u64,
                     ids.as_ptr(),
                     capacity as u64,

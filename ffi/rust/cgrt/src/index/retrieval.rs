@@ -6,6 +6,7 @@ use crate::call::Call;
 use crate::element::filled;
 use crate::error::check;
 use crate::handle::Handle;
+use crate::tracker::Access;
 use crate::{Error, Hit, Index, MatrixMut, Neighbours, Query, Result, Vectors};
 use cgrt_sys::*;
 use std::ptr::null_mut;
@@ -32,52 +33,56 @@ report! {
     }
 }
 
-/// The library gives NaN scores to a query on the device that is not finite.
-fn require_no_nan(name: &str, scores: &[f32], row_length: usize) -> Result<()> {
-    let mut rows = scores.chunks(row_length.max(1));
-    match rows.position(|row| row[0].is_nan()) {
-        Some(number) => Err(Error::invalid(
-            name,
-            format_args!("query {number} has a NaN or an infinity"),
-        )),
-        None => Ok(()),
-    }
-}
-
 /// Filters apply before ranking. Hits come best first, with ties to the lower id, in a list for each
 /// query. A query with a NaN or an infinity is refused, by its number.
 impl Index {
-    /// The best `k` rows, up to 65,536, or all that pass the filters if those are fewer.
+    /// The best `k` rows, or all that pass the filters if those are fewer.
     pub fn query(&self, query: &Query, k: usize) -> Result<Vec<Vec<Hit>>> {
         self.best_rows("Index::query", query, k)
     }
 
-    fn best_rows(&self, name: &'static str, query: &Query, k: usize) -> Result<Vec<Vec<Hit>>> {
-        let mut call = self.blocking_call(name)?;
-        let mut query = query.describe(&mut call, self.schema())?;
+    /// The library gives NaN scores to a query that is not finite.
+    fn require_no_nan(&self, name: &str, query: &Query, scores: &[f32], each: usize) -> Result<()> {
+        match scores.iter().position(|score| score.is_nan()) {
+            Some(place) => {
+                let number = place / each;
+                query.require_finite(name, self.layout())?;
+                let cause = format!("query {number} has a NaN or an infinity");
+                Err(Error::invalid(name, cause))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn best_rows(
+        &self,
+        name: &'static str,
+        given: &Query,
+        k: usize,
+    ) -> Result<Vec<Vec<Hit>>> {
+        let mut call = self.search_call(name)?;
+        let mut query = given.describe(&mut call, self.layout())?;
         let mut found = Lists::empty(name, query.desc.query_count as usize, k)?;
         query.desc.k = k as u64;
         let (ids, scores) = (found.ids.as_mut_ptr(), found.scores.as_mut_ptr());
-        // SAFETY: the arrays have the shapes described. They outlive the wait below, which also
-        // follows a failure, since a part of the work may have been queued.
-        let queued = check(unsafe {
-            cgrt_index_query(
-                self.as_raw(),
-                call.stream(),
-                &query.desc,
-                ids,
-                scores,
-                null_mut(),
-            )
-        });
-        queued.and(call.synchronize())?;
-        require_no_nan(name, &found.scores, k)?;
+        query.run(name, |desc| {
+            // SAFETY: the arrays have the shapes described. They outlive the wait, which also
+            // follows a failure, since a part of the work may have been queued.
+            let queued = check(unsafe {
+                cgrt_index_query(self.as_raw(), call.stream(), desc, ids, scores, null_mut())
+            });
+            queued.and(call.synchronize())
+        })?;
+        self.require_no_nan(name, given, &found.scores, k)?;
         Ok(found.into_hits())
     }
 
-    /// Queues a query whose vectors and results are on the device, with results as in
-    /// [`search_into`](Self::search_into). Nothing waits, so a query that is not finite gets NaN
-    /// scores. A graph can capture it unless it has a filter, ids or a token space.
+    /// Queues a query whose vectors and results are on the device. `ids` and `scores` are queries
+    /// by k, and are padded with `u64::MAX` and the metric's worst infinity. `counts` gets each
+    /// query's number of hits.
+    ///
+    /// Nothing waits, so a query that is not finite gets NaN scores. A graph can capture it unless
+    /// it has a filter, ids or a token space.
     pub fn query_into(
         &self,
         query: &Query,
@@ -90,22 +95,28 @@ impl Index {
             let cause = "a queued query takes its vectors as matrices; upload them, or use query()";
             return Err(Error::invalid(call.name(), cause));
         }
-        let mut query = query.describe(&mut call, self.schema())?;
-        let query_count = query.desc.query_count as usize;
-        let outputs = self.claim_outputs(&mut call, query_count, ids, scores, counts)?;
-        query.desc.k = outputs.k as u64;
-        let (ids, scores, counts) = (outputs.ids, outputs.scores, outputs.counts);
-        // SAFETY: the arrays have the shapes described, and are claimed for the stream. The rest is
-        // read during the call.
-        check(unsafe {
-            cgrt_index_query(
-                self.as_raw(),
-                call.stream(),
-                &query.desc,
-                ids,
-                scores,
-                counts,
-            )
+        let mut query = query.describe(&mut call, self.layout())?;
+        let shape @ (query_count, k) = (query.desc.query_count as usize, ids.as_matrix().shape().1);
+        call.require_shape("ids", ids.as_matrix(), shape)?;
+        call.require_shape("scores", scores.as_matrix(), shape)?;
+        call.require_packed("ids", ids.as_matrix(), query_count * k)?;
+        call.require_packed("scores", scores.as_matrix(), query_count * k)?;
+        if let Some(counts) = &counts {
+            call.require_packed("counts", counts.as_matrix(), query_count)?;
+        }
+        if call.is_captured() {
+            // So that the graph keeps the index.
+            call.claim(&self.tracker, Access::Read)?;
+        }
+        query.desc.k = k as u64;
+        let (ids, scores) = (call.write(&ids)?.cast(), call.write(&scores)?.cast());
+        let counts = call.write_if_given(&counts)?.cast();
+        query.run(call.name(), |desc| {
+            // SAFETY: the arrays have the shapes described, and are claimed for the stream. The
+            // rest is read during the call.
+            check(unsafe {
+                cgrt_index_query(self.as_raw(), call.stream(), desc, ids, scores, counts)
+            })
         })
     }
 
@@ -114,18 +125,22 @@ impl Index {
         const NAME: &str = "Index::range_query";
         let query = query.clone().threshold(threshold);
         let lists = {
-            let mut call = self.blocking_call(NAME)?;
-            let query = query.describe(&mut call, self.schema())?;
-            // SAFETY: the arrays have the shapes described, and the call is done on return.
-            Handle::create(|made| unsafe {
-                cgrt_index_range_query(self.as_raw(), call.stream(), &query.desc, made)
+            let mut call = self.search_call(NAME)?;
+            let query = query.describe(&mut call, self.layout())?;
+            query.run(NAME, |desc| {
+                // SAFETY: the arrays have the shapes described, and the call is done on return.
+                Handle::create(|made| unsafe {
+                    cgrt_index_range_query(self.as_raw(), call.stream(), desc, made)
+                })
             })?
         };
         let lists = copy_lists(NAME, &lists)?;
-        // An empty list does not tell a NaN on the device from a query that is far from every row.
-        let is_on_device = query.inputs().any(|it| matches!(it, Vectors::Device(_)));
-        if is_on_device && lists.iter().any(|list| list.hits.is_empty()) {
-            self.best_rows(NAME, &query, 1)?;
+        // An empty list does not tell a NaN from a query that is far from every row.
+        if lists.iter().any(|list| list.hits.is_empty()) {
+            query.require_finite(NAME, self.layout())?;
+            if query.inputs().any(|it| matches!(it, Vectors::Device(_))) {
+                self.best_rows(NAME, &query, 1)?;
+            }
         }
         Ok(lists.into_iter().map(|list| list.hits).collect())
     }
@@ -133,23 +148,47 @@ impl Index {
     /// The scores of stored rows, in the order of `ids`, for one query after the other. The query
     /// has no filter, threshold or rank fusion. A row with no tokens gets the worst infinity.
     pub fn score(&self, query: &Query, ids: &[u64]) -> Result<Vec<f32>> {
-        let mut call = self.blocking_call("Index::score")?;
-        let query = query.describe(&mut call, self.schema())?;
-        let mut scores = filled(call.name(), query.desc.query_count as usize, ids.len(), 0.0)?;
-        let (count, start) = (ids.len() as u64, scores.as_mut_ptr());
-        // SAFETY: the arrays have the shapes described, and outlive the wait below.
-        let queued = check(unsafe {
-            cgrt_index_score(
-                self.as_raw(),
-                call.stream(),
-                &query.desc,
-                count,
-                ids.as_ptr(),
-                start,
-            )
-        });
-        queued.and(call.synchronize())?;
-        require_no_nan(call.name(), &scores, ids.len())?;
+        self.score_ids("Index::score", query, ids, None)
+    }
+
+    /// The same, where each query has `count` ids of its own. `u64::MAX` pads a shorter list, and
+    /// gets the worst infinity.
+    pub fn score_own(&self, query: &Query, ids: &[u64], count: usize) -> Result<Vec<f32>> {
+        self.score_ids("Index::score_own", query, ids, Some(count))
+    }
+
+    fn score_ids(
+        &self,
+        name: &'static str,
+        given: &Query,
+        ids: &[u64],
+        own_count: Option<usize>,
+    ) -> Result<Vec<f32>> {
+        let mut call = self.search_call(name)?;
+        let mut query = given.describe(&mut call, self.layout())?;
+        let (query_count, count) = (
+            query.desc.query_count as usize,
+            own_count.unwrap_or(ids.len()),
+        );
+        if own_count.is_some() {
+            if query_count.checked_mul(count) != Some(ids.len()) {
+                let length = ids.len();
+                let cause =
+                    format!("there are {length} ids, but there must be {query_count} x {count}");
+                return Err(Error::invalid(name, cause));
+            }
+            query.desc.flags |= CGRT_QUERY_OWN_IDS;
+        }
+        let mut scores = filled(name, query_count, count, 0.0)?;
+        let (ids, start) = (ids.as_ptr(), scores.as_mut_ptr());
+        query.run(name, |desc| {
+            // SAFETY: the arrays have the shapes described, and outlive the wait.
+            let queued = check(unsafe {
+                cgrt_index_score(self.as_raw(), call.stream(), desc, count as u64, ids, start)
+            });
+            queued.and(call.synchronize())
+        })?;
+        self.require_no_nan(name, given, &scores, count)?;
         Ok(scores)
     }
 
@@ -165,9 +204,12 @@ impl Index {
         mut progress: impl FnMut(u64, u64) -> bool,
     ) -> Result<Vec<Neighbours>> {
         const NAME: &str = "Index::neighbour_graph";
-        let lists = Callbacks::with_progress(&mut progress).run(NAME, |data| {
+        let mut go_on = |done, total| {
+            progress(done, total) && query.progress.iter().all(|hook| hook.0(done, total))
+        };
+        let lists = Callbacks::with_progress(&mut go_on).run(NAME, |data| {
             let mut call = self.blocking_call(NAME)?;
-            let mut query = query.describe(&mut call, self.schema())?;
+            let mut query = query.describe(&mut call, self.layout())?;
             query.desc.k = k as u64;
             let (index, stream) = (self.as_raw(), call.stream());
             // SAFETY: all of them outlive the call, which is done on return.

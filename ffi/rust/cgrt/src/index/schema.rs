@@ -1,7 +1,7 @@
 //! What each row of an index holds.
 
-use crate::error::{c_string, check};
-use crate::handle::{defaults, flag, text, Handle};
+use crate::error::c_string;
+use crate::handle::{defaults, flag, Handle};
 use crate::{Context, Dtype, Metric, Result};
 use cgrt_sys::*;
 use std::ffi::CString;
@@ -20,17 +20,17 @@ c_enum! {
 config! {
     /// One kind of vector, such as one model's embeddings.
     Space {
-        /// Up to 63 bytes. An index with one space needs no name for it.
+        /// It has no control character. An index with one space needs no name for it.
         name: String = String::new(),
-        /// Values in each vector: 1 to 65,536.
+        /// Values in each vector. It must be set.
         dim: usize = 0,
         /// Cosine by default.
         metric: Metric = Metric::Cosine,
-        /// F32 by default. With F16, searches are exact for the rounded rows.
+        /// F32 by default. With F16 or Bf16, searches are exact for the rounded rows.
         storage: Dtype = Dtype::F32,
         /// The device by default.
         placement: Placement = Placement::Device,
-        /// A row holds 0 to 4,096 vectors instead of one, and is scored by MaxSim: the sum, over
+        /// A row holds a list of vectors, which may be empty, instead of one, and is scored by MaxSim: the sum, over
         /// the query's tokens, of each one's best score among the row's.
         tokens: bool = false,
     }
@@ -54,9 +54,9 @@ impl Space {
 config! {
     /// The spaces and attributes of an [`Index`](crate::Index).
     Schema {
-        /// 1 to 32, with distinct names.
+        /// At least one, with distinct names.
         spaces: Vec<Space> = Vec::new(),
-        /// The names of up to 32 `u64` columns, which queries can filter by.
+        /// The names of `u64` columns, which queries can filter by.
         attributes: Vec<String> = Vec::new(),
     }
 }
@@ -88,22 +88,6 @@ impl Schema {
         self
     }
 
-    /// An empty name stands for the only space.
-    pub(super) fn find(&self, call_name: &str, name: &str) -> Result<&Space> {
-        let found = match &self.spaces[..] {
-            [only] if name.is_empty() => Some(only),
-            spaces => spaces.iter().find(|space| space.name == name),
-        };
-        found.ok_or_else(|| {
-            let names = Vec::from_iter(self.spaces.iter().map(|space| &space.name));
-            let cause = match name {
-                "" => format!("name one of the index's spaces: {names:?}"),
-                _ => format!("there is no space {name:?}; the index has {names:?}"),
-            };
-            crate::Error::invalid(call_name, cause)
-        })
-    }
-
     pub(super) fn create_index(&self, context: &Context) -> Result<Handle<cgrt_index>> {
         const NAME: &str = "Index::with_schema";
         let mut names = Names::default();
@@ -132,37 +116,5 @@ impl Schema {
         Handle::create(|made| unsafe {
             cgrt_index_create_with_schema(context.as_raw(), &raw, made)
         })
-    }
-
-    pub(super) fn of(index: &Handle<cgrt_index>) -> Result<Self> {
-        let mut raw = defaults();
-        // SAFETY: the handle is live.
-        check(unsafe { cgrt_index_get_schema(index.raw(), &mut raw) })?;
-        // SAFETY: the index owns the arrays and names. A newer library's spaces are longer than
-        // this crate's, so they are stepped through by their own size.
-        unsafe {
-            let space_at = |number: u64| {
-                let offset = number * (*raw.spaces).struct_size;
-                let space: &cgrt_space_config = &*raw.spaces.cast::<u8>().add(offset as _).cast();
-                Space {
-                    name: if space.name.is_null() {
-                        ""
-                    } else {
-                        text(space.name)
-                    }
-                    .into(),
-                    dim: space.dim as usize,
-                    metric: Metric::from_raw(space.metric),
-                    storage: Dtype::from_raw(space.storage),
-                    placement: Placement::from_raw(space.placement),
-                    tokens: space.flags & CGRT_SPACE_TOKENS != 0,
-                }
-            };
-            let attribute_at = |number: u64| text(*raw.attributes.add(number as _)).to_owned();
-            Ok(Self {
-                spaces: (0..raw.space_count).map(space_at).collect(),
-                attributes: (0..raw.attribute_count).map(attribute_at).collect(),
-            })
-        }
     }
 }

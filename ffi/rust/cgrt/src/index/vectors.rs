@@ -35,8 +35,14 @@ pub(super) struct Rows {
     pub ld: u64,
 }
 
+/// For a message.
+fn input_of(space: &Space) -> String {
+    format!("the input{}", space.in_words())
+}
+
 impl Vectors<'_> {
-    pub(super) fn read(self, call: &mut Call, what: &str, dim: usize) -> Result<Rows> {
+    fn read(self, call: &mut Call, space: &Space) -> Result<Rows> {
+        let dim = space.dim;
         match self {
             Self::Host(values) if values.len() % dim == 0 => Ok(Rows {
                 start: values.as_ptr().cast(),
@@ -44,14 +50,16 @@ impl Vectors<'_> {
                 ld: CGRT_AUTO,
             }),
             Self::Host(values) => {
-                let length = values.len();
+                let (what, length) = (input_of(space), values.len());
                 let cause =
                     format!("{what} has {length} values, which are not whole rows of {dim}");
                 Err(Error::invalid(call.name(), cause))
             }
             Self::Device(matrix) => {
                 let (count, _) = matrix.shape();
-                call.require_shape(what, matrix, (count, dim))?;
+                if matrix.shape() != (count, dim) {
+                    call.require_shape(&input_of(space), matrix, (count, dim))?;
+                }
                 Ok(Rows {
                     start: call.read(matrix)?,
                     count,
@@ -93,38 +101,58 @@ impl<'a> SpaceInput<'a> {
     }
 
     pub fn read(self, call: &mut Call, space: &Space) -> Result<SpaceRows> {
-        let what = format!("the input{}", space.in_words());
-        let vectors = self.vectors.read(call, &what, space.dim)?;
+        let vectors = self.vectors.read(call, space)?;
         let mut token_offsets = Vec::new();
-        let cause = match self.token_counts {
-            None if space.tokens => format!("{what} needs counts of tokens; use tokens()"),
-            Some(_) if !space.tokens => format!("{what} is one vector a row; use vectors()"),
-            None => {
+        let mut total = 0u64;
+        if let Some(counts) = self.token_counts {
+            token_offsets.push(0);
+            for &count in counts {
+                total = total.saturating_add(count as u64);
+                token_offsets.push(total);
+            }
+        }
+        let fault = match (self.token_counts, space.tokens) {
+            (None, true) => "needs counts of tokens; use tokens()".into(),
+            (Some(_), false) => "is one vector a row; use vectors()".into(),
+            (Some(_), true) if total != vectors.count as u64 => {
+                format!(
+                    "has {} tokens, but its counts add up to {total}",
+                    vectors.count
+                )
+            }
+            _ => {
                 return Ok(SpaceRows {
                     vectors,
                     token_offsets,
                 })
             }
-            Some(counts) => {
-                let mut total = 0u64;
-                token_offsets.push(0);
-                for &count in counts {
-                    total = total.saturating_add(count as u64);
-                    token_offsets.push(total);
-                }
-                if total == vectors.count as u64 {
-                    return Ok(SpaceRows {
-                        vectors,
-                        token_offsets,
-                    });
-                }
-                format!(
-                    "{what} has {} tokens, but its counts add up to {total}",
-                    vectors.count
-                )
-            }
         };
+        let cause = format!("{} {fault}", input_of(space));
         Err(Error::invalid(call.name(), cause))
+    }
+
+    /// Checks queries that are on the host, once they have been [`read`](Self::read).
+    pub fn require_finite(self, name: &str, space: &Space) -> Result<()> {
+        let place = match self.vectors {
+            Vectors::Host(values) => values.iter().position(|value| !value.is_finite()),
+            Vectors::Device(_) => None,
+        };
+        let vector = match place {
+            Some(place) => place / space.dim,
+            None => return Ok(()),
+        };
+        let number = self.token_counts.map_or(vector, |counts| {
+            let ends = counts.iter().scan(0, |end, count| {
+                *end += count;
+                Some(*end)
+            });
+            ends.take_while(|&end| end <= vector).count()
+        });
+        let cause = format!(
+            "query {number} has a NaN or an infinity{}",
+            space.in_words()
+        );
+        Err(Error::invalid(name, cause))
     }
 }
 
@@ -135,27 +163,6 @@ impl SpaceRows {
             .len()
             .checked_sub(1)
             .unwrap_or(self.vectors.count)
-    }
-
-    /// Checks queries that are on the host. `input` is what this was read from.
-    pub fn require_finite(&self, name: &str, input: SpaceInput, space: &Space) -> Result<()> {
-        let place = match input.vectors {
-            Vectors::Host(values) => values.iter().position(|value| !value.is_finite()),
-            Vectors::Device(_) => None,
-        };
-        let vector = match place {
-            Some(place) => place / space.dim,
-            None => return Ok(()),
-        };
-        let started = self
-            .token_offsets
-            .partition_point(|&start| start <= vector as u64);
-        let number = started.checked_sub(1).unwrap_or(vector);
-        let cause = format!(
-            "query {number} has a NaN or an infinity{}",
-            space.in_words()
-        );
-        Err(Error::invalid(name, cause))
     }
 
     /// It stays valid when this is moved.

@@ -1,18 +1,15 @@
 //! Changing an index.
 
-use super::callbacks::{ask_to_go_on, Callbacks};
+use super::callbacks::{self, Callbacks, Hook, Progress};
+use super::layout::FoundSpace;
 use super::schema::Names;
-use super::vectors::{Rows, SpaceInput};
-use crate::call::Call;
-use crate::error::check;
+use super::vectors::SpaceInput;
 use crate::handle::{defaults, fetch, flag};
-use crate::tracker::Access;
-use crate::turns::Turn;
 use crate::{Error, Index, Result, Vectors};
 use cgrt_sys::*;
 use std::ffi::c_void;
-
-const WRITE: &str = "Index::write";
+use std::io;
+use std::ptr::null_mut;
 
 c_enum! {
     /// What a write does with its ids.
@@ -35,24 +32,35 @@ c_enum! {
 #[derive(Clone, Debug)]
 #[must_use = "nothing changes until it is given to Index::write"]
 pub struct Transaction<'a> {
-    mode: WriteMode,
+    mode: cgrt_write_mode,
+    /// For a merge, in place of ids and values.
+    source: Option<&'a Index>,
     ids: &'a [u64],
     spaces: Vec<(&'a str, SpaceInput<'a>)>,
     attributes: Vec<(&'a str, &'a [u64])>,
     mark: Option<u64>,
     ignores_missing: bool,
+    progress: Option<Progress<'a>>,
+    log: Option<Hook<'a, dyn Fn() -> io::Result<u64> + Sync + 'a>>,
 }
 
 impl<'a> Transaction<'a> {
     /// With no vectors or attributes yet.
     pub fn new(mode: WriteMode, ids: &'a [u64]) -> Self {
+        Self::with_mode(mode as u32, ids)
+    }
+
+    fn with_mode(mode: cgrt_write_mode, ids: &'a [u64]) -> Self {
         Self {
             mode,
+            source: None,
             ids,
             spaces: Vec::new(),
             attributes: Vec::new(),
             mark: None,
             ignores_missing: false,
+            progress: None,
+            log: None,
         }
     }
 
@@ -74,6 +82,21 @@ impl<'a> Transaction<'a> {
     /// With [`WriteMode::Remove`].
     pub fn remove(ids: &'a [u64]) -> Self {
         Self::new(WriteMode::Remove, ids)
+    }
+
+    /// Writes every row of `source`, with `Add` or `Upsert`. The two indexes must have one context,
+    /// and the same names, dimensions and metrics.
+    pub fn merge(source: &'a Index, mode: WriteMode) -> Self {
+        Self {
+            source: Some(source),
+            ..Self::new(mode, &[])
+        }
+    }
+
+    /// Recodes and compacts now; otherwise each write does a slice of that. No result changes, and
+    /// other writes go on beside it. It takes nothing but [`progress`](Self::progress).
+    pub fn optimize() -> Self {
+        Self::with_mode(CGRT_WRITE_OPTIMIZE, &[])
     }
 
     /// One vector for each id.
@@ -100,9 +123,20 @@ impl<'a> Transaction<'a> {
         self
     }
 
-    /// Also sets [`Index::mark`], even with no ids.
+    /// Also sets [`Index::mark`], even with no ids. To number writes from several threads, use
+    /// [`log`](Self::log).
     pub fn mark(mut self, mark: u64) -> Self {
         self.mark = Some(mark);
+        self
+    }
+
+    /// `append` adds the write to a log of your own, and gives the new [`Index::mark`].
+    ///
+    /// It runs in the writer's turn, once nothing can refuse the write. So the log has the writes in
+    /// the order in which they took effect, however many threads write. If it fails, so does the
+    /// write, and nothing changes.
+    pub fn log(mut self, append: &'a (dyn Fn() -> io::Result<u64> + Sync)) -> Self {
+        self.log = Some(Hook(append));
         self
     }
 
@@ -111,88 +145,69 @@ impl<'a> Transaction<'a> {
         self.ignores_missing = true;
         self
     }
-}
 
-/// The call goes before the turn, which it must not outlast.
-struct Writing<'a> {
-    call: Call<'a>,
-    _turn: Turn<'a>,
+    /// `progress` is told how much of the work is done, and how much there is. Returning false
+    /// stops the write with [`Cancelled`](crate::ErrorCode::Cancelled), and nothing changes.
+    pub fn progress(mut self, progress: &'a (dyn Fn(u64, u64) -> bool + Sync)) -> Self {
+        self.progress = Some(Hook(progress));
+        self
+    }
 }
-
-type WriteRows = unsafe extern "C" fn(
-    *mut cgrt_index,
-    *mut cgrt_stream,
-    u64,
-    *const u64,
-    *const c_void,
-    u64,
-) -> *mut cgrt_error;
 
 /// `what` is what there should be one of for each id.
 fn require_one_for_each(
     name: &str,
     ids: &[u64],
     count: usize,
-    what: std::fmt::Arguments,
+    what: impl FnOnce() -> String,
 ) -> Result<()> {
     if count == ids.len() {
         return Ok(());
     }
-    let cause = format!("there are {} ids, but {count} {what}", ids.len());
+    let cause = format!("there are {} ids, but {count} {}", ids.len(), what());
     Err(Error::invalid(name, cause))
 }
 
 /// Each write is done on return. Writers take turns, and searches and saves go on beside them.
 impl Index {
-    /// Waits for the searches that are queued or launched, and holds back new launches.
-    fn begin_writing(&self, name: &'static str) -> Result<Writing<'_>> {
-        self.stream
-            .context()
-            .gate()
-            .refuse_if_it_cannot_wait(name)?;
-        let _turn = self.shared.turns.take();
-        if self.tracker.has_pending_work() {
-            self.tracker.claim_for_host(name, Access::Write)?;
-        }
-        let call = self.blocking_call(name)?;
-        call.follow_queued_work()?;
-        Ok(Writing { call, _turn })
-    }
-
     /// Makes the change, and gives the number of ids that were not skipped.
     ///
-    /// It takes `&self`, so threads can share one index. [`Error::is_missing_id`] tells whether it
-    /// failed for an id that had to be present.
+    /// [`Error::is_missing_id`] tells whether it failed for an id that had to be present.
     pub fn write(&self, transaction: Transaction) -> Result<usize> {
-        self.write_with_progress(transaction, |_, _| true)
+        self.write_as("Index::write", &transaction)
     }
 
-    /// The same, while `progress` is told how many vectors are stored, and how many there are.
-    /// Returning false stops the write, with [`Cancelled`](crate::ErrorCode::Cancelled).
-    pub fn write_with_progress(
+    fn write_as(&self, name: &'static str, transaction: &Transaction) -> Result<usize> {
+        let callbacks = Callbacks {
+            log: transaction.log.as_ref().map(|hook| hook.0 as _),
+            ..Callbacks::default()
+        };
+        callbacks.run_with(&transaction.progress, name, |progress, data| {
+            self.commit(name, transaction, progress, data)
+        })
+    }
+
+    fn commit(
         &self,
-        transaction: Transaction,
-        mut progress: impl FnMut(u64, u64) -> bool,
+        name: &'static str,
+        transaction: &Transaction,
+        progress: cgrt_progress_hook,
+        user_data: *mut c_void,
     ) -> Result<usize> {
-        Callbacks::with_progress(&mut progress).run(WRITE, |data| self.commit(transaction, data))
-    }
-
-    fn commit(&self, transaction: Transaction, callbacks: *mut c_void) -> Result<usize> {
         let (ids, mut names) = (transaction.ids, Names::default());
-        let mut writing = self.begin_writing(WRITE)?;
+        let mut call = self.blocking_call(name)?;
+        // A launch searches the index as it is when it runs, so the write must not overtake it.
+        if transaction.mode != CGRT_WRITE_OPTIMIZE {
+            self.tracker.wait_for_earlier_reads(name)?;
+        }
         let (mut inputs, mut spaces, mut attributes) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, input) in transaction.spaces {
-            let space = self.schema().find(WRITE, name)?;
-            let rows = input.read(&mut writing.call, space)?;
-            let (name, dim) = (&space.name, space.dim);
-            require_one_for_each(
-                WRITE,
-                ids,
-                rows.count(),
-                format_args!("rows of {dim} for space {name:?}"),
-            )?;
+        for &(space, input) in &transaction.spaces {
+            let FoundSpace { space, c_name } = self.layout().find(name, space)?;
+            let rows = input.read(&mut call, space)?;
+            let what = || format!("rows of {}{}", space.dim, space.in_words());
+            require_one_for_each(name, ids, rows.count(), what)?;
             spaces.push(cgrt_space_rows {
-                space: names.keep(WRITE, name)?,
+                space: c_name,
                 values: rows.vectors.start,
                 ld: rows.vectors.ld,
                 token_offsets: rows.token_offsets(),
@@ -200,18 +215,22 @@ impl Index {
             });
             inputs.push(rows);
         }
-        for (name, values) in transaction.attributes {
-            require_one_for_each(WRITE, ids, values.len(), format_args!("values of {name:?}"))?;
+        for &(attribute, values) in &transaction.attributes {
+            require_one_for_each(name, ids, values.len(), || {
+                format!("values of {attribute:?}")
+            })?;
             attributes.push(cgrt_attribute_values {
-                attribute: names.keep(WRITE, name)?,
+                attribute: names.keep(name, attribute)?,
                 values: values.as_ptr(),
                 ..defaults()
             });
         }
         let mut refused_row = u64::MAX;
         let desc = cgrt_write_desc {
-            progress: Some(ask_to_go_on),
-            user_data: callbacks,
+            progress,
+            before_commit: transaction.log.as_ref().and(Some(callbacks::log)),
+            user_data,
+            source: transaction.source.map_or(null_mut(), Index::as_raw),
             refused_row: &mut refused_row,
             count: ids.len() as u64,
             ids: ids.as_ptr(),
@@ -220,12 +239,12 @@ impl Index {
             attributes: attributes.as_ptr(),
             attribute_count: attributes.len() as u64,
             mark: transaction.mark.unwrap_or(0),
-            mode: transaction.mode as u32,
+            mode: transaction.mode,
             flags: flag(transaction.mark.is_some(), CGRT_WRITE_SET_MARK)
                 | flag(transaction.ignores_missing, CGRT_WRITE_IGNORE_MISSING),
             ..defaults()
         };
-        let stream = writing.call.stream();
+        let stream = call.stream();
         // SAFETY: every array has an entry for each id, and the write is done on return.
         fetch(|changed| unsafe { cgrt_index_write(self.as_raw(), stream, &desc, changed) })
             .map(|changed: u64| changed as usize)
@@ -234,53 +253,42 @@ impl Index {
             })
     }
 
-    fn write_only_space(
-        &self,
-        name: &'static str,
-        write: WriteRows,
-        ids: &[u64],
-        vectors: Vectors,
-    ) -> Result<()> {
-        let (mut writing, dim) = (self.begin_writing(name)?, self.only_dense_space(name)?.dim);
-        let Rows { start, count, ld } = vectors.read(&mut writing.call, "vectors", dim)?;
-        require_one_for_each(name, ids, count, format_args!("rows of {dim}"))?;
-        let stream = writing.call.stream();
-        // SAFETY: there is a row for each id, and the write is done on return.
-        check(unsafe { write(self.as_raw(), stream, count as u64, ids.as_ptr(), start, ld) })
+    fn write_only_space(&self, name: &'static str, change: Transaction) -> Result<()> {
+        self.only_dense_space(name)?;
+        self.write_as(name, &change).map(drop)
     }
 
-    /// Adds a row for each id, in an index of one space. The ids must be new, distinct and below
-    /// `u64::MAX`, and the values finite.
-    pub fn add<'a>(&mut self, ids: &[u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
-        self.write_only_space("Index::add", cgrt_index_add, ids, vectors.into())
+    /// Adds a row for each id, in an index of one space.
+    pub fn add<'a>(&self, ids: &[u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
+        self.write_only_space(
+            "Index::add",
+            Transaction::add(ids).vectors("", vectors.into()),
+        )
     }
 
     /// Replaces the rows that have these ids, in an index of one space.
-    pub fn replace<'a>(&mut self, ids: &[u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
-        self.write_only_space("Index::replace", cgrt_index_replace, ids, vectors.into())
+    pub fn replace<'a>(&self, ids: &[u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
+        self.write_only_space(
+            "Index::replace",
+            Transaction::replace(ids).vectors("", vectors.into()),
+        )
     }
 
     /// Removes the rows that have these ids, which must all be there.
-    pub fn remove(&mut self, ids: &[u64]) -> Result<()> {
-        let writing = self.begin_writing("Index::remove")?;
-        let stream = writing.call.stream();
-        // SAFETY: there are that many ids, and the call is done on return.
-        check(unsafe { cgrt_index_remove(self.as_raw(), stream, ids.len() as u64, ids.as_ptr()) })
+    pub fn remove(&self, ids: &[u64]) -> Result<()> {
+        self.write_as("Index::remove", &Transaction::remove(ids))
+            .map(drop)
     }
 
-    /// Writes every row of `source` into this index, as one write with `Add` or `Upsert`. The two
-    /// must have one context, and the same names, dimensions and metrics.
+    /// Writes [`Transaction::merge`].
     pub fn merge(&self, source: &Index, mode: WriteMode) -> Result<()> {
-        let writing = self.begin_writing("Index::merge")?;
-        let stream = writing.call.stream();
-        // SAFETY: the handles are live.
-        check(unsafe { cgrt_index_merge(self.as_raw(), stream, source.as_raw(), mode as u32) })
+        self.write_as("Index::merge", &Transaction::merge(source, mode))
+            .map(drop)
     }
 
-    /// Recodes and compacts now; otherwise each write does a slice of that. No result changes.
+    /// Writes [`Transaction::optimize`].
     pub fn optimize(&self) -> Result<()> {
-        let writing = self.begin_writing("Index::optimize")?;
-        // SAFETY: the handles are live.
-        check(unsafe { cgrt_index_optimize(self.as_raw(), writing.call.stream()) })
+        self.write_as("Index::optimize", &Transaction::optimize())
+            .map(drop)
     }
 }

@@ -16,7 +16,7 @@ fn a_stream_callback_may_drop_the_last_handle_of_anything() {
             let borrowed =
                 unsafe { gpu.borrow_stream(std::ptr::null_mut(), native_owner.clone()) }?;
             let pool = pool_of(&gpu, MemoryKind::Device);
-            let mut index = Index::new(&gpu, 1, Metric::Dot)?;
+            let index = Index::new(&gpu, 1, Metric::Dot)?;
             index.add(&[7], &[1.0])?;
             let query = DeviceSlice::register(&gpu, vec![1.0])?;
             let (mut ids, mut scores) = (pool.zeros(&stream, 1)?, pool.zeros(&stream, 1)?);
@@ -27,7 +27,7 @@ fn a_stream_callback_may_drop_the_last_handle_of_anything() {
             })?;
             // Queued behind the callback, so each drop has work to wait for.
             let (found, best) = (ids.matrix_mut(1)?, scores.matrix_mut(1)?);
-            index.search_into(query.matrix(1)?, found, best, Default::default())?;
+            index.query_into(&Query::new(query.matrix(1)?), found, best, None)?;
             let everything = (index, query, ids, scores, pool, borrowed, stream);
             give.send(Box::new(everything)).unwrap();
         }
@@ -61,7 +61,7 @@ fn a_capture_may_describe_an_index_and_drop_it_but_not_write_it() {
     on_each_backend(|rig| {
         let mut gpu = context_on(rig.gpu.backend());
         let stream = gpu.stream(StreamRole::Similarity)?;
-        let mut index = Index::new(&gpu, 1, Metric::Dot)?;
+        let index = Index::new(&gpu, 1, Metric::Dot)?;
         index.add(&[7], &[1.0])?;
         index.search(&[1.0], 1)?;
         let mut pinned = DeviceSlice::register(&gpu, vec![0u32])?;

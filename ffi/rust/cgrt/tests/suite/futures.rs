@@ -3,8 +3,9 @@ use cgrt::*;
 use std::future::Future;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{sync_channel, SyncSender};
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::task::{Poll, Wake, Waker};
 
 struct Bell(SyncSender<()>);
@@ -33,7 +34,7 @@ fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
 #[test]
 fn many_awaited_searches_find_what_blocking_ones_do() {
     on_each_backend(|rig| {
-        let (mut index, queries) = (Index::new(&rig.gpu, 8, Metric::L2)?, random(40 * 8, 2));
+        let (index, queries) = (Index::new(&rig.gpu, 8, Metric::L2)?, random(40 * 8, 2));
         index.add(&Vec::from_iter(0..500), &random(500 * 8, 1))?;
         let want = index.search_batch(&queries, 5)?;
         let tasks = Vec::from_iter(queries.chunks(8).map(|query| index.search_async(query, 5)));
@@ -52,7 +53,7 @@ fn many_awaited_searches_find_what_blocking_ones_do() {
 #[test]
 fn polling_a_search_never_blocks_and_a_panic_reaches_the_awaiter() {
     on_each_backend(|rig| {
-        let mut index = Index::new(&rig.gpu, 1, Metric::Dot)?.on_stream(&rig.other);
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?.on_stream(&rig.other);
         index.add(&[7], &[2.0])?;
         let held = hold(&rig.other);
         let mut task = index.search_async(&[3.0], 1);
@@ -65,6 +66,101 @@ fn polling_a_search_never_blocks_and_a_panic_reaches_the_awaiter() {
         let task = index.spawn::<()>(|_| std::panic::panic_any(17));
         let panic = catch_unwind(AssertUnwindSafe(|| block_on(task))).unwrap_err();
         assert_eq!(panic.downcast_ref(), Some(&17));
+        Ok(())
+    });
+}
+
+/// A task's calls, which end only when `count` of them have begun.
+fn meet(arrived: &Arc<AtomicUsize>, count: usize) -> impl FnOnce(&mut Index) -> Result<()> {
+    let arrived = arrived.clone();
+    move |_| {
+        arrived.fetch_add(1, SeqCst);
+        eventually(|| arrived.load(SeqCst) >= count);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_search_waits_for_no_task_and_for_no_other_streams_search() {
+    on_each_backend(|rig| {
+        let (index, arrived) = (Index::new(&rig.gpu, 1, Metric::Dot)?, Arc::default());
+        index.add(&[7], &[2.0])?;
+        index.search(&[1.0], 1)?;
+        let tasks = Vec::from_iter((0..300).map(|_| index.spawn(meet(&arrived, 1000))));
+        let (held, on_stream) = (hold(&rig.other), index.on_stream(&rig.other));
+        let late = Vec::from_iter((0..20).map(|_| on_stream.search_async(&[1.0], 1)));
+        assert_eq!(block_on(index.search_async(&[3.0], 1))?[0].score, 6.0);
+        drop(held);
+        arrived.store(1000, SeqCst);
+        late.into_iter().try_for_each(|it| block_on(it).map(drop))?;
+        tasks.into_iter().try_for_each(block_on)
+    });
+}
+
+#[test]
+fn tasks_that_are_spawned_together_overlap() {
+    on_each_backend(|rig| {
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        for count in [2; 400].into_iter().chain([40]) {
+            let arrived = Arc::default();
+            let tasks = Vec::from_iter((0..count).map(|_| index.spawn(meet(&arrived, count))));
+            tasks.into_iter().try_for_each(block_on)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn dropped_searches_that_have_not_started_never_run_but_dropped_writes_do() {
+    on_each_backend(|rig| {
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        for id in 0..400 {
+            drop(index.spawn(move |index| index.add(&[id], &[1.0])));
+        }
+        eventually(|| index.info().unwrap().count == 400);
+
+        let barrier = Arc::new(RwLock::new(()));
+        let closed = barrier.write().unwrap();
+        let occupy = |_| {
+            let barrier = barrier.clone();
+            index.spawn_search(move |_| Ok(barrier.read().is_ok()))
+        };
+        let _busy = Vec::from_iter((0..16).map(occupy));
+        (0..1000).for_each(|_| drop(index.search_async(&[1.0], 1)));
+        let kept = index.search_async(&[1.0], 1);
+        drop(closed);
+        assert_eq!(block_on(kept)?.len(), 1);
+        assert_eq!(index.search_profile()?.rows_searched, 400);
+        Ok(())
+    });
+}
+
+#[test]
+fn threads_and_streams_go_when_they_are_idle() {
+    let thread_count = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    on_each_backend(|rig| {
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        index.add(&[7], &[2.0])?;
+        let (query, before) = (Arc::new(rig.upload(&[1.0])), thread_count());
+        index.search_batch(query.matrix(1)?, 1)?;
+        // Each search takes a stream, and stays on it while the index's own is held.
+        let (held, arrived) = (hold(index.stream()), Arc::new(AtomicUsize::new(0)));
+        let tasks = Vec::from_iter((0..128).map(|_| {
+            let (query, meet) = (query.clone(), meet(&arrived, 128));
+            index.spawn(move |index| meet(index).and(index.search_batch(query.matrix(1)?, 1)))
+        }));
+        let least = if rig.gpu.backend() == Backend::Cpu {
+            200
+        } else {
+            100
+        };
+        eventually(|| arrived.load(SeqCst) == 128 && thread_count() > least);
+        drop(held);
+        tasks
+            .into_iter()
+            .try_for_each(|it| block_on(it).map(drop))?;
+        eventually(|| thread_count() <= before + 4);
+        assert_eq!(block_on(index.search_async(&[3.0], 1))?[0].score, 6.0);
         Ok(())
     });
 }

@@ -12,7 +12,7 @@ fn a_graph_replays_across_streams_and_keeps_what_it_uses() {
         let mut graph = {
             let (mut queries, mut best) = (rig.zeros(2 * 24), rig.zeros(2));
             let similarity = Similarity::new(&rig.stream, rig.upload(&corpus).matrix(24)?)?;
-            let mut index = Index::new(&rig.gpu, 24, Metric::Cosine)?;
+            let index = Index::new(&rig.gpu, 24, Metric::Cosine)?;
             index.add(&Vec::from_iter(0..300), &corpus)?;
             let uploading = rig.gpu.stream(StreamRole::TransferH2D)?;
             Graph::capture(&rig.other, || {
@@ -24,11 +24,11 @@ fn a_graph_replays_across_streams_and_keeps_what_it_uses() {
                     scores.matrix_mut(300)?,
                     Default::default(),
                 )?;
-                index.search_into(
-                    queries,
+                index.query_into(
+                    &Query::new(queries),
                     ids.matrix_mut(1)?,
                     best.matrix_mut(1)?,
-                    Default::default(),
+                    None,
                 )
             })?
         };
@@ -124,13 +124,13 @@ fn another_threads_calls_are_never_captured() {
 #[test]
 fn launches_and_writes_of_an_index_are_ordered() {
     on_each_backend(|rig| {
-        let mut index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
         index.add(&[0, 1], &[0.0; 2])?;
         let (query, mut ids) = (rig.upload(&[1.0]), rig.zeros(2));
         let mut scores = rig.zeros(2);
         let mut graph = Graph::capture(&rig.stream, || {
             let (ids, scores) = (ids.matrix_mut(2)?, scores.matrix_mut(2)?);
-            index.search_into(query.matrix(1)?, ids, scores, Default::default())
+            index.query_into(&Query::new(query.matrix(1)?), ids, scores, None)
         })?;
         let launching = rig.gpu.stream(StreamRole::Graph)?;
         delay(&launching);
@@ -138,7 +138,7 @@ fn launches_and_writes_of_an_index_are_ordered() {
         index.replace(&[0, 1], &[1.0; 2])?;
         assert_eq!(rig.values(&scores), [0.0; 2], "the write overtook");
 
-        let mut writer = index.on_stream(&rig.other);
+        let writer = index.on_stream(&rig.other);
         let writing = std::thread::spawn(move || {
             (2..200).try_for_each(|value| writer.replace(&[0, 1], &[value as f32; 2]))
         });

@@ -6,7 +6,7 @@ const DIM: usize = 33;
 const ROWS: usize = 900;
 
 fn filled_index(rig: &Rig) -> Result<(Index, Vec<f32>)> {
-    let (mut index, corpus) = (
+    let (index, corpus) = (
         Index::new(&rig.gpu, DIM, Metric::Cosine)?,
         random(ROWS * DIM, 1),
     );
@@ -35,20 +35,19 @@ fn every_way_to_search_matches_float64() {
         assert_eq!(index.search(&queries[..DIM], 7)?, found[0]);
         let some = [found[0][3].id, 123_456, found[0][1].id];
         assert_eq!(
-            index.search_among(&queries, 7, &some)?[0],
+            index.query(&Query::new(&queries).among(&some), 7)?[0],
             [found[0][1], found[0][3]]
         );
-        assert!(index.search_among(&queries, 7, &[])?[0].is_empty());
+        assert!(index.query(&Query::new(&queries).among(&[]), 7)?[0].is_empty());
 
         let queries = rig.upload(&queries);
         assert_eq!(index.search_batch(queries.matrix(DIM)?, 7)?, found);
         let (mut ids, mut scores, mut counts) = (rig.zeros(42), rig.zeros(42), rig.zeros(6));
-        let options = SearchOptions::default().counts((&mut counts).into());
-        index.on_stream(&rig.other).search_into(
-            queries.matrix(DIM)?,
+        index.on_stream(&rig.other).query_into(
+            &Query::new(queries.matrix(DIM)?),
             ids.matrix_mut(7)?,
             scores.matrix_mut(7)?,
-            options,
+            Some((&mut counts).into()),
         )?;
         assert_eq!(
             (rig.values(&ids), rig.values(&counts)),
@@ -61,12 +60,10 @@ fn every_way_to_search_matches_float64() {
 #[test]
 fn rows_are_replaced_and_removed_and_bad_input_changes_nothing() {
     on_each_backend(|rig| {
-        let config = IndexConfig::default()
-            .dim(2)
-            .metric(Metric::L2)
-            .storage(Dtype::F16);
-        let mut index = Index::with_config(&rig.gpu, &config)?;
+        let space = Space::new("", 2).metric(Metric::L2).storage(Dtype::Bf16);
+        let index = Index::with_schema(&rig.gpu, &Schema::default().space(space))?;
         assert!(index.search(&[0.0; 2], 5)?.is_empty());
+        assert_invalid(index.search(&[f32::INFINITY, 1.0], 5), "query 0 has a NaN");
         index.add(&[], &[])?;
         index.add(
             &[1, 2, 3],
@@ -88,7 +85,7 @@ fn rows_are_replaced_and_removed_and_bad_input_changes_nothing() {
             index.search(&[0.0; 2], 5)?,
             [Hit { id: 3, score: 0.25 }, Hit { id: 2, score: 4.0 }]
         );
-        assert!(index.search(&[f32::NAN, 1.0], 5)?.is_empty());
+        assert_invalid(index.search(&[f32::NAN, 1.0], 5), "query 0 has a NaN");
         assert!(index.search_batch(&[], 5)?.is_empty());
         assert_eq!(index.get(&[2, 3])?, [2.0, 0.0, 0.5, 0.0]);
         assert!(index.contains(2)? && !index.contains(1)? && index.info()?.count == 2);
@@ -100,7 +97,7 @@ fn rows_are_replaced_and_removed_and_bad_input_changes_nothing() {
 fn a_clone_writes_while_another_thread_searches() {
     on_each_backend(|rig| {
         let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
-        let mut writer = index.on_stream(&rig.other);
+        let writer = index.on_stream(&rig.other);
         let writing = std::thread::spawn(move || {
             (0..50).try_for_each(|i| writer.add(&[2 * i, 2 * i + 1], &[1.0; 2]))
         });
@@ -130,13 +127,18 @@ fn a_saved_index_loads_whole_or_in_parts_that_merge() {
 
         let (mut lists, mut residues) = (vec![Vec::new()], 0);
         for part in 0..3 {
-            let (shard, residue) = Index::load_part(&rig.gpu, &file.0, part, 3, |_, _| ())?;
+            let (options, mut residue) = (LoadOptions::default().part(part).parts(3), 0);
+            let shard = Index::load_with(&rig.gpu, &file.0, options.residue(&mut residue))?;
             lists.push(shard.search(&query, 25)?);
             residues ^= residue;
         }
         assert_eq!(
             (merge_hits(&lists, Metric::Cosine, 20)?, residues),
             (want, 0)
+        );
+        assert_invalid(
+            Index::load_with(&rig.gpu, &file.0, LoadOptions::default().parts(3)),
+            "residue",
         );
         assert!(merge_hits(&lists[..0], Metric::L2, 20)?.is_empty());
         assert_fails(
@@ -153,12 +155,14 @@ fn a_saved_index_loads_whole_or_in_parts_that_merge() {
 fn a_panic_in_a_progress_callback_comes_out_after_the_call() {
     on_each_backend(|rig| {
         let ((index, _), file) = (filled_index(rig)?, ScratchFile::new("panic"));
-        let mut clone = index.clone();
         let save = || {
-            index.save_with_progress(&file.0, |_, _| {
-                assert_invalid(clone.remove(&[0]), "a callback may not");
-                std::panic::panic_any(17);
-            })
+            index.save_with(
+                &file.0,
+                SaveOptions::default().progress(&mut |_, _| {
+                    assert_invalid(index.remove(&[0]), "a callback may not");
+                    std::panic::panic_any(17);
+                }),
+            )
         };
         assert_eq!(
             catch_unwind(AssertUnwindSafe(save))
@@ -166,8 +170,8 @@ fn a_panic_in_a_progress_callback_comes_out_after_the_call() {
                 .downcast_ref(),
             Some(&17)
         );
-        clone.remove(&[0])?;
-        assert_eq!(Index::load(&rig.gpu, &file.0)?.info()?.count, ROWS);
+        index.remove(&[0])?;
+        assert!(!file.0.exists());
         Ok(())
     });
 }

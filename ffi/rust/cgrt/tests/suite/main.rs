@@ -3,6 +3,7 @@
 
 mod contexts;
 mod deadlocks;
+mod files;
 mod futures;
 mod graphs;
 mod index;
@@ -15,3 +16,4 @@ mod pressure;
 mod retrieval;
 mod service;
 mod support;
+mod waiting;

@@ -15,11 +15,6 @@ fn filled(rig: &Rig, ids: std::ops::Range<u64>, dice: &mut Dice) -> Result<(Inde
     Ok((index, model))
 }
 
-/// Runs `work` on another thread, so that it is free of this one's callback or capture.
-fn elsewhere<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join().unwrap().unwrap())
-}
-
 #[test]
 fn random_writes_match_the_model_also_after_saving_and_merging() {
     on_each_backend(|rig| {
@@ -63,7 +58,7 @@ fn a_refused_write_names_the_cause_and_changes_nothing() {
             batch.transaction(WriteMode::Add, &[20]),
             "1 ids, but 2 rows",
         );
-        let stopped = index.write_with_progress(add(), |_, _| false);
+        let stopped = index.write(add().progress(&|_, _| false));
         assert_fails(stopped, ErrorCode::Cancelled, "");
         let taken = index
             .write(batch.transaction(WriteMode::Add, &[20, 3]))
@@ -240,8 +235,8 @@ fn threads_search_a_shared_index_while_one_writes_it() {
 #[test]
 fn a_search_waits_for_no_other_indexs_search_and_for_no_capture() {
     on_each_backend(|rig| {
-        let mut first = Index::new(&rig.gpu, 1, Metric::Dot)?;
-        let mut second = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        let first = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        let second = Index::new(&rig.gpu, 1, Metric::Dot)?;
         first.add(&[1], &[1.0])?;
         second.add(&[2], &[1.0])?;
         let mut late_query = rig.zeros(1);
@@ -270,18 +265,35 @@ fn a_search_waits_for_no_other_indexs_search_and_for_no_capture() {
 #[test]
 fn a_write_follows_the_searches_that_were_queued_before_it() {
     on_each_backend(|rig| {
-        let mut index = Index::new(&rig.gpu, 1, Metric::Dot)?;
+        let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
         index.add(&[1, 2], &[1.0, 2.0])?;
         let (query, mut ids, mut scores) = (rig.upload(&[1.0]), rig.zeros(1), rig.zeros(1));
         delay(index.stream());
-        index.search_into(
-            query.matrix(1)?,
+        index.query_into(
+            &Query::new(query.matrix(1)?),
             ids.matrix_mut(1)?,
             scores.matrix_mut(1)?,
-            Default::default(),
+            None,
         )?;
         index.remove(&[2])?;
         assert_eq!(rig.values(&ids), [2]);
         Ok(())
+    });
+}
+
+#[test]
+fn a_snapshot_shows_one_moment_to_every_call_and_outlives_its_index() {
+    on_each_backend(|rig| {
+        let dice = &mut Dice(8);
+        let (index, mut model) = filled(rig, 0..200, dice)?;
+        let (snapshot, before) = (index.snapshot()?, model.clone());
+        let query = Query::default().vectors("code", &[0.5; 8]);
+        let hits = index.query(&query, 200)?;
+        (0..10).try_for_each(|_| model.change(&index, 300, dice))?;
+        assert!(before.rows != model.rows && index.query(&query, 200)? != hits);
+        assert_invalid(snapshot.remove(&[0]), "snapshot");
+        drop(index);
+        assert_eq!(snapshot.query(&query, 200)?, hits);
+        before.assert_is(&snapshot)
     });
 }

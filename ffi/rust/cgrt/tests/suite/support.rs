@@ -152,6 +152,11 @@ impl Drop for ScratchFile {
     }
 }
 
+/// Runs `work` on another thread, so that it is free of this one's callback or capture.
+pub fn elsewhere<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap().unwrap())
+}
+
 /// Waits for what another thread does in its own time.
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {

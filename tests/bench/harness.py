@@ -8,7 +8,7 @@ import functools
 import importlib
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 U64, POINTER = ctypes.c_uint64, ctypes.c_void_p
 PATHS = {"auto": 0, "hopper": 1, "portable": 2, "library": 3, "mma": 5}
@@ -40,8 +40,8 @@ def _argument(value: Any) -> Any:
 
 
 class Library:
-    def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: Path, is_smoke_test: bool = False) -> None:
+        self.prefix, self.is_smoke_test = prefix, is_smoke_test
         # By stream, which keeps each alive.
         self.contexts: dict[int | None, Any] = {}
         # Loaded first, so that the package finds this library and no other.
@@ -63,7 +63,10 @@ class Library:
     def invoke(self, function: Any, *arguments: Any) -> None:
         function.restype = POINTER
         if error := function(*map(_argument, arguments)):
-            raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())
+            self.fail(error)
+
+    def fail(self, error: int) -> NoReturn:
+        raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())
 
     def make(self, name: str, *arguments: Any) -> ctypes.c_void_p:
         handle = POINTER()

@@ -21,6 +21,8 @@ class Result:
     # The time that the hardware's limit allows, over ours.
     share_of_limit: float | None = None
     more: dict[str, float] = field(default_factory=dict)
+    # Lines to print under the figures.
+    notes: list[str] = field(default_factory=list)
 
 
 def checked(error: float) -> float:

@@ -36,7 +36,7 @@ typedef struct cgrt_index_config {
     /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
     uint64_t dim;
     cgrt_metric metric;
-    /** CGRT_DTYPE_F32, or CGRT_DTYPE_F16, for which searches are exact on the rounded rows. */
+    /** CGRT_DTYPE_F32, the default, _F16 or _BF16. Searches are exact on the rounded rows. */
     cgrt_dtype storage;
 } cgrt_index_config;
 
@@ -51,8 +51,9 @@ CGRT_API CGRT_MUST_USE cgrt_error *
 cgrt_index_create(cgrt_context *context, const cgrt_index_config *config, cgrt_index **index);
 
 /**
- * Waits for queued searches, and frees the index. Takes NULL. No other call on it may be running,
- * and a graph that captured a search must not be launched afterwards.
+ * Waits for queued searches, and frees the index. Takes NULL. No other call on this handle may be
+ * running. Its snapshots, and graphs that captured a search, go on working, and its memory goes
+ * back with the last of them. Destroying a snapshot waits for nothing unless it is that last one.
  */
 CGRT_API void cgrt_index_destroy(cgrt_index *index);
 

@@ -110,7 +110,7 @@ CGRT_API void cgrt_write_desc_init(cgrt_write_desc *desc, uint64_t size);
  * `changed`, which may be NULL, gets the number of ids that were not skipped. An id that must be
  * present and is not gives CGRT_ERROR_INVALID_ARGUMENT, with ENOENT as its native code. So does,
  * with no native code, an id that must be new and is not, or a vector with a NaN or an infinity.
- * The arrays are not used after the call. Thread-safe; writers take turns.
+ * The arrays are not used after the call. Thread-safe; writers take turns, in order of arrival.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stream *stream,
                                                     const cgrt_write_desc *desc, uint64_t *changed);
@@ -126,10 +126,10 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stre
                                                     cgrt_index *source, cgrt_write_mode mode);
 
 /**
- * Recodes and compacts the index now; otherwise each write does a slice of that. Searches and
- * writes go on beside it, and no result changes. It fails with CGRT_ERROR_OUT_OF_MEMORY if a second
- * set of one space's codes does not fit. It is short for cgrt_index_write() with
- * CGRT_WRITE_OPTIMIZE. Thread-safe.
+ * Compacts the index and recodes every space, whether or not that is due. Searches and writes go on
+ * beside it, and no result changes. It fails with CGRT_ERROR_OUT_OF_MEMORY if a second set of one
+ * space's codes does not fit. It is short for cgrt_index_write() with CGRT_WRITE_OPTIMIZE.
+ * Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream);
 
@@ -183,8 +183,8 @@ typedef struct cgrt_index_usage {
 CGRT_API void cgrt_index_usage_init(cgrt_index_usage *usage, uint64_t size);
 
 /**
- * Tells what the index holds now, with what running searches and saves keep alive. Never waits for
- * a write or a save. Thread-safe.
+ * Tells what the index holds now, with what searches, saves and snapshots keep alive. Never waits
+ * for a write or a save. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_usage(cgrt_index *index, cgrt_index_usage *usage);
 

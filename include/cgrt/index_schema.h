@@ -25,13 +25,13 @@ typedef uint32_t cgrt_placement;
 /** One kind of vector. */
 typedef struct cgrt_space_config {
     uint64_t struct_size;
-    /** UTF-8. NULL or "" is the unnamed space, which cgrt_index_create() makes. */
+    /** UTF-8 without control characters. NULL or "" is cgrt_index_create()'s unnamed space. */
     const char *name;
     /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
     uint64_t dim;
     /** CGRT_METRIC_COSINE by default. */
     cgrt_metric metric;
-    /** CGRT_DTYPE_F32, the default, or CGRT_DTYPE_F16. */
+    /** CGRT_DTYPE_F32, the default, _F16 or _BF16. */
     cgrt_dtype storage;
     /** CGRT_PLACEMENT_DEVICE by default. */
     cgrt_placement placement;
@@ -48,7 +48,7 @@ typedef struct cgrt_index_schema {
     /** 1 to CGRT_INDEX_MAX_SPACES, with distinct names. */
     const cgrt_space_config *spaces;
     uint64_t space_count;
-    /** The distinct, non-empty names of up to CGRT_INDEX_MAX_ATTRIBUTES uint64 columns. */
+    /** Up to CGRT_INDEX_MAX_ATTRIBUTES uint64 columns, named like spaces but never "". */
     const char *const *attributes;
     uint64_t attribute_count;
 } cgrt_index_schema;

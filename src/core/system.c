@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -35,6 +36,45 @@ cgrt_error *cg_thread_start(const char *name, void *(*body)(void *), void *argum
                                "the system has no room for another thread");
     pthread_setname_np(*thread, name);
     return NULL;
+}
+
+atomic_bool cg_exiting;
+static pthread_rwlock_t exit_lock = PTHREAD_RWLOCK_INITIALIZER;
+static unsigned exit_lock_depth;
+
+static void wait_for_holders(void)
+{
+    cg_exiting = true;
+    if (exit_lock_depth != cg_fork_depth)
+        return; // a forked child has the lock as some thread of its parent left it
+    pthread_rwlock_wrlock(&exit_lock);
+    pthread_rwlock_unlock(&exit_lock);
+}
+
+static void add_exit_handler(void)
+{
+    exit_lock_depth = cg_fork_depth;
+    atexit(wait_for_holders);
+}
+
+void cg_watch_exit(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_exit_handler);
+}
+
+bool cg_exit_hold(void)
+{
+    pthread_rwlock_rdlock(&exit_lock);
+    if (!cg_exiting)
+        return true;
+    cg_exit_release();
+    return false;
+}
+
+void cg_exit_release(void)
+{
+    pthread_rwlock_unlock(&exit_lock);
 }
 
 const char *cg_system_root = "";

@@ -53,6 +53,14 @@ bool cg_host_readable(const void *pointer);
 // Whether every page of the range is mapped, and both ends are readable.
 bool cg_host_range_mapped(const void *pointer, uint64_t bytes);
 
+// At exit the CUDA runtime is torn down under any thread that is still using it. So the library's
+// threads use it only between a hold, which fails once `cg_exiting` is set, and a release. Exit
+// handlers run last first, so watching must begin after the runtime has started.
+extern atomic_bool cg_exiting;
+void cg_watch_exit(void);
+bool cg_exit_hold(void);
+void cg_exit_release(void);
+
 // Rises in each forked child once cg_watch_forks has been called.
 extern atomic_uint cg_fork_depth;
 void cg_watch_forks(void);

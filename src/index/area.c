@@ -133,24 +133,44 @@ static bool extend_span(cg_area *area, uint64_t bytes)
     return true;
 }
 
-// Kernels find a row by the host's address, so a piece counts only if that is the device's too.
-static void pin(cg_area *area, uint64_t bytes)
+// Returns the device's address for the memory, or NULL if it is not pinned.
+static char *pin(cg_backend *backend, char *memory, uint64_t bytes)
+{
+    // The driver would fault the pages in while it holds up every other thread's calls.
+    for (uint64_t at = 0, step = cg_host_page_bytes(); at < bytes; at += step)
+        memory[at] = 0;
+    if (cg_log_and_drop(backend->ops->memory.host_register(memory, bytes)))
+        return NULL;
+    cgrt_memory_info info;
+    backend->ops->memory.pointer_query(backend, memory, &info);
+    if (!info.device_pointer)
+        cg_log_and_drop(backend->ops->memory.host_unregister(memory));
+    return info.device_pointer;
+}
+
+static void pin_next_piece(cg_area *area, uint64_t bytes)
 {
     cg_backend *backend = area->ledger->context->backend;
     char *piece = area->start + area->backed;
-    if (area->pinned < area->backed)
-        return;
-    // The driver would fault the pages in while it holds up every other thread's calls.
-    for (uint64_t at = 0, step = cg_host_page_bytes(); at < bytes; at += step)
-        piece[at] = 0;
-    if (cg_log_and_drop(backend->ops->memory.host_register(piece, bytes)))
-        return;
-    cgrt_memory_info info;
-    backend->ops->memory.pointer_query(backend, piece, &info);
-    if (info.device_pointer == piece)
+    char *on_device = area->pinned == area->backed ? pin(backend, piece, bytes) : NULL;
+    if (on_device == piece) {
         area->pinned += bytes;
-    else
+    } else if (on_device) {
         cg_log_and_drop(backend->ops->memory.host_unregister(piece));
+        area->needs_alias = true;
+    }
+}
+
+// For a new area, which has no contents yet.
+static void pin_as_one_piece(cg_area *area)
+{
+    if (area->pinned)
+        return;
+    area->alias = pin(area->ledger->context->backend, area->start, area->backed);
+    if (!area->alias)
+        return;
+    area->pinned = area->piece_ends[0] = area->backed;
+    area->piece_count = 1;
 }
 
 typedef struct piece_request {
@@ -183,7 +203,7 @@ static cgrt_error *add_piece(cg_area *area, uint64_t bytes)
                                &(piece_request){area, bytes}));
     cg_count_held(context, CG_HOLDER_INDEXES, kind_of(area), (int64_t)bytes);
     if (area->site == CG_SITE_BESIDE_DEVICE)
-        pin(area, bytes);
+        pin_next_piece(area, bytes);
     area->backed += bytes;
     area->piece_ends[area->piece_count++] = area->backed;
     *tally_of(area) += bytes;
@@ -295,7 +315,7 @@ static cgrt_error *check_size(const cg_area *area, uint64_t bytes)
 cgrt_error *cg_area_grow(cg_area *area, uint64_t bytes, bool *in_place)
 {
     *in_place = bytes <= area->backed;
-    if (*in_place || !area->span)
+    if (*in_place || !area->span || area->alias)
         return NULL;
     CG_TRY(check_size(area, bytes));
     uint64_t least = cg_round_up(bytes, CG_PAGE_BYTES);
@@ -324,7 +344,10 @@ static cgrt_error *take_range(cg_area *area, uint64_t bytes)
     CG_TRY(check_size(area, bytes));
     CG_TRY((is_on_gpu(area) ? reserve_on_gpu : reserve_on_host)(area, bytes));
     area->ledger->address_bytes += area->span;
-    return back(area, bytes);
+    CG_TRY(back(area, bytes));
+    if (area->needs_alias)
+        pin_as_one_piece(area);
+    return NULL;
 }
 
 cgrt_error *cg_area_create(cg_ledger *ledger, cg_site site, uint64_t bytes, bool grows,
@@ -364,9 +387,11 @@ void cg_area_destroy(cg_area *area)
     free(area);
 }
 
-uint64_t cg_area_roomy_size(uint64_t bytes)
+uint64_t cg_area_roomy_size(const cg_area *area, uint64_t bytes)
 {
-    return bytes + (bytes < LARGEST_GROWING_BLOCK ? bytes / 4 : 0);
+    if (bytes < LARGEST_GROWING_BLOCK)
+        return bytes + bytes / 4;
+    return area && area->alias ? bytes + bytes / 8 : bytes;
 }
 
 bool cg_area_is_oversized(const cg_area *area, uint64_t bytes)
@@ -406,7 +431,7 @@ cgrt_error *cg_host_array_fit(cg_ledger *ledger, cg_area **array, uint64_t bytes
     if (stays && !cg_area_is_oversized(old, bytes))
         return NULL;
     cg_area *made = NULL;
-    CG_TRY(cg_area_create(ledger, CG_SITE_HOST, cg_area_roomy_size(bytes), true, &made));
+    CG_TRY(cg_area_create(ledger, CG_SITE_HOST, cg_area_roomy_size(old, bytes), true, &made));
     if (old)
         memcpy(made->start, old->start, used);
     if (lock)

@@ -46,6 +46,10 @@ typedef struct cg_area {
     // them.
     bool is_lonely;
     uint64_t pinned;
+    // Where pinning gives memory another address on the device, as under WSL2, pieces would not be
+    // neighbours there. The area is then pinned as one piece, at this address, and moves to grow.
+    char *alias;
+    bool needs_alias;
     // Where each piece of a range ends. A piece is given back whole.
     uint64_t *piece_ends;
     uint64_t piece_count;
@@ -75,8 +79,13 @@ void cg_area_trim_slack(cg_area *area, uint64_t bytes, uint64_t *allowance);
 // Whether these bytes would be better off in a new area, however this one is trimmed.
 bool cg_area_is_oversized(const cg_area *area, uint64_t bytes);
 
-// What to ask for when `bytes` have outgrown an area, so that moves stay rare.
-uint64_t cg_area_roomy_size(uint64_t bytes);
+// What to ask for when `bytes` have outgrown an area, which may be NULL, so that moves stay rare.
+uint64_t cg_area_roomy_size(const cg_area *area, uint64_t bytes);
+
+static inline char *cg_area_device_start(const cg_area *area)
+{
+    return area->alias ? area->alias : area->start;
+}
 
 cg_row_home cg_area_home(const cg_area *area);
 

@@ -46,7 +46,8 @@ cgrt_error *cg_column_reserve(cg_column *column, cg_index_work *work, uint64_t b
         CG_TRY(cg_area_grow(column->area, bytes, &in_place));
     // The first rows get no spare room, since many indexes are written only once.
     if (!in_place)
-        CG_TRY(move(column, work, column->area ? cg_area_roomy_size(bytes) : bytes, true));
+        CG_TRY(move(column, work, column->area ? cg_area_roomy_size(column->area, bytes) : bytes,
+                    true));
     column->bytes = bytes;
     return NULL;
 }

@@ -24,9 +24,10 @@ typedef struct cg_column {
     uint64_t shown_backed;
 } cg_column;
 
+// As kernels see it.
 static inline void *cg_column_start(const cg_column *column)
 {
-    return column->area ? column->area->start : NULL;
+    return column->area ? cg_area_device_start(column->area) : NULL;
 }
 
 static inline uint64_t cg_column_bytes_for(const cg_column *column, uint64_t slots)

@@ -74,11 +74,10 @@ static cgrt_error *get_from_space(cgrt_index *index, cgrt_stream *stream, const 
                                   getting g)
 {
     CG_TRY(cg_find_space(&index->schema, space, &g.column));
-    if (cg_holds_tokens(&index->schema, g.column) != (g.token_offsets != NULL))
-        return cg_invalid(g.token_offsets
-                              ? "space \"%s\" holds one vector a row; use cgrt_index_get_vectors"
-                              : "space \"%s\" holds tokens; use cgrt_index_get_tokens",
-                          index->schema.space_names[g.column]);
+    const cg_kind_traits *kind = cg_kind_traits_of(&index->schema, g.column);
+    if (kind->has_offsets != (g.token_offsets != NULL))
+        return cg_invalid("space \"%s\" holds %s; use %s", index->schema.space_names[g.column],
+                          kind->holds, kind->getter);
     if (g.token_offsets)
         CG_TRY(cg_check_host_ids(index->context, "token_offsets", g.token_offsets, g.count + 1));
     return get(index, stream, g, deliver_vectors);

@@ -18,7 +18,8 @@ typedef struct cg_replay {
     struct cg_replay *next;
     cg_area *cell;
     cg_snapshot *frozen;
-    // One for the index and one for the graph, which may outlive it.
+    cgrt_index *index;
+    // One for the index and one for the graph, which also holds a handle of the index.
     atomic_uint references;
 } cg_replay;
 
@@ -86,10 +87,17 @@ static void forget_reader(cg_reader **link)
     free(reader);
 }
 
-static void release_replay(void *replay)
+static void release_replay(cg_replay *replay)
 {
-    if (--((cg_replay *)replay)->references == 0)
+    if (--replay->references == 0)
         free(replay);
+}
+
+static void graph_is_gone(void *replay)
+{
+    cgrt_index *index = ((cg_replay *)replay)->index;
+    release_replay(replay);
+    cg_index_release_from_graph(index);
 }
 
 // These two need the lock.
@@ -137,12 +145,6 @@ void cg_history_close(cgrt_index *index)
         for (; snapshot->readers; forget_reader(&snapshot->readers))
             if (snapshot->readers->stream->reached < snapshot->readers->mark)
                 cg_timeline_wait(snapshot->readers->stream);
-    bool has_graph = false;
-    for (const cg_replay *replay = history->replays; replay; replay = replay->next)
-        has_graph |= replay->references > 1;
-    // Its replay may be queued on any stream.
-    if (has_graph)
-        cg_streams_wait_all(index->context);
     while (history->replays)
         forget_replay(&history->replays);
     while (history->latest) {
@@ -239,12 +241,14 @@ static cgrt_error *lend_to_graph(cg_snapshot *snapshot, cg_kernel_call *call, cg
     const cg_index_view **follower =
         replay->cell ? (const cg_index_view **)replay->cell->start : NULL;
     replay->references = 2;
+    replay->index = snapshot->index;
+    replay->index->handles++;
     pthread_mutex_lock(&history->lock);
     replay->frozen = snapshot->original ? freeze(snapshot->original) : NULL;
     replay->next = history->replays;
     history->replays = replay;
     pthread_mutex_unlock(&history->lock);
-    CG_TRY(call->ops->graph.capture_watch(call->queue, release_replay, replay));
+    CG_TRY(call->ops->graph.capture_watch(call->queue, graph_is_gone, replay));
     if (!follower)
         return NULL;
     *cell = follower;
@@ -304,14 +308,30 @@ cgrt_error *cg_index_wait_for_searches(cgrt_index *index)
                                             "try again when the capture has ended");
 }
 
-bool cg_history_has_passing_readers(cg_history *history)
+void cg_history_await_searches(cgrt_index *index)
 {
-    bool passing = false;
+    bool has_graph = false;
+    pthread_mutex_lock(&index->history->lock);
+    for (const cg_replay *replay = index->history->replays; replay; replay = replay->next)
+        has_graph |= replay->references > 1;
+    pthread_mutex_unlock(&index->history->lock);
+    // Its replay may be queued on any stream.
+    if (has_graph)
+        cg_streams_wait_all(index->context);
+    cg_log_and_drop(cg_index_wait_for_searches(index));
+}
+
+bool cg_history_is_frozen(cg_history *history)
+{
     pthread_mutex_lock(&history->lock);
+    bool is_frozen = history->latest->older != NULL;
     for (const cg_snapshot *snapshot = history->latest->older; snapshot; snapshot = snapshot->older)
-        passing |= !snapshot->freezes;
+        is_frozen &= snapshot->freezes > 0;
+    // A graph that is gone holds its snapshot until the next collection.
+    for (const cg_replay *replay = history->replays; replay; replay = replay->next)
+        is_frozen &= replay->references > 1;
     pthread_mutex_unlock(&history->lock);
-    return passing;
+    return is_frozen;
 }
 
 cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *snapshot)

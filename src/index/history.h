@@ -30,6 +30,7 @@ struct cg_snapshot {
     cg_id_run id_run;
     cg_index_view view;
     cg_row_home homes[CG_MAX_SPACES];
+    char *host_rows[CG_MAX_SPACES];
     uint64_t vector_counts[CG_MAX_SPACES];
     // The device's copy of the view, and then the live bits.
     cg_area *memory;
@@ -85,8 +86,12 @@ void cg_snapshot_discard(cg_snapshot *snapshot);
 void cg_snapshot_freeze(cgrt_index *index, cg_snapshot *copy);
 void cg_snapshot_thaw(cg_snapshot *copy);
 
-// Whether a snapshot before the latest may soon be let go, because only calls are reading it.
-bool cg_history_has_passing_readers(cg_history *history);
+// Whether there are snapshots before the latest, and frozen handles or their graphs hold them all.
+// Waiting is then of no use.
+bool cg_history_is_frozen(cg_history *history);
+
+// Waits for the searches that are queued, and for those that a graph may have queued.
+void cg_history_await_searches(cgrt_index *index);
 
 // Refuses a snapshot that a captured search could not read.
 cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *snapshot);

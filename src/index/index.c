@@ -33,6 +33,7 @@ cgrt_error *cg_index_begin(const cgrt_index *index, cgrt_stream *stream)
 
 static void close_index(cgrt_index *index)
 {
+    cg_caretaker_stop(&index->caretaker);
     cg_history_close(index);
     cg_table_close(index->table);
     cg_known_files_free(index->known_files);
@@ -60,11 +61,14 @@ cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema
     made->context = made->ledger.context = context;
     made->live = made;
     made->handles = 1;
+    cg_caretaker_init(&made->caretaker);
     cgrt_error *error = set_up(made, schema);
     if (error) {
         close_index(made);
         return error;
     }
+    if (cg_is_gpu(context))
+        cg_watch_exit();
     cg_context_retain(context);
     *index = made;
     return NULL;
@@ -123,20 +127,43 @@ cgrt_error *cgrt_index_snapshot(cgrt_index *index, cgrt_index **snapshot)
     return NULL;
 }
 
+static void close_with_context(cgrt_index *index)
+{
+    cgrt_context *context = index->context;
+    CG_CLEAN_UP(context, close_index(index));
+    cg_context_release(context);
+}
+
+static void *close_unless_exiting(void *index)
+{
+    if (cg_exit_hold()) {
+        close_with_context(index);
+        cg_exit_release();
+    }
+    return NULL;
+}
+
+void cg_index_release_from_graph(cgrt_index *index)
+{
+    pthread_t thread;
+    if (!--index->handles &&
+        !cg_log_and_drop(cg_thread_start("cgrt-closing", close_unless_exiting, index, &thread)))
+        pthread_detach(thread);
+}
+
 void cgrt_index_destroy(cgrt_index *index)
 {
     if (!index || cg_context_forked(index->context))
         return;
-    cgrt_context *context = index->context;
     cgrt_index *live = index->live;
     if (index->frozen) {
         cg_snapshot_thaw(index->frozen);
         free(index);
+    } else if (live->handles > 1) {
+        CG_CLEAN_UP(live->context, cg_history_await_searches(live));
     }
-    if (--live->handles)
-        return;
-    CG_CLEAN_UP(context, close_index(live));
-    cg_context_release(context);
+    if (!--live->handles)
+        close_with_context(live);
 }
 
 cgrt_error *cgrt_index_get_schema(cgrt_index *index, cgrt_index_schema *schema)

@@ -3,11 +3,13 @@
 #define CG_INDEX_INDEX_H
 
 #include "index/area.h"
+#include "index/caretaker.h"
 #include "index/schema.h"
 #include "index/snapshot.h"
 #include "index/transport.h"
 
-// A handle from cgrt_index_snapshot shares all that `live` points to, and has no ledger.
+// A handle from cgrt_index_snapshot shares all that `live` points to, and has no ledger or
+// caretaker.
 struct cgrt_index {
     cgrt_context *context;
     cg_schema schema;
@@ -19,14 +21,18 @@ struct cgrt_index {
     // The index that takes the writes, which is this one unless it is `frozen`.
     cgrt_index *live;
     cg_snapshot *frozen;
-    // Of the live one: how many handles share it, its own included.
+    // Of the live one: how many handles and graphs share it, its own handle included.
     _Atomic uint64_t handles;
     // Of the live one; NULL until it meets a file.
     struct cg_known_files *_Atomic known_files;
+    cg_caretaker caretaker;
 };
 
 cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema,
                           cgrt_index **index);
+
+// For the callback that tells of a graph's end, where the device may not be used.
+void cg_index_release_from_graph(cgrt_index *index);
 
 // Checks the stream of a synchronous call, and waits for its earlier work.
 cgrt_error *cg_index_begin(const cgrt_index *index, cgrt_stream *stream);

@@ -28,10 +28,12 @@ static cgrt_error *match(merging *m, const cg_schema *target, const cg_schema *s
             return cg_invalid("space \"%s\" has dimension %" PRIu64 ", but %" PRIu64
                               " in the source",
                               ours->name, ours->dim, theirs->dim);
-        if (ours->metric != theirs->metric || ours->flags != theirs->flags)
-            return cg_invalid("space \"%s\" %s", ours->name,
-                              ours->flags != theirs->flags ? "holds tokens in only one of the two"
-                                                           : "has another metric in the source");
+        if (ours->metric != theirs->metric)
+            return cg_invalid("space \"%s\" has another metric in the source", ours->name);
+        if (cg_kind_of(target, space) != cg_kind_of(source, i))
+            return cg_invalid("space \"%s\" holds %s, but %s in the source", ours->name,
+                              cg_kind_traits_of(target, space)->holds,
+                              cg_kind_traits_of(source, i)->holds);
         m->spaces[space] = i;
     }
     for (uint32_t i = 0; i < source->attribute_count; i++) {

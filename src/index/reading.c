@@ -17,7 +17,7 @@ cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space)
 static cg_vectors vectors_of(const cg_snapshot *snapshot, uint32_t space)
 {
     return (cg_vectors){snapshot->index->schema.shapes[space], snapshot->homes[space],
-                        (char *)snapshot->view.spaces[space].rows};
+                        (char *)snapshot->view.spaces[space].rows, snapshot->host_rows[space]};
 }
 
 uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space)
@@ -185,7 +185,7 @@ cgrt_error *cg_vector_list_open(cg_vector_list *list, const cg_snapshot *snapsho
 {
     *list = (cg_vector_list){vectors_of(snapshot, space), rows, .slots = slots};
     list->batch = cg_vector_batch(&list->vectors.shape);
-    if (!cg_holds_tokens(&snapshot->index->schema, space))
+    if (!cg_kind_traits_of(&snapshot->index->schema, space)->has_offsets)
         return NULL;
     CG_TRY(cg_token_list_open(&list->tokens, rows));
     CG_TRY(read_spans(snapshot, work, space, rows, slots, list->tokens.spans));

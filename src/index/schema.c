@@ -1,5 +1,6 @@
 #include "index/schema.h"
 
+#include "core/text.h"
 #include "index/transport.h"
 
 #include <stdio.h>
@@ -7,8 +8,7 @@
 #include <string.h>
 
 _Static_assert(CG_COSINE == CGRT_METRIC_COSINE && CG_DOT == CGRT_METRIC_DOT &&
-                   CG_L2 == CGRT_METRIC_L2 && CG_STORAGE_F32 == CGRT_DTYPE_F32 &&
-                   CG_STORAGE_F16 == CGRT_DTYPE_F16 && CG_MAX_SPACES == CGRT_INDEX_MAX_SPACES &&
+                   CG_L2 == CGRT_METRIC_L2 && CG_MAX_SPACES == CGRT_INDEX_MAX_SPACES &&
                    CG_MAX_ATTRIBUTES == CGRT_INDEX_MAX_ATTRIBUTES,
                "kernels take the public numbers");
 
@@ -45,14 +45,27 @@ static cgrt_error *check_space(const cgrt_space_config *config)
         return cg_invalid("dim is %" PRIu64 "; an index takes 1 to %d", config->dim,
                           CGRT_INDEX_MAX_DIM);
     CG_TRY(cg_check_metric(config->metric));
+#define STORAGE_NAME(TYPE, ...) " CGRT_DTYPE_" #TYPE
     if (config->storage >= CG_STORAGE_TYPES)
         return cg_error(
             CGRT_ERROR_UNSUPPORTED,
-            "storage is %u; an index keeps its rows as CGRT_DTYPE_F32 or CGRT_DTYPE_F16",
+            "storage is %u; an index keeps its rows as one of" CG_STORAGE_TABLE(STORAGE_NAME),
             config->storage);
-    if (config->flags & ~(uint32_t)CGRT_SPACE_TOKENS)
-        return cg_invalid("a space's flags are %#x; use 0 or CGRT_SPACE_TOKENS", config->flags);
     return cg_check_placement(config->placement);
+}
+
+static cgrt_error *read_kind(uint32_t flags, cg_space_kind *kind)
+{
+    switch (flags) {
+    case 0:
+        *kind = CG_SPACE_DENSE;
+        return NULL;
+    case CGRT_SPACE_TOKENS:
+        *kind = CG_SPACE_TOKENS;
+        return NULL;
+    default:
+        return cg_invalid("a space's flags are %#x; use 0 or CGRT_SPACE_TOKENS", flags);
+    }
 }
 
 static cg_space_shape shape_of(const cgrt_space_config *config)
@@ -75,6 +88,9 @@ static cgrt_error *add_name(const char *kind, const char **names, uint32_t *coun
     if (strnlen(name, CGRT_INDEX_MAX_NAME + 1) > CGRT_INDEX_MAX_NAME)
         return cg_invalid("the name of %s %u is longer than %d bytes", kind, *count,
                           CGRT_INDEX_MAX_NAME);
+    if (!cg_is_plain_text(name))
+        return cg_invalid("the name of %s %u is not UTF-8, or has a control character", kind,
+                          *count);
     if (position_of(names, *count, name) < *count)
         return cg_invalid("two %ss are named \"%s\"", kind, name);
     char *copy = malloc(strlen(name) + 1);
@@ -90,6 +106,7 @@ static cgrt_error *add_space(cg_schema *schema, const cgrt_space_config *theirs)
     cgrt_space_config *config = &schema->spaces[number];
     CG_TRY(cg_sized_read_element(&space_layout, "spaces", theirs, number, config));
     CG_TRY(check_space(config));
+    CG_TRY(read_kind(config->flags, &schema->kinds[number]));
     CG_TRY(add_name("space", schema->space_names, &schema->space_count,
                     config->name ? config->name : ""));
     config->struct_size = sizeof *config;
@@ -156,7 +173,9 @@ static cgrt_error *find(const char *kind, const char *const *names, uint32_t cou
                                    names[i]);
     if (!name)
         return cg_invalid("no %s is named, but the index has %s", kind, list);
-    return cg_invalid("the index has no %s \"%.80s\"; it has %s", kind, name, list);
+    if (strnlen(name, CGRT_INDEX_MAX_NAME + 1) > CGRT_INDEX_MAX_NAME || !cg_is_plain_text(name))
+        return cg_invalid("no %s can have that name; the index has %s", kind, list);
+    return cg_invalid("the index has no %s \"%s\"; it has %s", kind, name, list);
 }
 
 cgrt_error *cg_find_space(const cg_schema *schema, const char *name, uint32_t *space)

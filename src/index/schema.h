@@ -2,6 +2,7 @@
 #ifndef CG_INDEX_SCHEMA_H
 #define CG_INDEX_SCHEMA_H
 
+#include "index/kind.h"
 #include "index/view.h"
 
 #include <cgrt/index_schema.h>
@@ -12,6 +13,7 @@ typedef struct cg_schema {
     // For each space. The unnamed one is called "".
     cgrt_space_config *spaces;
     cg_space_shape *shapes;
+    cg_space_kind kinds[CG_MAX_SPACES];
     const char **space_names;
     const char **attributes;
 } cg_schema;
@@ -25,9 +27,19 @@ cgrt_error *cg_schema_describe(const cg_schema *schema, cgrt_index_schema *their
 cgrt_error *cg_find_space(const cg_schema *schema, const char *name, uint32_t *space);
 cgrt_error *cg_find_attribute(const cg_schema *schema, const char *name, uint32_t *attribute);
 
+static inline cg_space_kind cg_kind_of(const cg_schema *schema, uint32_t space)
+{
+    return schema->kinds[space];
+}
+
+static inline const cg_kind_traits *cg_kind_traits_of(const cg_schema *schema, uint32_t space)
+{
+    return cg_traits_of_kind(schema->kinds[space]);
+}
+
 static inline bool cg_holds_tokens(const cg_schema *schema, uint32_t space)
 {
-    return schema->spaces[space].flags & CGRT_SPACE_TOKENS;
+    return schema->kinds[space] == CG_SPACE_TOKENS;
 }
 
 cgrt_error *cg_check_metric(cgrt_metric metric);

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-static cgrt_error *open_codes(cg_space *space, cg_ledger *ledger)
+cgrt_error *cg_space_open_codes(cg_space *space)
 {
+    cg_ledger *ledger = space->columns->ledger;
     cg_backend *backend = ledger->context->backend;
     const cg_code_layout layout = backend->ops->index.code_layout(&space->shape);
     for (unsigned i = 0; i < CG_CODE_COLUMNS; i++)
@@ -17,38 +18,34 @@ static cgrt_error *open_codes(cg_space *space, cg_ledger *ledger)
     return backend->ops->memory.zero(backend, codebook->start, layout.codebook_bytes);
 }
 
-cgrt_error *cg_space_open(cg_space *space, cg_ledger *ledger, cg_column *columns,
-                          const cg_space_shape *shape, const cgrt_space_config *config)
+cgrt_error *cg_space_open(cg_space *space, cg_column *columns, const cg_schema *schema,
+                          uint32_t number)
 {
-    space->shape = *shape;
+    cg_ledger *ledger = columns->ledger;
+    space->kind = cg_kind_traits_of(schema, number);
+    space->shape = schema->shapes[number];
     space->columns = columns;
     if (cg_device_has_own_memory(ledger->context)) {
-        if (config->placement == CGRT_PLACEMENT_HOST)
+        if (schema->spaces[number].placement == CGRT_PLACEMENT_HOST)
             columns[CG_ROWS_COLUMN].site = CG_SITE_BESIDE_DEVICE;
         else
             ledger->has_rows_on_device = true;
     }
-    if (!(config->flags & CGRT_SPACE_TOKENS)) {
-        columns[CG_ROWS_COLUMN].slot_bytes = shape->row_bytes;
-        return open_codes(space, ledger);
-    }
-    columns[CG_SPANS_COLUMN].slot_bytes = sizeof(cg_token_span);
-    space->tokens = calloc(1, sizeof *space->tokens);
-    return space->tokens ? NULL : cg_error_no_host_memory();
+    return space->kind->open(space);
 }
 
 void cg_space_close(cg_space *space)
 {
     cg_space_drop_shadow(space);
-    if (space->tokens)
-        cg_tokens_destroy(space->tokens);
-    free(space->tokens);
+    if (space->kind && space->kind->close)
+        space->kind->close(space);
 }
 
 cg_vectors cg_space_vectors(const cg_space *space)
 {
     const cg_column *rows = &space->columns[CG_ROWS_COLUMN];
-    return (cg_vectors){space->shape, cg_area_home(rows->area), cg_column_start(rows)};
+    return (cg_vectors){space->shape, cg_area_home(rows->area), cg_column_start(rows),
+                        rows->area ? rows->area->start : NULL};
 }
 
 static cg_codes codes_in(const cg_column *columns, const void *codebook)

@@ -1,10 +1,10 @@
-// One kind of vector: its rows, and either their codes or their token spans.
+// One space of an index: its vectors, and their codes if its kind has any.
 #ifndef CG_INDEX_SPACE_H
 #define CG_INDEX_SPACE_H
 
 #include "index/column.h"
+#include "index/schema.h"
 #include "index/slots.h"
-#include "index/tokens.h"
 #include "index/vectors.h"
 
 #include <cgrt/index_schema.h>
@@ -27,11 +27,13 @@ typedef struct cg_shadow {
 } cg_shadow;
 
 typedef struct cg_space {
+    const cg_kind_traits *kind;
     cg_space_shape shape;
     // CG_SPACE_COLUMNS of the table's.
     cg_column *columns;
-    // NULL in a dense space, which has the rest.
-    cg_tokens *tokens;
+    // Only the token kind looks at this.
+    struct cg_tokens *tokens;
+    // The rest is for kinds with codes.
     uint32_t codebook_bytes;
     cg_shadow shadow;
     // Rows added, rewritten or removed since a codebook was last tried.
@@ -39,14 +41,15 @@ typedef struct cg_space {
 } cg_space;
 
 // `space` is zeroed, and is to be closed in any case. Its columns stay the table's to destroy.
-cgrt_error *cg_space_open(cg_space *space, cg_ledger *ledger, cg_column *columns,
-                          const cg_space_shape *shape, const cgrt_space_config *config);
+cgrt_error *cg_space_open(cg_space *space, cg_column *columns, const cg_schema *schema,
+                          uint32_t number);
 void cg_space_close(cg_space *space);
 
 cg_vectors cg_space_vectors(const cg_space *space);
 cg_space_view cg_space_view_of(const cg_space *space);
 
-// The rest is for dense spaces.
+// The rest is for kinds with codes.
+cgrt_error *cg_space_open_codes(cg_space *space);
 uint64_t cg_space_code_bytes(const cg_space *space);
 
 // These two take slots of a write, among which may be CG_NO_SLOT.

@@ -8,7 +8,7 @@ cgrt_error *cg_table_open(cgrt_index *index)
     cg_table *table = index->table = calloc(1, sizeof *table);
     if (!table)
         return cg_error_no_host_memory();
-    table->writer = CG_TURNSTILE_INITIALIZER;
+    pthread_mutex_init(&table->writers.lock, NULL);
     cg_slots_init(&table->slots, &index->ledger);
 
     uint32_t numbers = 1 + schema->attribute_count;
@@ -23,9 +23,8 @@ cgrt_error *cg_table_open(cgrt_index *index)
         table->columns[i] = (cg_column){&index->ledger, CG_SITE_DEVICE, .group_slots = 1,
                                         .slot_bytes = i < numbers ? sizeof(uint64_t) : 0};
     for (uint32_t i = 0; i < schema->space_count; i++)
-        CG_TRY(cg_space_open(&table->spaces[i], &index->ledger,
-                             &table->columns[numbers + i * CG_SPACE_COLUMNS], &schema->shapes[i],
-                             &schema->spaces[i]));
+        CG_TRY(cg_space_open(&table->spaces[i], &table->columns[numbers + i * CG_SPACE_COLUMNS],
+                             schema, i));
     cg_table_show(table, 0);
     return NULL;
 }
@@ -48,27 +47,35 @@ cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count)
 {
     cg_slots *slots = &table->slots;
     CG_TRY(cg_slots_reserve(slots, count));
-    for (uint32_t i = 0; i < table->space_count; i++)
-        if (table->spaces[i].tokens)
-            CG_TRY(cg_tokens_fit(table->spaces[i].tokens, slots->ledger,
-                                 cg_max(slots->end, slots->taken_count + count), slots->end));
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        if (space->kind->fit_slots)
+            CG_TRY(space->kind->fit_slots(space, cg_max(slots->end, slots->taken_count + count),
+                                          slots->end));
     return NULL;
 }
 
 uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version)
 {
     uint32_t slot = cg_slots_take(&table->slots, id, version);
-    for (uint32_t i = 0; i < table->space_count; i++)
-        if (table->spaces[i].tokens)
-            cg_tokens_clear(table->spaces[i].tokens, slot);
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        if (space->kind->take_slot)
+            space->kind->take_slot(space, slot);
     return slot;
+}
+
+void cg_table_revive_slot(cg_table *table, uint32_t slot)
+{
+    cg_slot_at(&table->slots, slot)->died = CG_NEVER;
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        if (space->kind->revive_slot)
+            space->kind->revive_slot(space, slot);
 }
 
 void cg_table_free_slot(cg_table *table, uint32_t slot)
 {
-    for (uint32_t i = 0; i < table->space_count; i++)
-        if (table->spaces[i].tokens)
-            cg_tokens_free(table->spaces[i].tokens, slot);
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        if (space->kind->free_slot)
+            space->kind->free_slot(space, slot);
     cg_slots_free(&table->slots, slot);
 }
 
@@ -96,12 +103,12 @@ void cg_table_trim(cg_table *table, uint64_t effort, uint64_t *allowance)
          column++)
         if (column->slot_bytes)
             cg_column_trim(column, cg_column_bytes_for(column, end), allowance);
-    for (cg_space *space = table->spaces; space < table->spaces + table->space_count; space++) {
-        if (!space->tokens || !space->tokens->runs)
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++) {
+        if (!space->kind->fit_slots)
             continue;
-        cg_log_and_drop(cg_tokens_fit(space->tokens, table->slots.ledger, end, end));
+        cg_log_and_drop(space->kind->fit_slots(space, end, end));
         cg_column_trim(&space->columns[CG_ROWS_COLUMN],
-                       cg_tokens_end(space->tokens) * space->shape.row_bytes, allowance);
+                       space->kind->extent(space, end).end * space->shape.row_bytes, allowance);
     }
 }
 
@@ -112,10 +119,12 @@ void cg_table_describe(const cg_table *table, const cg_schema *schema, cg_snapsh
     for (uint32_t i = 0; i < schema->attribute_count; i++)
         view->attributes[i] = cg_column_start(cg_attribute_column(table, i));
     for (uint32_t i = 0; i < table->space_count; i++) {
-        view->spaces[i] = cg_space_view_of(&table->spaces[i]);
-        snapshot->homes[i] = cg_space_vectors(&table->spaces[i]).home;
-        snapshot->vector_counts[i] =
-            table->spaces[i].tokens ? table->spaces[i].tokens->taken : view->slots;
+        const cg_space *space = &table->spaces[i];
+        const cg_vectors vectors = cg_space_vectors(space);
+        view->spaces[i] = cg_space_view_of(space);
+        snapshot->homes[i] = vectors.home;
+        snapshot->host_rows[i] = vectors.host_rows;
+        snapshot->vector_counts[i] = space->kind->extent(space, view->slots).used;
     }
 }
 

@@ -3,13 +3,12 @@
 #define CG_INDEX_TABLE_H
 
 #include "index/history.h"
+#include "index/line.h"
 #include "index/space.h"
 
 typedef struct cg_table {
-    // Held for a whole write. Only `slots` is read without it.
-    cg_turnstile writer;
-    // The thread whose turn it is, or 0, so that a hook which writes gets an error and no deadlock.
-    _Atomic pthread_t writing_thread;
+    // A turn lasts a whole write. Only `slots` is read outside one.
+    cg_line writers;
     cg_slots slots;
     // The ids, then the attributes, then each space's.
     cg_column *columns;
@@ -28,13 +27,19 @@ static inline cg_column *cg_attribute_column(const cg_table *table, uint32_t att
     return &table->columns[1 + attribute];
 }
 
+static inline cg_space *cg_spaces_end(const cg_table *table)
+{
+    return table->spaces + table->space_count;
+}
+
 // Sets the index's `table`, which is to be closed in any case.
 cgrt_error *cg_table_open(cgrt_index *index);
 void cg_table_close(cg_table *table);
 
-// Makes room on the host, so that `count` takes cannot fail. Those two need the slots' lock.
+// Makes room on the host, so that `count` takes cannot fail. The next three need the slots' lock.
 cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count);
 uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version);
+void cg_table_revive_slot(cg_table *table, uint32_t slot);
 void cg_table_free_slot(cg_table *table, uint32_t slot);
 
 // What a slot takes in all columns, without its tokens.

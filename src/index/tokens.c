@@ -3,6 +3,14 @@
 // Ranges count in multiples of this, so one stands for a token.
 enum { UNIT = CG_ALIGNMENT, HOLES_COMPARED = 64 };
 
+// A taken range's mark has its latest slot in the low half, and counts its other slots in the high.
+#define ONE_SHARER ((uint64_t)1 << 32)
+
+static void set_latest_slot(cg_range *run, uint32_t slot)
+{
+    run->mark = cg_round_down(run->mark, ONE_SHARER) + slot;
+}
+
 static cg_range **run_of(const cg_tokens *tokens, uint32_t slot)
 {
     return (cg_range **)tokens->runs->start + slot;
@@ -62,11 +70,34 @@ cgrt_error *cg_tokens_take(cg_tokens *tokens, uint32_t slot, uint64_t count, uin
     return NULL;
 }
 
+void cg_tokens_share(cg_tokens *tokens, uint32_t slot, uint32_t old)
+{
+    cg_range *run = *run_of(tokens, slot) = old == CG_NO_SLOT ? NULL : *run_of(tokens, old);
+    if (!run)
+        return;
+    run->mark += ONE_SHARER;
+    set_latest_slot(run, slot);
+}
+
+void cg_tokens_revive(cg_tokens *tokens, uint32_t slot)
+{
+    if (*run_of(tokens, slot))
+        set_latest_slot(*run_of(tokens, slot), slot);
+}
+
 void cg_tokens_free(cg_tokens *tokens, uint32_t slot)
 {
     cg_range *run = *run_of(tokens, slot);
     if (!run)
         return;
+    if (run->mark >= ONE_SHARER) {
+        run->mark -= ONE_SHARER;
+        if ((uint32_t)run->mark == slot)
+            set_latest_slot(run, CG_NO_SLOT);
+        return;
+    }
+    if (tokens->sweep == run)
+        tokens->sweep = NULL;
     tokens->taken -= run->size / UNIT;
     tokens->runs->ledger->host_bytes -= sizeof *run;
     run = cg_ranges_put(&tokens->ranges, run, &tokens->holes, 0);
@@ -93,4 +124,20 @@ uint64_t cg_tokens_list_stragglers(const cg_tokens *tokens, uint64_t most, uint3
         slots[count++] = (uint32_t)run->mark;
     }
     return count;
+}
+
+uint64_t cg_tokens_sweep(cg_tokens *tokens, uint64_t most, uint32_t *slots)
+{
+    enum { HOLES_WORTH_A_MOVE = 16 };
+    uint64_t count = 0;
+    uint64_t holes = 0;
+    uint64_t used = 0;
+    const cg_range *run = tokens->sweep ? tokens->sweep : tokens->ranges.last;
+    for (; run && (run->bins || count < most); run = run->before) {
+        *(run->bins ? &holes : &used) += run->size;
+        if (!run->bins)
+            slots[count++] = (uint32_t)run->mark;
+    }
+    tokens->sweep = run;
+    return holes > used / HOLES_WORTH_A_MOVE ? count : 0;
 }

@@ -1,4 +1,5 @@
-// Where each row's tokens lie among a space's vectors. Every slot owns a run of its own.
+// Where each row's tokens lie among a space's vectors. A row that changes its slot can leave them
+// where they are, so its old and new slots may share a run.
 #ifndef CG_INDEX_TOKENS_H
 #define CG_INDEX_TOKENS_H
 
@@ -12,6 +13,8 @@ typedef struct cg_tokens {
     // For each slot, its range or NULL.
     cg_area *runs;
     uint64_t taken;
+    // The taken range where the sweep goes on, or NULL for the last.
+    const cg_range *sweep;
 } cg_tokens;
 
 void cg_tokens_destroy(cg_tokens *tokens);
@@ -25,6 +28,11 @@ void cg_tokens_clear(cg_tokens *tokens, uint32_t slot);
 // Gives it `count`: in a hole that starts below `preferred_end` if one is at hand.
 cgrt_error *cg_tokens_take(cg_tokens *tokens, uint32_t slot, uint64_t count,
                            uint64_t preferred_end);
+
+// Gives it those of `old`, which may be CG_NO_SLOT. If that is undone, `old` is to be revived.
+void cg_tokens_share(cg_tokens *tokens, uint32_t slot, uint32_t old);
+void cg_tokens_revive(cg_tokens *tokens, uint32_t slot);
+
 void cg_tokens_free(cg_tokens *tokens, uint32_t slot);
 
 // Empty for CG_NO_SLOT.
@@ -34,7 +42,11 @@ cg_token_span cg_tokens_span(const cg_tokens *tokens, uint32_t slot);
 uint64_t cg_tokens_end(const cg_tokens *tokens);
 
 // Lists up to `most` slots, from the end, whose tokens would fit a hole further down. Returns how
-// many there are.
+// many there are. Some may be dead, or CG_NO_SLOT.
 uint64_t cg_tokens_list_stragglers(const cg_tokens *tokens, uint64_t most, uint32_t *slots);
+
+// The same for the next stretch of a sweep from the end to the start, or none if it has few holes.
+// Once those slots have moved away, its holes are one, which takes runs that fitted none of them.
+uint64_t cg_tokens_sweep(cg_tokens *tokens, uint64_t most, uint32_t *slots);
 
 #endif

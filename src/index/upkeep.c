@@ -1,5 +1,6 @@
 #include "index/upkeep.h"
 
+#include "index/caretaker.h"
 #include "memory/supply.h"
 
 #include <stdlib.h>
@@ -13,9 +14,9 @@ enum {
     CHEAP_STEPS_PER_ROW = 16,
     // A codebook is tried once this share of the rows has changed.
     RETRAIN_DIVISOR = 3,
-    // Rows move once this share of the slots, or of the tokens, is holes.
+    // Rows move once this share of the slots, or of a space's own places, is holes.
     SLOT_HOLES_DIVISOR = 32,
-    TOKEN_HOLES_DIVISOR = 8,
+    VECTOR_HOLES_DIVISOR = 8,
     LEAST_HOLES = 16,
     // Only a write of so many rows waits for queued searches to let go of what it freed.
     LEAST_PATIENT_ROWS = 1024,
@@ -93,8 +94,7 @@ static void collect(upkeep *u)
         cg_history_collect(u->writer->index, &u->writer->work);
         free_unused_slots(u);
         u->patience_ns = deadline - cg_min(cg_monotonic_ns(), deadline);
-        if (!u->patience_ns || !older_snapshots_hold_much(u) ||
-            !cg_history_has_passing_readers(u->history))
+        if (!u->patience_ns || !older_snapshots_hold_much(u) || cg_history_is_frozen(u->history))
             break;
         nanosleep(&pause, NULL);
     }
@@ -102,7 +102,7 @@ static void collect(upkeep *u)
 }
 
 // Rewrites these live rows as they are, into the lowest free slots.
-static cgrt_error *relocate(upkeep *u, uint64_t count, const uint32_t *slots)
+static cgrt_error *relocate(upkeep *u, const cg_space *space, uint64_t count, const uint32_t *slots)
 {
     if (!count)
         return NULL;
@@ -117,6 +117,7 @@ static cgrt_error *relocate(upkeep *u, uint64_t count, const uint32_t *slots)
     write.ids = ids;
     write.mode = CGRT_WRITE_REPLACE;
     write.relocates = true;
+    write.compacted_space = space;
     cgrt_error *error = cg_write_end(&write, cg_write_place(&write));
     free(ids);
     u->progressed = true;
@@ -124,11 +125,23 @@ static cgrt_error *relocate(upkeep *u, uint64_t count, const uint32_t *slots)
     return error;
 }
 
-static uint64_t list_token_stragglers(const upkeep *u, const cg_tokens *tokens, uint64_t most,
-                                      uint32_t *slots)
+static bool has_too_many_holes(cg_vector_extent extent, uint64_t divisor)
 {
+    return extent.end - extent.used > extent.used / divisor + LEAST_HOLES;
+}
+
+static uint64_t list_vector_stragglers(upkeep *u, cg_space *space, uint64_t most, uint32_t *slots)
+{
+    const cg_kind_traits *kind = space->kind;
+    uint64_t listed = kind->list_stragglers(space, most, slots);
+    // Obstacles may move up for a while, which pays only if their old places are then free.
+    if (!listed && has_too_many_holes(kind->extent(space, 0), VECTOR_HOLES_DIVISOR) &&
+        !older_snapshots_hold_much(u)) {
+        listed = kind->list_obstacles(space, most, slots);
+        u->progressed = true;
+    }
     uint64_t count = 0;
-    for (uint64_t i = 0, listed = cg_tokens_list_stragglers(tokens, most, slots); i < listed; i++)
+    for (uint64_t i = 0; i < listed; i++)
         if (cg_slot_is_live(&u->table->slots, slots[i]))
             slots[count++] = slots[i];
     return count;
@@ -148,21 +161,23 @@ static uint64_t list_slot_stragglers(const upkeep *u, uint64_t most, uint32_t *s
     return count;
 }
 
-// With no tokens, it is the slots that are compacted.
-static cgrt_error *compact(upkeep *u, const cg_tokens *tokens)
+// With no space, it is the slots that are compacted.
+static cgrt_error *compact(upkeep *u, cg_space *space)
 {
-    uint64_t used = tokens ? tokens->taken : latest_view(u)->live_count;
-    uint64_t holes = (tokens ? cg_tokens_end(tokens) : latest_view(u)->slots) - used;
-    uint64_t tolerated = used / (tokens ? TOKEN_HOLES_DIVISOR : SLOT_HOLES_DIVISOR) + LEAST_HOLES;
-    if (holes <= (u->thorough ? 0 : tolerated))
+    const cg_index_view *view = latest_view(u);
+    const cg_vector_extent extent = space ? space->kind->extent(space, view->slots)
+                                          : (cg_vector_extent){view->live_count, view->slots};
+    if (u->thorough
+            ? extent.end == extent.used
+            : !has_too_many_holes(extent, space ? VECTOR_HOLES_DIVISOR : SLOT_HOLES_DIVISOR))
         return NULL;
     uint64_t most = cg_min(u->effort, latest_view(u)->live_count);
     uint32_t *slots = malloc((most + 1) * sizeof *slots);
     if (!slots)
         return cg_error_no_host_memory();
-    cgrt_error *error = relocate(u,
-                                 tokens ? list_token_stragglers(u, tokens, most, slots)
-                                        : list_slot_stragglers(u, most, slots),
+    cgrt_error *error = relocate(u, space,
+                                 space ? list_vector_stragglers(u, space, most, slots)
+                                       : list_slot_stragglers(u, most, slots),
                                  slots);
     free(slots);
     return error;
@@ -178,22 +193,48 @@ static bool has_room_to_recode(const upkeep *u, const cg_space *space)
            (!cg_log_and_drop(cg_supply_free_bytes(backend, &free_bytes)) && wanted <= free_bytes);
 }
 
-static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced)
+static void drop_shadows(cg_table *table)
+{
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        cg_space_drop_shadow(space);
+}
+
+// The one that has begun, so that no two have second codes. Otherwise the most changed, if it is
+// due.
+static cg_space *space_to_recode(const upkeep *u)
+{
+    cg_space *chosen = NULL;
+    for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++) {
+        if (space->shadow.codebook)
+            return space;
+        if (space->kind->has_codes && space->changes > (chosen ? chosen->changes : 0))
+            chosen = space;
+    }
+    bool is_due = chosen && chosen->changes * RETRAIN_DIVISOR >= latest_view(u)->live_count;
+    // The last one's old codes go back first.
+    return is_due && !u->history->unused_areas ? chosen : NULL;
+}
+
+// Takes the rows that it reads from `bytes`.
+static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced, uint64_t *bytes)
 {
     cg_index_work *work = &u->writer->work;
     const cg_slots *slots = &u->table->slots;
+    cg_shadow *shadow = &space->shadow;
     uint64_t end = latest_view(u)->slots;
-    bool is_due = !space->shadow.codebook && space->changes &&
-                  space->changes * RETRAIN_DIVISOR >= latest_view(u)->live_count;
-    if (is_due || forced)
+    if (!shadow->codebook) {
         CG_TRY(cg_space_begin_recoding(space, work, slots, end, forced));
-    if (is_due && !forced && space->shadow.codebook && !has_room_to_recode(u, space))
-        cg_space_drop_shadow(space);
-    if (!space->shadow.codebook)
+        if (!forced && shadow->codebook && !has_room_to_recode(u, space))
+            cg_space_drop_shadow(space);
+    }
+    if (!shadow->codebook)
         return NULL;
     u->progressed = true;
-    CG_TRY(cg_space_recode(space, work, slots, cg_min(space->shadow.end + u->effort, end)));
-    if (space->shadow.end < end)
+    uint64_t rows =
+        cg_min(cg_div_ceil(*bytes, space->shape.row_bytes), end - cg_min(shadow->end, end));
+    *bytes -= cg_min(rows * space->shape.row_bytes, *bytes);
+    CG_TRY(cg_space_recode(space, work, slots, shadow->end + rows));
+    if (shadow->end < end)
         return NULL;
     cg_write write = cg_write_begin(u->writer);
     cg_space_adopt_shadow(space);
@@ -202,12 +243,18 @@ static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced)
     return NULL;
 }
 
-static cgrt_error *recode(upkeep *u, cg_space *space, bool forced)
+// Goes on from space to space while the effort lasts. `forced` is NULL, or the first.
+static cgrt_error *recode(upkeep *u, cg_space *forced)
 {
-    cgrt_error *error = advance_recoding(u, space, forced);
+    uint64_t bytes = 0;
+    for (const cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++)
+        bytes += space->kind->has_codes ? u->effort * space->shape.row_bytes : 0;
+    cgrt_error *error = forced ? advance_recoding(u, forced, true, &bytes) : NULL;
+    for (cg_space *space = NULL; !error && bytes && (space = space_to_recode(u));)
+        error = advance_recoding(u, space, false, &bytes);
     if (error) {
         cg_log_and_drop(cg_work_wait(&u->writer->work));
-        cg_space_drop_shadow(space);
+        drop_shadows(u->table);
     }
     return error;
 }
@@ -233,18 +280,14 @@ static cgrt_error *shrink(upkeep *u)
 // One task's failure does not stop the others, which may be the ones that free memory.
 static cgrt_error *run(upkeep *u)
 {
-    cg_space *end = u->table->spaces + u->table->space_count;
     cgrt_error *error = NULL;
     collect(u);
-    for (const cg_space *space = u->table->spaces; space < end; space++)
-        if (space->tokens)
-            error = cg_first_error(error, compact(u, space->tokens));
+    for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++)
+        if (space->kind->list_stragglers)
+            error = cg_first_error(error, compact(u, space));
     error = cg_first_error(error, compact(u, NULL));
     error = cg_first_error(error, shrink(u));
-    for (cg_space *space = u->table->spaces; space < end; space++)
-        if (!space->tokens)
-            error = cg_first_error(error, recode(u, space, false));
-    return error;
+    return cg_first_error(error, recode(u, NULL));
 }
 
 static upkeep plan(cg_writer *writer, uint64_t rows)
@@ -298,6 +341,21 @@ void cg_maintain(cg_writer *writer, uint64_t rows)
 {
     upkeep u = plan(writer, rows);
     cgrt_error_destroy(run(&u));
+    cg_caretaker_note_write(writer->index, u.progressed || cg_upkeep_awaits_readers(writer->index));
+}
+
+bool cg_upkeep_awaits_readers(const cgrt_index *index)
+{
+    bool hold_areas = false;
+    for (const cg_snapshot *old = index->history->latest->older; old; old = old->older)
+        hold_areas |= old->areas != NULL;
+    return hold_areas ||
+           older_snapshots_hold_much(&(upkeep){.table = index->table, .history = index->history});
+}
+
+cgrt_error *cg_finish_upkeep(cg_writer *writer, const cg_pace *pace)
+{
+    return settle(writer, false, pace);
 }
 
 void cg_maintain_after_reading(cgrt_index *index, cgrt_stream *stream)
@@ -330,11 +388,12 @@ static cgrt_error *compact_and_recode(cg_writer *writer, cg_pace *pace)
     CG_TRY(settle(writer, true, pace));
     for (cg_space *space = table->spaces; space < table->spaces + table->space_count; space++) {
         pace->stages_done++;
-        if (space->tokens)
+        if (!space->kind->has_codes)
             continue;
         CG_TRY(cg_writer_yield(writer, pace));
         upkeep u = plan_slice(writer);
-        CG_TRY(recode(&u, space, true));
+        drop_shadows(table);
+        CG_TRY(recode(&u, space));
         CG_TRY(settle(writer, false, pace));
     }
     return cg_pace_finish(pace);
@@ -350,5 +409,6 @@ cgrt_error *cg_optimize(cg_writer *writer)
     cgrt_error *error = compact_and_recode(writer, &pace);
     if (error)
         cg_give_up_upkeep_memory(writer->index);
+    cg_caretaker_note_write(writer->index, error || cg_upkeep_awaits_readers(writer->index));
     return error;
 }

@@ -1,5 +1,5 @@
-// Compacting, recoding and giving memory back. No thread does this: each write does a share in
-// proportion to its own size, in transactions of its own, so no pause grows with the index.
+// Compacting, recoding and giving memory back. Each write does a share in proportion to its own
+// size, in transactions of its own, so no pause grows with the index.
 #ifndef CG_INDEX_UPKEEP_H
 #define CG_INDEX_UPKEEP_H
 
@@ -8,8 +8,16 @@
 // Frees the slots that searches have let go of since the last write, for this one to use.
 void cg_reclaim_before_writing(cg_writer *writer, uint64_t rows);
 
-// Upkeep in proportion to a write of so many rows. What cannot be done now is left for later.
+// Upkeep in proportion to a write of so many rows. The rest is left to later writes, or to the
+// caretaker.
 void cg_maintain(cg_writer *writer, uint64_t rows);
+
+// In a turn: whether much memory is held only for the readers of older snapshots.
+bool cg_upkeep_awaits_readers(const cgrt_index *index);
+
+// All upkeep that is due. Other writers go between its slices, and the hook of `pace` is asked
+// there.
+cgrt_error *cg_finish_upkeep(cg_writer *writer, const cg_pace *pace);
 
 // All upkeep, and new codes for every space. Other writers go between its slices.
 cgrt_error *cg_optimize(cg_writer *writer);

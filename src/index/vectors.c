@@ -47,7 +47,8 @@ cgrt_error *cg_vectors_download(cg_index_work *work, const cg_vectors *vectors, 
     uint32_t row_bytes = vectors->shape.row_bytes;
     if (vectors->home == CG_ROWS_ON_DEVICE && cg_device_has_own_memory(work->call.stream->context))
         return cg_work_gather(work, count, vectors->rows, places, row_bytes, host);
-    return copy_on_host(work, count, (cg_copy_items){row_bytes, vectors->rows, places, host, {0}});
+    return copy_on_host(work, count,
+                        (cg_copy_items){row_bytes, vectors->host_rows, places, host, {0}});
 }
 
 // Brings rows from the host to the device, end to end.

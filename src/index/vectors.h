@@ -9,7 +9,9 @@
 typedef struct cg_vectors {
     cg_space_shape shape;
     cg_row_home home;
+    // For kernels, and for the host. They can differ only for pinned rows.
     char *rows;
+    char *host_rows;
 } cg_vectors;
 
 static inline uint64_t cg_vector_batch(const cg_space_shape *shape)

@@ -9,28 +9,29 @@
 
 enum { BYTES_A_LOOKUP_IS_WORTH = 256 };
 
-static void take_turn(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
+static cgrt_error *await_turn(cg_writer *writer, const cg_pace *pace)
 {
-    index->table->writing_thread = pthread_self();
-    *writer = (cg_writer){index, cg_work_begin(stream)};
+    enum { WAIT_BEFORE_ASKING_MS = 50 };
+    cg_line *line = &writer->index->table->writers;
+    if (!cg_line_join(line, &writer->ticket))
+        return cg_invalid("a hook that a write calls must not write to the same index");
+    cgrt_error *error = NULL;
+    while (!error && !cg_line_wait(line, &writer->ticket, WAIT_BEFORE_ASKING_MS))
+        error = cg_pace_ask(pace);
+    if (error)
+        cg_line_leave(line, &writer->ticket);
+    return error;
 }
 
 cgrt_error *cg_writer_enter_paced(cg_writer *writer, cgrt_index *index, cgrt_stream *stream,
                                   cg_pace pace)
 {
-    enum { WAIT_BEFORE_ASKING_NS = 50000000 };
-    cg_turnstile *turn = &index->table->writer;
     if (index->frozen)
         return cg_invalid("a snapshot is read-only; write to the index that it was taken from");
     CG_TRY(cg_index_begin(index, stream));
-    if (pthread_equal(index->table->writing_thread, pthread_self()))
-        return cg_invalid("a hook that a write calls must not write to the same index");
-    if (pace.hook)
-        while (!cg_turnstile_enter_within(turn, WAIT_BEFORE_ASKING_NS))
-            CG_TRY(cg_pace_ask(&pace));
-    else
-        cg_turnstile_enter(turn);
-    take_turn(writer, index, stream);
+    writer->index = index;
+    CG_TRY(await_turn(writer, &pace));
+    writer->work = cg_work_begin(stream);
     writer->work.pace = pace;
     return NULL;
 }
@@ -42,29 +43,25 @@ cgrt_error *cg_writer_enter(cg_writer *writer, cgrt_index *index, cgrt_stream *s
 
 bool cg_writer_try(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
 {
-    if (!cg_turnstile_try(&index->table->writer))
+    if (!cg_line_join_if_empty(&index->table->writers, &writer->ticket))
         return false;
-    take_turn(writer, index, stream);
+    writer->index = index;
+    writer->work = cg_work_begin(stream);
     return true;
 }
 
 cgrt_error *cg_writer_yield(cg_writer *writer, const cg_pace *pace)
 {
-    cg_table *table = writer->index->table;
-    table->writing_thread = 0;
-    cg_turnstile_leave(&table->writer);
+    cg_line_leave(&writer->index->table->writers, &writer->ticket);
     cgrt_error *error = cg_pace_ask(pace);
-    cg_turnstile_enter(&table->writer);
-    table->writing_thread = pthread_self();
-    return error;
+    return cg_first_error(error, await_turn(writer, &(cg_pace){0}));
 }
 
 cgrt_error *cg_writer_leave(cg_writer *writer, cgrt_error *error)
 {
     // The write is committed or undone by now, so its result stands.
     cg_log_and_drop(cg_work_end(&writer->work, NULL));
-    writer->index->table->writing_thread = 0;
-    cg_turnstile_leave(&writer->index->table->writer);
+    cg_line_leave(&writer->index->table->writers, &writer->ticket);
     return error;
 }
 
@@ -100,7 +97,7 @@ static cgrt_error *check_new_id(const cg_write *write, uint64_t row)
     if (cg_slots_find(&write->table->slots, write->ids[row], write->version) != CG_NO_SLOT)
         return refuse_id(write, row, "listed twice");
     for (uint32_t i = 0; i < schema->space_count; i++)
-        if (!(write->given_spaces >> i & 1) && !cg_holds_tokens(schema, i))
+        if (!(write->given_spaces >> i & 1) && !cg_kind_traits_of(schema, i)->is_optional)
             return refuse_incomplete(write, row, schema->space_names[i]);
     return NULL;
 }
@@ -141,7 +138,7 @@ static void revive_old_slots(const cg_write *write)
     for (uint64_t row = 0; write->old_count && row < write->count; row++) {
         cg_slots_take_turns(slots, row);
         if (write->old_slots[row] != CG_NO_SLOT)
-            cg_slot_at(slots, write->old_slots[row])->died = CG_NEVER;
+            cg_table_revive_slot(write->table, write->old_slots[row]);
     }
     cg_turnstile_leave(&slots->lock);
 }

@@ -12,6 +12,7 @@
 typedef struct cg_writer {
     cgrt_index *index;
     cg_index_work work;
+    cg_ticket ticket;
 } cg_writer;
 
 // The first waits for the turn, and refuses a frozen handle. The second also asks the hook of
@@ -47,6 +48,8 @@ typedef struct cg_write {
     bool ignores_missing;
     // The rows only move to other slots.
     bool relocates;
+    // NULL, or the space whose vectors are to move too, though they do not lie at their slots.
+    const cg_space *compacted_space;
     // A bit for each that will be given.
     uint32_t given_spaces;
     uint32_t given_attributes;
@@ -68,6 +71,16 @@ typedef struct cg_write {
     cg_token_list tokens;
     bool has_unchecked_vectors;
 } cg_write;
+
+static inline cg_places cg_new_places(const cg_write *write)
+{
+    return (cg_places){.slots = write->new_slots};
+}
+
+static inline cg_places cg_old_places(const cg_write *write)
+{
+    return (cg_places){.slots = write->old_slots};
+}
 
 // Vectors that the device can read. They may lie in the very slots that they go to.
 typedef struct cg_source {

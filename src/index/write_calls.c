@@ -46,11 +46,10 @@ static cgrt_error *read_space(request *r, const cg_schema *schema, cgrt_stream *
     if (r->given_spaces >> space & 1)
         return cg_invalid("space \"%s\" is given twice", name);
     r->given_spaces |= 1U << space;
-    if (count && cg_holds_tokens(schema, space) != (rows.token_offsets != NULL))
-        return cg_invalid(rows.token_offsets
-                              ? "space \"%s\" holds one vector a row, so it takes no token_offsets"
-                              : "space \"%s\" holds tokens, so it needs token_offsets",
-                          name);
+    const cg_kind_traits *kind = cg_kind_traits_of(schema, space);
+    if (count && kind->has_offsets != (rows.token_offsets != NULL))
+        return cg_invalid("space \"%s\" holds %s, so it %s token_offsets", name, kind->holds,
+                          kind->has_offsets ? "needs" : "takes no");
     if (count && rows.token_offsets) {
         CG_TRY(cg_check_host_ids(stream->context, "token_offsets", rows.token_offsets, count + 1));
         r->vectors_in_all += rows.token_offsets[count] - rows.token_offsets[0];
@@ -161,7 +160,8 @@ static cg_pace pace_of(const request *r, const cg_schema *schema)
                     .total = r->vectors_in_all ? r->vectors_in_all : r->desc.count};
     // One to store each space that is given, and one to encode each that has codes.
     for (uint32_t i = 0; i < schema->space_count; i++)
-        pace.stages += (r->desc.source || r->given_spaces >> i & 1) + !cg_holds_tokens(schema, i);
+        pace.stages +=
+            (r->desc.source || r->given_spaces >> i & 1) + cg_kind_traits_of(schema, i)->has_codes;
     return pace;
 }
 

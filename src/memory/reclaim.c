@@ -37,6 +37,11 @@ bool cg_reclaim_by_hook(cgrt_context *context, cgrt_memory_kind kind, uint64_t b
     return freed;
 }
 
+void cg_reclaim_never_by_hook(void)
+{
+    inside_hook = true;
+}
+
 static cgrt_error *set_hook(cgrt_context *context, cgrt_memory_hook hook, void *user_data)
 {
     cg_memory *memory = context->memory;

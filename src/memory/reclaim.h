@@ -43,6 +43,9 @@ void cg_reclaim_idle(cgrt_context *context, cgrt_memory_kind kind);
 // Returns whether the hook freed something.
 bool cg_reclaim_by_hook(cgrt_context *context, cgrt_memory_kind kind, uint64_t bytes);
 
+// For a thread of the library's own, which a hook that destroys things might end up waiting for.
+void cg_reclaim_never_by_hook(void);
+
 typedef struct cg_holders_text {
     char text[320];
 } cg_holders_text;

@@ -4,10 +4,13 @@
 #include "selftest_capture.h"
 #include "support/buffers.h"
 #include "support/corpus.h"
+#include "support/question.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define WSL_ADDRESSES (1024 * GIB)
 
@@ -89,6 +92,117 @@ int __wrap_access(const char *path, int mode)
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
+// Registered memory has another address on the device. Here the same pages are mapped a second
+// time, and only that mapping is registered.
+typedef struct registration {
+    char *host;
+    char *alias;
+    uint64_t bytes;
+} registration;
+
+static registration registrations[64];
+static const cg_backend_ops *real_ops;
+static unsigned registrations_made;
+
+static registration *registration_of(const void *host)
+{
+    for (registration *each = registrations; each < registrations + COUNT(registrations); each++)
+        if (host ? cg_overlaps(each->host, each->bytes, host, 1) : !each->host)
+            return each;
+    return NULL;
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): MAP_FAILED
+static cgrt_error *register_elsewhere(void *host, uint64_t bytes)
+{
+    int pages = memfd_create("registered", 0);
+    MUST_SYSTEM(pages >= 0 && ftruncate(pages, (off_t)bytes) == 0);
+    char *alias = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, pages, 0);
+    MUST_SYSTEM(alias != MAP_FAILED && registration_of(NULL));
+    memcpy(alias, host, bytes);
+    MUST_SYSTEM(mmap(host, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, pages, 0) ==
+                host);
+    close(pages);
+    *registration_of(NULL) = (registration){host, alias, bytes};
+    registrations_made++;
+    return real_ops->memory.host_register(alias, bytes);
+}
+
+static cgrt_error *unregister_elsewhere(void *host)
+{
+    registration *found = registration_of(host);
+    if (!found)
+        return real_ops->memory.host_unregister(host);
+    cgrt_error *error = real_ops->memory.host_unregister(found->alias);
+    MUST_SYSTEM(mmap(host, found->bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == host);
+    memcpy(host, found->alias, found->bytes);
+    munmap(found->alias, found->bytes);
+    *found = (registration){0};
+    return error;
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+static void query_elsewhere(cg_backend *backend, const void *pointer, cgrt_memory_info *info)
+{
+    const registration *found = pointer ? registration_of(pointer) : NULL;
+    real_ops->memory.pointer_query(
+        backend, found ? found->alias + ((const char *)pointer - found->host) : pointer, info);
+    if (found)
+        info->base = found->host;
+}
+
+static unsigned count_registrations(void)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < COUNT(registrations); i++)
+        count += registrations[i].host != NULL;
+    return count;
+}
+
+static bool answers_in_each_space(model *m)
+{
+    bool right = index_matches(m, m->index, m->r->stream);
+    for (uint64_t space = 0; space < m->space_count; space++) {
+        question q;
+        question_init(&q, 2, 5);
+        question_add_space(&q, m, space, 1, 4);
+        right &= top_k_is_right(m, &q);
+        question_free(&q);
+    }
+    return right;
+}
+
+static void test_rows_on_the_host(const rig *r)
+{
+    enum { ROWS = 9000, STEP = 300 };
+    static cg_backend_ops ops;
+    real_ops = r->context->backend->ops;
+    ops = *real_ops;
+    ops.memory.host_register = register_elsewhere;
+    ops.memory.host_unregister = unregister_elsewhere;
+    ops.memory.pointer_query = query_elsewhere;
+    r->context->backend->ops = &ops;
+    cgrt_space_config spaces[] = {
+        space_of("dense", 1024, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0),
+        space_of("tokens", 128, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, CGRT_SPACE_TOKENS)};
+    spaces[0].placement = spaces[1].placement = CGRT_PLACEMENT_HOST;
+    model m = model_new(r, spaces, COUNT(spaces), ROWS, 12, false);
+    for (uint64_t first = 0; first < ROWS; first += STEP)
+        model_write(&m, first, STEP);
+    ok(count_registrations() == 2 && registrations_made < 3 * ROWS / STEP &&
+           answers_in_each_space(&m),
+       "rows and tokens on the host are pinned at another address, and grow");
+    model_remove_every(&m, 0, 2);
+    MUST(cgrt_index_optimize(m.index, r->stream));
+    model_save_and_load(&m);
+    ok(count_registrations() == 2 && answers_in_each_space(&m),
+       "they shrink, and are saved and loaded");
+    model_free(&m);
+    ok(!count_registrations(), "and they are unpinned in the end");
+    r->context->backend->ops = real_ops;
+}
+
 static bool finds_its_own_rows(corpus *rows)
 {
     corpus_add(rows, 0, rows->rows);
@@ -165,6 +279,7 @@ static void run(rig *usual)
     ok(path_of(&r, 1024) == CGRT_KERNEL_PATH_MMA, "batches take the mma path");
     test_many_indexes_and_pools(&r);
     test_sharing(&r);
+    test_rows_on_the_host(&r);
     if (!is_quick()) {
         test_few_addresses_left(&r);
         test_selftest(&r);

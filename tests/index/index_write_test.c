@@ -167,6 +167,17 @@ static void test_schemas(const rig *r)
     bool right = REFUSED("two spaces are named \"main\"");
     spaces[1].name = long_name;
     right &= REFUSED("longer than 63 bytes");
+    const char *const unfit[] = {"caf\xE9",  "a\nb",         "\x1B[2J",
+                                 "\xC2\x9B", "\xED\xA0\x80", "\xC0\xAF"};
+    for (size_t i = 0; i < COUNT(unfit); i++) {
+        spaces[1].name = unfit[i];
+        right &= REFUSED("space 1 is not UTF-8, or has a control character");
+    }
+    spaces[1].name = "caf\xC3\xA9 \xF0\x9F\x99\x82";
+    MUST(cgrt_index_create_with_schema(r->context, &schema, &made));
+    cgrt_index_destroy(made);
+    schema.attributes = (const char *const[]){"a", "b\t"};
+    right &= REFUSED("attribute 1 is not UTF-8");
     schema.space_count = 33;
     right &= REFUSED("1 to 32 spaces");
     schema.space_count = 1;

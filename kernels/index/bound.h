@@ -1,12 +1,10 @@
-// The bound that pruning rests on, for both backends. docs/pruning.md proves it.
+// The bound that pruning rests on, for both backends. docs/bound.md proves it.
 //
 // Write a row as mean + r, and a query as share x mean + p; for cosine, both at unit length. Then
 //     query . row = query . mean + share (mean . r) + p . r,
 // and for L2, where the share is 1, minus the squared distance is -|p|^2 - |r|^2 + 2 p . r.
 // A rotation changes none of these. With p' and r' for what the codes of p and r stand for,
 //     | p . r - p' . r' | <= |p'| |r - r'| + |p - p'| |r|.
-//
-// A code is an int8 from -127 to 127. Its high nibble, with 8 for the low one, is a coarse code.
 #ifndef CG_KERNELS_INDEX_BOUND_H
 #define CG_KERNELS_INDEX_BOUND_H
 
@@ -18,6 +16,8 @@
 #define CG_ROTATION_ERROR 0x1p-19
 // Keeps every term of a dot or L2 bound finite in fp32. A longer query is not pruned.
 #define CG_LONGEST_SQUARED 1.000001e36
+// A smaller share of the total weight could underflow in fp32, so such a sum is not pruned.
+#define CG_LEAST_WEIGHT_SHARE 0x1p-60
 // Covers every term of a bound that underflowed.
 #define CG_UNDERFLOW 1e-35
 
@@ -45,7 +45,7 @@ typedef struct __attribute__((aligned(16))) cg_row_terms {
     // mean . r, or for L2 -|r|^2.
     float offset;
     float length;
-    // |r - r'| for the whole code and, above it, for the coarse one: each a float's upper half.
+    // |r - r'| at the whole rung and, above it, at the coarse one: each a float's upper half.
     uint32_t errors;
 } cg_row_terms;
 
@@ -85,9 +85,9 @@ CG_INLINE cg_row_terms cg_row_terms_of(uint32_t metric, const cg_measures *row)
     return terms;
 }
 
-CG_INLINE float cg_row_error(cg_row_terms row, bool coarse)
+CG_INLINE float cg_row_error(cg_row_terms row, cg_rung rung)
 {
-    return cg_float_from_bits(coarse ? row.errors & 0xFFFF0000U : row.errors << 16);
+    return cg_float_from_bits(rung == CG_RUNG_COARSE ? row.errors & 0xFFFF0000U : row.errors << 16);
 }
 
 // Any share gives a true bound; the projection of the query on the mean gives the tightest.

@@ -47,6 +47,7 @@ typedef struct cg_encode {
 
 // Makes a codebook from 1 to CG_TRAINING_ROWS finite rows. Absurd rows do not move it.
 typedef struct cg_train {
+    cg_code code;
     cg_row_batch sample;
     const void *old_codebook;
     void *codebook;

@@ -1,4 +1,4 @@
-// The fixed rotation that spreads a vector's length evenly over its code.
+// The rotated code's fixed rotation, which spreads a vector's length evenly over its values.
 //
 // The vector is padded with zeros to whole blocks, and cut into segments. In each segment: flip
 // signs, apply a Hadamard transform to each block, deal the values out over the blocks, flip signs
@@ -6,15 +6,9 @@
 #ifndef CG_KERNELS_INDEX_ROTATION_H
 #define CG_KERNELS_INDEX_ROTATION_H
 
-#include "numerics.h"
+#include "index/code_table.h"
 
-#define CG_CODE_BLOCK 128
 #define CG_SEGMENT_BLOCKS 16
-
-CG_INLINE uint32_t cg_code_blocks(uint32_t dim)
-{
-    return (dim + CG_CODE_BLOCK - 1) / CG_CODE_BLOCK;
-}
 
 // Bit i says whether round 0 or 1 negates the value in column 32 word + i.
 CG_INLINE uint32_t cg_sign_flips(uint32_t round, uint32_t word)

@@ -17,6 +17,7 @@
 typedef struct cg_self_join {
     // From the view. The rows are not pageable.
     cg_space_shape shape;
+    cg_row_home home;
     const void *rows;
     const uint64_t *ids;
     // By rising id. A row's number is its place here.

@@ -2,6 +2,7 @@
 #ifndef CG_KERNELS_INDEX_VIEW_H
 #define CG_KERNELS_INDEX_VIEW_H
 
+#include "index/code_table.h"
 #include "index/storage.h"
 
 #define CG_MAX_SPACES 32
@@ -26,15 +27,6 @@ typedef struct cg_space_shape {
 
 // Where a space's rows are, for the device.
 typedef enum cg_row_home { CG_ROWS_ON_DEVICE, CG_ROWS_PINNED, CG_ROWS_PAGEABLE } cg_row_home;
-
-#define CG_CODE_COLUMNS 4
-
-// A dense space's codes. Only the backend that made them knows what is in them.
-typedef struct cg_codes {
-    void *columns[CG_CODE_COLUMNS];
-    // What they were made against. It never changes once codes refer to it.
-    const void *codebook;
-} cg_codes;
 
 // Where a row's tokens are among the space's vectors.
 typedef struct __attribute__((aligned(16))) cg_token_span {

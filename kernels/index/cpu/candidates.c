@@ -1,20 +1,22 @@
-// Scores the rows that a scan kept. They wait as long as they can, since the threshold only rises:
-// most are dropped later without being read.
-#include "index/cpu/pruning.h"
+#include "index/cpu/candidates.h"
+
+#include "index/cpu/queries.h"
+#include "index/cpu/refine.h"
+#include "index/cpu/twins.h"
 
 // Fewer values than this are not worth another thread.
 enum { VALUES_PER_PIECE = 1 << 18 };
 
-static void keep(const cg_wave *wave, const cg_pruned_query *query, cg_findings *findings,
+static void keep(const cg_batch *batch, const cg_pruned_query *query, cg_findings *findings,
                  uint32_t slot, float key)
 {
-    const cg_search *job = wave->job;
+    const cg_search *job = batch->job;
     const cg_best *best = &findings->best;
     const uint32_t number = query->exact.number;
     if (!(key >= job->least_key) || (job->own_slots && job->own_slots[number] == slot) ||
         (cg_best_is_full(best) && key < best->hits[0].key))
         return;
-    const cg_hit hit = {wave->scorer.view->ids[slot], key, number};
+    const cg_hit hit = {batch->scorer.view->ids[slot], key, number};
     if (job->k) {
         cg_best_offer(&findings->best, hit);
         return;
@@ -24,41 +26,41 @@ static void keep(const cg_wave *wave, const cg_pruned_query *query, cg_findings 
         job->pool.hits[place] = hit;
 }
 
-static void tighten(const cg_wave *wave, cg_pruned_query *query, const cg_findings *findings)
+static void tighten(const cg_batch *batch, cg_pruned_query *query, const cg_findings *findings)
 {
     if (cg_best_is_full(&findings->best))
-        cg_raise_threshold(wave, query, findings->best.hits[0].key);
+        cg_raise_threshold(batch, query, findings->best.hits[0].key);
 }
 
-void cg_trim_hits(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings)
+void cg_trim_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings)
 {
     cg_best_trim(&findings->best);
-    tighten(wave, query, findings);
+    tighten(batch, query, findings);
 }
 
-void cg_keep_hits(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
+void cg_keep_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                   const uint32_t *slots, const float *keys, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
-        keep(wave, query, findings, slots[i], keys[i]);
+        keep(batch, query, findings, slots[i], keys[i]);
     findings->read += query->exact.reads_rows ? count : 0;
-    tighten(wave, query, findings);
+    tighten(batch, query, findings);
 }
 
-static float remembered_key(const cg_wave *wave, const cg_pruned_query *query,
+static float remembered_key(const cg_batch *batch, const cg_pruned_query *query,
                             cg_findings *findings, uint32_t original)
 {
     const uint32_t cell = (original * 0x9E3779B9U >> 16) % CG_REMEMBERED_KEYS;
     if (findings->remembered[cell].slot != original) {
         findings->remembered[cell].slot = original;
-        cg_exact_keys(&wave->scorer, &query->exact, &original, 1, &findings->remembered[cell].key);
+        cg_exact_keys(&batch->scorer, &query->exact, &original, 1, &findings->remembered[cell].key);
         findings->read++;
     }
     return findings->remembered[cell].key;
 }
 
 // Scores at most a block of rows.
-static void score_rows(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
+static void score_rows(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                        cg_twins *twins, const uint32_t *slots, uint32_t count)
 {
     uint32_t unread[CG_BLOCK_ROWS] = {0};
@@ -66,18 +68,18 @@ static void score_rows(const cg_wave *wave, cg_pruned_query *query, cg_findings 
     if (twins && findings->eager && query->exact.reads_rows) {
         uint32_t left = 0;
         for (uint32_t i = 0; i < count; i++) {
-            const uint32_t original = cg_original_of(&wave->scorer, twins, slots[i]);
+            const uint32_t original = cg_original_of(&batch->scorer, twins, slots[i]);
             if (original == slots[i])
                 unread[left++] = original;
             else
-                keep(wave, query, findings, slots[i],
-                     remembered_key(wave, query, findings, original));
+                keep(batch, query, findings, slots[i],
+                     remembered_key(batch, query, findings, original));
         }
         slots = unread;
         count = left;
     }
-    cg_exact_keys(&wave->scorer, &query->exact, slots, count, keys);
-    cg_keep_hits(wave, query, findings, slots, keys, count);
+    cg_exact_keys(&batch->scorer, &query->exact, slots, count, keys);
+    cg_keep_hits(batch, query, findings, slots, keys, count);
 }
 
 // Copies the candidates that still reach the threshold, and returns their number.
@@ -121,7 +123,7 @@ static void select_highest(cg_candidate *list, uint64_t count, uint64_t wanted)
     }
 }
 
-static void score_in_turn(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
+static void score_in_turn(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                           cg_twins *twins, const cg_candidate *list, uint64_t count)
 {
     const cg_best *best = &findings->best;
@@ -130,51 +132,52 @@ static void score_in_turn(const cg_wave *wave, cg_pruned_query *query, cg_findin
         // Near-duplicates tie once their keys are rounded, and then the ids decide unread.
         const cg_candidate least_to_win =
             findings->eager && cg_best_is_full(best)
-                ? cg_candidate_of(cg_tie_threshold(wave, query, best->hits[0].key), 0)
+                ? cg_candidate_of(cg_tie_threshold(batch, query, best->hits[0].key), 0)
                 : 0;
         uint32_t slots[CG_BLOCK_ROWS];
         uint32_t taken = 0;
         for (; i < count && taken < CG_BLOCK_ROWS; i++) {
             slots[taken] = (uint32_t)list[i];
             taken += list[i] >= least && (list[i] >= least_to_win ||
-                                          wave->scorer.view->ids[slots[taken]] < best->hits[0].id);
+                                          batch->scorer.view->ids[slots[taken]] < best->hits[0].id);
         }
-        score_rows(wave, query, findings, twins, slots, taken);
+        score_rows(batch, query, findings, twins, slots, taken);
     }
 }
 
-void cg_score_waiting(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
+void cg_score_waiting(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                       cg_twins *twins)
 {
-    score_in_turn(wave, query, findings, twins, findings->waiting, findings->waiting_count);
+    score_in_turn(batch, query, findings, twins, findings->waiting, findings->waiting_count);
     findings->waiting_count = 0;
 }
 
-void cg_settle(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings, cg_twins *twins)
+void cg_settle(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
+               cg_twins *twins)
 {
     if (!findings->eager) {
         cg_candidate *list = findings->waiting;
         uint64_t count = sift(query, list, findings->waiting_count, list);
-        const uint64_t best = count > findings->limit / 2 ? cg_min(wave->job->k, count) : 0;
+        const uint64_t best = count > findings->limit / 2 ? cg_min(batch->job->k, count) : 0;
         select_highest(list, count, best);
-        score_in_turn(wave, query, findings, twins, list, best);
-        cg_trim_hits(wave, query, findings);
+        score_in_turn(batch, query, findings, twins, list, best);
+        cg_trim_hits(batch, query, findings);
         count = sift(query, list + best, count - best, list);
-        if (query->looks_again && count > wave->most_waiting / 2)
-            count = cg_look_again(wave, query, list, count);
+        if (query->refines && count > batch->most_waiting / 2)
+            count = cg_refine(batch, query, list, count);
         findings->waiting_count = (uint32_t)count;
-        findings->eager = count > wave->most_waiting / 2;
-        findings->limit = (uint32_t)cg_min(cg_max(findings->limit, 3 * count), wave->most_waiting);
+        findings->eager = count > batch->most_waiting / 2;
+        findings->limit = (uint32_t)cg_min(cg_max(findings->limit, 3 * count), batch->most_waiting);
     }
     if (findings->eager) {
-        cg_score_waiting(wave, query, findings, twins);
+        cg_score_waiting(batch, query, findings, twins);
         findings->limit = 1;
     }
 }
 
 // A long list of one query's, whose bounds several threads replace by exact keys.
 typedef struct shared_list {
-    const cg_wave *wave;
+    const cg_batch *batch;
     const cg_pruned_query *query;
     cg_candidate *list;
     uint64_t count;
@@ -190,44 +193,44 @@ static void score_block(void *argument, uint64_t block, unsigned thread)
     float keys[CG_BLOCK_ROWS];
     for (uint64_t i = 0; i < count; i++)
         slots[i] = (uint32_t)list[i];
-    cg_exact_keys(&shared->wave->scorer, &shared->query->exact, slots, count, keys);
+    cg_exact_keys(&shared->batch->scorer, &shared->query->exact, slots, count, keys);
     for (uint64_t i = 0; i < count; i++)
         list[i] = (uint64_t)cg_float_bits(keys[i]) << 32 | slots[i];
 }
 
-static void score_last(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
+static void score_last(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                        cg_candidate *list, uint64_t count)
 {
-    if (wave->query_count >= wave->shares ||
-        count * cg_scorer_ld(&wave->scorer) < VALUES_PER_PIECE || !query->exact.reads_rows) {
-        score_in_turn(wave, query, findings, NULL, list, count);
+    if (batch->query_count >= batch->slices ||
+        count * cg_scorer_ld(&batch->scorer) < VALUES_PER_PIECE || !query->exact.reads_rows) {
+        score_in_turn(batch, query, findings, NULL, list, count);
         return;
     }
-    shared_list shared = {wave, query, list, count};
-    cg_workers_run(wave->cpu->workers, cg_div_ceil(count, CG_BLOCK_ROWS), score_block, &shared);
+    shared_list shared = {batch, query, list, count};
+    cg_workers_run(batch->cpu->workers, cg_div_ceil(count, CG_BLOCK_ROWS), score_block, &shared);
     for (uint64_t i = 0; i < count; i++)
-        keep(wave, query, findings, (uint32_t)list[i],
+        keep(batch, query, findings, (uint32_t)list[i],
              cg_float_from_bits((uint32_t)(list[i] >> 32)));
     findings->read += count;
 }
 
-static void absorb(cg_findings *all, const cg_findings *share)
+static void absorb(cg_findings *all, const cg_findings *slice)
 {
-    for (uint32_t i = 0; i < share->best.count; i++)
-        cg_best_offer(&all->best, share->best.hits[i]);
+    for (uint32_t i = 0; i < slice->best.count; i++)
+        cg_best_offer(&all->best, slice->best.hits[i]);
     for (int plan = 0; plan <= CG_PLAN_DIRECT; plan++)
-        all->rows_by_plan[plan] += share->rows_by_plan[plan];
-    all->refined += share->refined;
-    all->kept += share->kept;
-    all->read += share->read;
-    all->eager |= share->eager;
+        all->rows_by_plan[plan] += slice->rows_by_plan[plan];
+    all->refined += slice->refined;
+    all->kept += slice->kept;
+    all->read += slice->read;
+    all->eager |= slice->eager;
 }
 
 // A query's plan is the one that most of its rows went through.
-static void count_query(const cg_wave *wave, const cg_chunk *chunk, const cg_pruned_query *query,
+static void count_query(const cg_batch *batch, const cg_chunk *chunk, const cg_pruned_query *query,
                         cg_findings *all, cg_search_counters *counters)
 {
-    const uint64_t rows = query->exact.finite ? wave->rows : 0;
+    const uint64_t rows = query->exact.finite ? batch->rows : 0;
     uint64_t *by_plan = all->rows_by_plan;
     if (all->refined > by_plan[CG_PLAN_COARSE] / 2) {
         by_plan[CG_PLAN_FINE] += by_plan[CG_PLAN_COARSE];
@@ -237,7 +240,7 @@ static void count_query(const cg_wave *wave, const cg_chunk *chunk, const cg_pru
     for (cg_plan other = CG_PLAN_COARSE; other <= CG_PLAN_DIRECT; other++)
         plan = by_plan[other] > by_plan[plan] ? other : plan;
     const uint64_t kept = all->kept + by_plan[CG_PLAN_DIRECT];
-    const bool failed = chunk->plan != CG_PLAN_DIRECT && wave->job->k &&
+    const bool failed = chunk->plan != CG_PLAN_DIRECT && batch->job->k &&
                         (all->eager || !query->prunable) && kept > rows / 2;
     counters->queries[failed ? CG_PLAN_DIRECT : plan]++;
     counters->rows[CG_STAGE_SEARCHED] += rows;
@@ -246,31 +249,31 @@ static void count_query(const cg_wave *wave, const cg_chunk *chunk, const cg_pru
     counters->rows[CG_STAGE_IN_FLOAT64] += cg_min(all->read, rows);
 }
 
-void cg_finish_query(const cg_wave *wave, uint32_t number, cg_search_counters *counters)
+void cg_finish_query(const cg_batch *batch, uint32_t number, cg_search_counters *counters)
 {
-    const cg_search *job = wave->job;
-    cg_pruned_query *query = &wave->queries[number];
-    cg_findings *all = &wave->findings[(uint64_t)number * wave->shares];
-    for (uint32_t share = 1; share < wave->shares; share++)
-        absorb(all, &all[share]);
-    cg_trim_hits(wave, query, all);
-    // The shares' lists lie end to end, so the first can take them all.
+    const cg_search *job = batch->job;
+    cg_pruned_query *query = &batch->queries[number];
+    cg_findings *all = &batch->findings[(uint64_t)number * batch->slices];
+    for (uint32_t slice = 1; slice < batch->slices; slice++)
+        absorb(all, &all[slice]);
+    cg_trim_hits(batch, query, all);
+    // The slices' lists lie end to end, so the first can take them all.
     cg_candidate *list = all->waiting;
     uint64_t count = 0;
-    for (uint32_t share = 0; share < wave->shares; share++)
-        count += sift(query, all[share].waiting, all[share].waiting_count, list + count);
+    for (uint32_t slice = 0; slice < batch->slices; slice++)
+        count += sift(query, all[slice].waiting, all[slice].waiting_count, list + count);
     const uint64_t best = cg_min(job->k, count);
     select_highest(list, count, best);
-    score_last(wave, query, all, list, best);
-    cg_trim_hits(wave, query, all);
+    score_last(batch, query, all, list, best);
+    cg_trim_hits(batch, query, all);
     count = sift(query, list + best, count - best, list);
-    if (query->looks_again && !all->eager)
-        count = cg_look_again(wave, query, list, count);
-    score_last(wave, query, all, list, count);
+    if (query->refines && !all->eager)
+        count = cg_refine(batch, query, list, count);
+    score_last(batch, query, all, list, count);
     // The list is done with, and is longer than the hits.
     if (job->k)
         cg_best_write(&all->best, (cg_hit *)list, &job->results,
-                      wave->first_line + query->exact.number, query->exact.finite,
+                      batch->first_line + query->exact.number, query->exact.finite,
                       job->scoring.as_distances);
-    count_query(wave, &wave->chunks[number / wave->chunk_queries], query, all, counters);
+    count_query(batch, &batch->chunks[number / batch->chunk_queries], query, all, counters);
 }

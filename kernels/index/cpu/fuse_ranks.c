@@ -15,18 +15,33 @@ typedef struct fusion {
     char *scratch;
 } fusion;
 
+// One thread's scratch.
+typedef struct room {
+    tally *table;
+    cg_hit *best;
+} room;
+
+static uint64_t lay_out(const fusion *f, void *start, room *own)
+{
+    cg_arena arena = cg_arena_at(start, CG_CACHE_LINE);
+    CG_TAKE(&arena, own->table, (uint64_t)1 << f->bits);
+    CG_TAKE(&arena, own->best, f->job->k);
+    return arena.used;
+}
+
 static fusion plan(const cg_cpu *cpu, const cg_fuse_ranks *job)
 {
     fusion f = {.job = job, .scratch = cpu->scratch};
     // Half full at most.
     f.bits = cg_set_bits((uint64_t)job->list_count * job->depth) - 1;
-    f.thread_bytes = (sizeof(tally) << f.bits) + job->k * sizeof(cg_hit);
+    f.thread_bytes = lay_out(&f, NULL, &(room){0});
     f.threads = cg_threads_for(cpu, job->query_count, f.thread_bytes);
     return f;
 }
 
-static void fuse_query(const fusion *f, uint64_t query, tally *table)
+static void fuse_query(const fusion *f, uint64_t query, room own)
 {
+    tally *table = own.table;
     const cg_fuse_ranks *job = f->job;
     const uint64_t cells = (uint64_t)1 << f->bits;
     bool finite = true;
@@ -44,7 +59,7 @@ static void fuse_query(const fusion *f, uint64_t query, tally *table)
             table[cell].sum += job->weights[list] / (job->rrf_k + (rank + 1));
         }
     }
-    cg_best best = {(cg_hit *)(table + cells), 0, job->k, job->k};
+    cg_best best = {own.best, 0, job->k, job->k};
     for (uint64_t cell = 0; finite && cell < cells; cell++)
         if (table[cell].id != CG_NO_ID && (float)table[cell].sum >= job->least_key)
             cg_best_offer(&best, (cg_hit){table[cell].id, (float)table[cell].sum, 0});
@@ -55,8 +70,10 @@ static void fuse_share(void *argument, uint64_t share, unsigned thread)
 {
     (void)thread;
     const fusion *f = argument;
+    room own;
+    lay_out(f, f->scratch + share * f->thread_bytes, &own);
     for (uint64_t query = share; query < f->job->query_count; query += f->threads)
-        fuse_query(f, query, (tally *)(f->scratch + share * f->thread_bytes));
+        fuse_query(f, query, own);
 }
 
 uint64_t cg_cpu_fuse_ranks_scratch(const cg_cpu *cpu, const cg_fuse_ranks *job)

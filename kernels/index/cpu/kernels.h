@@ -5,16 +5,19 @@
 
 #include "core/util.h"
 #include "cpu/kernels.h"
+#include "index/arena.h"
 #include "index/code.h"
 #include "index/edit.h"
 #include "index/max_sim.h"
 
 // What a kernel plans its scratch within.
 #define CG_CPU_INDEX_SCRATCH (96 * CG_MIB)
+// Arrays in scratch start on one, so that no two threads write the same.
+#define CG_CACHE_LINE 64
 
 void cg_cpu_edit_rows(const cg_cpu *cpu, const cg_edit_rows *job);
 
-cg_code_layout cg_cpu_code_layout(const cg_space_shape *shape);
+cg_code_layout cg_cpu_code_layout(cg_code code, const cg_space_shape *shape);
 void cg_cpu_train(const cg_cpu *cpu, const cg_train *job);
 void cg_cpu_encode(const cg_cpu *cpu, const cg_encode *job);
 

@@ -3,7 +3,7 @@
 #define CG_KERNELS_INDEX_CPU_LOOPS_H
 
 #include "cpu/simd.h"
-#include "index/cpu/codes.h"
+#include "index/cpu/centring.h"
 
 // The most queries that share a pass over the rows.
 #define CG_CHUNK_QUERIES 64
@@ -46,15 +46,27 @@ typedef struct cg_lane_terms {
     int32_t excess[CG_CHUNK_QUERIES];
 } cg_lane_terms;
 
-// A scan of planes takes so many rows at a time.
-#define CG_PLANE_ROWS 4
+// A scan for one query takes so many rows at a time.
+#define CG_ROWS_ABREAST 4
 
-// One query's code, for a scan of planes.
+// One query's code.
 typedef struct cg_query_code {
     const int8_t *codes;
     int32_t sum;
     cg_query_terms terms;
 } cg_query_code;
+
+// One query's bounds on some rows, at one rung. Both arrays end on a multiple of CG_ROWS_ABREAST.
+typedef struct cg_climb {
+    const cg_query_code *query;
+    // `uppers` gains this times each row's bound.
+    float weight;
+    // The next rung is prefetched for each row that reaches this.
+    float promising;
+    // What a rung leaves for the next, a word for each row.
+    uint32_t *carried;
+    float *uppers;
+} cg_climb;
 
 // Some of a space's rows. The list may be read for CG_LOOK_AHEAD slots past its end, to prefetch.
 #define CG_LOOK_AHEAD 32
@@ -78,22 +90,23 @@ typedef struct cg_wide_sums {
 typedef struct cg_index_loops {
     uint32_t tile_rows;
     uint32_t tile_columns;
-    // Up to so many queries, it is faster to scan the planes for each than to use tiles.
+    // Up to so many queries, it is faster to climb the rungs for each than to use tiles.
     uint32_t few_queries;
     // Codes leave about twice as many rows to read as a product does. They make up for it in a
     // batch when there are so many rows for each hit.
     uint32_t rows_per_hit;
     // The same for rows of up to CG_SHORT_ROW values, whose codes leave fewer.
     uint32_t short_rows_per_hit;
-    // The largest code of a query in a tile, and what `unpack` must flip in a row's codes for one.
+    // The largest code of a query in a tile, and what is flipped in a row's codes, once 128 is
+    // added.
     uint32_t tile_code_limit;
     uint8_t tile_flip;
 
+    // Each code's own loops.
+    const struct cg_rotated_loops *rotated;
+
     // Fills in the length and `along_mean`.
     cg_measures (*measure)(const cg_rest *rest);
-    // Fills in the other measures, and writes both planes. No code exceeds `limit`.
-    void (*encode)(const cg_rest *rest, uint32_t limit, cg_measures *measures, uint8_t *high,
-                   uint8_t *low);
     // So many values from `first` on, times `multiplier`. Both numbers are multiples of 8.
     void (*centre)(const cg_rest *rest, uint64_t first, uint64_t count, double multiplier,
                    float *centred);
@@ -102,15 +115,7 @@ typedef struct cg_index_loops {
                            float *centred);
     // total += values x factor
     void (*accumulate)(const cg_rest *rest, double *total);
-    // Joins so many bytes of each plane into twice as many codes, and flips bits in each.
-    void (*unpack)(const uint8_t *high, const uint8_t *low, uint64_t bytes, uint8_t flip,
-                   void *codes);
 
-    // Adds weight x each row's bound to `uppers`. The high plane leaves its sums in `dots`, and the
-    // low plane needs them there. Both arrays end on a multiple of CG_PLANE_ROWS. The high plane
-    // sends for the low one of each row whose bound is at least `promising`.
-    void (*scan_plane)(const cg_row_list *rows, int plane, const cg_query_code *query, float weight,
-                       float promising, uint32_t *dots, float *uppers);
     // Lists the places of the bounds that reach the threshold, and returns their number.
     uint32_t (*list_reaching)(const float *uppers, uint32_t count, float threshold,
                               uint32_t *places);
@@ -129,10 +134,10 @@ typedef struct cg_index_loops {
     // the threshold of query j.
     void (*sift_lanes)(const float *uppers, uint64_t rows, const float *thresholds,
                        uint64_t columns, uint64_t *passed);
-    // For each query, a cutoff that `rank` rows reach, and few more: it deals the rows into groups,
-    // and ranks the groups' peaks. `peaks` is scratch, [groups][columns].
+    // For each query, a cutoff that `rank` rows reach, and few more: it deals the rows into hands,
+    // and ranks the hands' peaks. `peaks` is scratch, [hands][columns].
     void (*rank_lanes)(const float *uppers, uint64_t rows, uint64_t columns, uint32_t rank,
-                       uint64_t groups, float *peaks, float *cutoffs);
+                       uint64_t hands, float *peaks, float *cutoffs);
 
     // For 1 query or CG_TEAM_QUERIES. The order of these sums is fixed: scores depend on it.
     // `sums` ends on a multiple of four rows.

@@ -10,9 +10,9 @@
 //     add_code_dots          adds to each lane the dot product of its four bytes of row and query
 //     add_nibble_dots        the same for two vectors of rows' nibbles
 //     lane_bits              a bit for each lane where a >= b
-#include "index/cpu/loops_encode.h"
+#include "index/cpu/loops_centring.h"
 #include "index/cpu/loops_exact.h"
-#include "index/cpu/loops_planes.h"
+#include "index/cpu/loops_rotated.h"
 #include "index/cpu/loops_tiles.h"
 #ifdef HAS_RUNS
 #include "index/cpu/loops_runs.h"
@@ -29,13 +29,11 @@ const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .short_rows_per_hit = SHORT_ROWS_PER_HIT,
                                     .tile_code_limit = TILE_CODE_LIMIT,
                                     .tile_flip = TILE_FLIP,
+                                    .rotated = &rotated_loops,
                                     .measure = measure,
-                                    .encode = encode,
                                     .centre = centre,
                                     .centre_in_fp32 = centre_in_fp32,
                                     .accumulate = accumulate,
-                                    .unpack = unpack,
-                                    .scan_plane = scan_plane,
                                     .list_reaching = list_reaching,
                                     .tile = tile,
 #ifdef HAS_RUNS

@@ -4,9 +4,10 @@
 #define CG_KERNELS_INDEX_CPU_LOOPS_PLANES_H
 
 #include "index/cpu/loops_types.h"
+#include "index/cpu/rotated.h"
 
 // Far enough ahead to cover a read from memory.
-enum { PREFETCH_BYTES = 4096, ABREAST = CG_PLANE_ROWS };
+enum { PREFETCH_BYTES = 4096, ABREAST = CG_ROWS_ABREAST };
 
 // A lane for each of the rows that go side by side.
 typedef float row_floats __attribute__((vector_size(ABREAST * 4)));
@@ -34,8 +35,8 @@ INLINE row_words plane_dots(const uint8_t *plane, uint64_t bytes, const uint32_t
                 const words both = load_words(plane + slots[r] * bytes + block + i);
                 const int8_t *codes = query + 2 * block + i;
                 sums[r] =
-                    add_nibble_dots(sums[r], both & LOW_NIBBLES, load_words(codes),
-                                    both >> 4 & LOW_NIBBLES, load_words(codes + CG_PLANE_BLOCK));
+                    add_nibble_dots(sums[r], both & CG_LOW_NIBBLES, load_words(codes),
+                                    both >> 4 & CG_LOW_NIBBLES, load_words(codes + CG_PLANE_BLOCK));
             }
         }
     }
@@ -68,9 +69,9 @@ INLINE void scan_rows(const cg_row_list *rows, bool coarse, cg_query_code query,
                       float promising, uint32_t *dots, float *uppers)
 {
     const cg_codes codes = rows->space->codes;
-    const cg_row_terms *terms = codes.columns[CG_TERMS];
+    const cg_row_terms *terms = codes.columns[CG_TERMS_COLUMN];
     const uint64_t count = rows->count;
-    const uint64_t bytes = cg_plane_bytes(rows->shape);
+    const uint64_t bytes = cg_plane_bytes(rows->shape->dim);
     const uint64_t ahead = cg_min(PREFETCH_BYTES / bytes + ABREAST, CG_LOOK_AHEAD - ABREAST);
     const uint32_t eights = 8 * (uint32_t)query.sum;
     const uint32_t *slots = rows->slots;
@@ -101,25 +102,12 @@ INLINE void scan_rows(const cg_row_list *rows, bool coarse, cg_query_code query,
     }
 }
 
-static CG_TARGET void scan_plane(const cg_row_list *rows, int plane, const cg_query_code *query,
-                                 float weight, float promising, uint32_t *dots, float *uppers)
+static CG_TARGET void climb(const cg_row_list *rows, cg_rung rung, const cg_climb *job)
 {
-    if (plane == CG_HIGH_PLANE)
-        scan_rows(rows, true, *query, weight, promising, dots, uppers);
+    if (rung == CG_RUNG_COARSE)
+        scan_rows(rows, true, *job->query, job->weight, job->promising, job->carried, job->uppers);
     else
-        scan_rows(rows, false, *query, weight, promising, dots, uppers);
-}
-
-static CG_TARGET uint32_t list_reaching(const float *uppers, uint32_t count, float threshold,
-                                        uint32_t *places)
-{
-    uint32_t found = 0;
-    for (uint32_t first = 0; first < count; first += LANES)
-        for (uint32_t bits =
-                 lane_bits(load_some(uppers + first, count - first, NAN), splat(threshold));
-             bits; bits &= bits - 1)
-            places[found++] = first + (uint32_t)__builtin_ctz(bits);
-    return found;
+        scan_rows(rows, false, *job->query, job->weight, job->promising, job->carried, job->uppers);
 }
 
 #endif

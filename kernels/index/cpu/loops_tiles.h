@@ -73,12 +73,12 @@ static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *su
                                  const cg_lane_terms *queries, uint64_t columns, float weight,
                                  bool add, cg_lane_bounds *uppers)
 {
-    const cg_row_terms *terms = rows->space->codes.columns[CG_TERMS];
+    const cg_row_terms *terms = rows->space->codes.columns[CG_TERMS_COLUMN];
     const float value_error = rows->shape->metric == CG_COSINE ? 0x1.1p-23F : FLT_MIN;
     for (uint64_t r = 0; r < rows->count; r++) {
         __builtin_prefetch(terms + rows->slots[r + TILE_ROWS]);
         const cg_row_terms row = terms[rows->slots[r]];
-        const vector row_error = splat(of_codes ? cg_row_error(row, false) : value_error);
+        const vector row_error = splat(of_codes ? cg_row_error(row, CG_RUNG_WHOLE) : value_error);
         for (uint64_t j = 0; j < columns; j += LANES) {
             const words sum = load_words(&sums->whole[r][j]);
             const mask whole = (mask)(sum - load_words(queries->excess + j));
@@ -91,6 +91,18 @@ static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *su
             store(&uppers[r][j], add ? load(&uppers[r][j]) + bound : bound);
         }
     }
+}
+
+static CG_TARGET uint32_t list_reaching(const float *uppers, uint32_t count, float threshold,
+                                        uint32_t *places)
+{
+    uint32_t found = 0;
+    for (uint32_t first = 0; first < count; first += LANES)
+        for (uint32_t bits =
+                 lane_bits(load_some(uppers + first, count - first, NAN), splat(threshold));
+             bits; bits &= bits - 1)
+            places[found++] = first + (uint32_t)__builtin_ctz(bits);
+    return found;
 }
 
 static CG_TARGET void sift_lanes(const float *uppers, uint64_t rows, const float *thresholds,
@@ -111,13 +123,13 @@ INLINE vector floats_in_order(words numbers)
 }
 
 static CG_TARGET void rank_lanes(const float *uppers, uint64_t rows, uint64_t columns,
-                                 uint32_t rank, uint64_t groups, float *peaks, float *cutoffs)
+                                 uint32_t rank, uint64_t hands, float *peaks, float *cutoffs)
 {
-    for (uint64_t i = 0; i < groups * columns; i += LANES)
+    for (uint64_t i = 0; i < hands * columns; i += LANES)
         store(peaks + i, splat(-INFINITY));
-    for (uint64_t r = 0, group = 0; r < rows; r++, group = group + 1 < groups ? group + 1 : 0) {
+    for (uint64_t r = 0, hand = 0; r < rows; r++, hand = hand + 1 < hands ? hand + 1 : 0) {
         for (uint64_t j = 0; j < columns; j += LANES) {
-            float *peak = peaks + j * groups + group * LANES;
+            float *peak = peaks + j * hands + hand * LANES;
             store(peak, at_least(load(peak), load(uppers + r * CG_CHUNK_QUERIES + j)));
         }
     }
@@ -126,8 +138,8 @@ static CG_TARGET void rank_lanes(const float *uppers, uint64_t rows, uint64_t co
         for (uint32_t bit = 1U << 31; bit; bit /= 2) {
             const vector tried = floats_in_order(found | bit);
             mask reached = {0};
-            for (uint64_t group = 0; group < groups; group++)
-                reached -= load(peaks + j * groups + group * LANES) >= tried;
+            for (uint64_t hand = 0; hand < hands; hand++)
+                reached -= load(peaks + j * hands + hand * LANES) >= tried;
             found |= (words)(reached >= (int32_t)rank) & bit;
         }
         store(cutoffs + j, floats_in_order(found));

@@ -7,7 +7,6 @@
 #include "index/cpu/loops.h"
 
 #define UNROLL _Pragma("GCC unroll 32")
-#define LOW_NIBBLES 0x0F0F0F0FU
 
 enum { WIDE_LANES = LANES / 2, VECTOR_BYTES = LANES * 4 };
 

@@ -39,25 +39,26 @@ typedef struct max_sim {
     uint64_t worker_bytes;
 } max_sim;
 
-// Returns the bytes of scratch, and points `m` into `memory`.
-static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, uint64_t memory)
+// Returns the bytes of scratch, and points `m` into it.
+static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, void *scratch)
 {
     *m = (max_sim){.simd = cpu->simd, .job = job, .tokens = job->starts[job->query_count]};
     const uint64_t columns = cg_round_up(m->tokens, cg_max(cpu->simd->tile_columns, 16));
-    const uint64_t row_bytes = job->shape.ld * sizeof(float);
-    m->worker_bytes = cg_round_up(sizeof(worker) + MOST_TILE_ROWS * row_bytes, 64);
-    m->asked = cg_pointer(memory);
-    m->panels = cg_pointer(memory + columns * row_bytes);
-    m->squares = cg_pointer(memory + 2 * columns * row_bytes);
-    const uint64_t shared_bytes = columns * (2 * row_bytes + sizeof(double));
-    m->workers = cg_pointer(memory + shared_bytes);
-    return shared_bytes + cg_workers_width(cpu->workers) * m->worker_bytes;
+    const uint64_t ld = job->shape.ld;
+    m->worker_bytes =
+        cg_round_up(sizeof(worker) + MOST_TILE_ROWS * ld * sizeof(float), CG_CACHE_LINE);
+    cg_arena arena = cg_arena_at(scratch, CG_CACHE_LINE);
+    CG_TAKE(&arena, m->asked, columns * ld);
+    CG_TAKE(&arena, m->panels, columns * ld);
+    CG_TAKE(&arena, m->squares, columns);
+    CG_TAKE(&arena, m->workers, cg_workers_width(cpu->workers) * m->worker_bytes);
+    return arena.used;
 }
 
 uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job)
 {
     max_sim m;
-    return lay_out(&m, cpu, job, 0);
+    return lay_out(&m, cpu, job, NULL);
 }
 
 // Returns whether the token is finite.
@@ -223,7 +224,7 @@ static void score_piece(void *argument, uint64_t piece, unsigned worker_number)
 void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
 {
     max_sim m;
-    lay_out(&m, cpu, job, cg_address(cpu->scratch));
+    lay_out(&m, cpu, job, cpu->scratch);
     m.places = cg_max_sim_places(job);
     memset(cpu->scratch, 0, (size_t)(m.workers - (char *)cpu->scratch));
     for (uint32_t query = 0; query < job->query_count; query++) {

@@ -1,18 +1,20 @@
-// One thread's share of a pass over the rows, for a chunk of queries.
-//
-// It starts with the chunk's plan, and counts the rows that it has to read. When that shows that
-// codes do not prune, it goes on with a product of the stored rows or, for a query or two, scores
-// them directly. If the product does no better, it goes back to the codes.
+// A slice starts with its chunk's plan, and counts the rows that it has to read. When that shows
+// that codes do not prune, it goes on with a product of the stored rows or, for a query or two,
+// scores them directly. If the product does no better, it goes back to the codes.
 #include "index/cpu/scan.h"
+
+#include "index/cpu/candidates.h"
+#include "index/cpu/teams.h"
+#include "index/cpu/tiles.h"
 
 // A product costs about as much for this many of its lanes as reading a row does for one query.
 enum { LANES_PER_READ = 8 };
 
-static void bound_by_plane(const cg_scan *s, uint32_t lane, int plane, const uint32_t *slots,
-                           uint32_t count, float promising, float *uppers)
+static void bound_at_rung(const cg_slice *s, uint32_t lane, cg_rung rung, const uint32_t *slots,
+                          uint32_t count, float promising, float *uppers)
 {
-    const cg_scorer *scorer = &s->wave->scorer;
-    memset(uppers, 0, cg_round_up(count, CG_PLANE_ROWS) * sizeof *uppers);
+    const cg_scorer *scorer = &s->batch->scorer;
+    memset(uppers, 0, cg_round_up(count, CG_ROWS_ABREAST) * sizeof *uppers);
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         if (scorer->parts[p].given_keys) {
             for (uint32_t i = 0; i < count; i++)
@@ -20,31 +22,31 @@ static void bound_by_plane(const cg_scan *s, uint32_t lane, int plane, const uin
             continue;
         }
         const cg_row_list rows = cg_part_rows(s, p, slots, count);
-        scorer->loops->scan_plane(&rows, plane, &s->queries[lane].codes[p], s->wave->weights[p],
-                                  promising, s->memory->dots[p], uppers);
+        const cg_climb climb = {&s->queries[lane].codes[p], s->batch->weight_shares[p], promising,
+                                s->memory->carried[p], uppers};
+        cg_code_of(rows.space)->climb(scorer->loops, &rows, rung, &climb);
     }
 }
 
-// The low plane is read only for the rows that the high one keeps. If that is all of them, this is
-// a scan of both, so there is nothing to choose beforehand.
-static void scan_planes(const cg_scan *s, uint32_t lane, const uint32_t *slots, uint32_t count)
+// The whole code is read only for the rows that the coarse rung keeps. If that is all of them, this
+// is a scan of whole codes, so there is nothing to choose beforehand.
+static void climb_rungs(const cg_slice *s, uint32_t lane, const uint32_t *slots, uint32_t count)
 {
     const float threshold = cg_threshold_of(&s->queries[lane]);
     cg_findings *findings = cg_findings_of(s, lane);
     float uppers[CG_BLOCK_ROWS];
     uint32_t left[CG_BLOCK_ROWS + CG_LOOK_AHEAD];
-    // A few scattered rows would each be waited for. Where many pass, the low plane is a stream
-    // too.
+    // A few scattered rows would each be waited for. Where many pass, the rest is a stream too.
     const bool few_pass = findings->refined * 8 < findings->rows_by_plan[CG_PLAN_COARSE];
-    bound_by_plane(s, lane, CG_HIGH_PLANE, slots, count,
-                   few_pass && s->wave->scorer.part_count == 1 ? threshold : NAN, uppers);
+    bound_at_rung(s, lane, CG_RUNG_COARSE, slots, count,
+                  few_pass && s->batch->scorer.part_count == 1 ? threshold : NAN, uppers);
     const uint32_t left_count =
-        s->wave->scorer.loops->list_reaching(uppers, count, threshold, left);
+        s->batch->scorer.loops->list_reaching(uppers, count, threshold, left);
     if (!left_count)
         return;
-    for (uint32_t p = 0; p < s->wave->scorer.part_count; p++)
+    for (uint32_t p = 0; p < s->batch->scorer.part_count; p++)
         for (uint32_t i = 0; i < left_count; i++)
-            s->memory->dots[p][i] = s->memory->dots[p][left[i]];
+            s->memory->carried[p][i] = s->memory->carried[p][left[i]];
     for (uint32_t i = 0; i < left_count; i++)
         left[i] = slots[left[i]];
     // Where most rows are left, those of the next block will be too.
@@ -52,7 +54,7 @@ static void scan_planes(const cg_scan *s, uint32_t lane, const uint32_t *slots, 
         memcpy(left + left_count, slots + count, CG_LOOK_AHEAD * sizeof *left);
     else
         cg_pad_slots(left, left_count);
-    bound_by_plane(s, lane, CG_LOW_PLANE, left, left_count, NAN, uppers);
+    bound_at_rung(s, lane, CG_RUNG_WHOLE, left, left_count, NAN, uppers);
     uint32_t waiting = findings->waiting_count;
     for (uint32_t i = 0; i < left_count; i++) {
         findings->waiting[waiting] = cg_candidate_of(uppers[i], left[i]);
@@ -70,7 +72,7 @@ static bool uses_tiles(cg_plan plan)
 
 // `uppers` is NULL unless tiles have bounded the rows already. Returns how many rows the eager
 // queries had to read.
-static uint64_t scan_block(const cg_scan *s, cg_plan plan, const uint32_t *slots, uint32_t count,
+static uint64_t scan_block(const cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,
                            cg_lane_bounds *uppers)
 {
     uint64_t read = 0;
@@ -95,26 +97,26 @@ static uint64_t scan_block(const cg_scan *s, cg_plan plan, const uint32_t *slots
         if (own == CG_PLAN_DIRECT)
             direct_lanes |= (uint64_t)1 << lane;
         else if (own == CG_PLAN_COARSE)
-            scan_planes(s, lane, slots, count);
+            climb_rungs(s, lane, slots, count);
         if (findings->waiting_count >= findings->limit)
-            cg_settle(s->wave, query, findings, s->twins);
+            cg_settle(s->batch, query, findings, s->twins);
         read += counts ? findings->read - read_before : 0;
     }
     cg_score_for_all(s, slots, count, direct_lanes);
     return read;
 }
 
-static uint32_t list_stretch(const cg_wave *wave, uint64_t stretch, uint32_t *slots)
+static uint32_t list_stretch(const cg_batch *batch, uint64_t stretch, uint32_t *slots)
 {
     const uint32_t first = (uint32_t)stretch * CG_STRETCH_ROWS;
-    const uint32_t end = (uint32_t)cg_min((uint64_t)first + CG_STRETCH_ROWS, wave->places);
+    const uint32_t end = (uint32_t)cg_min((uint64_t)first + CG_STRETCH_ROWS, batch->places);
     uint32_t count = 0;
-    if (wave->job->selection.slots) {
-        memcpy(slots, wave->job->selection.slots + first, (end - first) * sizeof *slots);
+    if (batch->job->selection.slots) {
+        memcpy(slots, batch->job->selection.slots + first, (end - first) * sizeof *slots);
         return end - first;
     }
     for (uint64_t word = first; word < end; word += 32) {
-        uint32_t bits = wave->scorer.view->live[word / 32];
+        uint32_t bits = batch->scorer.view->live[word / 32];
         if (end - word < 32)
             bits &= (1U << (end - word)) - 1;
         if (bits == UINT32_MAX) {
@@ -146,25 +148,25 @@ static uint64_t scattering_step(uint64_t stretches)
     }
 }
 
-// Gives each of the rows that a scan of planes reads side by side a run of its own. A processor
+// Gives each of the rows that one query's scan reads side by side a run of its own. A processor
 // fetches ahead along such runs, but not while reads hop between neighbouring rows.
 static void deal_into_runs(uint32_t *slots, uint32_t count)
 {
     uint32_t listed[CG_STRETCH_ROWS];
-    const uint64_t length = count / CG_PLANE_ROWS;
+    const uint64_t length = count / CG_ROWS_ABREAST;
     memcpy(listed, slots, count * sizeof *slots);
     for (uint64_t i = 0; i < length; i++)
-        for (uint64_t run = 0; run < CG_PLANE_ROWS; run++)
-            slots[i * CG_PLANE_ROWS + run] = listed[run * length + i];
+        for (uint64_t run = 0; run < CG_ROWS_ABREAST; run++)
+            slots[i * CG_ROWS_ABREAST + run] = listed[run * length + i];
 }
 
 // Lists the live slots of the next stretch that has any, ready to be read ahead. Returns 0 at the
 // end.
-static uint32_t take_stretch(const cg_scan *s, uint32_t *slots)
+static uint32_t take_stretch(const cg_slice *s, uint32_t *slots)
 {
-    const uint64_t stretches = cg_div_ceil(s->wave->places, CG_STRETCH_ROWS);
+    const uint64_t stretches = cg_div_ceil(s->batch->places, CG_STRETCH_ROWS);
     for (uint64_t turn; (turn = s->chunk->stretches_taken++) < stretches;) {
-        const uint32_t count = list_stretch(s->wave, turn * s->step % stretches, slots);
+        const uint32_t count = list_stretch(s->batch, turn * s->step % stretches, slots);
         if (count) {
             if (s->chunk->plan == CG_PLAN_COARSE)
                 deal_into_runs(slots, count);
@@ -177,13 +179,13 @@ static uint32_t take_stretch(const cg_scan *s, uint32_t *slots)
 
 // A batch bounds its first rows all together, and scores the best of them, so that it starts with
 // high thresholds. A small index ends here, having scored little more than its hits.
-static void open_pass(const cg_scan *s)
+static void open_pass(const cg_slice *s)
 {
     const cg_plan plan = s->chunk->plan;
     uint32_t *slots = s->memory->opening_slots;
     cg_lane_bounds *uppers = s->memory->opening_uppers;
     uint32_t rows = 0;
-    for (uint32_t count = 1; count && rows + CG_STRETCH_ROWS <= s->wave->opening_rows;
+    for (uint32_t count = 1; count && rows + CG_STRETCH_ROWS <= s->batch->opening_rows;
          rows += count) {
         count = take_stretch(s, slots + rows);
         cg_bound_in_tiles(s, plan, slots + rows, count, uppers + rows);
@@ -222,9 +224,9 @@ static trial next_trial(const cg_chunk *chunk, trial now)
     return read > 0.45 * chunk->count ? (trial){.plan = CG_PLAN_DIRECT} : now;
 }
 
-static void start_findings(const cg_wave *wave, cg_findings *findings)
+static void start_findings(const cg_batch *batch, cg_findings *findings)
 {
-    const uint32_t k = wave->job->k;
+    const uint32_t k = batch->job->k;
     *findings = (cg_findings){.waiting = findings->waiting,
                               .limit = k ? (uint32_t)cg_max(3 * (uint64_t)k, CG_BLOCK_ROWS) : 1,
                               .eager = !k,
@@ -232,23 +234,23 @@ static void start_findings(const cg_wave *wave, cg_findings *findings)
     memset(findings->remembered, 0xFF, sizeof findings->remembered);
 }
 
-void cg_scan_share(const cg_wave *wave, uint32_t chunk_number, uint32_t share)
+void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
 {
-    cg_chunk *chunk = &wave->chunks[chunk_number];
-    cg_scan s = {.wave = wave,
-                 .chunk = chunk,
-                 .queries = wave->queries + chunk->first,
-                 .memory = &wave->scan_memory[(uint64_t)chunk_number * wave->shares + share]};
+    cg_chunk *chunk = &batch->chunks[chunk_number];
+    cg_slice s = {.batch = batch,
+                  .chunk = chunk,
+                  .queries = batch->queries + chunk->first,
+                  .memory = &batch->scan_memory[(uint64_t)chunk_number * batch->slices + slice]};
     s.memory->twins.ready = false;
     // Comparing a row costs as much as scoring it for one query.
     s.twins = chunk->count > 1 ? &s.memory->twins : NULL;
-    for (uint32_t p = 0; p < wave->scorer.part_count; p++)
-        s.twins = wave->scorer.parts[p].given_keys ? NULL : s.twins;
-    s.findings = &wave->findings[(uint64_t)chunk->first * wave->shares + share];
+    for (uint32_t p = 0; p < batch->scorer.part_count; p++)
+        s.twins = batch->scorer.parts[p].given_keys ? NULL : s.twins;
+    s.findings = &batch->findings[(uint64_t)chunk->first * batch->slices + slice];
     for (uint32_t lane = 0; lane < chunk->count; lane++)
-        start_findings(wave, cg_findings_of(&s, lane));
-    s.step = scattering_step(cg_div_ceil(wave->places, CG_STRETCH_ROWS));
-    if (uses_tiles(chunk->plan) && wave->opening_rows)
+        start_findings(batch, cg_findings_of(&s, lane));
+    s.step = scattering_step(cg_div_ceil(batch->places, CG_STRETCH_ROWS));
+    if (uses_tiles(chunk->plan) && batch->opening_rows)
         open_pass(&s);
     uint32_t *slots = s.memory->slots;
     trial now = {.plan = chunk->plan};

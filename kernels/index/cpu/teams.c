@@ -1,6 +1,8 @@
-// Where no bound can tell a crowd of rows apart, every query near it must score them all in
-// float64. Queries that want the same rows form teams, which read and widen each row once.
-#include "index/cpu/scan.h"
+#include "index/cpu/teams.h"
+
+#include "index/cpu/candidates.h"
+#include "index/cpu/queries.h"
+#include "index/cpu/twins.h"
 
 // A set of rows is a word, with a bit for each.
 enum { SET_ROWS = CG_BLOCK_ROWS / 2 };
@@ -17,7 +19,7 @@ static int size_of(uint64_t set)
 }
 
 // Rows that can at best tie are left to their ids. Returns how many queries are eager.
-static uint32_t find_thresholds(const cg_scan *s, float *thresholds)
+static uint32_t find_thresholds(const cg_slice *s, float *thresholds)
 {
     uint32_t eager = 0;
     for (uint32_t lane = 0; lane < s->chunk->columns; lane++) {
@@ -31,23 +33,23 @@ static uint32_t find_thresholds(const cg_scan *s, float *thresholds)
         thresholds[lane] = cg_threshold_of(query);
         if (cg_best_is_full(best))
             thresholds[lane] =
-                fmaxf(thresholds[lane], cg_tie_threshold(s->wave, query, best->hits[0].key));
+                fmaxf(thresholds[lane], cg_tie_threshold(s->batch, query, best->hits[0].key));
         eager++;
     }
     return eager;
 }
 
 // Fills in the rows that each query wants along with another, and returns the queries with any.
-static uint64_t find_wanted(const cg_scan *s, const uint32_t *slots, uint32_t count,
+static uint64_t find_wanted(const cg_slice *s, const uint32_t *slots, uint32_t count,
                             const float *uppers, const float *thresholds, uint64_t *wanted)
 {
     uint64_t passed[SET_ROWS];
     uint64_t lanes = 0;
-    s->wave->scorer.loops->sift_lanes(uppers, count, thresholds, s->chunk->columns, passed);
+    s->batch->scorer.loops->sift_lanes(uppers, count, thresholds, s->chunk->columns, passed);
     for (uint32_t r = 0; r < count; r++) {
         // The key of a copy is remembered, which is cheaper still.
         if (!(passed[r] & (passed[r] - 1)) ||
-            (s->twins && cg_original_of(&s->wave->scorer, s->twins, slots[r]) != slots[r]))
+            (s->twins && cg_original_of(&s->batch->scorer, s->twins, slots[r]) != slots[r]))
             continue;
         lanes |= passed[r];
         for (uint64_t bits = passed[r]; bits; bits &= bits - 1)
@@ -71,7 +73,7 @@ static lane_team form_team(const uint64_t *wanted, uint64_t *lanes)
     return team;
 }
 
-static void score_team(const cg_scan *s, const lane_team *team, const uint64_t *wanted,
+static void score_team(const cg_slice *s, const lane_team *team, const uint64_t *wanted,
                        const uint32_t *slots, cg_lane_bounds *uppers)
 {
     uint32_t rows[SET_ROWS];
@@ -85,7 +87,7 @@ static void score_team(const cg_scan *s, const lane_team *team, const uint64_t *
     for (uint32_t q = 0; q < team->count; q++)
         queries.queries[q] = &s->queries[team->lanes[q]].exact;
     float keys[CG_TEAM_QUERIES * SET_ROWS];
-    cg_team_keys(&s->wave->scorer, &queries, listed, count, keys);
+    cg_team_keys(&s->batch->scorer, &queries, listed, count, keys);
     for (uint32_t q = 0; q < team->count; q++) {
         const uint32_t lane = team->lanes[q];
         float *own_keys = keys + (uint64_t)q * count;
@@ -98,11 +100,11 @@ static void score_team(const cg_scan *s, const lane_team *team, const uint64_t *
             own_keys[taken++] = own_keys[i];
         }
         cg_findings_of(s, lane)->kept += taken;
-        cg_keep_hits(s->wave, &s->queries[lane], cg_findings_of(s, lane), listed, own_keys, taken);
+        cg_keep_hits(s->batch, &s->queries[lane], cg_findings_of(s, lane), listed, own_keys, taken);
     }
 }
 
-void cg_score_for_all(const cg_scan *s, const uint32_t *slots, uint32_t count, uint64_t lanes)
+void cg_score_for_all(const cg_slice *s, const uint32_t *slots, uint32_t count, uint64_t lanes)
 {
     while (lanes) {
         uint32_t members[CG_TEAM_QUERIES];
@@ -112,14 +114,14 @@ void cg_score_for_all(const cg_scan *s, const uint32_t *slots, uint32_t count, u
             team.queries[team.count] = &s->queries[members[team.count]].exact;
         }
         float keys[CG_TEAM_QUERIES * CG_BLOCK_ROWS];
-        cg_team_keys(&s->wave->scorer, &team, slots, count, keys);
+        cg_team_keys(&s->batch->scorer, &team, slots, count, keys);
         for (uint64_t q = 0; q < team.count; q++)
-            cg_keep_hits(s->wave, &s->queries[members[q]], cg_findings_of(s, members[q]), slots,
+            cg_keep_hits(s->batch, &s->queries[members[q]], cg_findings_of(s, members[q]), slots,
                          keys + q * count, count);
     }
 }
 
-uint64_t cg_score_in_teams(const cg_scan *s, const uint32_t *slots, uint32_t count,
+uint64_t cg_score_in_teams(const cg_slice *s, const uint32_t *slots, uint32_t count,
                            cg_lane_bounds *uppers)
 {
     _Alignas(64) cg_lane_bounds thresholds;

@@ -1,5 +1,4 @@
-// Finds rows that are copies of earlier ones, so that a batch compares each only once.
-#include "index/cpu/pruning.h"
+#include "index/cpu/twins.h"
 
 static bool are_equal(const cg_scorer *scorer, uint32_t a, uint32_t b)
 {
@@ -25,7 +24,7 @@ uint32_t cg_original_of(const cg_scorer *scorer, cg_twins *twins, uint32_t slot)
     uint32_t print = 0;
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         const cg_codes *codes = &scorer->view->spaces[scorer->parts[p].space].codes;
-        const cg_row_terms *terms = (const cg_row_terms *)codes->columns[CG_TERMS] + slot;
+        const cg_row_terms *terms = (const cg_row_terms *)codes->columns[CG_TERMS_COLUMN] + slot;
         print = (print ^ cg_float_bits(terms->scale)) * 0x9E3779B9U;
         print = (print ^ cg_float_bits(terms->offset) ^ terms->errors) * 0x9E3779B9U;
     }

@@ -81,6 +81,16 @@ struct Best {
         }
     }
 
+    // Offers the hits that write() left.
+    DEVICE_INLINE void read(const cg_results &results, uint64_t number, bool as_distances)
+    {
+        offer_each(wanted, [&](uint32_t rank) {
+            const uint64_t id = results.ids[number * wanted + rank];
+            const float key = cg_score_of(results.scores[number * wanted + rank], as_distances);
+            return cg_hit{id, id == CG_NO_ID ? NAN : key};
+        });
+    }
+
     // Writes list `number` of the results.
     DEVICE_INLINE void write(const cg_results &results, uint64_t number, bool is_finite,
                              bool as_distances)

@@ -86,6 +86,14 @@ template <typename T> DEVICE_INLINE T load_fresh(const T *place)
     return value;
 }
 
+// Removes the lowest of some lanes, and gives it.
+DEVICE_INLINE int take_lowest(uint32_t &lanes)
+{
+    const int lane = __ffs(static_cast<int>(lanes)) - 1;
+    lanes &= lanes - 1;
+    return lane;
+}
+
 // Gives each lane that wants one a place of its own, with one atomic for the warp.
 template <typename Count> DEVICE_INLINE Count take_place(Count *count, bool wanted)
 {
@@ -102,8 +110,8 @@ template <typename Count> DEVICE_INLINE Count take_place(Count *count, bool want
 template <typename Work> DEVICE_INLINE float for_each_asking(bool asks, uint32_t slot, Work work)
 {
     float own = NAN;
-    for (uint32_t lanes = __ballot_sync(FULL_MASK, asks); lanes; lanes &= lanes - 1) {
-        const int lane = __ffs(static_cast<int>(lanes)) - 1;
+    for (uint32_t lanes = __ballot_sync(FULL_MASK, asks); lanes;) {
+        const int lane = take_lowest(lanes);
         const float result = work(__shfl_sync(FULL_MASK, slot, lane));
         own = lane == lane_id() ? result : own;
     }

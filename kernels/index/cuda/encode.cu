@@ -1,5 +1,5 @@
 // Encoding stored rows. Bound by the latency of a block's reductions; a block owns a row.
-#include "index/cuda/encoder.cuh"
+#include "index/cuda/code.cuh"
 
 namespace cgrt
 {
@@ -34,27 +34,15 @@ __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ c
         return centred(stored_values(shape, row, column), unit,
                        mean_at(job.codes.codebook, column));
     };
-    // Two neighbouring lanes hold the eight codes of a word; each stores that of one plane.
-    const auto emit = [&](uint32_t column, const int(&codes)[4], float(&coarse)[4]) {
-        const uint32_t own = packed_bytes(codes);
-        const uint32_t other = __shfl_xor_sync(FULL_MASK, own, 1);
-        const bool low = lane_id() % 2;
-        uint8_t *plane =
-            static_cast<uint8_t *>(job.codes.columns[low ? LOW_NIBBLES : HIGH_NIBBLES]);
-        plane += plane_offset(slot, column / CG_CODE_BLOCK, cg_code_blocks(shape.dim));
-        reinterpret_cast<uint32_t *>(plane)[lane_id() / 2] =
-            low ? low_word(other, own) : high_word(own, other);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            coarse[i] = static_cast<float>((codes[i] & ~15) + 8);
-    };
-    const cg_measures measures = encode_vector(shape.dim, job.codes.codebook, rest_at, emit);
+    const cg_measures measures = with_code(job.codes.code, [&](auto code) {
+        return code.encode_row(shape.dim, job.codes, slot, rest_at);
+    });
     if (threadIdx.x != 0)
         return;
-    static_cast<cg_row_terms *>(job.codes.columns[ROW_TERMS])[slot] =
+    static_cast<cg_row_terms *>(job.codes.columns[CG_TERMS_COLUMN])[slot] =
         cg_row_terms_of(shape.metric, &measures);
     if (shape.metric == CG_COSINE)
-        static_cast<UnitFactor *>(job.codes.columns[UNIT_FACTORS])[slot] = unit;
+        static_cast<UnitFactor *>(job.codes.columns[CG_FACTORS_COLUMN])[slot] = unit;
 }
 
 } // namespace
@@ -62,16 +50,14 @@ __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ c
 
 using namespace cgrt;
 
-cg_code_layout cg_gpu_code_layout(const cg_space_shape *shape)
+cg_code_layout cg_cuda_code_layout(cg_code code, const cg_space_shape *shape)
 {
-    const uint32_t blocks = cg_code_blocks(shape->dim);
-    cg_code_layout layout = {};
-    layout.slot_bytes[HIGH_NIBBLES] = layout.slot_bytes[LOW_NIBBLES] = blocks * PLANE_BLOCK_BYTES;
-    layout.slot_bytes[ROW_TERMS] = sizeof(cg_row_terms);
-    layout.slot_bytes[UNIT_FACTORS] = shape->metric == CG_COSINE ? sizeof(UnitFactor) : 0;
-    layout.group_slots = GROUP_SLOTS;
-    layout.codebook_bytes = blocks * CG_CODE_BLOCK * sizeof(float);
-    return layout;
+    return with_code(code, [&](auto chosen) { return chosen.layout(*shape); });
+}
+
+cudaError_t cg_launch_train(cg_launch on, const cg_train *job)
+{
+    return with_code(job->code, [&](auto code) { return code.train(on, *job); });
 }
 
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job)

@@ -1,6 +1,9 @@
 // Scoring what survived pruning, and choosing the best. Bound by the latency of scattered rows.
 // Each task has a block of its own, and helpers in proportion to what it has left. The last of them
 // to end merges their hits.
+//
+// Where nothing prunes, that is too long for one launch. It is then cut into legs, which take turns
+// with the rows and hand their hits on through the results. Legs that are not needed end at once.
 #include "index/cuda/best.cuh"
 #include "index/cuda/refine.cuh"
 #include "index/cuda/row_keys.cuh"
@@ -17,6 +20,12 @@ constexpr uint64_t TURN_STEP = 2654435761;
 DEVICE_INLINE Task task_of(const cg_batch &batch, uint32_t number)
 {
     return {batch, number / batch.queries, number % batch.queries};
+}
+
+// Its place among the results.
+DEVICE_INLINE uint64_t list_of(const Task &task)
+{
+    return uint64_t{task.group} * task.batch.all_queries + task.batch.first_query + task.query;
 }
 
 DEVICE_INLINE cg_round last_round(const Task &task)
@@ -72,7 +81,8 @@ DEVICE_INLINE void add_for_warp(unsigned long long &counter, unsigned long long 
 
 // One block deals the helpers out.
 __global__ void __launch_bounds__(SHARE_THREADS, 1)
-    share_out(const __grid_constant__ cg_batch batch)
+    share_out(const __grid_constant__ cg_batch batch, const uint64_t leg_rows,
+              const uint32_t most_legs)
 {
     __shared__ uint32_t helpers_taken;
     __shared__ uint32_t lists_taken;
@@ -85,6 +95,9 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
     for (uint32_t number = threadIdx.x; number < tasks; number += blockDim.x)
         total += work_left(task_of(batch, number), last_round(task_of(batch, number)));
     total = block_reduce(total, Sum(), uint64_t{0});
+    if (threadIdx.x == 0)
+        batch.table->legs =
+            total <= leg_rows ? 1 : smaller<uint64_t>(total / leg_rows + 1, most_legs);
     // One wave of blocks has the fewest lists to merge. With long shares, more waves end evenly.
     const uint64_t in_all_waves = total / batch.helpers + 1;
     const uint64_t in_one_wave = total * CG_MOST_HELPER_WAVES / batch.helpers + 1;
@@ -113,8 +126,8 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
             }
             count_task(task, state.round, counters);
         }
-        for (uint32_t lanes = __ballot_sync(FULL_MASK, helpers); lanes; lanes &= lanes - 1) {
-            const int lane = __ffs(static_cast<int>(lanes)) - 1;
+        for (uint32_t lanes = __ballot_sync(FULL_MASK, helpers); lanes;) {
+            const int lane = take_lowest(lanes);
             const uint32_t count = __shfl_sync(FULL_MASK, helpers, lane);
             cg_helper *own = batch.helper_tasks + __shfl_sync(FULL_MASK, first_helper, lane);
             for (uint32_t i = lane_id(); i < count; i += WARP_SIZE)
@@ -213,14 +226,13 @@ struct Scorer {
         const uint32_t in_turn =
             by_warps ? (lane_id() * (blockDim.x / WARP_SIZE) + warp_id()) * blocks + block
                      : block * blockDim.x + threadIdx.x;
-        for (uint32_t done = 0; done < turns; done++) {
+        for (uint32_t done = task.batch.leg; done < turns; done += task.batch.table->legs) {
             const uint32_t place =
                 static_cast<uint32_t>(done ? done * TURN_STEP % turns : 0) * turn_size + in_turn;
             uint2 run = place < count ? run_at(place) : uint2{0, 0};
             do {
-                uint32_t slot = run.y ? run.x + __ffs(static_cast<int>(run.y)) - 1 : CG_NO_SLOT;
+                uint32_t slot = run.y ? run.x + take_lowest(run.y) : CG_NO_SLOT;
                 slot = slot == task.own_slot() ? CG_NO_SLOT : slot;
-                run.y &= run.y - 1;
                 deliver(slot, by_warps ? rate(slot, refines, estimates) : known_key(slot));
             } while (__syncthreads_or(run.y != 0));
         }
@@ -249,7 +261,7 @@ struct Scorer {
                   });
         }
 
-        for (uint32_t first = block * blockDim.x; from_codes && first < batch.probes;
+        for (uint32_t first = block * blockDim.x; from_codes && !batch.leg && first < batch.probes;
              first += blocks * blockDim.x) {
             const uint32_t hand = first + threadIdx.x;
             const cg_candidate probe =
@@ -278,6 +290,8 @@ struct Scorer {
             return false;
         best = Best(best.hits, best.wanted, best.floor.key);
         best.offer_each(__ldcg(&state.hits), [&](uint32_t i) { return load_fresh(lists + i); });
+        if (threadIdx.x == 0)
+            state.hits = 0;
         return true;
     }
 };
@@ -289,6 +303,8 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
 {
     __shared__ cg_hit shared_hits[SHARED_HITS];
     wait_for_previous_kernel();
+    if (batch.leg && batch.leg >= batch.table->legs)
+        return;
     const bool helps = blockIdx.x < batch.helpers;
     const cg_helper role =
         helps ? batch.helper_tasks[blockIdx.x] : cg_helper{blockIdx.x - batch.helpers, 0};
@@ -300,6 +316,8 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
         task, role.number, task.state().blocks,
         Best(room <= SHARED_HITS ? shared_hits : batch.rooms + uint64_t{blockIdx.x} * room, batch.k,
              task.state().least_key)};
+    if (batch.leg && !role.number)
+        scorer.best.read(batch.results, list_of(task), batch.as_distances);
     scorer.score_share();
     const uint32_t probed = block_reduce(scorer.probed, Sum(), 0U);
     const uint32_t read = block_reduce(scorer.read, Sum(), 0U) + probed;
@@ -310,9 +328,7 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
         atomicAdd(&batch.counters->rows[CG_STAGE_IN_FLOAT64], in_float64);
     }
     if (batch.k && scorer.merge())
-        scorer.best.write(batch.results,
-                          uint64_t{task.group} * batch.all_queries + batch.first_query + task.query,
-                          task.is_finite(), batch.as_distances);
+        scorer.best.write(batch.results, list_of(task), task.is_finite(), batch.as_distances);
 }
 
 } // namespace
@@ -323,14 +339,16 @@ using namespace cgrt;
 cudaError_t cg_launch_finish(cg_launch on, const cg_batch *batch)
 {
     const uint32_t tasks = batch->queries * batch->groups;
-    const cudaError_t status =
-        launch<share_out>(on, dim3(1), smaller(DIV_CEIL(tasks, 128) * 128, SHARE_THREADS), *batch);
-    if (status != cudaSuccess)
-        return status;
+    const uint64_t leg_rows = cg_pairs_per_launch(on.gpu, batch->row_values, batch->far_row_bytes);
+    const auto legs = static_cast<uint32_t>(uint64_t{tasks} * batch->planned_rows / leg_rows + 1);
+    cudaError_t status = launch<share_out>(
+        on, dim3(1), smaller(DIV_CEIL(tasks, 128) * 128, SHARE_THREADS), *batch, leg_rows, legs);
     const dim3 grid(batch->helpers + tasks);
-    return batch->threads == CG_SMALL_BLOCK
-               ? launch<finish<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>>(on, grid, CG_SMALL_BLOCK,
-                                                                     *batch)
-               : launch<finish<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>>(on, grid, CG_LARGE_BLOCK,
-                                                                     *batch);
+    for (cg_batch own = *batch; own.leg < legs && status == cudaSuccess; own.leg++)
+        status =
+            own.threads == CG_SMALL_BLOCK
+                ? launch<finish<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>>(on, grid, CG_SMALL_BLOCK, own)
+                : launch<finish<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>>(on, grid, CG_LARGE_BLOCK,
+                                                                      own);
+    return status;
 }

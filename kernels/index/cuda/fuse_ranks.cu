@@ -1,6 +1,7 @@
 // Rank fusion. Bound by latency. A block owns a query, and an entry is a place in one of its lists.
 // The first entry of an id to reach a hash table owns that id, and the others join its chain. The
 // owner adds their terms in the order of the lists, so that the sums repeat.
+#include "index/arena.h"
 #include "index/cuda/best.cuh"
 
 namespace cgrt
@@ -14,20 +15,24 @@ constexpr uint32_t NO_ENTRY = UINT32_MAX;
 
 // One query's scratch: room for the best, a key for each entry, and then the links, which are the
 // table's cells, each owner's chain, and each entry's next.
-struct Sizes {
+struct Room {
     uint32_t entries;
     uint32_t bits;
-    uint32_t links;
-    uint64_t keys_at;
-    uint64_t links_at;
+    uint32_t link_count;
+    cg_hit *hits;
+    float *keys;
+    uint32_t *links;
     uint64_t bytes;
 
-    __host__ __device__ explicit Sizes(const cg_fuse_ranks &job)
+    __host__ __device__ Room(const cg_fuse_ranks &job, void *start)
         : entries(job.list_count * job.depth), bits(cg_set_bits(DIV_CEIL(entries, 2))),
-          links((1U << bits) + 2 * entries), keys_at(cg_hit_room(job.k, THREADS) * sizeof(cg_hit)),
-          links_at(keys_at + entries * sizeof(float)),
-          bytes(DIV_CEIL(links_at + links * sizeof(uint32_t), sizeof(cg_hit)) * sizeof(cg_hit))
+          link_count((1U << bits) + 2 * entries)
     {
+        cg_arena arena = cg_arena_at(start, sizeof(cg_hit));
+        CG_TAKE(&arena, hits, cg_hit_room(job.k, THREADS));
+        CG_TAKE(&arena, keys, entries);
+        CG_TAKE(&arena, links, link_count);
+        bytes = arena.used;
     }
 };
 
@@ -87,22 +92,21 @@ __global__ void __launch_bounds__(THREADS, 1)
     // For the links where they fit, and later for the best.
     __shared__ cg_hit shared_hits[CG_LARGE_BLOCK_HITS];
     wait_for_previous_kernel();
-    const Sizes sizes(job);
-    uint8_t *own = scratch + blockIdx.x * sizes.bytes;
-    auto *keys = reinterpret_cast<float *>(own + sizes.keys_at);
-    auto *links = sizes.links * sizeof(uint32_t) <= sizeof shared_hits
-                      ? reinterpret_cast<uint32_t *>(shared_hits)
-                      : reinterpret_cast<uint32_t *>(own + sizes.links_at);
-    uint32_t *chains = links + (1U << sizes.bits);
-    const Entries entries = {job,    first_query + blockIdx.x, sizes.bits, links,
-                             chains, chains + sizes.entries};
-    for (uint32_t i = threadIdx.x; i < sizes.links - sizes.entries; i += THREADS)
+    const Room room(job, scratch + blockIdx.x * Room(job, nullptr).bytes);
+    float *keys = room.keys;
+    uint32_t *links = room.link_count * sizeof(uint32_t) <= sizeof shared_hits
+                          ? reinterpret_cast<uint32_t *>(shared_hits)
+                          : room.links;
+    uint32_t *chains = links + (1U << room.bits);
+    const Entries entries = {job,    first_query + blockIdx.x, room.bits, links,
+                             chains, chains + room.entries};
+    for (uint32_t i = threadIdx.x; i < room.link_count - room.entries; i += THREADS)
         links[i] = NO_ENTRY;
     // All the scores of such a query are NaN.
     const bool faulty =
         __syncthreads_or(threadIdx.x < job.list_count &&
                          isnan(job.lists.scores[entries.place(threadIdx.x * job.depth)]));
-    const uint32_t count = faulty ? 0 : sizes.entries;
+    const uint32_t count = faulty ? 0 : room.entries;
     for (uint32_t entry = threadIdx.x; entry < count; entry += THREADS)
         entries.enter(entry);
     __syncthreads();
@@ -112,8 +116,7 @@ __global__ void __launch_bounds__(THREADS, 1)
 
     const float kth = kth_largest(count, job.k, [&](uint32_t entry) { return keys[entry]; });
     const bool fits = cg_hit_room(job.k, THREADS) <= CG_LARGE_BLOCK_HITS;
-    Best best(fits ? shared_hits : reinterpret_cast<cg_hit *>(own), job.k,
-              fmaxf(job.least_key, kth));
+    Best best(fits ? shared_hits : room.hits, job.k, fmaxf(job.least_key, kth));
     best.offer_each(count, [&](uint32_t entry) { return cg_hit{entries.id(entry), keys[entry]}; });
     best.write(job.results, entries.query, !faulty, false);
 }
@@ -125,7 +128,7 @@ using namespace cgrt;
 
 uint64_t cg_fuse_ranks_scratch(const cg_fuse_ranks *job, uint32_t queries)
 {
-    return Sizes(*job).bytes * queries;
+    return Room(*job, nullptr).bytes * queries;
 }
 
 cudaError_t cg_launch_fuse_ranks(cg_launch on, const cg_fuse_ranks *job, uint32_t first_query,

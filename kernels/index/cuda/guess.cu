@@ -28,11 +28,11 @@ DEVICE_INLINE float likely_gap(const Task &task, uint32_t slot)
             continue;
         const cg_space_shape &shape = part.part.shape;
         const cg_row_terms row = row_terms(part, slot);
-        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, false),
+        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, CG_RUNG_WHOLE),
                                             task.coded(i).terms, sum_error_for(shape.dim));
         const float margin =
             task.batch.rows_are_near ? 5 * rsqrtf(static_cast<float>(shape.dim)) : 1;
-        gap += static_cast<float>(part.share * width) * (1 + fminf(margin, 1)) / 2;
+        gap += static_cast<float>(part.weight_share * width) * (1 + fminf(margin, 1)) / 2;
     }
     return gap;
 }
@@ -58,7 +58,7 @@ DEVICE_INLINE void rate_units(const Task &task, uint32_t units, float *values)
 DEVICE_INLINE float key_for(const Task &task, float value)
 {
     const cg_constant constant = task.constant();
-    const double key = (value + constant.value - 2 * constant.slack) * task.batch.weight_sum;
+    const double key = (value + constant.value - 2 * constant.slack) * task.batch.total_weight;
     return fmaxf(static_cast<float>(key - fabs(key) * 0x1p-22), -INFINITY);
 }
 

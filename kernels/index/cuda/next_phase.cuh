@@ -83,7 +83,7 @@ DEVICE_INLINE bool plan_next_phase(const Task &task, const Phase &phase, NextPha
     const auto rows = static_cast<float>(phase.rows.count);
     const float left = (overflows ? passing.now : passing.later) * rows - unavoidable;
     state.heavy = over_codes && batch.runs[CG_OVER_ROWS] && (overflows || next.is_last) &&
-                  left > rows / CG_PRODUCT_QUERIES;
+                  left > rows / CG_PRODUCT_CHUNK;
     if (state.heavy) {
         atomicAdd(&group.heavy_tasks[next.number], 1);
         atomicAdd(&group.heavy_rows[next.number], static_cast<unsigned long long>(left));

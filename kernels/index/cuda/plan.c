@@ -2,6 +2,7 @@
 #include "index/cuda/plan.h"
 
 #include "core/util.h"
+#include "index/arena.h"
 
 enum {
     SAMPLE_ROWS = 4096,
@@ -19,6 +20,8 @@ enum {
 // cost more in launches than it could save.
 #define WORTH_A_SCAN (16 * CG_MIB)
 #define WORTH_A_PRODUCT (256 * CG_MIB)
+// What one scan may multiply on each SM. The slowest, of stored rows on an L4, takes about 0.5 s.
+#define SCANNED_PRODUCTS ((uint64_t)1 << 36)
 
 cg_search cg_search_for_scores(const cg_score *job)
 {
@@ -41,6 +44,9 @@ typedef struct part_totals {
     double weight;
     double least_weight;
     bool on_device;
+    bool has_given_keys;
+    uint32_t far_bytes;
+    uint32_t widest_far_bytes;
 } part_totals;
 
 static part_totals add_up_parts(const cg_search *job)
@@ -51,8 +57,12 @@ static part_totals add_up_parts(const cg_search *job)
         totals.weight += part->weight;
         if (part->weight > 0)
             totals.least_weight = fmin(totals.least_weight, part->weight);
+        totals.has_given_keys |= part->given_keys != NULL;
         if (part->given_keys)
             continue;
+        uint32_t far_bytes = part->home == CG_ROWS_PINNED ? part->shape.row_bytes : 0;
+        totals.far_bytes += far_bytes;
+        totals.widest_far_bytes = (uint32_t)cg_max(totals.widest_far_bytes, far_bytes);
         uint32_t blocks = cg_code_blocks(part->shape.dim);
         totals.dense += job->separately || part->weight > 0;
         totals.blocks += blocks;
@@ -77,22 +87,25 @@ static void choose_rounds(cg_batch *batch, const cg_search *job, cgrt_kernel_pat
     uint64_t queries = job->scoring.query_count;
     double all_reads = (double)rows * (double)queries * (double)totals.row_bytes;
     // Summed bounds are scaled by each weight's share, in fp32.
-    bool summable = job->separately || (totals.least_weight > totals.weight * 0x1p-60 &&
-                                        totals.weight < 0x1p60 && totals.weight > 0x1p-60);
+    bool summable =
+        job->separately || (totals.least_weight > totals.weight * CG_LEAST_WEIGHT_SHARE &&
+                            totals.weight < 0x1p60 && totals.weight > 0x1p-60);
     if (!totals.dense || !summable || !rows || (rows <= FEW_ROWS && all_reads <= WORTH_A_SCAN))
         return;
     bool hopper = path == CGRT_KERNEL_PATH_HOPPER;
-    bool may_multiply = batch->group_parts == 1 && !cg_has_pageable_rows(&job->scoring);
-    // The product reads a row once for a tile of queries, and leaves fewer rows than codes do.
-    uint64_t sharing = cg_min(queries, hopper ? CG_PRODUCT_QUERIES : CG_PRODUCT_QUERIES / 4);
-    bool starts_with_product = may_multiply && totals.on_device && queries > 8 && job->k &&
-                               rows / sharing < job->k * 3 / 2 + 20;
+    bool summed = batch->group_parts > 1;
+    // For a few queries of a sum, the second round's launches would cost more than it saves.
+    bool may_multiply = (!summed || queries > 8) && !cg_has_pageable_rows(&job->scoring);
+    // The product reads a row once for a chunk of queries, and leaves fewer rows than codes do.
+    uint64_t sharing = cg_min(queries, hopper ? CG_PRODUCT_CHUNK : CG_PRODUCT_CHUNK / 4);
+    bool starts_with_product = may_multiply && !summed && totals.on_device && queries > 8 &&
+                               job->k && rows / sharing < job->k * 3 / 2 + 20;
     batch->runs[CG_OVER_CODES] = !starts_with_product;
     batch->runs[CG_OVER_ROWS] =
         starts_with_product || (may_multiply && queries > 1 && all_reads > WORTH_A_PRODUCT);
-    batch->on_wgmma[CG_OVER_ROWS] = hopper;
+    batch->on_wgmma[CG_OVER_ROWS] = hopper && !summed;
     batch->on_wgmma[CG_OVER_CODES] =
-        hopper && queries > 8 && batch->group_parts == 1 &&
+        hopper && queries > 8 && !summed &&
         totals.widest_blocks * CG_CODE_BLOCK * 64 <= CG_RESIDENT_QUERY_BYTES;
 }
 
@@ -140,11 +153,11 @@ static void choose_guessing(cg_batch *batch, const cg_search *job)
         (uint32_t)cg_min(cg_max(units / 16, SAMPLE_ROWS / CG_UNIT_ROWS), CG_MOST_GUESSING_UNITS);
 }
 
-static void plan_twins(cg_batch *batch, const cg_search *job)
+static void plan_twins(cg_batch *batch, const cg_search *job, part_totals totals)
 {
     uint64_t rows = planned_rows(job);
     if (!batch->runs[CG_OVER_CODES] || !batch->runs[CG_OVER_ROWS] || batch->groups > 1 || !job->k ||
-        !batch->rows_are_near || rows > MOST_THINNED_ROWS)
+        !batch->rows_are_near || totals.has_given_keys || rows > MOST_THINNED_ROWS)
         return;
     batch->twins.most_rows = (uint32_t)(job->captured ? 2 * rows : rows);
     batch->twins.classes = (uint32_t)cg_min(MOST_LOW_IDS / (job->k + 1), rows / 16 + 1);
@@ -157,7 +170,7 @@ static void size_batch(cg_search_plan *plan, uint32_t queries)
     batch->queries = queries;
     batch->padded_queries = (uint32_t)cg_round_up(
         queries,
-        queries > 64 ? CG_PRODUCT_QUERIES : (queries > 8 || batch->runs[CG_OVER_ROWS] ? 64 : 8));
+        queries > 64 ? CG_PRODUCT_CHUNK : (queries > 8 || batch->runs[CG_OVER_ROWS] ? 64 : 8));
     bool many = queries * batch->groups >= MANY_TASKS &&
                 cg_hit_room(batch->k, CG_SMALL_BLOCK) <= CG_SMALL_BLOCK_HITS;
     batch->threads = many ? CG_SMALL_BLOCK : CG_LARGE_BLOCK;
@@ -168,50 +181,47 @@ static void size_batch(cg_search_plan *plan, uint32_t queries)
         plan->scratch_bytes / 4 / (4 * ((uint64_t)batch->k + 1) * sizeof(cg_hit)) + 1);
 }
 
-typedef struct arena {
-    uint64_t start;
-    uint64_t used;
-} arena;
-
-static void *take(arena *from, uint64_t count, uint64_t size)
-{
-    uint64_t offset = from->used;
-    from->used += cg_round_up(count * size, 1024);
-    return cg_pointer(from->start + offset);
-}
-
 static uint64_t lay_out(cg_search_plan *plan, void *scratch)
 {
     cg_batch *batch = &plan->batch;
-    arena memory = {cg_address(scratch), 0};
+    cg_arena memory = cg_arena_at(scratch, CG_SEARCH_ALIGNMENT);
     uint64_t parts = plan->job->scoring.part_count;
     uint64_t tasks = (uint64_t)batch->queries * batch->groups;
     uint64_t width = (uint64_t)add_up_parts(plan->job).blocks * CG_CODE_BLOCK;
     uint64_t columns = width * batch->padded_queries;
     bool scans = batch->runs[CG_OVER_CODES] || batch->runs[CG_OVER_ROWS];
     uint64_t room = cg_hit_room(batch->k, batch->threads);
-    batch->table = take(&memory, 1, sizeof *batch->table);
-    batch->parts = take(&memory, parts, sizeof *batch->parts);
-    batch->group_states = take(&memory, batch->groups, sizeof *batch->group_states);
-    batch->tasks = take(&memory, tasks, sizeof *batch->tasks);
-    batch->coded = take(&memory, parts * batch->queries, sizeof *batch->coded);
-    batch->values = take(&memory, columns, sizeof(float));
-    batch->codes = take(&memory, columns, scans ? 1 : 0);
-    batch->digits = take(&memory, columns, scans ? 2 : 0);
-    batch->halves = take(&memory, columns, batch->runs[CG_OVER_ROWS] ? 4 : 0);
-    batch->product_queries = take(&memory, tasks, sizeof(uint32_t));
-    batch->candidates = take(&memory, tasks * batch->capacity, sizeof(cg_candidate));
-    batch->probed = take(&memory, scans ? tasks * batch->probes : 0, sizeof(cg_candidate));
-    batch->helper_tasks = take(&memory, batch->helpers, sizeof(cg_helper));
-    batch->lists = take(&memory, 2 * (uint64_t)batch->helpers * batch->k, sizeof(cg_hit));
-    batch->rooms = take(&memory, room > CG_LARGE_BLOCK_HITS ? (tasks + batch->helpers) * room : 0,
-                        sizeof(cg_hit));
+    CG_TAKE(&memory, batch->table, 1);
+    CG_TAKE(&memory, batch->parts, parts);
+    CG_TAKE(&memory, batch->group_states, batch->groups);
+    CG_TAKE(&memory, batch->tasks, tasks);
+    CG_TAKE(&memory, batch->coded, parts * batch->queries);
+    CG_TAKE(&memory, batch->values, columns);
+    CG_TAKE(&memory, batch->codes, scans ? columns : 0);
+    CG_TAKE(&memory, batch->digits, scans ? 2 * columns : 0);
+    CG_TAKE(&memory, batch->halves, batch->runs[CG_OVER_ROWS] ? 4 * columns : 0);
+    CG_TAKE(&memory, batch->product_queries, tasks);
+    CG_TAKE(&memory, batch->candidates, tasks * batch->capacity);
+    CG_TAKE(&memory, batch->probed, scans ? tasks * batch->probes : 0);
+    CG_TAKE(&memory, batch->helper_tasks, batch->helpers);
+    CG_TAKE(&memory, batch->lists, 2 * (uint64_t)batch->helpers * batch->k);
+    CG_TAKE(&memory, batch->rooms,
+            room > CG_LARGE_BLOCK_HITS ? (tasks + batch->helpers) * room : 0);
     cg_twins *twins = &batch->twins;
-    twins->models = take(&memory, twins->classes, sizeof(uint32_t));
-    twins->low_ids = take(&memory, (uint64_t)twins->classes * (batch->k + 1), sizeof(uint64_t));
-    twins->copies = take(&memory, cg_div_ceil(twins->most_rows, 32), sizeof(uint32_t));
-    twins->kept = take(&memory, twins->most_rows, sizeof(uint32_t));
+    CG_TAKE(&memory, twins->models, twins->classes);
+    CG_TAKE(&memory, twins->low_ids, (uint64_t)twins->classes * (batch->k + 1));
+    CG_TAKE(&memory, twins->copies, cg_div_ceil(twins->most_rows, 32));
+    CG_TAKE(&memory, twins->kept, twins->most_rows);
     return memory.used;
+}
+
+// So that no scan is long. One chunk is a single pass over the rows, which is never cut.
+static uint64_t most_scanned_queries(const cg_search_plan *plan)
+{
+    const cg_batch *batch = &plan->batch;
+    uint64_t values = (uint64_t)batch->planned_rows * batch->all_blocks * CG_CODE_BLOCK;
+    uint64_t most = (uint64_t)plan->gpu->sm_count * SCANNED_PRODUCTS / (values + 1);
+    return (uint64_t)1 << cg_log2(cg_max(most, CG_PRODUCT_CHUNK));
 }
 
 // Takes the largest even batches in which each list has the least that it needs, which includes a
@@ -231,6 +241,7 @@ static void choose_batches(cg_search_plan *plan, uint32_t most_queries)
     uint64_t least = cg_min(all_rows, cg_max(LEAST_CAPACITY + 96 * (uint64_t)job->k,
                                              job->slots / 64 + SAMPLE_ROWS / 2));
     uint64_t most = cg_max(cg_min(most_queries, MOST_TASKS / batch->groups), 1);
+    most = cg_min(most, most_scanned_queries(plan));
     uint64_t queries = cg_min(job->scoring.query_count, most);
     for (;; queries = (uint64_t)1 << cg_log2(queries - 1)) {
         size_batch(plan, (uint32_t)queries);
@@ -251,25 +262,30 @@ cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg
     const part_totals totals = add_up_parts(job);
     uint32_t parts = job->scoring.part_count;
     cg_search_plan plan = {gpu, job, .scratch_bytes = scratch_bytes};
-    plan.batch = (cg_batch){.all_queries = job->scoring.query_count,
-                            .groups = job->separately ? parts : 1,
-                            .group_parts = job->separately ? 1 : parts,
-                            .k = job->k,
-                            .weight_sum = job->separately ? 1 : totals.weight,
-                            .selected = job->selection.slots,
-                            .own_slots = job->own_slots,
-                            .results = job->results,
-                            .pool = job->pool,
-                            .counters = job->counters,
-                            .as_distances = job->scoring.as_distances,
-                            .rows_are_near = totals.on_device,
-                            .widest_blocks = totals.widest_blocks,
-                            .all_blocks = totals.blocks};
+    plan.batch = (cg_batch){
+        .all_queries = job->scoring.query_count,
+        .groups = job->separately ? parts : 1,
+        .group_parts = job->separately ? 1 : parts,
+        .k = job->k,
+        .total_weight = job->separately ? 1 : totals.weight,
+        .selected = job->selection.slots,
+        .own_slots = job->own_slots,
+        .results = job->results,
+        .pool = job->pool,
+        .counters = job->counters,
+        .as_distances = job->scoring.as_distances,
+        .rows_are_near = totals.on_device,
+        .widest_blocks = totals.widest_blocks,
+        .all_blocks = totals.blocks,
+        .row_values = CG_CODE_BLOCK *
+                      (uint32_t)cg_max(job->separately ? totals.widest_blocks : totals.blocks, 1),
+        .far_row_bytes = job->separately ? totals.widest_far_bytes : totals.far_bytes,
+        .planned_rows = (uint32_t)planned_rows(job)};
     if (prunes)
         choose_rounds(&plan.batch, job, path, totals);
     choose_phases(&plan.batch, job);
     choose_guessing(&plan.batch, job);
-    plan_twins(&plan.batch, job);
+    plan_twins(&plan.batch, job, totals);
     choose_batches(&plan, most_queries);
     plan.scratch_bytes = lay_out(&plan, NULL);
     return plan;

@@ -8,6 +8,8 @@
 
 // What one search may take.
 #define CG_SEARCH_SCRATCH (192 * CG_MIB)
+// Of each array in it, as wgmma needs.
+#define CG_SEARCH_ALIGNMENT 1024
 
 typedef struct cg_search_plan {
     const cg_gpu *gpu;

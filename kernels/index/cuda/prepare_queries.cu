@@ -1,6 +1,6 @@
 // The first step of a search: it reads the view, encodes the queries and starts their tasks. Bound
 // by latency. A block owns one query in one part.
-#include "index/cuda/encoder.cuh"
+#include "index/cuda/code.cuh"
 #include "index/cuda/product_query.cuh"
 
 namespace cgrt
@@ -26,7 +26,7 @@ DEVICE_INLINE cg_part_state state_of_part(const cg_batch &batch, const cg_search
         state.view.rows = batch.staged_rows + uint64_t{state.first_block} * CG_CODE_BLOCK *
                                                   sizeof(float) * batch.staged_room;
     state.part.weight = job.separately ? 1 : state.part.weight;
-    state.share = state.part.weight / batch.weight_sum;
+    state.weight_share = state.part.weight / batch.total_weight;
     return state;
 }
 
@@ -68,12 +68,15 @@ DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, con
     const double mean_squares = total(sums[1]);
     const double mean_length = sqrt(mean_squares);
     const float share = cg_share_of(shape.metric, along_mean, mean_squares);
-    cg_measures measures = encode_vector(
-        shape.dim, mean,
-        [&](uint32_t column) { return centred_query(values, mean, column, coded.factor, share); },
-        [&](uint32_t column, const int(&codes)[4], float(&refined)[4]) {
-            store_codes(task, part, column, codes, refined);
-        });
+    const auto rest_at = [&](uint32_t column) {
+        return centred_query(values, mean, column, coded.factor, share);
+    };
+    const auto emit = [&](uint32_t column, const int(&codes)[4], float(&refined)[4]) {
+        store_codes(task, part, column, codes, refined);
+    };
+    cg_measures measures = with_code(part.view.codes.code, [&](auto code) {
+        return code.encode_query(shape.dim, mean, rest_at, emit);
+    });
     coded.terms = cg_query_terms_of(shape.metric, &measures, share, mean_length);
     measures.fine_error = measures.coarse_error;
     coded.refined_terms = cg_query_terms_of(shape.metric, &measures, share, mean_length);
@@ -92,7 +95,7 @@ DEVICE_INLINE bool prepare_vector(const Task &task, const cg_part_state &part,
     const float *source = part.part.queries + (batch.first_query + task.query) * part.part.query_ld;
     float *values = batch.values + query_column(batch, part, task.query);
     double squares = 0;
-    for (uint32_t k = threadIdx.x; k < cg_code_blocks(shape.dim) * CG_CODE_BLOCK; k += THREADS) {
+    for (uint32_t k = threadIdx.x; k < cg_code_length(shape.dim); k += THREADS) {
         const double value = values[k] = k < shape.dim ? source[k] : 0;
         squares += value * value;
     }
@@ -145,9 +148,9 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (blockIdx.y != task.group)
         return;
     cg_task state = {job.least_key, -INFINITY};
-    state.unscanned = batch.group_parts == 1 && !bounded;
-    state.gave_up[CG_OVER_CODES] = state.unscanned || !batch.runs[CG_OVER_CODES];
-    state.gave_up[CG_OVER_ROWS] = state.unscanned;
+    state.unprunable = batch.group_parts == 1 && !bounded;
+    state.gave_up[CG_OVER_CODES] = state.unprunable || !batch.runs[CG_OVER_CODES];
+    state.gave_up[CG_OVER_ROWS] = state.unprunable;
     state.wants_product = starts_with_product;
     task.state() = state;
     if (starts_with_product)

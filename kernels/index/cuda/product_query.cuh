@@ -11,7 +11,7 @@ namespace cgrt
 
 // The tensor cores sum so many columns at a time, in one line of each half.
 constexpr uint32_t PRODUCT_COLUMNS = LINE_BYTES / sizeof(__half);
-// In roundings of fp32, relative to |p||r|: 2 for centring, 12 for splitting, and 19 for each of
+// In roundings of fp32, relative to |p||r|: 2 for centring, 12 for splitting, and 20 for each of
 // the four instructions that sum a line, which truncate. One more comes with each line.
 constexpr uint32_t PRODUCT_ROUNDINGS = 96;
 
@@ -26,6 +26,11 @@ DEVICE_INLINE float4 centred_query(const float *values, const void *codebook, ui
     };
     return {rest(query.x, mean.x), rest(query.y, mean.y), rest(query.z, mean.z),
             rest(query.w, mean.w)};
+}
+
+DEVICE_INLINE bool is_multiplied(const cg_part_state &part)
+{
+    return !part.part.given_keys && part.weight_share > 0;
 }
 
 DEVICE_INLINE uint8_t *product_lines(const cg_batch &batch, const cg_part_state &part)
@@ -50,7 +55,7 @@ DEVICE_INLINE void write_product_query(const Task &task, const cg_part_state &pa
     const cg_batch &batch = task.batch;
     const float *values = batch.values + query_column(batch, part, task.query);
     const float lift = (part.part.shape.metric == CG_L2 ? 2 : 1) / coded.product_terms.scale;
-    const uint32_t columns = cg_code_blocks(part.part.shape.dim) * CG_CODE_BLOCK;
+    const uint32_t columns = cg_code_length(part.part.shape.dim);
     for (uint32_t column = threadIdx.x * 4; column < columns; column += blockDim.x * 4) {
         const float4 rest = centred_query(values, part.view.codes.codebook, column, coded.factor,
                                           coded.product_terms.share) *

@@ -5,6 +5,7 @@
 #ifndef CG_KERNELS_INDEX_CUDA_ROW_KEYS_CUH
 #define CG_KERNELS_INDEX_CUDA_ROW_KEYS_CUH
 
+#include "index/cuda/block.cuh"
 #include "index/cuda/streaming.cuh"
 #include "index/cuda/task.cuh"
 
@@ -154,14 +155,6 @@ DEVICE_INLINE void prefetch_rest(const Task &task, uint32_t i, uint32_t slot, ui
 #pragma unroll 1
     for (uint32_t next = 1; next < task.batch.group_parts; next++)
         prefetch_row(task.part(next), slot, 0);
-}
-
-// Removes the lowest of some lanes, and gives it.
-DEVICE_INLINE int take_lowest(uint32_t &lanes)
-{
-    const int lane = __ffs(static_cast<int>(lanes)) - 1;
-    lanes &= lanes - 1;
-    return lane;
 }
 
 template <typename Number>

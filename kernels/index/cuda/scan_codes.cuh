@@ -1,8 +1,8 @@
 // The scan of the codes, around either kind of tensor-core instruction.
 //
-// A warp owns one or two units of rows at a time, and loads their nibbles straight into registers,
-// several blocks ahead. The order of columns does not matter as long as the queries share it, so
-// two shifts and masks turn each loaded word into two matrix operands. No warp waits for another.
+// A warp owns one or two units of rows at a time, and loads their codes straight into registers,
+// several blocks ahead. The order of columns does not matter as long as the queries share it. No
+// warp waits for another.
 //
 // An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step.
 // start(part) points it at a part's queries, and multiply(sums, codes, block) adds one block's
@@ -10,34 +10,19 @@
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 #define CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 
+#include "index/cuda/code.cuh"
 #include "index/cuda/sieve.cuh"
-#include "index/cuda/streaming.cuh"
 
 namespace cgrt
 {
-
-struct Planes {
-    const uint8_t *high;
-    const uint8_t *low;
-    uint32_t blocks;
-
-    Planes() = default;
-
-    DEVICE_INLINE explicit Planes(const cg_part_state &part)
-        : high(static_cast<const uint8_t *>(part.view.codes.columns[HIGH_NIBBLES])),
-          low(static_cast<const uint8_t *>(part.view.codes.columns[LOW_NIBBLES])),
-          blocks(part.part.given_keys ? 0 : cg_code_blocks(part.part.shape.dim))
-    {
-    }
-};
 
 // What stays the same while a block scans. The columns are those of its first part.
 struct Course {
     Phase phase;
     // The blocks that share the rows.
     uint32_t slices;
-    Planes planes;
-    const void *terms;
+    CodeSource source;
+    const cg_row_terms *terms;
     const uint32_t *live;
 };
 
@@ -51,110 +36,31 @@ __host__ __device__ inline uint32_t slices_for(const cg_batch &batch, uint32_t b
            (batch.scan_slices - batch.groups) * (blocks + 1) / (batch.all_blocks + batch.groups);
 }
 
-// Where a thread reads its rows in one part: 16 bytes of each block.
-template <int UNITS> struct Cursor {
-    const uint8_t *high[UNITS][2];
-    // From the high plane to the low one.
-    ptrdiff_t to_low;
-    uint32_t blocks;
-
-    Cursor() = default;
-
-    // A row that does not exist reads the first slot.
-    DEVICE_INLINE Cursor(const Planes &planes, const RowPair (&rows)[UNITS])
-        : to_low(planes.low - planes.high), blocks(planes.blocks)
-    {
-#pragma unroll
-        for (int i = 0; i < 2 * UNITS; i++) {
-            const uint32_t slot = rows[i / 2].slots[i % 2];
-            high[i / 2][i % 2] = planes.high + lane_id() % 4 * sizeof(uint4) +
-                                 plane_offset(slot == CG_NO_SLOT ? 0 : slot, 0, blocks);
-        }
-    }
-};
-
-// A thread's share of some blocks of its rows.
-template <int UNITS, uint32_t BLOCKS, bool COARSE> struct Nibbles {
-    uint4 high[BLOCKS][UNITS][2];
-    uint4 low[BLOCKS][UNITS][2];
-
-    // Loads what the cursor has left, up to BLOCKS, and moves it on.
-    DEVICE_INLINE void load(Cursor<UNITS> &from)
-    {
-#pragma unroll
-        for (int i = 0; i < 2 * UNITS; i++) {
-            const uint8_t *&start = from.high[i / 2][i % 2];
-#pragma unroll
-            for (uint32_t b = 0; b < BLOCKS; b++) {
-                stream_if(b < from.blocks, high[b][i / 2][i % 2], start + b * PLANE_BLOCK_STEP);
-                if (!COARSE)
-                    stream_if(b < from.blocks, low[b][i / 2][i % 2],
-                              start + from.to_low + b * PLANE_BLOCK_STEP);
-            }
-            start += BLOCKS * PLANE_BLOCK_STEP;
-        }
-        from.blocks -= smaller(from.blocks, BLOCKS);
-    }
-
-    // All but the first block.
-    DEVICE_INLINE Nibbles aside() const
-    {
-        Nibbles copy = {};
-#pragma unroll
-        for (uint32_t i = UNITS * 2; i < BLOCKS * UNITS * 2; i++) {
-            const uint32_t b = i / (UNITS * 2);
-            copy.high[b][i / 2 % UNITS][i % 2] = moved_aside(high[b][i / 2 % UNITS][i % 2]);
-            if (!COARSE)
-                copy.low[b][i / 2 % UNITS][i % 2] = moved_aside(low[b][i / 2 % UNITS][i % 2]);
-        }
-        return copy;
-    }
-
-    DEVICE_INLINE void unpack(uint32_t b, uint32_t (&codes)[UNITS][16]) const
-    {
-#pragma unroll
-        for (int i = 0; i < 2 * UNITS; i++) {
-            const uint4 upper = high[b][i / 2][i % 2];
-            const uint4 lower =
-                COARSE ? uint4{MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES}
-                       : low[b][i / 2][i % 2];
-            const uint32_t uppers[] = {upper.x, upper.y, upper.z, upper.w};
-            const uint32_t lowers[] = {lower.x, lower.y, lower.z, lower.w};
-#pragma unroll
-            for (int step = 0; step < 4; step++) {
-                codes[i / 2][step * 4 + i % 2] = first_codes(uppers[step], lowers[step]);
-                codes[i / 2][step * 4 + i % 2 + 2] = second_codes(uppers[step], lowers[step]);
-            }
-        }
-    }
-};
-
-template <typename Engine, bool COARSE> struct CodeScan {
+template <typename Engine, cg_rung RUNG> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
-    // Eight loads a thread are in flight.
-    static constexpr uint32_t AHEAD = (COARSE ? 4 : 2) / UNITS;
+    static constexpr uint32_t AHEAD = LoadedCodes<UNITS, RUNG>::BLOCKS;
     using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS>;
 
     const cg_batch &batch;
     const Course &course;
     Engine &engine;
     BlockSieve &sieve;
-    Nibbles<UNITS, AHEAD, COARSE> loaded = {};
-    Cursor<UNITS> cursor = {};
+    LoadedCodes<UNITS, RUNG> loaded = {};
+    CodeCursor<UNITS> cursor = {};
     RowPair rows[UNITS] = {};
     RowPair next_rows[UNITS] = {};
 
-    // The last loads are for the planes and rows that follow.
+    // The last loads are for the source and rows that follow.
     DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], uint32_t blocks,
-                                const Planes &next_planes, const RowPair (&following)[UNITS])
+                                const CodeSource &next_source, const RowPair (&following)[UNITS])
     {
 #pragma unroll 1
         for (uint32_t first = 0; first == 0 || first < blocks; first += AHEAD) {
             if (first + AHEAD >= blocks)
-                cursor = Cursor<UNITS>(next_planes, following);
+                cursor = CodeCursor<UNITS>(next_source, following);
             uint32_t codes[UNITS][16];
-            loaded.unpack(0, codes);
+            loaded.decode(0, codes);
             const auto later = loaded.aside();
             loaded.load(cursor);
 #pragma unroll
@@ -162,7 +68,7 @@ template <typename Engine, bool COARSE> struct CodeScan {
                 if (first + b >= blocks)
                     break;
                 if (b)
-                    later.unpack(b, codes);
+                    later.decode(b, codes);
                 engine.multiply(sums, codes, first + b);
             }
         }
@@ -171,7 +77,7 @@ template <typename Engine, bool COARSE> struct CodeScan {
     static DEVICE_INLINE float bound(uint32_t sum, cg_row_terms row, cg_query_terms query)
     {
         return cg_upper_bound(static_cast<float>(static_cast<int32_t>(sum)), row,
-                              cg_row_error(row, COARSE), query);
+                              cg_row_error(row, RUNG), query);
     }
 
     DEVICE_INLINE void scan_one_part(uint32_t unit)
@@ -181,7 +87,7 @@ template <typename Engine, bool COARSE> struct CodeScan {
         if (UNITS == 1)
             terms = PairTerms(rows[0], course.terms, course.live);
         uint32_t sums[UNITS][SUMS] = {};
-        multiply(sums, course.planes.blocks, course.planes, next_rows);
+        multiply(sums, course.source.blocks, course.source, next_rows);
 #pragma unroll
         for (int u = 0; u < UNITS; u++) {
             if (UNITS > 1)
@@ -193,7 +99,7 @@ template <typename Engine, bool COARSE> struct CodeScan {
         }
     }
 
-    // The parts' bounds add up. Keys that are given are their own bounds.
+    // The parts' bounds add up.
     DEVICE_INLINE void scan_all_parts(uint32_t unit, const uint32_t *live)
     {
         static_assert(UNITS == 1);
@@ -203,24 +109,21 @@ template <typename Engine, bool COARSE> struct CodeScan {
             const bool last = i + 1 == batch.group_parts;
             const bool given = part.part.given_keys;
             const RowPair following[] = {last ? next_rows[0] : rows[0]};
-            const PairTerms terms =
-                given ? PairTerms{} : PairTerms(rows[0], part.view.codes.columns[ROW_TERMS], live);
+            const PairTerms terms = given ? PairTerms{} : PairTerms(rows[0], terms_of(part), live);
             uint32_t sums[1][SUMS] = {};
             engine.start(part);
-            multiply(sums, Planes(part).blocks, Planes(batch.parts[last ? 0 : i + 1]), following);
+            multiply(sums, source_of(part).blocks, source_of(batch.parts[last ? 0 : i + 1]),
+                     following);
 #pragma unroll
             for (uint32_t sum = 0; sum < SUMS; sum++) {
                 const Task task = {
                     batch, 0,
                     smaller(blockIdx.x * Engine::QUERIES + query_of_sum(sum), batch.queries - 1)};
                 const uint32_t slot = rows[0].slots[sum / 2 % 2];
-                float own = NAN;
-                if (!given)
-                    own = bound(sums[0][sum], terms.of(rows[0], sum / 2 % 2), task.coded(i).terms);
-                else if (slot != CG_NO_SLOT)
-                    own = task.given_key(part.part, slot);
-                own += given ? fabsf(own) * static_cast<float>(CG_ALLOWANCE) : 0;
-                totals[sum] = fmaf(static_cast<float>(part.share), own, totals[sum]);
+                const float own = given ? task.given_bound(part.part, slot)
+                                        : bound(sums[0][sum], terms.of(rows[0], sum / 2 % 2),
+                                                task.coded(i).terms);
+                totals[sum] = fmaf(static_cast<float>(part.weight_share), own, totals[sum]);
             }
         }
         sieve.sift(batch, course.phase, unit, rows[0], [&](uint32_t sum) { return totals[sum]; });
@@ -233,13 +136,13 @@ template <typename Engine, bool COARSE> struct CodeScan {
         const uint32_t step = course.slices * Engine::WARPS * UNITS;
         const uint32_t in_team = warp % Engine::TEAM * UNITS;
         const cg_part_state &part = batch.parts[blockIdx.z];
-        const Planes &planes = course.planes;
+        const CodeSource &source = course.source;
         engine.start(part);
         uint32_t first = (warp / Engine::TEAM * course.slices + blockIdx.y) * TEAM_UNITS;
 #pragma unroll
         for (int u = 0; u < UNITS; u++)
             next_rows[u] = RowPair(course.phase, first + in_team + u);
-        cursor = Cursor<UNITS>(planes, next_rows);
+        cursor = CodeCursor<UNITS>(source, next_rows);
         loaded.load(cursor);
         for (; first < course.phase.units; first += step) {
 #pragma unroll
@@ -266,10 +169,10 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
     wait_for_previous_kernel();
     if (threadIdx.x == 0) {
         const cg_part_state &part = batch.parts[blockIdx.z];
-        const Planes planes(part);
+        const CodeSource source = source_of(part);
         shared_course = {Phase(batch, batch.phase),
-                         batch.groups > 1 ? slices_for(batch, planes.blocks) : gridDim.y, planes,
-                         part.view.codes.columns[ROW_TERMS], batch.table->live};
+                         batch.groups > 1 ? slices_for(batch, source.blocks) : gridDim.y, source,
+                         terms_of(part), batch.table->live};
     }
     const bool coarse = is_coarse(batch, blockIdx.z, batch.phase);
     __syncthreads();
@@ -282,11 +185,12 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
     prepare();
     if constexpr (Engine::QUERIES <= CG_MOST_COARSE_QUERIES) {
         if (coarse) {
-            CodeScan<Engine, true>{batch, course, engine, sieve}.template run<SUMMED>(warp);
+            CodeScan<Engine, CG_RUNG_COARSE>{batch, course, engine, sieve}.template run<SUMMED>(
+                warp);
             return;
         }
     }
-    CodeScan<Engine, false>{batch, course, engine, sieve}.template run<SUMMED>(warp);
+    CodeScan<Engine, CG_RUNG_WHOLE>{batch, course, engine, sieve}.template run<SUMMED>(warp);
 }
 
 // Blocks with different queries pass over the same rows at about the same time, so most reads hit

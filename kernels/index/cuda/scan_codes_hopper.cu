@@ -1,5 +1,5 @@
 // The scan of the codes on wgmma. Bound by memory up to about 128 queries, and by the L2 cache and
-// the tensor cores beyond. A block's queries stay in shared memory, and while one warpgroup unpacks
+// the tensor cores beyond. A block's queries stay in shared memory, and while one warpgroup decodes
 // or sifts, the others keep the tensor cores busy.
 #include "index/cuda/scan_codes.cuh"
 #include "index/cuda/wgmma.cuh"

@@ -13,12 +13,13 @@ constexpr unsigned WARPS = 4;
 constexpr unsigned THREADS = WARPS * WARP_SIZE;
 
 __global__ void __launch_bounds__(THREADS, 4)
-    score(const __grid_constant__ cg_batch batch, const cg_listed_scores list)
+    score(const __grid_constant__ cg_batch batch, const cg_listed_scores list, const uint64_t first,
+          const uint64_t end)
 {
     wait_for_previous_kernel();
     const Task task = {batch, 0, blockIdx.y};
     const bool is_finite = task.is_finite();
-    for (uint64_t place = blockIdx.x * WARPS + warp_id(); place < list.count;
+    for (uint64_t place = first + blockIdx.x * WARPS + warp_id(); place < end;
          place += gridDim.x * WARPS) {
         const uint32_t slot = list.slots[place];
         float &result = list.scores[task.query * list.ld + (list.at_marks ? slot : place)];
@@ -66,7 +67,7 @@ __global__ void __launch_bounds__(THREADS, 4)
         else if (first + in_turn < count && cg_is_live(task.marks(), place - listed))
             slot = place - listed;
         bool survives = slot != CG_NO_SLOT;
-        if (!state.unscanned && batch.runs[CG_OVER_CODES])
+        if (!state.unprunable && batch.runs[CG_OVER_CODES])
             survives = refine(task, survives, slot).upper >= state.least_key;
         if (!survives)
             continue;
@@ -89,8 +90,15 @@ using namespace cgrt;
 
 cudaError_t cg_launch_score(cg_launch on, const cg_batch *batch, const cg_listed_scores *list)
 {
-    return launch<score>(on, grid_for(on, *batch, DIV_CEIL(list->count, WARPS)), THREADS, *batch,
-                         *list);
+    const uint64_t step =
+        cg_pairs_per_launch(on.gpu, batch->row_values, batch->far_row_bytes) / batch->queries + 1;
+    cudaError_t status = cudaSuccess;
+    for (uint64_t first = 0; first < list->count && status == cudaSuccess; first += step) {
+        const uint64_t count = smaller(list->count - first, step);
+        status = launch<score>(on, grid_for(on, *batch, DIV_CEIL(count, WARPS)), THREADS, *batch,
+                               *list, first, first + count);
+    }
+    return status;
 }
 
 cudaError_t cg_launch_mark_survivors(cg_launch on, const cg_batch *batch, uint32_t slots,

@@ -1,8 +1,9 @@
 // The steps of a self-join around its products: rounding the rows, raising their thresholds, and
 // scoring what is left. All are bound by memory, and a warp owns a row.
+#include "index/arena.h"
 #include "index/cuda/block.cuh"
-#include "index/cuda/layout.cuh"
 #include "index/cuda/self_join.cuh"
+#include "index/cuda/storage.cuh"
 
 #include <initializer_list>
 
@@ -193,13 +194,14 @@ DEVICE_INLINE uint32_t write_hits(const cg_self_join &job, uint32_t row, const C
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    score_candidates(const __grid_constant__ Join join)
+    score_candidates(const __grid_constant__ Join join, const uint32_t first, const uint32_t end)
 {
     wait_for_previous_kernel();
     const cg_self_join &job = join.job;
     unsigned long long joined = 0;
     unsigned long long read = 0;
-    for (uint32_t row = blockIdx.x * WARPS + warp_id(); row < job.count; row += gridDim.x * WARPS) {
+    for (uint32_t row = first + blockIdx.x * WARPS + warp_id(); row < end;
+         row += gridDim.x * WARPS) {
         const uint32_t count = join.listed[row];
         uint64_t hits = CG_NOT_JOINED;
         if (count <= join.capacity) {
@@ -238,19 +240,14 @@ uint64_t lay_out(Join &join, const cg_self_join &job)
     join.chunks = DIV_CEIL(job.shape.ld, CHUNK_VALUES);
     join.capacity = capacity_for(job.k);
     const uint64_t rows = uint64_t{join.blocks} * BLOCK_ROWS;
-    uint64_t bytes = 0;
-    const auto place = [&](auto *&array, uint64_t count) {
-        array =
-            reinterpret_cast<decltype(+array)>(reinterpret_cast<uintptr_t>(job.scratch) + bytes);
-        bytes += count * sizeof *array;
-    };
-    place(join.halves, rows * join.chunks * CHUNK_LINE_BYTES);
-    place(join.terms, rows);
-    place(join.candidates, rows * join.capacity);
-    place(join.squares, rows);
-    place(join.listed, rows);
-    place(join.rounding, 1);
-    return bytes;
+    cg_arena arena = cg_arena_at(job.scratch, sizeof(uint4));
+    CG_TAKE(&arena, join.halves, rows * join.chunks * CHUNK_LINE_BYTES);
+    CG_TAKE(&arena, join.terms, rows);
+    CG_TAKE(&arena, join.candidates, rows * join.capacity);
+    CG_TAKE(&arena, join.squares, rows);
+    CG_TAKE(&arena, join.listed, rows);
+    CG_TAKE(&arena, join.rounding, 1);
+    return arena.used;
 }
 
 dim3 resident_grid(cg_launch on)
@@ -263,6 +260,21 @@ cudaError_t start(cg_launch on, const Join &join)
     const cudaError_t status = cudaMemsetAsync(join.rounding, 0, sizeof(float), on.stream);
     return status == cudaSuccess ? launch<round_rows>(on, resident_grid(on), THREADS, join)
                                  : status;
+}
+
+// In as many launches as full lists would need.
+cudaError_t launch_scoring(cg_launch on, const Join &join)
+{
+    const cg_self_join &job = join.job;
+    const uint64_t far_bytes = job.home == CG_ROWS_ON_DEVICE ? 0 : job.shape.row_bytes;
+    const uint64_t step =
+        cg_pairs_per_launch(on.gpu, cg_code_length(job.shape.dim), far_bytes) / join.capacity + 1;
+    cudaError_t status = cudaSuccess;
+    for (uint64_t first = 0; first < job.count && status == cudaSuccess; first += step)
+        status = launch<score_candidates>(
+            on, resident_grid(on), THREADS, join, static_cast<uint32_t>(first),
+            static_cast<uint32_t>(smaller<uint64_t>(first + step, job.count)));
+    return status;
 }
 
 // A step is short, so that other streams get their turn, yet wide enough to reuse the L2 cache.
@@ -305,5 +317,5 @@ cudaError_t cg_launch_self_join_step(cg_launch on, cg_self_join *job)
     status = launch<raise_thresholds>(on, dim3(DIV_CEIL(job->count, WARPS)), THREADS, join);
     if (status != cudaSuccess || job->reach < whole_reach)
         return status;
-    return launch<score_candidates>(on, resident_grid(on), THREADS, join);
+    return launch_scoring(on, join);
 }

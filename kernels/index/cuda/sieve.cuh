@@ -28,12 +28,12 @@ struct PairTerms {
     PairTerms() = default;
 
     // The loads are not waited for here.
-    DEVICE_INLINE PairTerms(const RowPair &rows, const void *column, const uint32_t *live)
+    DEVICE_INLINE PairTerms(const RowPair &rows, const cg_row_terms *column, const uint32_t *live)
     {
 #pragma unroll
         for (int r = 0; r < 2; r++) {
             const uint32_t slot = rows.slots[r] == CG_NO_SLOT ? 0 : rows.slots[r];
-            terms[r] = static_cast<const cg_row_terms *>(column)[slot];
+            terms[r] = column[slot];
             live_words[r] = live[slot / 32];
         }
     }

@@ -2,12 +2,13 @@
 #ifndef CG_KERNELS_INDEX_CUDA_TASK_CUH
 #define CG_KERNELS_INDEX_CUDA_TASK_CUH
 
-#include "index/cuda/layout.cuh"
+#include "index/cuda/centring.cuh"
+#include "index/cuda/query_lines.cuh"
 
 namespace cgrt
 {
 
-// A phase reads only the high nibbles while its queries' costs add up to less than this.
+// A phase reads the coarse rung while its queries' costs add up to less than this.
 constexpr uint32_t COARSE_BUDGET = 1 << 20;
 
 DEVICE_INLINE bool is_coarse(const cg_batch &batch, uint32_t group, uint32_t phase)
@@ -19,7 +20,7 @@ DEVICE_INLINE bool is_coarse(const cg_batch &batch, uint32_t group, uint32_t pha
 DEVICE_INLINE bool runs_product(const cg_batch &batch, uint32_t group)
 {
     const cg_group &state = batch.group_states[group];
-    const uint64_t passes = DIV_CEIL(state.product_queries, CG_PRODUCT_QUERIES);
+    const uint64_t passes = DIV_CEIL(state.product_queries, CG_PRODUCT_CHUNK);
     return passes && state.product_saving >= passes * batch.table->rows * 9 / 8;
 }
 
@@ -92,6 +93,13 @@ struct Task {
         return key == -INFINITY ? NAN : key;
     }
 
+    // A key that is given is its own bound, with room for the rounding of a sum.
+    DEVICE_INLINE float given_bound(const cg_part &given, uint32_t slot) const
+    {
+        const float key = slot == CG_NO_SLOT ? NAN : given_key(given, slot);
+        return key + fabsf(key) * static_cast<float>(CG_ALLOWANCE);
+    }
+
     DEVICE_INLINE bool is_finite() const
     {
         bool finite = true;
@@ -107,7 +115,7 @@ struct Task {
         cg_constant sum = {0, 0};
 #pragma unroll 1
         for (uint32_t i = 0; i < batch.group_parts; i++) {
-            const double share = part(i).share;
+            const double share = part(i).weight_share;
             sum.value += share == 0 ? 0 : share * coded(i).constant.value;
             sum.slack += share == 0 ? 0 : share * coded(i).constant.slack;
         }
@@ -118,7 +126,7 @@ struct Task {
     DEVICE_INLINE float threshold_for(float least_key) const
     {
         // Keys that overflow tie, as do those that vanish.
-        return cg_threshold_for((fminf(least_key, FLT_MAX) - 0x1p-149) / batch.weight_sum,
+        return cg_threshold_for((fminf(least_key, FLT_MAX) - 0x1p-149) / batch.total_weight,
                                 constant());
     }
 
@@ -132,7 +140,7 @@ struct Task {
     DEVICE_INLINE bool has_given_up() const
     {
         const cg_group &all = batch.group_states[group];
-        const uint64_t passes = DIV_CEIL(all.heavy_tasks[batch.phase], CG_PRODUCT_QUERIES);
+        const uint64_t passes = DIV_CEIL(all.heavy_tasks[batch.phase], CG_PRODUCT_CHUNK);
         return state().gave_up[batch.round] ||
                (batch.round == CG_OVER_CODES && state().heavy &&
                 all.heavy_rows[batch.phase] > passes * batch.table->rows * 7 / 8);

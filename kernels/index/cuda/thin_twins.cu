@@ -7,7 +7,8 @@
 // most likely one with many copies. The rows whose bytes are the model's are dealt into k + 1
 // hands, and those with an id above the lowest of every hand are left out.
 #include "index/cuda/block.cuh"
-#include "index/cuda/refine.cuh"
+#include "index/cuda/code.cuh"
+#include "index/cuda/task.cuh"
 
 namespace cgrt
 {
@@ -20,9 +21,13 @@ enum Step { CHOOSE_MODELS, FIND_COPIES, FIND_CUTOFFS, LIST_KEPT };
 
 DEVICE_INLINE uint64_t fingerprint(const cg_batch &batch, uint32_t slot)
 {
-    const cg_row_terms terms = row_terms(batch.parts[0], slot);
-    return uint64_t{cg_float_bits(terms.scale) ^ terms.errors} << 32 |
-           (cg_float_bits(terms.offset) + 3 * cg_float_bits(terms.length));
+    uint64_t print = 0;
+    for (uint32_t i = 0; i < batch.group_parts; i++) {
+        const cg_row_terms terms = row_terms(batch.parts[i], slot);
+        print = 3 * print + (uint64_t{cg_float_bits(terms.scale) ^ terms.errors} << 32 |
+                             (cg_float_bits(terms.offset) + 3 * cg_float_bits(terms.length)));
+    }
+    return print;
 }
 
 DEVICE_INLINE uint32_t class_of(const cg_batch &batch, uint32_t slot)
@@ -58,11 +63,13 @@ DEVICE_INLINE void find_copies(const cg_batch &batch, uint32_t place, uint32_t s
     const uint32_t model = slot == CG_NO_SLOT ? slot : batch.twins.models[number];
     uint32_t copies = __ballot_sync(FULL_MASK, model != slot && fingerprint(batch, model) ==
                                                                     fingerprint(batch, slot));
-    for (uint32_t lanes = copies; lanes; lanes &= lanes - 1) {
-        const int lane = __ffs(static_cast<int>(lanes)) - 1;
-        if (!are_equal(batch.parts[0], __shfl_sync(FULL_MASK, slot, lane),
-                       __shfl_sync(FULL_MASK, model, lane)))
-            copies ^= 1U << lane;
+    for (uint32_t lanes = copies; lanes;) {
+        const int lane = take_lowest(lanes);
+        const uint32_t pair[] = {__shfl_sync(FULL_MASK, slot, lane),
+                                 __shfl_sync(FULL_MASK, model, lane)};
+        for (uint32_t i = 0; i < batch.group_parts; i++)
+            if (!are_equal(batch.parts[i], pair[0], pair[1]))
+                copies &= ~(1U << lane);
     }
     if (lane_id() == 0)
         batch.twins.copies[place / WARP_SIZE] = copies;

@@ -45,14 +45,16 @@ DEVICE_INLINE float key_below_product(const Task &task, cg_candidate candidate)
 
 // Rows are read where they are at hand and worth it: at the end of the first round, where the
 // probes then become hits in place of their candidates, and after that round has shown the data to
-// be hard.
+// be hard. The product's bound on a sum gives no lower one, so that always reads them.
 DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
 {
     const cg_batch &batch = task.batch;
     const bool over_codes = batch.round == CG_OVER_CODES;
-    const bool exact = batch.rows_are_near &&
-                       (over_codes ? cg_is_last_phase(&batch)
-                                   : batch.runs[CG_OVER_CODES] && batch.k <= MOST_EXACT_PROBES);
+    const bool worth_reading = over_codes
+                                   ? cg_is_last_phase(&batch)
+                                   : batch.runs[CG_OVER_CODES] && batch.k <= MOST_EXACT_PROBES;
+    const bool exact =
+        (batch.rows_are_near && worth_reading) || (!over_codes && batch.group_parts > 1);
     const uint32_t warps = blockDim.x / WARP_SIZE;
     for (uint32_t first = (blockIdx.x * warps + warp_id()) * hands; first < batch.probes;
          first += gridDim.x * warps * hands) {
@@ -78,7 +80,7 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
     }
 }
 
-// The row's share of a typical bound's slack, with its whole code and with the high nibbles alone.
+// The row's share of a typical bound's slack, with its whole code and at the coarse rung.
 DEVICE_INLINE float2 typical_errors(const Task &task, uint32_t count)
 {
     const cg_candidate sample = load_fresh(task.candidates() + lane_id() % count);
@@ -88,8 +90,10 @@ DEVICE_INLINE float2 typical_errors(const Task &task, uint32_t count)
     if (const uint32_t i = lane_id();
         usable && i < task.batch.group_parts && !task.part(i).part.given_keys) {
         const cg_row_terms row = row_terms(task.part(i), slot);
-        const float length = static_cast<float>(task.part(i).share) * task.coded(i).terms.length;
-        errors = {length * cg_row_error(row, false), length * cg_row_error(row, true)};
+        const float length =
+            static_cast<float>(task.part(i).weight_share) * task.coded(i).terms.length;
+        errors = {length * cg_row_error(row, CG_RUNG_WHOLE),
+                  length * cg_row_error(row, CG_RUNG_COARSE)};
     }
     return {warp_reduce(errors.x, Sum()), warp_reduce(errors.y, Sum())};
 }
@@ -185,15 +189,18 @@ DEVICE_INLINE void consider_product(const Task &task)
         const uint64_t unavoidable = 4 * uint64_t{batch.k};
         cg_group &group = batch.group_states[task.group];
         place = UINT32_MAX;
-        if (!state.unscanned && reads > rows / CG_PRODUCT_QUERIES + unavoidable) {
+        if (reads > rows / CG_PRODUCT_CHUNK + unavoidable && needs_rows(task) &&
+            isfinite(task.constant().slack)) {
             state.wants_product = true;
             place = atomicAdd(&group.product_queries, 1);
             atomicAdd(&group.product_saving, reads - unavoidable);
         }
     }
     __syncthreads();
-    if (place != UINT32_MAX)
-        write_product_query(task, task.part(0), task.coded(0), place);
+#pragma unroll 1
+    for (uint32_t i = 0; place != UINT32_MAX && i < batch.group_parts; i++)
+        if (is_multiplied(task.part(i)))
+            write_product_query(task, task.part(i), task.coded(i), place);
 }
 
 // Tasks go by blockIdx.y and z. Each warp takes `hands` at a time, a power of two.

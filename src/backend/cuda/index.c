@@ -37,7 +37,8 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
         cg_batch batch;
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(queue), &plan, first, &batch),
                        "scanning the index"));
-        CG_TRY(CG_CUDA(cg_launch_finish(cg_launch_on(queue), &batch), "scoring the candidates"));
+        CG_TRY(CG_CUDA(cg_launch_finish(cg_launch_in_partition(queue), &batch),
+                       "scoring the candidates"));
     }
     return NULL;
 }
@@ -56,7 +57,8 @@ static cgrt_error *score(cg_queue *queue, const cg_score *job, cg_scratch *scrat
         cg_batch batch;
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(queue), &plan, first, &batch),
                        "preparing the queries"));
-        CG_TRY(CG_CUDA(cg_launch_score(cg_launch_on(queue), &batch, &list), "scoring rows"));
+        CG_TRY(
+            CG_CUDA(cg_launch_score(cg_launch_in_partition(queue), &batch, &list), "scoring rows"));
     }
     return NULL;
 }
@@ -97,7 +99,7 @@ static const cg_self_join_ops self_join = {self_join_scratch, self_join_step};
 
 const cg_index_ops cg_cuda_index_ops = {
     .edit_rows = edit_rows,
-    .code_layout = cg_gpu_code_layout,
+    .code_layout = cg_cuda_code_layout,
     .train = train,
     .encode = encode,
     .fill_set = fill_set,

@@ -2,6 +2,7 @@
 // prunes, the host brings it the survivors' rows, and the device scores those and chooses the best.
 #include "backend/cuda/search_pageable.h"
 
+#include "index/arena.h"
 #include "index/cuda/plan.h"
 
 #include <stdlib.h>
@@ -15,7 +16,8 @@ typedef struct stage {
     const cg_scoring *scoring;
     cg_index_view view;
     uint32_t room;
-    uint64_t slot_bytes;
+    // Of one slot, in all parts.
+    uint64_t row_bytes;
     // On the host: a batch of rows, and their slots.
     char *rows;
     uint32_t *slots;
@@ -34,20 +36,20 @@ static cgrt_error *copy_now(cg_queue *queue, void *destination, const void *sour
 
 static uint64_t staged_width(const cg_part *part)
 {
-    return part->given_keys ? 0 : cg_code_blocks(part->shape.dim) * (CG_CODE_BLOCK * sizeof(float));
+    return part->given_keys ? 0 : cg_code_length(part->shape.dim) * sizeof(float);
 }
 
 // Free `rows` whether or not this succeeds.
 static cgrt_error *open_stage(stage *s, cg_queue *queue, const cg_scoring *scoring)
 {
-    *s = (stage){queue, scoring, .slot_bytes = sizeof(uint32_t)};
+    *s = (stage){.queue = queue, .scoring = scoring};
     for (uint32_t i = 0; i < scoring->part_count; i++)
-        s->slot_bytes += staged_width(&scoring->parts[i]);
-    s->room = (uint32_t)cg_round_up(STAGED_BYTES / s->slot_bytes + 1, 4);
-    s->rows = malloc(s->room * s->slot_bytes);
+        s->row_bytes += staged_width(&scoring->parts[i]);
+    s->room = (uint32_t)cg_round_up(STAGED_BYTES / (s->row_bytes + sizeof *s->slots) + 1, 4);
+    s->rows = malloc(s->room * (s->row_bytes + sizeof *s->slots));
     if (!s->rows)
         return cg_error_no_host_memory();
-    s->slots = (uint32_t *)(s->rows + s->room * (s->slot_bytes - sizeof(uint32_t)));
+    s->slots = (uint32_t *)(s->rows + s->room * s->row_bytes);
     const void *view = NULL;
     CG_TRY(copy_now(queue, &view, scoring->view, sizeof view));
     uint32_t spaces = 0;
@@ -57,15 +59,10 @@ static cgrt_error *open_stage(stage *s, cg_queue *queue, const cg_scoring *scori
                     offsetof(cg_index_view, spaces) + spaces * sizeof(cg_space_view));
 }
 
-static uint64_t stage_bytes(const stage *s)
+static void place_stage(stage *s, cg_arena *arena)
 {
-    return cg_round_up(s->room * s->slot_bytes, 1024);
-}
-
-static void place_stage(stage *s, void *memory)
-{
-    s->staged_slots = memory;
-    s->staged_rows = (uint8_t *)(s->staged_slots + s->room);
+    CG_TAKE(arena, s->staged_slots, s->room);
+    CG_TAKE(arena, s->staged_rows, s->room * s->row_bytes);
 }
 
 static void use_stage(const stage *s, cg_search_plan *plan, void *memory)
@@ -102,10 +99,13 @@ static cgrt_error *score_in_stages(stage *s, const cg_score *job, cg_scratch *sc
     const cg_search queries = cg_search_for_scores(job);
     cg_search_plan plan = cg_plan_search(&cg_cuda_of(s->queue)->gpu, CGRT_KERNEL_PATH_PORTABLE,
                                          &queries, false, CG_MAX_QUERIES, CG_SEARCH_SCRATCH / 2);
+    cg_arena arena = cg_arena_at(NULL, CG_SEARCH_ALIGNMENT);
     void *memory = NULL;
-    CG_TRY(scratch->take(scratch, plan.scratch_bytes + stage_bytes(s), &memory));
-    place_stage(s, (char *)memory + plan.scratch_bytes);
-    use_stage(s, &plan, memory);
+    place_stage(s, &arena);
+    CG_TRY(scratch->take(scratch, arena.used + plan.scratch_bytes, &memory));
+    arena = cg_arena_at(memory, CG_SEARCH_ALIGNMENT);
+    place_stage(s, &arena);
+    use_stage(s, &plan, cg_arena_take(&arena, plan.scratch_bytes));
     for (uint32_t query = 0; query < plan.batch.all_queries; query += plan.batch.queries) {
         cg_batch batch;
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(s->queue), &plan, query, &batch),
@@ -195,6 +195,16 @@ static cg_search group_of(const cg_search *job, uint32_t number)
     return group;
 }
 
+static uint64_t lay_out(pageable_search *p, const cg_search *job, uint64_t plan_bytes, void *memory)
+{
+    cg_arena arena = cg_arena_at(memory, CG_SEARCH_ALIGNMENT);
+    p->scratch = cg_arena_take(&arena, plan_bytes);
+    place_stage(&p->stage, &arena);
+    CG_TAKE(&arena, p->keys, p->most_queries * ((uint64_t)job->slots + 1));
+    CG_TAKE(&arena, p->wanted, job->slots / 32 + 1);
+    return arena.used;
+}
+
 static cgrt_error *search_groups(pageable_search *p, const cg_search *job, cg_scratch *scratch)
 {
     uint32_t groups = job->separately ? job->scoring.part_count : 1;
@@ -209,16 +219,12 @@ static cgrt_error *search_groups(pageable_search *p, const cg_search *job, cg_sc
                                               true, p->most_queries, CG_SEARCH_SCRATCH / 2)
                                    .scratch_bytes);
     }
-    uint64_t wanted_bytes = (job->slots / 32 + 1) * sizeof *p->wanted;
-    p->wanted_on_host = malloc(wanted_bytes);
+    p->wanted_on_host = malloc((job->slots / 32 + 1) * sizeof *p->wanted);
     if (!p->wanted_on_host)
         return cg_error_no_host_memory();
-    uint64_t keys_at = plan_bytes + stage_bytes(&p->stage);
-    uint64_t wanted_at = keys_at + p->most_queries * query_bytes;
-    CG_TRY(scratch->take(scratch, wanted_at + wanted_bytes, &p->scratch));
-    place_stage(&p->stage, (char *)p->scratch + plan_bytes);
-    p->keys = (float *)((char *)p->scratch + keys_at);
-    p->wanted = (uint32_t *)((char *)p->scratch + wanted_at);
+    void *memory = NULL;
+    CG_TRY(scratch->take(scratch, lay_out(p, job, plan_bytes, NULL), &memory));
+    lay_out(p, job, plan_bytes, memory);
     for (uint32_t i = 0; i < groups; i++) {
         const cg_search group = group_of(job, i);
         CG_TRY(search_group(p, &group));

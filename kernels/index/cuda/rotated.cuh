@@ -1,9 +1,11 @@
-// Rotating a centred vector and rounding it to codes, in fp32. A block owns the vector, a warp one
-// code block at a time, and a thread four columns of that.
-#ifndef CG_KERNELS_INDEX_CUDA_ENCODER_CUH
-#define CG_KERNELS_INDEX_CUDA_ENCODER_CUH
+// The rotated code on the GPU: a centred vector is rotated and rounded, in fp32. A block owns the
+// vector, a warp one code block at a time, and a thread four columns of that.
+#ifndef CG_KERNELS_INDEX_CUDA_ROTATED_CUH
+#define CG_KERNELS_INDEX_CUDA_ROTATED_CUH
 
-#include "index/cuda/layout.cuh"
+#include "index/cuda/centring.cuh"
+#include "index/cuda/planes.cuh"
+#include "index/rotation.h"
 
 namespace cgrt
 {
@@ -39,15 +41,14 @@ DEVICE_INLINE uint32_t packed_bytes(const int (&values)[4])
            static_cast<uint32_t>(values[3]) << 24;
 }
 
-// `rest_at(column)` gives four centred values. `emit(column, codes, exact)` stores their codes, and
-// replaces each unrounded one by that of a second code, whose error is measured as `coarse_error`.
+// As a code's encode_query.
 template <typename Rest, typename Emit>
 DEVICE_INLINE cg_measures encode_vector(uint32_t dim, const void *codebook, Rest rest_at, Emit emit)
 {
     // One word of padding in 32 keeps the dealing free of most bank conflicts.
     __shared__ float dealt[SEGMENT_COLUMNS + SEGMENT_COLUMNS / 32];
     __shared__ float4 rotated[SEGMENT_COLUMNS / 4];
-    const uint32_t columns = cg_code_blocks(dim) * CG_CODE_BLOCK;
+    const uint32_t columns = cg_code_length(dim);
     const uint32_t step = blockDim.x * 4;
 
     // Scaled by a power of two, no square overflows or vanishes.
@@ -90,7 +91,7 @@ DEVICE_INLINE cg_measures encode_vector(uint32_t dim, const void *codebook, Rest
     for (uint32_t first = 0; first < columns; first += SEGMENT_COLUMNS)
         rotate(first, true);
 
-    float grid = block_reduce(largest, Max(), 0.0F) / 127;
+    float grid = block_reduce(largest, Max(), 0.0F) / CG_CODE_LIMIT;
     grid = grid / lift >= FLT_MIN ? grid : 0;
     const float inverse = grid == 0 ? 0 : 1 / grid;
     float errors[2] = {0, 0};
@@ -127,6 +128,56 @@ DEVICE_INLINE cg_measures encode_vector(uint32_t dim, const void *codebook, Rest
             total(along_mean) * lowered,
             sum_error_for(dim)};
 }
+
+struct RotatedCode {
+    // Its own columns.
+    enum { HIGH_PLANE, LOW_PLANE };
+
+    static cg_code_layout layout(const cg_space_shape &shape)
+    {
+        cg_code_layout layout = {};
+        layout.slot_bytes[HIGH_PLANE] = layout.slot_bytes[LOW_PLANE] =
+            cg_code_blocks(shape.dim) * PLANE_BLOCK_BYTES;
+        layout.slot_bytes[CG_TERMS_COLUMN] = sizeof(cg_row_terms);
+        layout.slot_bytes[CG_FACTORS_COLUMN] = shape.metric == CG_COSINE ? sizeof(UnitFactor) : 0;
+        layout.group_slots = GROUP_SLOTS;
+        layout.codebook_bytes = cg_code_length(shape.dim) * sizeof(float);
+        return layout;
+    }
+
+    static cudaError_t train(cg_launch on, const cg_train &job)
+    {
+        return launch_train_mean(on, job);
+    }
+
+    template <typename Rest>
+    static DEVICE_INLINE cg_measures encode_row(uint32_t dim, const cg_codes &codes, uint32_t slot,
+                                                Rest rest_at)
+    {
+        const auto emit = [&](uint32_t column, const int(&values)[4], float(&coarse)[4]) {
+            store_in_planes(codes.columns[HIGH_PLANE], codes.columns[LOW_PLANE],
+                            plane_offset(slot, column / CG_CODE_BLOCK, cg_code_blocks(dim)),
+                            packed_bytes(values));
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                coarse[i] = static_cast<float>(coarse_value(values[i]));
+        };
+        return encode_vector(dim, codes.codebook, rest_at, emit);
+    }
+
+    template <typename Rest, typename Emit>
+    static DEVICE_INLINE cg_measures encode_query(uint32_t dim, const void *codebook, Rest rest_at,
+                                                  Emit emit)
+    {
+        return encode_vector(dim, codebook, rest_at, emit);
+    }
+
+    static DEVICE_INLINE CodeSource source(const cg_codes &codes, uint32_t blocks)
+    {
+        return {static_cast<const uint8_t *>(codes.columns[HIGH_PLANE]),
+                static_cast<const uint8_t *>(codes.columns[LOW_PLANE]), blocks};
+    }
+};
 
 } // namespace cgrt
 

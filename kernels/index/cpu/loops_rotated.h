@@ -1,72 +1,12 @@
-// Centring, rotating and rounding a vector, for loops_body.h. It is centred in float64 and brought
-// to unit length, so the fp32 work that follows can neither overflow nor lose a tiny vector.
-#ifndef CG_KERNELS_INDEX_CPU_LOOPS_ENCODE_H
-#define CG_KERNELS_INDEX_CPU_LOOPS_ENCODE_H
+// Encoding and decoding the rotated code, for loops_body.h. A centred vector is brought to unit
+// length, so the fp32 work that follows can neither overflow nor lose a tiny vector.
+#ifndef CG_KERNELS_INDEX_CPU_LOOPS_ROTATED_H
+#define CG_KERNELS_INDEX_CPU_LOOPS_ROTATED_H
 
-#include "index/cpu/loops_storage.h"
+#include "index/cpu/loops_centring.h"
+#include "index/cpu/loops_planes.h"
 
 enum { SEGMENT = CG_SEGMENT_BLOCKS * CG_CODE_BLOCK, BLOCK_VECTORS = CG_CODE_BLOCK / LANES };
-
-INLINE wide load_rest(const cg_rest *rest, uint64_t k)
-{
-    return add_wide_product(load_wide(rest->mean + k) * -rest->share,
-                            load_stored(rest->values, rest->storage, k), rest->factor - (wide){0});
-}
-
-static CG_TARGET cg_measures measure(const cg_rest *rest)
-{
-    // Two of each sum, which swap at every step, halve the wait for the one before.
-    wide squares = {0};
-    wide along = {0};
-    wide other_squares = {0};
-    wide other_along = {0};
-    const cg_rest own = *rest;
-    for (uint64_t k = 0; k < own.ld; k += WIDE_LANES) {
-        const wide values = load_rest(&own, k);
-        const wide new_squares = add_wide_product(squares, values, values);
-        const wide new_along = add_wide_product(along, values, load_wide(own.mean + k));
-        squares = other_squares;
-        along = other_along;
-        other_squares = new_squares;
-        other_along = new_along;
-    }
-    squares += other_squares;
-    along += other_along;
-    cg_measures measures = {.sum_error = CG_WIDE_ERROR};
-    for (int lane = 0; lane < WIDE_LANES; lane++) {
-        measures.length += squares[lane];
-        measures.along_mean += along[lane];
-    }
-    measures.length = sqrt(measures.length);
-    return measures;
-}
-
-static CG_TARGET void centre(const cg_rest *rest, uint64_t first, uint64_t count, double multiplier,
-                             float *centred)
-{
-    // A copy, which the stores cannot change.
-    const cg_rest own = *rest;
-    for (uint64_t k = 0; k < count; k += WIDE_LANES) {
-        const narrow values =
-            __builtin_convertvector(load_rest(&own, first + k) * multiplier, narrow);
-        memcpy(centred + k, &values, sizeof values);
-    }
-}
-
-static CG_TARGET void centre_in_fp32(const float *values, float factor, const float *mean,
-                                     uint64_t count, float *centred)
-{
-    for (uint64_t k = 0; k < count; k += LANES)
-        store(centred + k,
-              MULTIPLY_ADD(load_some(values + k, count - k, 0), splat(factor), -load(mean + k)));
-}
-
-static CG_TARGET void accumulate(const cg_rest *rest, double *total)
-{
-    for (uint64_t k = 0; k < rest->ld; k += WIDE_LANES)
-        store_words(total + k, (words)(load_wide(total + k) +
-                                       load_stored(rest->values, rest->storage, k) * rest->factor));
-}
 
 // The steps of a Hadamard transform that stay within a vector.
 INLINE vector mix_lanes(vector values)
@@ -166,8 +106,8 @@ INLINE void round_block(const float *block, rounding *r, uint8_t *high, uint8_t 
     for (uint64_t word = 0; word < CG_PLANE_BLOCK / 4; word += LANES) {
         const words a = round_four(block + word, r);
         const words b = round_four(block + CG_PLANE_BLOCK + word, r);
-        store_words(high + word * 4, (a >> 4 & LOW_NIBBLES) | (b & ~LOW_NIBBLES));
-        store_words(low + word * 4, (a & LOW_NIBBLES) | (b << 4 & ~LOW_NIBBLES));
+        store_words(high + word * 4, (a >> 4 & CG_LOW_NIBBLES) | (b & ~CG_LOW_NIBBLES));
+        store_words(low + word * 4, (a & CG_LOW_NIBBLES) | (b << 4 & ~CG_LOW_NIBBLES));
     }
 }
 
@@ -212,9 +152,12 @@ static CG_TARGET void unpack(const uint8_t *high, const uint8_t *low, uint64_t b
         const words h = load_words(high + i);
         const words l = load_words(low + i);
         uint8_t *place = (uint8_t *)codes + i + cg_round_down(i, CG_PLANE_BLOCK);
-        store_words(place, ((h << 4 & ~LOW_NIBBLES) | (l & LOW_NIBBLES)) ^ flips);
-        store_words(place + CG_PLANE_BLOCK, ((h & ~LOW_NIBBLES) | (l >> 4 & LOW_NIBBLES)) ^ flips);
+        store_words(place, ((h << 4 & ~CG_LOW_NIBBLES) | (l & CG_LOW_NIBBLES)) ^ flips);
+        store_words(place + CG_PLANE_BLOCK,
+                    ((h & ~CG_LOW_NIBBLES) | (l >> 4 & CG_LOW_NIBBLES)) ^ flips);
     }
 }
+
+static const cg_rotated_loops rotated_loops = {encode, unpack, climb};
 
 #endif

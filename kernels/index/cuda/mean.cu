@@ -1,7 +1,7 @@
-// Making a codebook: the mean of a sample, without the rows that lie far from the rest. It is taken
+// A space's mean: that of a sample, without the rows that lie far from the rest. It is taken
 // twice, first leaving out rows far from zero and then rows far from that first mean.
 #include "index/cuda/block.cuh"
-#include "index/cuda/layout.cuh"
+#include "index/cuda/centring.cuh"
 
 namespace cgrt
 {
@@ -105,19 +105,18 @@ __global__ void __launch_bounds__(MEAN_THREADS) average(const __grid_constant__ 
 }
 
 } // namespace
-} // namespace cgrt
 
-using namespace cgrt;
-
-cudaError_t cg_launch_train(cg_launch on, const cg_train *job)
+cudaError_t launch_train_mean(cg_launch on, const cg_train &job)
 {
-    const dim3 over_rows(DIV_CEIL(job->sample.count, MEASURE_WARPS));
-    const dim3 over_columns(cg_code_blocks(job->sample.shape.dim) * CG_CODE_BLOCK / WARP_SIZE);
+    const dim3 over_rows(DIV_CEIL(job.sample.count, MEASURE_WARPS));
+    const dim3 over_columns(cg_code_length(job.sample.shape.dim) / WARP_SIZE);
     cudaError_t status = cudaSuccess;
     for (int pass = 0; pass < 2 && status == cudaSuccess; pass++) {
-        status = launch<measure>(on, over_rows, MEASURE_WARPS * WARP_SIZE, *job, pass > 0);
+        status = launch<measure>(on, over_rows, MEASURE_WARPS * WARP_SIZE, job, pass > 0);
         if (status == cudaSuccess)
-            status = launch<average>(on, over_columns, MEAN_THREADS, *job);
+            status = launch<average>(on, over_columns, MEAN_THREADS, job);
     }
     return status;
 }
+
+} // namespace cgrt

@@ -1,13 +1,15 @@
-// What the files of the CPU's search share.
+// The state of a search on the CPU.
 //
-// Queries go in waves, as many as the scratch holds. A wave is cut into chunks, whose queries share
-// a pass over the rows, and each pass into shares, one for each thread that works on it. A wave has
-// three steps: prepare each query (queries.c); scan each share of each chunk (scan.c), keeping for
-// each query the rows whose bound reaches its threshold; and finish each query (candidates.c).
-#ifndef CG_KERNELS_INDEX_CPU_PRUNING_H
-#define CG_KERNELS_INDEX_CPU_PRUNING_H
+// Queries go in batches, as many as the scratch holds. A batch is cut into chunks, whose queries
+// share a pass over the rows, and each pass into slices, one for each thread that works on it. A
+// batch has three steps: prepare each query (queries.c); scan each slice of each chunk (scan.c),
+// keeping for each query the rows whose bound reaches its threshold; and finish each query
+// (candidates.c).
+#ifndef CG_KERNELS_INDEX_CPU_BATCH_H
+#define CG_KERNELS_INDEX_CPU_BATCH_H
 
 #include "index/cpu/best.h"
+#include "index/cpu/code.h"
 #include "index/cpu/exact.h"
 #include "index/cpu/runs.h"
 
@@ -15,9 +17,9 @@
 #define CG_BLOCK_ROWS 96
 #define CG_STRETCH_ROWS 768
 // Fewer queries are scored directly where more would share a product.
-#define CG_PRODUCT_QUERIES 3
-// With so many groups, ranking their peaks takes about a tenth more rows than it needs.
-#define CG_GROUPS_PER_HIT 6
+#define CG_LEAST_PRODUCT_QUERIES 3
+// With so many hands, ranking their peaks takes about a tenth more rows than it needs.
+#define CG_HANDS_PER_HIT 6
 #define CG_REMEMBERED_KEYS 8
 #define CG_TWIN_CELLS 2048
 
@@ -26,9 +28,9 @@ typedef struct __attribute__((aligned(64))) cg_pruned_query {
     // Otherwise every row is scored directly.
     bool prunable;
     // Whether `codes` bound a row more tightly than the chunk's tiles do.
-    bool looks_again;
+    bool refines;
     cg_constant constant;
-    // Rows whose bounds are lower are no hits. Any share may raise it. NaN lets nothing pass.
+    // Rows whose bounds are lower are no hits. Any slice may raise it. NaN lets nothing pass.
     _Atomic float threshold;
     // For each part, unless the chunk starts with a product.
     cg_query_code *codes;
@@ -41,12 +43,12 @@ typedef struct __attribute__((aligned(64))) cg_lanes {
 } cg_lanes;
 
 typedef struct __attribute__((aligned(64))) cg_chunk {
-    // Its place in the wave.
+    // Its place in the batch.
     uint32_t first;
     uint32_t count;
     // The count in whole tiles.
     uint32_t columns;
-    // How each share starts: the coarse plan scans planes, and the fine one tiles.
+    // How each slice starts: the coarse plan climbs rungs, and the fine one multiplies tiles.
     cg_plan plan;
     // Whether its tiles of codes sum in runs, which is faster but needs coarser queries.
     bool in_runs;
@@ -59,7 +61,7 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
 // A row that may be a hit: its bound, as bits that sort like it, above its slot.
 typedef uint64_t cg_candidate;
 
-// One share's findings for one query.
+// One slice's findings for one query.
 typedef struct __attribute__((aligned(64))) cg_findings {
     cg_candidate *waiting;
     uint32_t waiting_count;
@@ -73,7 +75,7 @@ typedef struct __attribute__((aligned(64))) cg_findings {
         uint32_t slot;
         float key;
     } remembered[CG_REMEMBERED_KEYS];
-    // How many rows went through each plan, passed the high plane, passed the scan, and were read.
+    // How many rows went through each plan, passed the coarse rung, passed the scan, and were read.
     uint64_t rows_by_plan[CG_PLAN_DIRECT + 1];
     uint64_t refined;
     uint64_t kept;
@@ -93,26 +95,26 @@ typedef struct cg_twins {
     } by_slot[CG_TWIN_CELLS];
 } cg_twins;
 
-// What a thread needs to scan a share.
+// What a thread needs to scan a slice.
 typedef struct __attribute__((aligned(64))) cg_scan_memory {
     cg_tile_rows rows;
     cg_tile_sums sums;
     cg_lane_bounds uppers[CG_BLOCK_ROWS];
-    uint32_t dots[CG_MAX_SPACES][CG_BLOCK_ROWS];
+    uint32_t carried[CG_MAX_SPACES][CG_BLOCK_ROWS];
     uint32_t slots[CG_STRETCH_ROWS + CG_LOOK_AHEAD];
     cg_twins twins;
-    // For the wave's `opening_rows`, with room behind them to read ahead and for the groups' peaks.
+    // For the batch's `opening_rows`, with room behind them to read ahead and for the hands' peaks.
     uint32_t *opening_slots;
     cg_lane_bounds *opening_uppers;
 } cg_scan_memory;
 
-typedef struct cg_wave {
+typedef struct cg_batch {
     const cg_cpu *cpu;
     const cg_search *job;
     cg_scorer scorer;
     // Bounds are of the key over `total_weight`, which keeps them within fp32.
     double total_weight;
-    float weights[CG_MAX_SPACES];
+    float weight_shares[CG_MAX_SPACES];
     // The slots, or the entries of the selection, that a pass goes through; and the live ones.
     uint32_t places;
     uint32_t rows;
@@ -125,17 +127,23 @@ typedef struct cg_wave {
     // Where the results of the job's first query go.
     uint64_t first_line;
     uint32_t chunk_queries;
-    uint32_t shares;
+    uint32_t slices;
 
     cg_chunk *chunks;
     cg_pruned_query *queries;
-    // [query][share], as are the lists that they point to.
+    // [query][slice], as are the lists that they point to.
     cg_findings *findings;
-    // [chunk][share]
+    // [chunk][slice]
     cg_scan_memory *scan_memory;
     // For each query, cg_query_bytes() for its own use.
     char *query_memory;
-} cg_wave;
+} cg_batch;
+
+// A tile takes four values of a code in a word.
+static inline uint64_t cg_code_words(const cg_space_shape *shape)
+{
+    return cg_code_length(shape->dim) / 4;
+}
 
 // The words that a query takes in a chunk's tiles, for so many words of a row.
 static inline uint64_t cg_lane_words(const cg_chunk *chunk, bool of_codes, uint64_t words)
@@ -152,36 +160,5 @@ static inline float cg_threshold_of(const cg_pruned_query *query)
 {
     return atomic_load_explicit(&query->threshold, memory_order_relaxed);
 }
-
-uint64_t cg_query_bytes(const cg_scorer *scorer);
-// Prepares one lane of a chunk, which may be past its last query.
-void cg_prepare_query(const cg_wave *wave, const cg_chunk *chunk, uint32_t lane);
-// Notes that no hit has a lower key.
-void cg_raise_threshold(const cg_wave *wave, cg_pruned_query *query, float key);
-
-// A row whose bound is lower can at best tie with `key`.
-float cg_tie_threshold(const cg_wave *wave, const cg_pruned_query *query, float key);
-
-void cg_scan_share(const cg_wave *wave, uint32_t chunk_number, uint32_t share);
-
-// An earlier row with the same values, or the row itself.
-uint32_t cg_original_of(const cg_scorer *scorer, cg_twins *twins, uint32_t slot);
-
-// Keeps the hits among rows that have been scored, and raises the threshold.
-void cg_keep_hits(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
-                  const uint32_t *slots, const float *keys, uint32_t count);
-// Raises it as far as the hits allow, which is worth it once many have come.
-void cg_trim_hits(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings);
-// `twins` may be NULL.
-void cg_score_waiting(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings,
-                      cg_twins *twins);
-// Makes room for another block of candidates, once `limit` are waiting.
-void cg_settle(const cg_wave *wave, cg_pruned_query *query, cg_findings *findings, cg_twins *twins);
-// Tightens the candidates' bounds with the query's own codes. Returns how many still reach the
-// threshold, which are moved to the front.
-uint64_t cg_look_again(const cg_wave *wave, const cg_pruned_query *query, cg_candidate *list,
-                       uint64_t count);
-// Joins the shares' findings, and writes the results.
-void cg_finish_query(const cg_wave *wave, uint32_t number, cg_search_counters *counters);
 
 #endif

@@ -1,0 +1,238 @@
+// The state of a search on the GPU.
+//
+// A search prunes in a round of phases. Each phase scans many more rows than the one before, keeps
+// those whose bound reaches the k-th best key so far, and then raises that threshold. The first
+// round scans codes. Queries for which that fails share a second, over the stored rows. What is
+// left is scored exactly. Every choice is made on the device, so the launches never change.
+//
+// For a large k the first round has two phases: a sample, from which the threshold is guessed, and
+// all rows, after which the guess is checked.
+#ifndef CG_KERNELS_INDEX_CUDA_BATCH_H
+#define CG_KERNELS_INDEX_CUDA_BATCH_H
+
+#include "index/bound.h"
+#include "index/search.h"
+
+// Phases take rows in units of this many.
+#define CG_UNIT_ROWS 16
+#define CG_MAX_PHASES 12
+// The largest sample that a threshold is guessed from.
+#define CG_MOST_GUESSING_UNITS 1024
+// The largest k for which probes are picked.
+#define CG_MOST_PICKED_K 2048
+// So many queries at most gain from reading half the codes; more are bound by arithmetic.
+#define CG_MOST_COARSE_QUERIES 64
+// What the scan on wgmma can keep in shared memory.
+#define CG_RESIDENT_QUERY_BYTES (192 * 1024)
+// So many queries share a pass of the product.
+#define CG_PRODUCT_CHUNK 128
+
+typedef enum cg_round { CG_OVER_CODES, CG_OVER_ROWS, CG_ROUNDS } cg_round;
+
+typedef struct __attribute__((aligned(8))) cg_candidate {
+    float bound;
+    uint32_t slot;
+} cg_candidate;
+
+// A part, with what its view says.
+typedef struct cg_part_state {
+    cg_part part;
+    cg_space_view view;
+    // The code blocks of the parts before it, which places its queries in the scratch arrays.
+    uint32_t first_block;
+    // Its weight over the sum of the weights, so that summed bounds stay finite.
+    double weight_share;
+} cg_part_state;
+
+// One query in one part.
+typedef struct cg_coded_query {
+    // For its code, for that with a second digit, and for the product with stored rows.
+    cg_query_terms terms;
+    cg_query_terms refined_terms;
+    cg_query_terms product_terms;
+    cg_constant constant;
+    // Not finite if the query is not.
+    double squares;
+    // Takes it to the length that its metric compares it at.
+    double factor;
+} cg_coded_query;
+
+// The parts whose keys are summed: all of them, or in a search of each separately, one.
+typedef struct cg_group {
+    // What the queries expect a phase to cost if it reads the coarse rung.
+    uint32_t coarse_costs[CG_MAX_PHASES];
+    // The queries that would gain from the second round, and the row reads that it would save.
+    uint32_t product_queries;
+    unsigned long long product_saving;
+    // For each phase: the tasks that expect to be left with many rows to read, and those rows.
+    uint32_t heavy_tasks[CG_MAX_PHASES];
+    unsigned long long heavy_rows[CG_MAX_PHASES];
+} cg_group;
+
+// One query in one group.
+typedef struct cg_task {
+    // So many rows are known to reach this key, or the caller wants none below it.
+    float least_key;
+    // The first round drops rows below this too, and fails unless `least_key` then reaches it.
+    float guessed_key;
+    // For each round: the candidates, which may be more than were stored; and whether pruning was
+    // given up.
+    uint32_t candidates[CG_ROUNDS];
+    bool gave_up[CG_ROUNDS];
+    // No scan could help it.
+    bool unprunable;
+    bool heavy;
+    bool wants_product;
+    // The candidates that the next phase should add, if it reads whole codes and if it is coarse.
+    float expected[2];
+    // Candidates that do not fit the list are marked in a bitmap at its end.
+    bool spills[CG_ROUNDS];
+    uint32_t marked[CG_ROUNDS];
+    // Counts the blocks that have done their share of a step.
+    uint32_t tickets;
+
+    // How it is finished: after which round, by how many blocks, and where those leave their hits.
+    cg_round round;
+    uint32_t blocks;
+    uint32_t first_list;
+    uint32_t hits;
+} cg_task;
+
+// A block that helps to finish a task with much left to score.
+typedef struct cg_helper {
+    uint32_t task;
+    uint32_t number;
+} cg_helper;
+
+// What the first kernel finds in the view.
+typedef struct cg_table_state {
+    const uint32_t *live;
+    const uint64_t *ids;
+    uint32_t slots;
+    // The length of the selection's list or, with none, `slots`; and how many of those are live.
+    uint32_t rows;
+    uint32_t live_rows;
+    // If the second round has left out needless copies of rows, the length of its own list.
+    bool thinned;
+    uint32_t thinned_rows;
+    // The launches that the last step needs, for the rows that it has left to score.
+    uint32_t legs;
+} cg_table_state;
+
+// Scratch for finding copies of rows.
+typedef struct cg_twins {
+    // 0 if none are looked for.
+    uint32_t most_rows;
+    uint32_t classes;
+    // For each class of rows that may be equal: one of them, and [k + 1] low ids of its copies.
+    uint32_t *models;
+    unsigned long long *low_ids;
+    // One bit for each row searched: it is a copy of its class's model.
+    uint32_t *copies;
+    uint32_t *kept;
+} cg_twins;
+
+// One batch of a cg_search.
+typedef struct cg_batch {
+    uint32_t first_query;
+    uint32_t queries;
+    uint32_t all_queries;
+    uint32_t groups;
+    uint32_t group_parts;
+    uint32_t k;
+    double total_weight;
+    const uint32_t *selected;
+    const uint32_t *own_slots;
+    cg_results results;
+    cg_hit_pool pool;
+    cg_search_counters *counters;
+    bool as_distances;
+
+    bool runs[CG_ROUNDS];
+    // Whether each round's scan is on wgmma, which lays the queries out in its own way.
+    bool on_wgmma[CG_ROUNDS];
+    // Every part's rows are on the device, where reading one more costs little.
+    bool rows_are_near;
+    bool guesses;
+    // The first round's probes are the candidates with the highest bounds, not the best of hands.
+    bool picks_probes;
+    uint32_t phases[CG_ROUNDS];
+    uint32_t sample_units[CG_ROUNDS];
+    // Each phase should multiply the rows so far by 2 to the power of this.
+    uint32_t growth_shift;
+    // Of a task's list of candidates, and of its probes.
+    uint32_t capacity;
+    uint32_t probes;
+    uint32_t padded_queries;
+    // The code blocks of the widest part, and of all.
+    uint32_t widest_blocks;
+    uint32_t all_blocks;
+    // What scoring one row for one task reads at most, and how much of that is on the host.
+    uint32_t row_values;
+    uint32_t far_row_bytes;
+    // The rows that are searched, as far as the host knows.
+    uint32_t planned_rows;
+    uint32_t helpers;
+    uint32_t threads;
+
+    // The step that is being launched.
+    cg_round round;
+    uint32_t phase;
+    // For a scan of codes: the blocks that have the same queries.
+    uint32_t scan_slices;
+    // For the last step: which of its launches this is.
+    uint32_t leg;
+
+    cg_table_state *table;
+    cg_part_state *parts;
+    cg_group *group_states;
+    cg_task *tasks;
+    // [part][query], and for each part [padded query][its columns] in one layout or another.
+    cg_coded_query *coded;
+    float *values;
+    uint8_t *codes;
+    uint8_t *digits;
+    uint8_t *halves;
+    // [group][query]: the queries of the second round.
+    uint32_t *product_queries;
+    cg_candidate *candidates;
+    cg_candidate *probed;
+    cg_helper *helper_tasks;
+    // [2 helpers][k], and where k is too large for shared memory, a block's room for hits.
+    cg_hit *lists;
+    cg_hit *rooms;
+    cg_twins twins;
+    // For each part, room for so many of its rows if they are pageable, as wide as fp32 codes.
+    uint8_t *staged_rows;
+    uint32_t staged_room;
+    // Once such rows are scored: [query][slot] keys, which are all that the last step then reads.
+    const float *fetched_keys;
+} cg_batch;
+
+CG_INLINE bool cg_is_last_phase(const cg_batch *batch)
+{
+    return batch->phase + 1 == batch->phases[batch->round];
+}
+
+CG_INLINE bool cg_round_guesses(const cg_batch *batch)
+{
+    return batch->guesses && batch->round == CG_OVER_CODES;
+}
+
+// A block of so many threads keeps the best k in shared memory if this is at most its second
+// number, and otherwise in global memory.
+CG_INLINE uint32_t cg_hit_room(uint32_t k, uint32_t threads)
+{
+    return 2 * k + threads + 128;
+}
+
+// So many threads of the steps that read rows fit an SM without spilling registers.
+#define CG_RESIDENT_THREADS 512
+// The last step's helpers can fill the device so many times.
+#define CG_MOST_HELPER_WAVES 2
+#define CG_SMALL_BLOCK 64
+#define CG_SMALL_BLOCK_HITS 1024
+#define CG_LARGE_BLOCK 256
+#define CG_LARGE_BLOCK_HITS 2816
+
+#endif

@@ -4,6 +4,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
+#include <libgen.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -174,6 +176,27 @@ static void refuse_overwriting(const arguments *given, const char *input_path, u
                        options[option].name, given->options[option], input_path);
 }
 
+bool is_same_output(const char *one, const char *other)
+{
+    if (strcmp(one, other) == 0)
+        return true;
+    char paths[2][PATH_MAX];
+    struct stat folders[2];
+    const char *names[2];
+    for (int i = 0; i < 2; i++) {
+        const char *path = i ? other : one;
+        const char *slash = strrchr(path, '/');
+        names[i] = slash ? slash + 1 : path;
+        snprintf(paths[i], sizeof paths[i], "%s", path);
+        if (is_standard_stream(path) || stat(path, &folders[i]) == 0)
+            return is_same_file(one, other);
+        if (stat(dirname(paths[i]), &folders[i]) != 0)
+            return false;
+    }
+    return folders[0].st_dev == folders[1].st_dev && folders[0].st_ino == folders[1].st_ino &&
+           strcmp(names[0], names[1]) == 0;
+}
+
 // Whether the result is a later state of this file, and so may take its place.
 static bool is_updated(const command *chosen, unsigned file)
 {
@@ -233,6 +256,10 @@ static void take_option(arguments *given, option_id option, const char *value)
         fail_usage("%s needs a value", options[option].name);
     if (option == OPTION_K && *value == '=')
         value++;
+    bool names_one_file =
+        options[option].value == INPUT_FILE || options[option].value == OUTPUT_FILE;
+    if (names_one_file && given->options[option])
+        fail_usage("%s is given twice, but takes one file", options[option].name);
     given->options[option] = value;
     given->uses[given->use_count++] = (option_use){option, value};
 }

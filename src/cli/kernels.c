@@ -37,7 +37,7 @@ void command_hopfield(const arguments *given)
 {
     const char *output_path = given->options[OPTION_OUTPUT];
     const char *attention_path = given->options[OPTION_ATTENTION];
-    if (attention_path && strcmp(output_path ? output_path : "-", attention_path) == 0)
+    if (attention_path && is_same_output(output_path ? output_path : "-", attention_path))
         fail_usage("-o and --attention both name %s", attention_path);
     cgrt_hopfield_desc desc;
     cgrt_hopfield_desc_init(&desc, sizeof desc);

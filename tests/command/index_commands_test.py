@@ -162,6 +162,11 @@ def test_refusals():
     for condition in "session", "session==", "session==-1", "session==1,2", "==3", "session~3":
         refuses(f"--where {condition}", [*search, "--where", condition], condition)
     refuses("a condition on no attribute", [*search, "--where", "time>3", "-o", "h.tsv"], "time")
+    refuses(
+        "two lists to exclude", [*search, "--exclude", "few.txt", "--exclude", "ids.txt"], "twice"
+    )
+    recall = ["hopfield", "rows.npy", "queries.npy", "--beta", 1]
+    refuses("two results in one file", [*recall, "-o", "r.npy", "--attention", "./r.npy"], "both")
     refuses("an unknown space", [*search, "--space", "text"], "--space")
     refuses("ids for a saved index", [*search, "--ids", "ids.txt"], "its own ids")
     refuses("hits over the index", [*search, "-o", "x.index"], "overwrite")

@@ -138,7 +138,7 @@ cgrt_error *cgrt_mpi_load(MPI_Comm communicator, cgrt_stream *stream, const char
     cgrt_load_desc desc;
     cgrt_load_desc_init(&desc, sizeof desc);
     desc.path = path;
-    desc.progress = cg_plain_progress_hook;
+    desc.progress = progress ? cg_plain_progress_hook : NULL;
     desc.user_data = &(cg_plain_progress){progress, user_data};
     return load(communicator, __func__, stream, &desc, shard);
 }

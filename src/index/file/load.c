@@ -270,7 +270,7 @@ static bool may_go_on(uint64_t done, uint64_t total, void *argument)
     (void)done;
     (void)total;
     const cg_progress *progress = argument;
-    return !progress->hook || progress->hook(progress->rows, progress->rows, progress->user_data);
+    return progress->hook(progress->rows, progress->rows, progress->user_data);
 }
 
 static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **index)
@@ -284,7 +284,8 @@ static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **inde
     l->write = &write;
     cgrt_error *error = read_rows(l);
     l->write = NULL;
-    writer.work.pace = (cg_pace){may_go_on, &l->progress, .total = l->rows, .stages = 1};
+    if (l->progress.hook)
+        writer.work.pace = (cg_pace){may_go_on, &l->progress, .total = l->rows, .stages = 1};
     error = error ? cg_write_end(&write, error) : as_damage(l, cg_write_end(&write, NULL));
     writer.work.pace = (cg_pace){0};
     if (!error)
@@ -417,7 +418,7 @@ static cgrt_load_desc part_of(const char *path, uint64_t part, uint64_t parts,
     desc.path = path;
     desc.part = part;
     desc.parts = parts;
-    desc.progress = cg_plain_progress_hook;
+    desc.progress = progress->callback ? cg_plain_progress_hook : NULL;
     desc.user_data = progress;
     return desc;
 }

@@ -13,8 +13,7 @@ typedef struct cg_plain_progress {
 static inline bool cg_plain_progress_hook(uint64_t done, uint64_t total, void *data)
 {
     const cg_plain_progress *progress = data;
-    if (progress->callback)
-        progress->callback(done, total, progress->user_data);
+    progress->callback(done, total, progress->user_data);
     return true;
 }
 

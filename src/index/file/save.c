@@ -252,7 +252,8 @@ cgrt_error *cgrt_index_save(cgrt_index *index, cgrt_stream *stream, const char *
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
     cg_plain_progress plain = {progress, user_data};
-    const cgrt_save_desc desc = {sizeof desc, path, .progress = cg_plain_progress_hook,
+    const cgrt_save_desc desc = {sizeof desc, path,
+                                 .progress = progress ? cg_plain_progress_hook : NULL,
                                  .user_data = &plain};
     CG_RETURN_CALL(index->context, save(index, stream, &desc, NULL));
 }

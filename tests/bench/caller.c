@@ -1,5 +1,4 @@
 // Does a job from C, for callers.py, which loads this as a library and times it.
-#define _GNU_SOURCE
 #include <cgrt/cgrt.h>
 
 #include <stdlib.h>
@@ -374,4 +373,9 @@ cgrt_error *caller_keep_asking(const caller *self, uint64_t query, const double 
         ends[i] = now();
     }
     return NULL;
+}
+
+const char *caller_explain(const cgrt_error *error)
+{
+    return cgrt_error_get_message(error);
 }

@@ -9,17 +9,15 @@ import time
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from harness import POINTER, U64, Library
+from harness import POINTER, U64, Library, argument
 from host_costs import HERE, output_of
 from job import Answer, Job
 from results import BETA
-from shapes import CHOICES, KERNELS, WRITES, Shape
-
-LANGUAGES = "python", "c", "rust"
+from shapes import CHOICES, KERNELS, LANGUAGES, WRITES, Shape
 
 
 class Caller:
@@ -161,8 +159,8 @@ def _address(values: Any) -> int | None:
 
 
 class NativeCaller(Caller):
-    def __init__(self, library: Library, code: Any, job: Job) -> None:
-        self.library, self.code, self.job, shape = library, code, job, job.shape
+    def __init__(self, code: Any, job: Job) -> None:
+        self.code, self.job, shape = code, job, job.shape
         # A graph's lists come to the host, whatever its peer does.
         is_on_host = shape.arrays == "host" or shape.operation in ("graph", *WRITES)
         size, device = (shape.lines, job.width), "cpu" if is_on_host else job.backend
@@ -178,16 +176,25 @@ class NativeCaller(Caller):
         self.state = POINTER()
         native = NativeJob(*numbers, *settings, *map(_address, arrays))
         try:
-            library.invoke(code.caller_open, native, ctypes.byref(self.state))
+            self._invoke(code.caller_open, native, ctypes.byref(self.state))
         except RuntimeError:
             self.close()
             raise
         code.caller_call.restype = POINTER
         call, state = code.caller_call, self.state
-        self.call = lambda: (error := call(state)) and library.fail(error)
+        self.call = lambda: (error := call(state)) and self._fail(error)
+
+    def _fail(self, error: int) -> NoReturn:
+        self.code.caller_explain.restype = ctypes.c_char_p
+        raise RuntimeError(self.code.caller_explain(POINTER(error)).decode())
+
+    def _invoke(self, function: Any, *arguments: Any) -> None:
+        function.restype = POINTER
+        if error := function(*map(argument, arguments)):
+            self._fail(error)
 
     def answer(self, returned: Any) -> Answer:
-        self.library.invoke(self.code.caller_report, self.state)
+        self._invoke(self.code.caller_report, self.state)
         is_one_array = self.job.shape.operation in (*KERNELS, "score")
         return Answer(self.scores, None if is_one_array else self.ids)
 
@@ -196,7 +203,7 @@ class NativeCaller(Caller):
 
     def keep_asking(self, query: int, until: float, ends: Any) -> None:
         arguments = self.state, query, np.array([until]), len(ends), ends
-        self.library.invoke(self.code.caller_keep_asking, *arguments)
+        self._invoke(self.code.caller_keep_asking, *arguments)
 
     def close(self) -> None:
         self.code.caller_close(self.state)
@@ -218,12 +225,14 @@ def languages_of(shape: Shape, backend: str) -> list[str]:
         shape.operation in KERNELS and backend == "cuda" and shape.arrays == "host"
     ):
         return ["python"]
-    return list(LANGUAGES[: 3 if os.environ.get("CGRT_BENCH_RUST") else 2])
+    # Rust's scores always come to the host.
+    is_in_rust = (shape.operation, shape.arrays) != ("score", "device")
+    return list(LANGUAGES[: 3 if is_in_rust and os.environ.get("CGRT_BENCH_RUST") else 2])
 
 
 def open_caller(library: Library, language: str, job: Job) -> Caller:
     if language == "python":
         return PythonCaller(job)
     if language == "c":
-        return NativeCaller(library, _c_code(library.prefix), job)
-    return NativeCaller(library, ctypes.CDLL(os.path.abspath(os.environ["CGRT_BENCH_RUST"])), job)
+        return NativeCaller(_c_code(library.prefix), job)
+    return NativeCaller(ctypes.CDLL(os.path.abspath(os.environ["CGRT_BENCH_RUST"])), job)

@@ -1,6 +1,7 @@
-"""One query from Python: what the package adds to it, and how it compares with faiss."""
+"""One query or row from Python: what the package adds, and how it compares with faiss."""
 
 import importlib
+import itertools
 import os
 import subprocess
 import tempfile
@@ -89,3 +90,28 @@ def search(_: Library, size: int) -> Result:
     ours, peer = (total / REPEATS for total in totals)
     more = {"error": checked(error_of(index, query, corpus))}
     return Result(peer / ours, "speed-up", ours, peer, more=more)
+
+
+def add_one(_: Library) -> Result:
+    """Each side grows from 10,000 rows, and makes its call as its manual shows."""
+    import faiss
+
+    corpus, added = rows(10_000, DIM), rows(REPEATS, DIM)
+    index, flat = indexed(corpus), faiss.IndexFlatIP(DIM)
+    flat.add(corpus)
+    singles, ids = list(added[:, None]), itertools.count(len(corpus))
+
+    def ours() -> None:
+        for row in singles:
+            index.add([next(ids)], row)
+
+    def peer() -> None:
+        for row in singles:
+            flat.add(row)
+
+    ours_us, peer_us = (total / REPEATS for total in host_us(ours, peer))
+    stored = flat.reconstruct_n(0, flat.ntotal)
+    if len(index) != len(stored):
+        raise RuntimeError(f"the index has {len(index)} rows, and faiss {len(stored)}")
+    more = {"error": checked(error_of(index, added, stored))}
+    return Result(ours_us / peer_us, "over faiss", ours_us, peer_us, more=more)

@@ -49,7 +49,7 @@ def file_to_gpu(library: Library) -> Result:
             torch.cuda.synchronize()
 
         ours = BYTES / median_seconds(by_ring, 9) / 1e9
-        peer = BYTES / median_seconds(by_pread, 2) / 1e9
+        peer = BYTES / median_seconds(by_pread, 1) / 1e9
     info = library.struct("buffer_info")
     library.call("buffer_get_info", buffer, info)
     layout = {"shape": (BYTES,), "typestr": "|u1", "data": (info.address, False), "version": 2}

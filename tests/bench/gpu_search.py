@@ -19,6 +19,8 @@ from results import DIM, OFFSETS, Result, checked
 PART = 500_000
 # Real queries differ in how well they prune, so the mean of up to so many batches is taken.
 REAL_BATCHES = 16
+# One call with large host arrays warms neither side: staging blocks are pinned as they are needed.
+HOST_WARM_UP_SECONDS = 0.2
 
 
 @contextmanager
@@ -172,11 +174,12 @@ def host_to_host(library: Library, count: int, size: int, k: int, dim: int) -> R
         with borrowed(library) as stream, indexed(library, stream, [corpus], dim=dim) as index:
             desc = library.struct("search_desc", query_count=count, k=k)
             arguments = index, stream, desc, asked, ids, scores, None
-            ours = clock_us(lambda: library.call("index_search", *arguments))
+            ours = clock_us(lambda: library.call("index_search", *arguments), HOST_WARM_UP_SECONDS)
         found = torch.from_numpy(ids).cuda(), torch.from_numpy(scores).cuda()
         more = {"error": checked(error_of(queries, corpus, *found))}
         peer = clock_us(
-            lambda: [part.cpu() for part in (torch.from_numpy(asked).cuda() @ corpus.T).topk(k)]
+            lambda: [part.cpu() for part in (torch.from_numpy(asked).cuda() @ corpus.T).topk(k)],
+            HOST_WARM_UP_SECONDS,
         )
         return Result(peer / ours, "speed-up", ours, peer, more=more)
 

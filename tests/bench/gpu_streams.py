@@ -147,7 +147,7 @@ def mean_watts(library: Library, context: Any, seconds: float) -> float:
 
 
 def under_load(
-    library: Library, context: Any, call: Call, seconds: float = 2
+    library: Library, context: Any, call: Call, seconds: float = 1
 ) -> tuple[float, float]:
     """Watts and calls a second, over `seconds`, after warming up for half as long."""
     if not metrics_of(library, context).has_energy:

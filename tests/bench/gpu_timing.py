@@ -12,7 +12,8 @@ from harness import Library
 
 torch.backends.cuda.matmul.allow_tf32 = False
 REPLAYS = 11
-WARM_UP_SECONDS = 0.2
+# A call this long is steady from its first replay, and needs few.
+LONG_CALL_SECONDS, LONG_CALL_REPLAYS = 0.02, 3
 FP32_LANES_PER_SM = 128
 
 
@@ -40,8 +41,13 @@ def replay_us(call: Callable[[], object], calls: int) -> float:
     for _ in range(calls):
         call()
     graph.capture_end()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+    torch.cuda.synchronize()
+    begun = time.perf_counter()
     graph.replay()
+    torch.cuda.synchronize()
+    is_long = calls == 1 and time.perf_counter() - begun > LONG_CALL_SECONDS
+    replays = LONG_CALL_REPLAYS if is_long else REPLAYS
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
     torch.cuda._sleep(400_000)  # lets the host get ahead, so that it is not what is timed
     for event in events:
         graph.replay()
@@ -59,7 +65,7 @@ def device_us(call: Callable[[], object]) -> tuple[float, float]:
     return (replay_us(call, calls) if calls > 1 else alone), alone
 
 
-def clock_us(call: Callable[[], object]) -> float:
+def clock_us(call: Callable[[], object], warm_up_seconds: float = 0.03) -> float:
     """For calls that no graph can capture: the clock's median time for one of several in a row."""
 
     def in_a_row(calls: int) -> float:
@@ -70,8 +76,7 @@ def clock_us(call: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e6 / calls
 
-    # One call does not warm either side: pinned staging blocks are made as they are first needed.
-    warm_until = time.perf_counter() + WARM_UP_SECONDS
+    warm_until = time.perf_counter() + warm_up_seconds
     while time.perf_counter() < warm_until:
         in_a_row(1)
     calls = min(20, int(20_000 / in_a_row(1)) + 1)

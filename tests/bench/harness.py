@@ -8,7 +8,7 @@ import functools
 import importlib
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 U64, POINTER = ctypes.c_uint64, ctypes.c_void_p
 PATHS = {"auto": 0, "hopper": 1, "portable": 2, "library": 3, "mma": 5}
@@ -28,7 +28,7 @@ def _mirror(declared: Any) -> Any:
     return U64
 
 
-def _argument(value: Any) -> Any:
+def argument(value: Any) -> Any:
     """Tensors and arrays go by address, and structs by reference."""
     if hasattr(value, "data_ptr"):
         return POINTER(value.data_ptr())
@@ -40,8 +40,13 @@ def _argument(value: Any) -> Any:
 
 
 class Library:
-    def __init__(self, prefix: Path, is_smoke_test: bool = False) -> None:
+    """The installed library, and the settings of this run."""
+
+    def __init__(
+        self, prefix: Path, is_smoke_test: bool = False, seed: int = 1, sweep_seconds: float = 0
+    ) -> None:
         self.prefix, self.is_smoke_test = prefix, is_smoke_test
+        self.seed, self.sweep_seconds = seed, sweep_seconds
         # By stream, which keeps each alive.
         self.contexts: dict[int | None, Any] = {}
         # Loaded first, so that the package finds this library and no other.
@@ -62,11 +67,8 @@ class Library:
 
     def invoke(self, function: Any, *arguments: Any) -> None:
         function.restype = POINTER
-        if error := function(*map(_argument, arguments)):
-            self.fail(error)
-
-    def fail(self, error: int) -> NoReturn:
-        raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())
+        if error := function(*map(argument, arguments)):
+            raise RuntimeError(self.native.cgrt_error_get_message(POINTER(error)).decode())
 
     def make(self, name: str, *arguments: Any) -> ctypes.c_void_p:
         handle = POINTER()

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Library
@@ -26,8 +27,7 @@ def output_of(*words: object, **variables: str) -> str:
     return done.stdout
 
 
-@functools.cache
-def program(prefix: Path) -> Path:
+def build(prefix: Path) -> Path:
     found = importlib.util.find_spec("torch")
     if not found or not found.origin:
         raise RuntimeError("PyTorch is not installed")
@@ -40,8 +40,14 @@ def program(prefix: Path) -> Path:
 
 
 @functools.cache
+def program(prefix: Path) -> Future[Path]:
+    """PyTorch's headers take long to compile, so other cases can run meanwhile."""
+    return ThreadPoolExecutor(1).submit(build, prefix)
+
+
+@functools.cache
 def figures(library: Library, group: str) -> dict[str, float]:
-    lines = output_of(program(library.prefix), group).splitlines()
+    lines = output_of(program(library.prefix).result(), group).splitlines()
     return {name: float(value) for name, value in map(str.split, lines)}
 
 

@@ -11,6 +11,7 @@ SEARCHES = "search", "score", "range", "sum", "ranks", "maxsim", "graph", "knn"
 KERNELS = "similarity", "hopfield", "fusion"
 WRITES = "add", "upsert", "remove"
 OPERATIONS = SEARCHES + KERNELS + WRITES
+LANGUAGES = "python", "c", "rust"
 FILTERS = "equal", "unequal", "among", "exclude"
 CHOICES = {
     "operation": OPERATIONS,
@@ -138,7 +139,7 @@ def _filter(chance: random.Random, operation: str, rows: int, queries: int) -> d
 
 
 def _draw(chance: random.Random, operation: str, backend: str) -> Shape:
-    rows = _between(chance, 100, 4_000_000)
+    rows = _between(chance, 100, 100_000 if operation == "maxsim" else 4_000_000)
     queries = 1 if chance.random() < 0.35 else _between(chance, 2, chance.choice((256, 100_000)))
     drawn: dict[str, Any] = {
         "rows": rows,

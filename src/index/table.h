@@ -10,6 +10,8 @@ typedef struct cg_table {
     // A turn lasts a whole write. Only `slots` is read outside one.
     cg_line writers;
     cg_slots slots;
+    // The device's `first_fault` is known to tell of none, so a write need not clear it.
+    bool has_no_fault;
     // The ids, then the attributes, then each space's.
     cg_column *columns;
     uint32_t column_count;

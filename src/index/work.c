@@ -138,6 +138,10 @@ cgrt_error *cg_work_upload_places(cg_index_work *work, cg_buffer_use use, uint64
 cgrt_error *cg_work_download(cg_index_work *work, void *host, const void *device, uint64_t bytes)
 {
     CG_TRY(cg_work_wait(work)); // a copy that waits holds up other threads; see cg_copy
+    if (bytes <= DOWNLOAD_PIECE && !cg_is_gpu(work->call.stream->context)) {
+        memcpy(host, device, bytes);
+        return NULL;
+    }
     for (uint64_t done = 0; done < bytes; done += DOWNLOAD_PIECE)
         CG_TRY(work->call.ops->memory.copy(work->call.queue, (char *)host + done,
                                            (const char *)device + done,

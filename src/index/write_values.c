@@ -36,9 +36,10 @@ cgrt_error *cg_write_vectors(cg_write *write, uint64_t first, uint64_t count, cg
     bool has_offsets = space->kind->has_offsets;
     const cg_kernel_call *call = &write->work->call;
     unsigned long long *first_fault = &write->index->history->fixed->first_fault;
-    if (!write->has_unchecked_vectors)
+    if (!write->has_unchecked_vectors && !write->table->has_no_fault)
         CG_TRY(call->ops->memory.fill(call->queue, first_fault, UINT32_MAX, sizeof *first_fault));
     write->has_unchecked_vectors = true;
+    write->table->has_no_fault = false;
     CG_TRY(cg_vectors_store(
         write->work, &vectors, count,
         (cg_store_rows){.source = source.values,
@@ -75,12 +76,14 @@ static fault_text describe_fault(unsigned fault, cg_storage storage)
 
 static cgrt_error *check_vectors(cg_write *write)
 {
+    if (!write->has_unchecked_vectors)
+        return NULL;
     unsigned long long word = UINT64_MAX;
-    if (write->has_unchecked_vectors)
-        CG_TRY(cg_work_download(write->work, &word, &write->index->history->fixed->first_fault,
-                                sizeof word));
+    CG_TRY(cg_work_download(write->work, &word, &write->index->history->fixed->first_fault,
+                            sizeof word));
     write->has_unchecked_vectors = false;
-    if (word == UINT64_MAX)
+    write->table->has_no_fault = word == UINT64_MAX;
+    if (write->table->has_no_fault)
         return NULL;
     uint32_t space = word / CG_ROW_FAULTS % CG_MAX_SPACES;
     uint64_t number = word / CG_ROW_FAULTS / CG_MAX_SPACES;

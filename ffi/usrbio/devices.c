@@ -60,11 +60,11 @@ static int read_setting(const char *variable, const char *const *names, int *cho
 
 static const char *const switches[] = {"0", "1", NULL};
 
-int read_exact(bool *exact)
+int read_device_required(bool *required)
 {
-    int choice = UNSET;
-    TRY(read_setting("CGRT_USRBIO_EXACT", switches, &choice));
-    *exact = choice == 1;
+    int enabled = UNSET;
+    TRY(read_setting("HF3FS_GDR_ENABLED", switches, &enabled));
+    *required = enabled == 1;
     return 0;
 }
 

@@ -25,12 +25,8 @@ int check_mount_point(const char *mount_point)
 bool hf3fs_is_hf3fs(int fd)
 {
     struct stat status;
-    bool exact = false;
-    if (fstat(fd, &status) != 0)
-        return false;
-    if (S_ISDIR(status.st_mode))
-        return !read_exact(&exact) && exact;
-    return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode);
+    return fstat(fd, &status) == 0 &&
+           (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode) || S_ISDIR(status.st_mode));
 }
 
 int hf3fs_extract_mount_point(char *mount_point, int size, const char *path)

@@ -69,7 +69,7 @@ static void drop_file(registration *entry)
         close(entry->hole_finder);
 }
 
-static int add_entry(int descriptor)
+static int add_entry(int descriptor, registration entry)
 {
     int duplicate = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     // The number of a file that was closed, but never deregistered, still names that file here.
@@ -85,45 +85,35 @@ static int add_entry(int descriptor)
         close(duplicate);
         return -ENOMEM;
     }
-    *made = (registration){.duplicate = duplicate, .hole_finder = -1};
+    *made = entry;
+    made->duplicate = duplicate;
     table[descriptor] = table[duplicate] = made;
     return 0;
 }
 
-static int register_locked(int descriptor, bool exact, int *duplicate)
+static int register_locked(int descriptor, int *duplicate)
 {
     int status_flags = fcntl(descriptor, F_GETFL);
-    registration *entry = find(descriptor);
-    cgrt_file *file = NULL;
+    registration entry = {.access_mode = status_flags & O_ACCMODE, .hole_finder = -1};
     if (status_flags < 0)
         return -EBADF;
-    if (entry && exact)
+    if (find(descriptor))
         return -EINVAL;
-    TRY(wrap_file(descriptor, status_flags, &file));
-    // A replaced file keeps the number of its duplicate, which the caller may still use.
-    int result = entry ? 0 : add_entry(descriptor);
-    if (entry && entry->duplicate != descriptor &&
-        dup3(descriptor, entry->duplicate, O_CLOEXEC) < 0)
-        result = -errno;
-    if (result) {
-        cgrt_file_destroy(file);
-        return result;
-    }
-    entry = table[descriptor];
-    drop_file(entry);
-    *entry = (registration){file, status_flags & O_ACCMODE, entry->duplicate, -1};
-    *duplicate = entry->duplicate;
-    return 0;
+    TRY(wrap_file(descriptor, status_flags, &entry.file));
+    int result = add_entry(descriptor, entry);
+    if (result)
+        drop_file(&entry);
+    else
+        *duplicate = table[descriptor]->duplicate;
+    return result;
 }
 
 int hf3fs_reg_fd(int fd, uint64_t flags)
 {
     (void)flags;
-    bool exact = false;
     int duplicate = 0;
-    TRY(-read_exact(&exact));
     pthread_mutex_lock(&lock);
-    int result = register_locked(fd, exact, &duplicate);
+    int result = register_locked(fd, &duplicate);
     pthread_mutex_unlock(&lock);
     return result ? -result : -duplicate;
 }

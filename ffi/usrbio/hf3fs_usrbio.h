@@ -4,8 +4,6 @@
  * of over 255 bytes gives -EINVAL.
  *
  * The caller allocates the structs. Any threads may share one, but not while it is destroyed.
- *
- * "Exact" marks what CGRT_USRBIO_EXACT=1 changes, to give the results of 3FS itself.
  */
 #ifndef HF3FS_USRBIO_H
 #define HF3FS_USRBIO_H
@@ -37,7 +35,7 @@ struct hf3fs_iov {
     char id[16];
     char mount_point[256];
     size_t size;
-    /** Exact: at most `size`, and I/O across two blocks completes with -EINVAL. */
+    /** At most `size`. I/O across two blocks completes with -EINVAL. */
     size_t block_size;
     int numa;
 };
@@ -86,9 +84,8 @@ enum hf3fs_mem_type { HF3FS_MEM_HOST, HF3FS_MEM_DEVICE, HF3FS_MEM_MANAGED };
 #define HF3FS_IOR_FORBID_READ_HOLES 2
 
 /**
- * A shareable buffer with a fresh id. `numa` >= 0: host memory, on that node if there is one.
- * `numa` < 0: device -(numa + 1), else as HF3FS_GDR_ENABLED and HF3FS_GDR_FALLBACK say. Exact:
- * any host node.
+ * A shareable host buffer with a fresh id, on node `numa` if there is one; a negative `numa` is any
+ * node. Only with HF3FS_GDR_ENABLED=1 does it mean device -(numa + 1).
  */
 HF3FS_API int hf3fs_iovcreate(struct hf3fs_iov *iov, const char *mount_point, size_t size,
                               size_t block_size, int numa);
@@ -168,7 +165,7 @@ HF3FS_API int hf3fs_iorcreate2(struct hf3fs_ior *ior, const char *mount_point, i
 
 /**
  * The same. With `io_depth` < 0, a short batch starts within a positive `timeout` in milliseconds,
- * submitted or not. Exact: submitting does not start it sooner, and a negative one is -EINVAL.
+ * submitted or not. Submitting does not start it sooner. A negative `timeout` is -EINVAL.
  */
 HF3FS_API int hf3fs_iorcreate3(struct hf3fs_ior *ior, const char *mount_point, int entries,
                                bool for_read, int io_depth, int priority, int timeout, int numa);
@@ -177,7 +174,7 @@ HF3FS_API int hf3fs_iorcreate3(struct hf3fs_ior *ior, const char *mount_point, i
 HF3FS_API int hf3fs_iorcreate4(struct hf3fs_ior *ior, const char *mount_point, int entries,
                                bool for_read, int io_depth, int timeout, int numa, uint64_t flags);
 
-/** Waits for the requests that have started. */
+/** Starts any writes that are still queued, and waits for the requests that have started. */
 HF3FS_API void hf3fs_iordestroy(struct hf3fs_ior *ior);
 
 /** How many requests the ring holds. */
@@ -190,7 +187,7 @@ HF3FS_API size_t hf3fs_ior_size(int entries);
  * Needed before I/O. Success is 0 or less: a negated duplicate of `fd`, which hf3fs_prep_io() takes
  * as well as `fd`. Failure is a positive errno: EBADF for a pipe or a socket. `flags` is ignored.
  *
- * A number that is registered already gets its new file. Exact: EINVAL.
+ * A number that is registered already gives EINVAL, even if it has been closed and reused.
  */
 HF3FS_API int hf3fs_reg_fd(int fd, uint64_t flags);
 
@@ -201,9 +198,9 @@ HF3FS_API void hf3fs_dereg_fd(int fd);
  * Queues one I/O of `len` bytes at `ptr`, on the file abs(fd) at `off`, even with O_APPEND. Returns
  * its index, or the first of these that applies:
  *
- * -EINVAL for the wrong direction, a range outside `iov`, or an `fd` past the hard limit on
- * descriptors (exact: also a `len` of 0); -EBADF for an unregistered file; -EACCES for one that is
- * not open for this direction; -EAGAIN if the ring is full.
+ * -EINVAL for the wrong direction, a `len` of 0, a range outside `iov`, or an `fd` past the hard
+ * limit on descriptors; -EBADF for an unregistered file; -EACCES for one that is not open for this
+ * direction; -EAGAIN if the ring is full.
  */
 HF3FS_API int hf3fs_prep_io(const struct hf3fs_ior *ior, const struct hf3fs_iov *iov, bool read,
                             void *ptr, int fd, size_t off, uint64_t len, const void *userdata);
@@ -213,8 +210,7 @@ HF3FS_API int hf3fs_submit_ios(const struct hf3fs_ior *ior);
 
 /**
  * Waits for `min_results` completions, and writes up to `cqec`. Returns how many it wrote, even on
- * a timeout, which is by CLOCK_REALTIME; NULL has no limit. `min_results` is capped at `cqec` and
- * at the ring's entries. Exact: at `cqec` only.
+ * a timeout, which is by CLOCK_REALTIME; NULL has no limit. `min_results` is capped at `cqec`.
  */
 HF3FS_API int hf3fs_wait_for_ios(const struct hf3fs_ior *ior, struct hf3fs_cqe *cqes, int cqec,
                                  int min_results, const struct timespec *abs_timeout);
@@ -222,7 +218,7 @@ HF3FS_API int hf3fs_wait_for_ios(const struct hf3fs_ior *ior, struct hf3fs_cqe *
 /** The length, plus one, of the mount point above `path`, or -1. It is written if it fits. */
 HF3FS_API int hf3fs_extract_mount_point(char *mount_point, int size, const char *path);
 
-/** Whether a ring can serve this file. Exact: also true for a directory. */
+/** Whether this is a directory, or a file that a ring can serve. */
 HF3FS_API bool hf3fs_is_hf3fs(int fd);
 
 /** Makes `link_name` another name of the file `target`. Returns 0 or a positive errno. */

@@ -19,7 +19,7 @@ typedef struct entry {
 typedef struct ring_state {
     cgrt_ring *ring;
     int capacity;
-    bool exact;
+    bool writes;
     pthread_mutex_t lock;
     // Queued, but not started.
     int held;
@@ -116,6 +116,9 @@ static void free_state(ring_state *state)
         pthread_join(state->timer, NULL);
         pthread_cond_destroy(&state->batch_begun);
     }
+    // Submitted writes may still be awaiting their batch.
+    if (state->held && state->writes)
+        start_held(state);
     cgrt_ring_destroy(state->ring);
     pthread_mutex_destroy(&state->lock);
     free(state);
@@ -124,10 +127,8 @@ static void free_state(ring_state *state)
 static int create(struct hf3fs_ior *ior, struct hf3fs_ior made, const char *mount_point,
                   int entries, int numa)
 {
-    bool exact = false;
-    TRY(read_exact(&exact));
     if (!ior || !mount_point || !*mount_point || entries < 1 || made.io_depth > entries ||
-        (exact && made.timeout < 0))
+        made.timeout < 0)
         return -EINVAL;
     cgrt_context *context = NULL;
     cgrt_ring *ring = NULL;
@@ -142,7 +143,8 @@ static int create(struct hf3fs_ior *ior, struct hf3fs_ior made, const char *moun
         cgrt_ring_destroy(ring);
         return -ENOMEM;
     }
-    *state = (ring_state){.ring = ring, .capacity = entries, .exact = exact, .first_free = NONE};
+    *state = (ring_state){
+        .ring = ring, .capacity = entries, .writes = !made.for_read, .first_free = NONE};
     pthread_mutex_init(&state->lock, NULL);
     for (int index = 0; index < entries; index++)
         free_index(state, index);
@@ -223,7 +225,7 @@ int hf3fs_prep_io(const struct hf3fs_ior *ior, const struct hf3fs_iov *iov, bool
                   int fd, size_t off, uint64_t len, const void *userdata)
 {
     ring_state *state = state_in(ior);
-    if (!state || !iov || !iov->iovh || read != ior->for_read || (state->exact && !len))
+    if (!state || !iov || !iov->iovh || read != ior->for_read || !len)
         return -EINVAL;
     // The iov may be less than the whole of an opened buffer.
     uint64_t offset = (uintptr_t)ptr - (uintptr_t)iov->base;
@@ -236,7 +238,7 @@ int hf3fs_prep_io(const struct hf3fs_ior *ior, const struct hf3fs_iov *iov, bool
                             .bytes = len,
                             .read = read,
                             .forbid_holes = ior->flags & HF3FS_IOR_FORBID_READ_HOLES,
-                            .failure = state->exact && crosses_blocks ? EINVAL : 0};
+                            .failure = crosses_blocks ? EINVAL : 0};
     pthread_mutex_lock(&state->lock);
     int result = queue(ior, &request, fd, userdata);
     pthread_mutex_unlock(&state->lock);
@@ -249,7 +251,7 @@ int hf3fs_submit_ios(const struct hf3fs_ior *ior)
     if (!state)
         return -EINVAL;
     pthread_mutex_lock(&state->lock);
-    bool awaits_more = state->held < ior->io_depth || (state->exact && state->timeout_ms);
+    bool awaits_more = state->held < ior->io_depth || state->timeout_ms;
     int result = awaits_more ? 0 : start_held(state);
     pthread_mutex_unlock(&state->lock);
     return result;
@@ -291,7 +293,7 @@ int hf3fs_wait_for_ios(const struct hf3fs_ior *ior, struct hf3fs_cqe *cqes, int 
     ring_state *state = state_in(ior);
     if (!state || !cqes || cqec < 1)
         return -EINVAL;
-    int wanted = least(min_results, state->exact ? cqec : least(cqec, state->capacity));
+    int wanted = least(min_results, cqec);
     // More than the ring holds can come only if entries are freed for other threads meanwhile.
     int step = wanted > state->capacity ? 1 : AT_ONCE;
     int total = 0;

@@ -30,22 +30,22 @@ static int fill_in(struct hf3fs_iov *iov, cgrt_buffer *buffer, const uint8_t *id
                    const char *mount_point, size_t size, size_t block_size, int numa)
 {
     cgrt_buffer_info info = info_of(buffer);
-    bool exact = false;
-    if (read_exact(&exact) || size > info.size ||
-        (exact && block_size > (size ? size : info.size))) {
-        cgrt_buffer_destroy(buffer);
-        return -EINVAL;
-    }
     // Built aside, since `id` and `mount_point` may be the struct's own.
     struct hf3fs_iov made = {.base = info.address,
                              .iovh = buffer,
                              .size = size ? size : info.size,
                              .block_size = block_size,
                              .numa = numa};
+    int result = made.size > info.size || block_size > made.size ? -EINVAL : 0;
     if (id)
         memcpy(made.id, id, sizeof made.id);
-    else
-        cgrt_error_destroy(cgrt_buffer_get_id(buffer, (uint8_t *)made.id));
+    else if (!result)
+        result = result_of(cgrt_buffer_get_id(buffer, (uint8_t *)made.id));
+    // Memory that cannot be shared has no id.
+    if (result && result != -ENOTSUP) {
+        cgrt_buffer_destroy(buffer);
+        return result;
+    }
     memcpy(made.mount_point, mount_point, strlen(mount_point));
     *iov = made;
     return 0;
@@ -99,10 +99,11 @@ int create_on_device(struct hf3fs_iov *iov, const char *mount_point, size_t size
 int hf3fs_iovcreate(struct hf3fs_iov *iov, const char *mount_point, size_t size, size_t block_size,
                     int numa)
 {
-    bool exact = false;
-    TRY(read_exact(&exact));
-    return numa >= 0 || exact ? create_on_host(iov, mount_point, size, block_size, numa)
-                              : create_on_device(iov, mount_point, size, block_size, -(numa + 1));
+    bool on_device = false;
+    if (numa < 0)
+        TRY(read_device_required(&on_device));
+    return on_device ? create_on_device(iov, mount_point, size, block_size, -(numa + 1))
+                     : create_on_host(iov, mount_point, size, block_size, numa);
 }
 
 static int check_device(int device)

@@ -22,8 +22,8 @@ int result_of(cgrt_error *error);
 
 int check_mount_point(const char *mount_point);
 
-// Whether CGRT_USRBIO_EXACT asks for 3FS's results where ours differ.
-int read_exact(bool *exact);
+// Whether HF3FS_GDR_ENABLED is 1.
+int read_device_required(bool *required);
 
 // hf3fs_iovcreate for `device`, which falls back as the settings say.
 int create_on_device(struct hf3fs_iov *iov, const char *mount_point, size_t size, size_t block_size,

@@ -1,4 +1,4 @@
-// What 3FS's clients rely on, by default and with CGRT_USRBIO_EXACT=1.
+// What 3FS's clients rely on.
 #include "support/buffers.h"
 #include "support/driver.h"
 
@@ -19,7 +19,6 @@ enum { SIZE = 65536, BLOCK = 4096 };
 static const char MOUNT[] = "/tmp";
 static const char TEXT[] = "0123456789";
 
-static bool exact;
 static struct hf3fs_iov iov;
 
 static struct hf3fs_ior ring_for(bool read, int entries, int io_depth, int timeout)
@@ -85,9 +84,8 @@ static void test_registration(void)
            transfer(true, 0, file, 0, 20) == 10 && transfer(true, 0, -file, 0, 20) == 10,
        "prep_io takes either descriptor, with either sign");
     MUST_SYSTEM(dup2(other, file) == file);
-    ok(hf3fs_reg_fd(file, 0) == (exact ? EINVAL : name) &&
-           transfer(true, 0, name, 0, 20) == (exact ? 10 : 3),
-       "registering a number again %s", exact ? "is refused" : "replaces its file");
+    ok(hf3fs_reg_fd(file, 0) == EINVAL && transfer(true, 0, name, 0, 20) == 10,
+       "registering a number again is refused");
     close(file);
     int second_name = hf3fs_reg_fd(other, 0);
     ok(second_name != -file && transfer(true, 0, name, 0, 2) == 2,
@@ -105,7 +103,7 @@ static void test_registration(void)
     for (size_t i = 0; i < COUNT(ends); i++)
         close(ends[i]);
     int folder = open(MOUNT, O_RDONLY);
-    ok(hf3fs_is_hf3fs(folder) == exact, "a directory is %sof 3FS", exact ? "" : "not ");
+    ok(hf3fs_is_hf3fs(folder), "a directory is of 3FS");
     close(folder);
 }
 
@@ -128,13 +126,11 @@ static void test_requests(int file)
     ok(transfer(false, 0, write_only, 3, 2) == 2 && pread(file, text, 15, 0) == 10 &&
            strcmp(text, "012xy56789") == 0 && fcntl(write_only, F_GETFL) & O_APPEND,
        "a write lands at its offset despite O_APPEND, which the caller keeps");
-    ok(transfer(true, 0, file, 0, 0) == (exact ? -EINVAL : 0), "a length of 0 is %s",
-       exact ? "refused" : "accepted");
+    ok(transfer(true, 0, file, 0, 0) == -EINVAL, "a length of 0 is refused");
     iov.base[BLOCK] = 0;
     ok(transfer(true, BLOCK - 4, file, 0, 4) == 4 &&
-           transfer(true, BLOCK - 4, file, 0, 5) == (exact ? -EINVAL : 5) &&
-           iov.base[BLOCK] == (exact ? 0 : 'y'),
-       "I/O across two blocks %s", exact ? "completes with EINVAL" : "works");
+           transfer(true, BLOCK - 4, file, 0, 5) == -EINVAL && iov.base[BLOCK] == 0,
+       "I/O across two blocks completes with EINVAL");
     forget(write_only);
     forget(read_only);
 }
@@ -166,9 +162,17 @@ static void test_batches(int file)
         prep(&ior, i, file, 0, 1);
     ok(wait_for(&ior, 4, 20000) == 4 && wait_for(&ior, 1, 30) == 0,
        "a full batch starts at once, and the rest waits");
-    ok(!hf3fs_submit_ios(&ior) && wait_for(&ior, 1, exact ? 30 : 20000) == !exact,
-       "submitting a short batch %s", exact ? "awaits the timeout" : "starts it");
+    ok(!hf3fs_submit_ios(&ior) && wait_for(&ior, 1, 30) == 0,
+       "submitting a short batch awaits the timeout");
     hf3fs_iordestroy(&ior);
+
+    char written = 0;
+    ior = ring_for(false, 8, -4, 600000);
+    iov.base[0] = '!';
+    MUST_SYSTEM(prep(&ior, 0, file, 9, 1) >= 0 && !hf3fs_submit_ios(&ior));
+    hf3fs_iordestroy(&ior);
+    ok(pread(file, &written, 1, 9) == 1 && written == '!',
+       "destroying the ring does not lose a write that awaits its batch");
 
     ior = ring_for(true, 2, -4, 0);
     prep(&ior, 0, file, 0, 1);
@@ -182,8 +186,7 @@ static void test_batches(int file)
     for (int total = first; total < 6;)
         total += wait_for(&ior, 1, 20000);
     pthread_join(thread, NULL);
-    ok(first == (exact ? 6 : 2), "min_results is %scapped at the ring's entries",
-       exact ? "not " : "");
+    ok(first == 6, "min_results is not capped at the ring's entries");
     hf3fs_iordestroy(&ior);
 }
 
@@ -199,11 +202,9 @@ static void test_creation(void)
            !hf3fs_iorcreate4(&ior, long_path + 1, 1, true, 0, 0, 0, 1 | 1024),
        "a mount point has 1 to 255 bytes, and unknown flags are ignored");
     hf3fs_iordestroy(&ior);
-    ok(hf3fs_iorcreate3(&ior, MOUNT, 1, true, -1, 0, -5, 0) == (exact ? -EINVAL : 0) &&
-           hf3fs_iovcreate(&made, MOUNT, 100, 101, 0) == (exact ? -EINVAL : 0),
-       "a negative timeout and a block over the size are %s", exact ? "refused" : "accepted");
-    hf3fs_iordestroy(&ior);
-    hf3fs_iovdestroy(&made);
+    ok(hf3fs_iorcreate3(&ior, MOUNT, 1, true, -1, 0, -5, 0) == -EINVAL &&
+           hf3fs_iovcreate(&made, MOUNT, 100, 101, 0) == -EINVAL,
+       "a negative timeout and a block over the size are refused");
     const enum hf3fs_mem_type of_null = hf3fs_iov_mem_type(NULL);
     ok(of_null == HF3FS_MEM_HOST && hf3fs_iov_device_id(NULL) == -1 && !hf3fs_iovsync(&iov, 7),
        "NULL is host memory, and syncing host memory always works");
@@ -229,8 +230,8 @@ static void test_devices(const rig *r)
     struct hf3fs_iov made[5] = {0};
     const int on_device = r->gpu ? HF3FS_MEM_DEVICE : HF3FS_MEM_HOST;
     ok(!hf3fs_iovcreate(&made[0], MOUNT, SIZE, 0, -1) && made[0].numa == -1 &&
-           hf3fs_iov_mem_type(&made[0]) == (exact ? HF3FS_MEM_HOST : on_device),
-       "a negative numa means %s", exact ? "the host" : "a device");
+           hf3fs_iov_mem_type(&made[0]) == HF3FS_MEM_HOST,
+       "a negative numa means the host");
     ok(!hf3fs_iovcreate_device(&made[1], MOUNT, SIZE, 0, 0) && made[1].numa == (r->gpu ? -1 : 0) &&
            !hf3fs_iovcreate_gpu(&made[2], MOUNT, SIZE, 0, 0) &&
            hf3fs_iov_mem_type(&made[1]) == on_device && hf3fs_iov_mem_type(&made[2]) == on_device,
@@ -300,24 +301,19 @@ static void test_links_and_holes(void)
 static void run(rig *r)
 {
     setenv("HF3FS_GDR_ENABLED", r->gpu ? "" : "0", 1);
-    for (int mode = 0; mode < 2; mode++) {
-        exact = mode;
-        setenv("CGRT_USRBIO_EXACT", exact ? "1" : "", 1);
-        tap_group("%s %s", r->gpu ? "cuda" : "cpu", exact ? "exact" : "default");
-        MUST_SYSTEM(!hf3fs_iovcreate(&iov, MOUNT, SIZE, BLOCK, 0));
-        test_devices(r);
-        if (!r->gpu) {
-            int file = scratch_file(TEXT, 10);
-            MUST_SYSTEM(hf3fs_reg_fd(file, 0) <= 0);
-            test_registration();
-            test_requests(file);
-            test_batches(file);
-            test_creation();
-            test_links_and_holes();
-            forget(file);
-        }
-        hf3fs_iovdestroy(&iov);
+    MUST_SYSTEM(!hf3fs_iovcreate(&iov, MOUNT, SIZE, BLOCK, 0));
+    test_devices(r);
+    if (!r->gpu) {
+        int file = scratch_file(TEXT, 10);
+        MUST_SYSTEM(hf3fs_reg_fd(file, 0) <= 0);
+        test_registration();
+        test_requests(file);
+        test_batches(file);
+        test_creation();
+        test_links_and_holes();
+        forget(file);
     }
+    hf3fs_iovdestroy(&iov);
 }
 
 int main(void)

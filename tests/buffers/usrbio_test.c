@@ -34,7 +34,7 @@ static void try_settings(const settings *given, char *outcome, size_t size)
     int saved = dup(STDERR_FILENO);
     dup2(log, STDERR_FILENO);
     struct hf3fs_iov iov = {0};
-    int result = hf3fs_iovcreate(&iov, MOUNT, 4096, 0, -1);
+    int result = hf3fs_iovcreate_device(&iov, MOUNT, 4096, 0, 0);
     bool logged = lseek(log, 0, SEEK_END) > 0;
     bool available = hf3fs_gdr_available() && hf3fs_gdr_device_count() > 0;
     dup2(saved, STDERR_FILENO);
@@ -147,8 +147,8 @@ static void test_buffers(rig *r, int descriptor, int numa, int type)
 {
     struct hf3fs_iov iov;
     struct hf3fs_iov other_iov;
-    MUST_SYSTEM(hf3fs_iovcreate(&iov, MOUNT, SIZE, 512, numa) == 0);
-    ok(iov.size == SIZE && iov.block_size == 512 && iov.numa == numa &&
+    MUST_SYSTEM(hf3fs_iovcreate(&iov, MOUNT, SIZE, MIB, numa) == 0);
+    ok(iov.size == SIZE && iov.block_size == MIB && iov.numa == numa &&
            strcmp(iov.mount_point, MOUNT) == 0 && hf3fs_iov_mem_type(&iov) == type &&
            hf3fs_iov_device_id(&iov) == (type ? 0 : -1) && !hf3fs_iovsync(&iov, 0) &&
            read_whole(&iov, descriptor) && holds_random(r, iov.base, SIZE, 1),
@@ -318,8 +318,13 @@ static void run(rig *r)
     test_settings(r);
     setenv("HF3FS_GDR_ENABLED", r->gpu ? "" : "0", 1);
     test_buffers(r, descriptor, 0, HF3FS_MEM_HOST);
-    test_buffers(r, descriptor, -1, r->gpu ? HF3FS_MEM_DEVICE : HF3FS_MEM_HOST);
+    test_buffers(r, descriptor, -1, HF3FS_MEM_HOST);
     test_buffers(r, descriptor, INT32_MIN, HF3FS_MEM_HOST);
+    if (r->gpu) {
+        setenv("HF3FS_GDR_ENABLED", "1", 1);
+        test_buffers(r, descriptor, -1, HF3FS_MEM_DEVICE);
+        setenv("HF3FS_GDR_ENABLED", "", 1);
+    }
     test_wrapping(r, descriptor);
     test_deprecated(r);
     if (!r->gpu)

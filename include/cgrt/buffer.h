@@ -21,14 +21,17 @@ typedef struct cgrt_buffer cgrt_buffer;
 #define CGRT_ANY_NODE (-1)
 
 typedef uint32_t cgrt_buffer_flags;
-/** Nobody can open it by id, and it costs no socket. A token still works. */
+/** Nobody can open it by id, even after cgrt_buffer_get_id(). A token still works. */
 #define CGRT_BUFFER_UNLISTED 1
 
 typedef struct cgrt_buffer_config {
     uint64_t struct_size;
     /** At least 1; it has no default. */
     uint64_t size;
-    /** CGRT_BUFFER_ID_BYTES that no live buffer of this user has, or NULL for random ones. */
+    /**
+     * CGRT_BUFFER_ID_BYTES that no live buffer of this user has, by which it can be opened at once.
+     * NULL gives random ones: see cgrt_buffer_get_id().
+     */
     const uint8_t *id;
     /** CGRT_MEMORY_DEVICE by default. */
     cgrt_memory_kind kind;
@@ -85,8 +88,9 @@ CGRT_API void cgrt_buffer_destroy(cgrt_buffer *buffer);
 CGRT_API void cgrt_buffer_unlink(cgrt_buffer *buffer);
 
 /**
- * Writes the CGRT_BUFFER_ID_BYTES that another process opens it by. Fails with
- * CGRT_ERROR_UNSUPPORTED, and the reason, for memory that cannot be shared.
+ * Writes the CGRT_BUFFER_ID_BYTES that another process opens it by. Until the first call, no other
+ * process can see or open it by a random id. Fails with CGRT_ERROR_UNSUPPORTED, and the reason, for
+ * memory that cannot be shared.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_buffer_get_id(const cgrt_buffer *buffer, uint8_t *id);
 

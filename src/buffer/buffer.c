@@ -155,12 +155,16 @@ static cgrt_error *give_id(cgrt_buffer *buffer, const cgrt_buffer_config *config
         memcpy(offer->id, config->id, sizeof offer->id);
     else if (shareable)
         CG_TRY(cg_random_bytes(offer->id, sizeof offer->id));
-    if (config->flags & CGRT_BUFFER_UNLISTED || (!shareable && !config->id))
+    if (config->flags & CGRT_BUFFER_UNLISTED)
         return NULL;
+    if (!config->id) {
+        buffer->awaits_listing = shareable;
+        return NULL;
+    }
     cgrt_error *error =
         cg_listing_open(buffer->context, offer->id, offer, buffer->descriptor, &buffer->id_listing);
     // A refusal is listed only so that others learn its reason.
-    bool harmless = !shareable || (cgrt_error_get_native_code(error) == EEXIST && config->id &&
+    bool harmless = !shareable || (cgrt_error_get_native_code(error) == EEXIST &&
                                    is_id_of_wrapped(buffer, config->id));
     if (harmless)
         cg_log_and_drop(error);

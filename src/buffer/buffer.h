@@ -26,6 +26,8 @@ struct cgrt_buffer {
     cgrt_buffer *parent;
 
     pthread_mutex_t lock;
+    // Its id is to be listed once somebody asks for it.
+    atomic_bool awaits_listing;
     cg_listing *id_listing;
     cg_listing *token_listing;
     uint8_t token_name[CGRT_BUFFER_ID_BYTES];

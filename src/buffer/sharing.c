@@ -34,11 +34,33 @@ static cgrt_error *check_shareable(const cg_share_offer *offer)
                     (int)sizeof offer->refusal, offer->refusal);
 }
 
+static cgrt_error *list_id(cgrt_buffer *buffer)
+{
+    pthread_mutex_lock(&buffer->lock);
+    cgrt_error *error = buffer->awaits_listing
+                            ? cg_listing_open(buffer->context, buffer->offer.id, &buffer->offer,
+                                              buffer->descriptor, &buffer->id_listing)
+                            : NULL;
+    buffer->awaits_listing = error != NULL;
+    pthread_mutex_unlock(&buffer->lock);
+    return error;
+}
+
+static cgrt_error *give_out_id(cgrt_buffer *buffer, uint8_t *id)
+{
+    CG_TRY(list_id(buffer));
+    memcpy(id, buffer->offer.id, sizeof buffer->offer.id);
+    return NULL;
+}
+
 cgrt_error *cgrt_buffer_get_id(const cgrt_buffer *buffer, uint8_t *id)
 {
     CG_REQUIRE(buffer);
     CG_REQUIRE(id);
     CG_TRY(cg_result_in(check_shareable(&buffer->offer), __func__));
+    if (buffer->awaits_listing)
+        CG_RETURN_CALL(buffer->context, give_out_id(cg_pointer(cg_address(buffer)), id));
+    // A forked child can get this far.
     memcpy(id, buffer->offer.id, sizeof buffer->offer.id);
     return NULL;
 }
@@ -51,6 +73,7 @@ void cgrt_buffer_unlink(cgrt_buffer *buffer)
     cg_listing_close(buffer->id_listing);
     cg_listing_close(buffer->token_listing);
     buffer->id_listing = buffer->token_listing = NULL;
+    buffer->awaits_listing = false;
     pthread_mutex_unlock(&buffer->lock);
 }
 

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static cgrt_error *try_create(const rig *r, cgrt_buffer_config config)
@@ -107,6 +109,35 @@ static void test_wrapping(rig *r)
     cgrt_buffer_destroy(whole);
     ok(holds_random(r, address_of(part), 200, 5), "a wrapped part keeps its buffer's memory");
     cgrt_buffer_destroy(part);
+}
+
+// Whether any user could see a buffer's socket among this process's descriptors.
+static bool lists_a_buffer(void)
+{
+    bool listed = false;
+    for (int descriptor = 0; descriptor < 1024; descriptor++) {
+        struct sockaddr_un name = {0};
+        socklen_t size = sizeof name;
+        listed |= getsockname(descriptor, (struct sockaddr *)&name, &size) == 0 &&
+                  name.sun_family == AF_UNIX && strncmp(name.sun_path + 1, "cgrt/", 5) == 0;
+    }
+    return listed;
+}
+
+static void test_listing(rig *r)
+{
+    uint8_t id[CGRT_BUFFER_ID_BYTES];
+    cgrt_buffer *buffer = buffer_of(r, CGRT_MEMORY_DEVICE, 64);
+    const bool hidden = !lists_a_buffer();
+    MUST(cgrt_buffer_get_id(buffer, id));
+    MUST(cgrt_buffer_get_id(buffer, id));
+    ok(hidden && lists_a_buffer(), "a buffer is listed only once its id is asked for");
+    cgrt_buffer_destroy(buffer);
+    buffer = buffer_of(r, CGRT_MEMORY_DEVICE, 64);
+    cgrt_buffer_unlink(buffer);
+    MUST(cgrt_buffer_get_id(buffer, id));
+    ok(!lists_a_buffer(), "and not if it was unlinked before");
+    cgrt_buffer_destroy(buffer);
 }
 
 static void test_ids(rig *r)
@@ -241,6 +272,7 @@ static void run(rig *r)
 {
     for (cgrt_memory_kind kind = CGRT_MEMORY_HOST; kind <= CGRT_MEMORY_MANAGED; kind++)
         test_placement(r, kind);
+    test_listing(r);
     unsigned before = open_descriptors();
     test_ids(r);
     test_refusals(r);

@@ -174,7 +174,6 @@ static cgrt_error *add_to_node(cgrt_region *region)
             return error;
         }
     }
-    region->key = ++node->last_serial;
     region->next = node->regions;
     node->regions = region;
     return NULL;
@@ -187,10 +186,13 @@ static cgrt_error *create(cgrt_rdma *node, cgrt_buffer *buffer, cgrt_access acce
         return cg_invalid("the buffer belongs to another context than the node");
     if (!access || access > (CGRT_ACCESS_READ | CGRT_ACCESS_WRITE))
         return cg_invalid("access is %#x; use CGRT_ACCESS_READ, CGRT_ACCESS_WRITE or both", access);
+    // Random, so that a peer can open only the regions whose descriptors it was sent.
+    uint64_t key = 0;
+    CG_TRY(cg_random_bytes(&key, sizeof key));
     cgrt_region *made = malloc(sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
-    *made = (cgrt_region){.node = node, .buffer = buffer, .access = access};
+    *made = (cgrt_region){.node = node, .buffer = buffer, .access = access, .key = key};
     cg_node_lock(node);
     cgrt_error *error = add_to_node(made);
     pthread_mutex_unlock(&node->lock);

@@ -1,6 +1,7 @@
 // UCX wants each remote key freed before its endpoint is closed. A node's calls to UCX are wrapped
 // to watch that order, while its peer goes away.
 #include "rdma/progress.h"
+#include "rdma/regions.h"
 #include "support/buffers.h"
 
 static cg_fabric_ops real;
@@ -44,6 +45,19 @@ static void watch(cgrt_rdma *node)
     closed_endpoints = 0;
 }
 
+static uint64_t key_of_new_region(cgrt_rdma *node, cgrt_buffer *buffer)
+{
+    cgrt_region *region = NULL;
+    uint8_t descriptor[CGRT_REGION_DESCRIPTOR_BYTES];
+    uint64_t node_id = 0;
+    uint64_t key = 0;
+    MUST(cgrt_region_create(node, buffer, CGRT_ACCESS_READ, &region));
+    MUST(cgrt_region_get_descriptor(region, descriptor));
+    MUST(cg_descriptor_read(descriptor, &node_id, &key));
+    cgrt_region_destroy(region);
+    return key;
+}
+
 static void run(rig *r)
 {
     cgrt_rdma *ours = NULL;
@@ -58,6 +72,9 @@ static void run(rig *r)
     MUST(cgrt_rdma_create(r->context, NULL, &theirs));
     CG_WITH_NODE(ours, watch(ours));
     cgrt_buffer *buffer = buffer_of(r, CGRT_MEMORY_HOST, 4096);
+    const uint64_t first_key = key_of_new_region(theirs, buffer);
+    ok(__builtin_popcountll(first_key ^ key_of_new_region(theirs, buffer)) > 8,
+       "one region's key says nothing of the next one's");
     cgrt_region *region = NULL;
     cgrt_peer *peer = NULL;
     cgrt_remote *remotes[3];

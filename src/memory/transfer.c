@@ -27,6 +27,18 @@ static cgrt_error *begin(cgrt_stream *stream, bool wait, const void *destination
     return cg_memory_check(stream->context, "destination", destination, bytes, to);
 }
 
+// For pageable memory. Copies large arrays through pinned blocks, and sets `staged` if it could.
+// Otherwise the stream is ready for CUDA's own copy: left to wait for the stream itself, a download
+// holds a lock that other threads need to allocate, or to make a stream or an event.
+static cgrt_error *stage_if_large(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count,
+                                  bool to_device, bool *staged)
+{
+    const bool large = cg_total_bytes(pairs, count) >= STAGED_COPY_BYTES;
+    if (large || !to_device)
+        CG_TRY(cg_stream_synchronize(stream));
+    return large ? cg_staging_copy(stream->context, pairs, count, to_device, staged) : NULL;
+}
+
 cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes,
                     bool wait)
 {
@@ -41,21 +53,17 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
         return cg_invalid("the source and the destination overlap");
     if (is_pageable(stream, &to) || is_pageable(stream, &from)) {
         CG_TRY(cg_stream_refuse_capture(stream, "a copy of pageable memory"));
-        bool within_host = is_on_host(&to) && is_on_host(&from);
-        bool done = within_host;
-        // Left to wait for the stream itself, CUDA's copy to pageable memory holds a lock that
-        // other threads need to allocate, or to make a stream or an event.
-        if (within_host || is_pageable(stream, &to) || bytes >= STAGED_COPY_BYTES)
+        if (is_on_host(&to) && is_on_host(&from)) {
             CG_TRY(cg_stream_synchronize(stream));
-        if (within_host) {
             memcpy(destination, source, bytes);
-        } else if (bytes >= STAGED_COPY_BYTES) {
-            const bool up = is_on_host(&from);
-            const cg_array_pair pair = {up ? destination : (void *)source,
-                                        up ? (void *)source : destination, bytes};
-            CG_TRY(cg_staging_copy(context, &pair, 1, up, &done));
+            return NULL;
         }
-        if (done)
+        const bool up = is_on_host(&from);
+        const cg_array_pair pair = {up ? destination : (void *)source,
+                                    up ? (void *)source : destination, bytes};
+        bool staged = false;
+        CG_TRY(stage_if_large(stream, &pair, 1, up, &staged));
+        if (staged)
             return NULL;
     }
     CG_TRY(cg_ops(context)->memory.copy(stream->queue, destination, source, bytes));
@@ -65,12 +73,10 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
 cgrt_error *cg_download_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count)
 {
     bool staged = false;
-    if (cg_total_bytes(pairs, count) >= STAGED_COPY_BYTES) {
-        CG_TRY(cg_stream_synchronize(stream));
-        CG_TRY(cg_staging_copy(stream->context, pairs, count, false, &staged));
-    }
+    CG_TRY(stage_if_large(stream, pairs, count, false, &staged));
     for (unsigned i = 0; !staged && i < count; i++)
-        CG_TRY(cg_copy(stream, pairs[i].host, pairs[i].device, pairs[i].bytes, false));
+        CG_TRY(cg_ops(stream->context)
+                   ->memory.copy(stream->queue, pairs[i].host, pairs[i].device, pairs[i].bytes));
     return NULL;
 }
 

@@ -138,24 +138,25 @@ template <typename T, typename Op> DEVICE_INLINE T block_reduce(T value, Op op, 
 }
 
 // Sums COUNT values over each group of LANES in about COUNT shuffles, and gives each lane the total
-// of values[lane % COUNT]. Every total is added in the same order. COUNT is a power of two.
-template <int COUNT, int LANES = WARP_SIZE>
-DEVICE_INLINE float warp_sum_each(float (&values)[COUNT])
+// of values[lane / STRIDE % COUNT]. Every total is added in the same order. All are powers of two.
+template <int COUNT, int LANES = WARP_SIZE, int STRIDE = 1, typename T>
+DEVICE_INLINE T warp_sum_each(T (&values)[COUNT])
 {
 #pragma unroll
     for (int half = COUNT / 2; half > 0; half /= 2) {
-        const bool upper = lane_id() & half;
+        const bool upper = lane_id() & half * STRIDE;
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i++) {
             if (i < half) {
-                const float kept = upper ? values[i + half] : values[i];
-                const float sent = upper ? values[i] : values[i + half];
-                values[i] = kept + __shfl_xor_sync(FULL_MASK, sent, half);
+                const T kept = upper ? values[i + half] : values[i];
+                const T sent = upper ? values[i] : values[i + half];
+                values[i] = kept + __shfl_xor_sync(FULL_MASK, sent, half * STRIDE);
             }
         }
     }
+    values[0] = warp_reduce<STRIDE>(values[0], Sum());
 #pragma unroll
-    for (int offset = COUNT; offset < LANES; offset *= 2)
+    for (int offset = COUNT * STRIDE; offset < LANES; offset *= 2)
         values[0] += __shfl_xor_sync(FULL_MASK, values[0], offset);
     return values[0];
 }

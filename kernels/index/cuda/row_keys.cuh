@@ -74,24 +74,6 @@ DEVICE_INLINE void sum_columns(const cg_space_shape &shape, const float *query,
     });
 }
 
-// Adds up the warp's sums, and gives each lane those of the row that it names. A quarter of the
-// warp takes each of the four, and all are added in the same order.
-template <typename Number>
-DEVICE_INLINE RowSums<Number> warp_totals(const RowSums<Number> (&sums)[2], bool of_second)
-{
-    const auto fold = [](Number lower, Number upper, int offset) {
-        const bool is_upper = lane_id() & offset;
-        return (is_upper ? upper : lower) +
-               __shfl_xor_sync(FULL_MASK, is_upper ? lower : upper, offset);
-    };
-    const Number total = warp_reduce<8>(
-        fold(fold(sums[0].dot, sums[1].dot, 16), fold(sums[0].squares, sums[1].squares, 16), 8),
-        Sum());
-    const int first_lane = of_second ? 16 : 0;
-    return {__shfl_sync(FULL_MASK, total, first_lane),
-            __shfl_sync(FULL_MASK, total, first_lane + 8)};
-}
-
 // At least the key, and infinite where fp32 has no room for the sums.
 DEVICE_INLINE double key_of(const cg_space_shape &shape, RowSums<float> sums, double query_squares)
 {
@@ -180,7 +162,12 @@ DEVICE_INLINE double key_in_part(const Task &task, uint32_t i, bool asks, uint32
             shape, query,
             {cg_stored_row(rows, &shape, numbers[0]), cg_stored_row(rows, &shape, numbers[1])},
             both, sums);
-        const RowSums<Number> totals = warp_totals(sums, lane_id() != first);
+        // A quarter of the warp gets each total.
+        Number four[] = {sums[0].dot, sums[0].squares, sums[1].dot, sums[1].squares};
+        const Number total = warp_sum_each<4, WARP_SIZE, 8>(four);
+        const int from = lane_id() == first ? 0 : 16;
+        const RowSums<Number> totals = {__shfl_sync(FULL_MASK, total, from),
+                                        __shfl_sync(FULL_MASK, total, from + 8)};
         own = lane_id() == first || lane_id() == second ? totals : own;
     }
     return asks ? key_of(shape, own, task.coded(i).squares) : 0;

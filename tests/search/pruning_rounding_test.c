@@ -35,7 +35,8 @@ static void make_perpendicular(const float *fixed, float *turned, uint64_t dim)
 static corpus draw_corpus(const rig *r, arrangement rows_lie, uint64_t number, uint64_t *seed)
 {
     const cgrt_metric metric = number % METRICS;
-    const cgrt_dtype storage = number % 5 == 4 ? CGRT_DTYPE_F16 : CGRT_DTYPE_F32;
+    const cgrt_dtype storage =
+        number % 5 < 3 ? CGRT_DTYPE_F32 : (number % 5 == 3 ? CGRT_DTYPE_BF16 : CGRT_DTYPE_F16);
     const uint64_t dim = (uint64_t)exp(uniform(seed, 0.1, 5.8));
     const uint64_t rows = number % 2 ? 700 : (r->gpu ? 20000 : 6000);
     const double size = storage == CGRT_DTYPE_F16 ? 1 : pow(10, uniform(seed, -20, 14));

@@ -1,5 +1,6 @@
 // Bounds add up: a weighted sum over spaces that is pruned finds what scoring every row finds.
 #include "support/corpus.h"
+#include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,6 +20,13 @@ typedef struct memory {
     float *values[SPACES];
 } memory;
 
+// Rows and queries lie within `noise` of one of two centres, three in four at the first.
+static void crowd(float *values, uint64_t count, uint64_t dim, float noise)
+{
+    for (uint64_t i = 0; i < count * dim; i++)
+        values[i] = values[i] * noise + (i / dim % 4 || i % dim % 2 ? 1.F : -1.F);
+}
+
 // With little noise, rows crowd around two centres, and their codes cannot tell them apart.
 static memory memory_new(const rig *r, float noise)
 {
@@ -30,13 +38,11 @@ static memory memory_new(const rig *r, float noise)
         configs[s].name = names[s];
         configs[s].dim = dims[s];
         configs[s].metric = s;
-        configs[s].storage = s == 1;
+        configs[s].storage = s;
         configs[s].placement = s == 2;
         m.values[s] = test_alloc((m.rows + QUERIES) * dims[s], sizeof(float));
         random_rows(m.values[s], m.rows + QUERIES, dims[s], 0, s);
-        for (uint64_t i = 0; i < (m.rows + QUERIES) * dims[s]; i++)
-            m.values[s][i] =
-                m.values[s][i] * noise + (i / dims[s] % 4 || i % dims[s] % 2 ? 1.F : -1.F);
+        crowd(m.values[s], m.rows + QUERIES, dims[s], noise);
         cgrt_space_rows_init(&rows[s], sizeof rows[s]);
         rows[s].space = names[s];
         rows[s].values = m.values[s];
@@ -146,6 +152,40 @@ static bool sum_is_exact(const memory *m, const double *weights, uint64_t querie
     return right;
 }
 
+// With no noise the rows are copies. Tokens add a part whose keys are given.
+static void test_shared_pass(const rig *r, float noise, bool with_tokens, cgrt_placement placement)
+{
+    enum { BATCH = 70 };
+    cgrt_space_config spaces[] = {space_of("a", 70, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
+                                  space_of("b", 130, CGRT_METRIC_L2, CGRT_DTYPE_F16, 0),
+                                  space_of("c", 9, CGRT_METRIC_COSINE, CGRT_DTYPE_BF16, 0),
+                                  space_of("t", 8, CGRT_METRIC_DOT, 0, CGRT_SPACE_TOKENS)};
+    const double weights[] = {30, 0.01, 0.5, 1e-6};
+    spaces[0].placement = placement;
+    model m = model_new(r, spaces, SPACES + with_tokens, 20000, 2, false);
+    question q;
+    question_init(&q, BATCH, K);
+    for (uint64_t s = 0; s < m.space_count; s++)
+        question_add_space(&q, &m, s, weights[s], 2);
+    for (uint64_t s = 0; s < SPACES; s++) {
+        crowd(m.stored[s].values, m.rows, spaces[s].dim, noise);
+        crowd(q.asked[s].values, BATCH, spaces[s].dim, 0.02F);
+    }
+    model_write(&m, 0, m.rows);
+    model_remove_every(&m, 1, 13);
+    const corpus profiled = {.r = r, .index = m.index};
+    bool right = top_k_is_right(&m, &q);
+    const cgrt_search_profile p = search_profile(&profiled, NULL);
+    q.desc.k = 200;
+    right &= top_k_is_right(&m, &q);
+    if (!ok(right && p.product_queries > BATCH / 2 && p.rows_in_float64 < p.rows_searched / 10,
+            "a batch of sums shares a product: noise %g, tokens %d, placement %u", noise,
+            with_tokens, placement))
+        note_profile(p);
+    question_free(&q);
+    model_free(&m);
+}
+
 static void run(rig *r)
 {
     static const double usual[SPACES] = {30, 0.5, 0.25};
@@ -176,6 +216,11 @@ static void run(rig *r)
            sum_is_exact(&m, usual, QUERIES, m.rows) && sum_is_exact(&m, usual, QUERIES, 6000),
        "a sum whose codes do not prune");
     memory_free(&m);
+    if (!r->gpu)
+        return;
+    test_shared_pass(r, 0.02F, false, CGRT_PLACEMENT_DEVICE);
+    test_shared_pass(r, 0.02F, true, CGRT_PLACEMENT_HOST);
+    test_shared_pass(r, 0, false, CGRT_PLACEMENT_DEVICE);
 }
 
 int main(void)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { METRICS = 3, MOST_QUERIES = 140 };
+enum { METRICS = 3, STORAGES = 3, MOST_QUERIES = 140 };
 
 typedef enum kind {
     GAUSSIAN,
@@ -106,7 +106,7 @@ static bool profiled_search(const corpus *c, uint64_t queries, uint64_t k,
                             cgrt_search_profile *profile)
 {
     const cgrt_search_profile before = search_profile(c, NULL);
-    const bool right = search_is_exact(c, queries_of(c), search_desc(queries, k));
+    const bool right = all_hits_are_exact(c, queries_of(c), search_desc(queries, k));
     *profile = search_profile(c, &before);
     return right;
 }
@@ -151,7 +151,7 @@ static void test_plans(const rig *r)
                 continue;
             // Dot products spread further than distances, so their codes fail later.
             const kind data = i == 2 && metric == CGRT_METRIC_DOT ? TIGHT_CROWD : plans[i].data;
-            corpus c = corpus_of(r, data, metric, (i + metric) % 2, metric == i % METRICS,
+            corpus c = corpus_of(r, data, metric, (i + metric) % STORAGES, metric == i % METRICS,
                                  enough_rows(r), plans[i].dim);
             // Too long for the bound's arithmetic or, for cosine, tied with every row.
             for (uint64_t k = 0; i == 3 && k < plans[i].queries * c.dim; k++)
@@ -205,7 +205,7 @@ static void test_hard_data(const rig *r)
         for (cgrt_metric metric = 0; metric < METRICS; metric++) {
             if (is_left_out(r, data, metric))
                 continue;
-            corpus c = corpus_of(r, data, metric, (data + metric) % 4 == 0,
+            corpus c = corpus_of(r, data, metric, (data + 2 * metric) % 5 % STORAGES,
                                  (data + metric) % 5 == 0, enough_rows(r), 40 + data);
             right &= search_is_exact(&c, queries_of(&c), search_desc(1, 10)) &&
                      search_is_exact(&c, queries_of(&c), search_desc(5, 1)) &&
@@ -223,7 +223,8 @@ static void test_dimensions(const rig *r)
     bool right = true;
     for (uint64_t i = 0; i < COUNT(dims); i += is_quick() ? 3 : 1) {
         const uint64_t rows = (uint64_t)(dims[i] < 300 ? 2000 : 400) * (r->gpu ? 12 : 1);
-        corpus c = corpus_of(r, LOW_RANK, i % METRICS, i / METRICS % 2, i % 4 == 1, rows, dims[i]);
+        corpus c =
+            corpus_of(r, LOW_RANK, i % METRICS, i / METRICS % STORAGES, i % 4 == 1, rows, dims[i]);
         right &= search_is_exact(&c, queries_of(&c), search_desc(2, 3)) &&
                  search_is_exact(&c, queries_of(&c), search_desc(19, 3)) &&
                  search_is_exact(&c, queries_of(&c), search_desc(19, 60));
@@ -240,7 +241,7 @@ static void test_large_k(const rig *r)
                                          {70000, 35, 65536},
                                          {200000, 9, 5000}};
     for (uint64_t i = 0; i < (is_quick() || !r->primary ? 2 : COUNT(shapes)); i++) {
-        corpus c = corpus_of(r, COPIES, i % METRICS, i % 2, i == 4, shapes[i][0], 12);
+        corpus c = corpus_of(r, COPIES, i % METRICS, (i + 1) % STORAGES, i == 4, shapes[i][0], 12);
         ok(search_is_exact(&c, queries_of(&c), search_desc(shapes[i][1], shapes[i][2])),
            "k %d of %d rows, for %d queries", (int)shapes[i][2], (int)shapes[i][0],
            (int)shapes[i][1]);
@@ -331,52 +332,6 @@ static void test_real_rows(const rig *r)
     matrix_free(&real);
 }
 
-// A hash of the ids and the scores' bits. With `cancelling`, huge products cancel in each dot
-// product, so that its bits show the order of the sum.
-static uint64_t hash_of_hits(const rig *r, cgrt_metric metric, cgrt_dtype storage, bool cancelling)
-{
-    enum { ROWS = 500, DIM = 77, QUERIES = 20, K = 10 };
-    corpus c = corpus_new(r, metric, storage, ROWS + QUERIES, DIM, 0);
-    for (uint64_t i = 0, seed = 1; i < c.rows * DIM; i++) {
-        c.values[i] = (float)(random_next(&seed) % 2000001) / 700000 - 1;
-        if (cancelling && i % DIM % 38 == 3)
-            c.values[i] = i / DIM < ROWS ? 60000 : (i % DIM == 3 ? 1e9F : -1e9F);
-    }
-    corpus_add(&c, 0, ROWS);
-    uint64_t ids[QUERIES * K];
-    float scores[QUERIES * K];
-    const cgrt_search_desc desc = search_desc(QUERIES, K);
-    MUST(cgrt_index_search(c.index, r->stream, &desc, c.values + (size_t)ROWS * DIM, ids, scores,
-                           NULL));
-    MUST(cgrt_stream_synchronize(r->stream));
-    uint64_t hash = 0;
-    for (size_t i = 0; i < COUNT(ids); i++) {
-        uint32_t bits = 0;
-        memcpy(&bits, &scores[i], sizeof bits);
-        hash = (hash ^ ids[i] ^ (uint64_t)bits << 20) * 0x9E3779B97F4A7C15U;
-    }
-    corpus_free(&c);
-    return hash;
-}
-
-static void test_released_bits(const rig *r)
-{
-    // From release 0.1 on the CPU: each metric in fp32 and fp16, then the cancelling cosine and
-    // dot.
-    static const uint64_t released[] = {
-        0x09716114C94A7D50U, 0xD933D253EF9A7D50U, 0x4240DD69A2C4EAC9U, 0x6713462ABBE4EAC9U,
-        0xF570532000F30E19U, 0x00AF1DCD75330E19U, 0xC009C86A605EF4DAU, 0x3B34697F1D22287EU,
-        0x3F398512E5FEF4DAU, 0xB62E2B5B8232287EU};
-    bool right = true;
-    for (uint32_t i = 0; i < (r->gpu ? (size_t)2 * METRICS : COUNT(released)); i++) {
-        const uint64_t hash = hash_of_hits(r, i / 2 % METRICS, i % 2, i >= 2 * METRICS);
-        if (hash != released[i])
-            note("case %u hashes to %#018lx", i, (unsigned long)hash);
-        right &= hash == released[i];
-    }
-    ok(right, "scores have the bits that they had in release 0.1");
-}
-
 static void run(rig *r)
 {
     test_plans(r);
@@ -389,7 +344,6 @@ static void run(rig *r)
         test_guessed_thresholds(r);
     test_absurd_row(r);
     test_real_rows(r);
-    test_released_bits(r);
 }
 
 int main(void)

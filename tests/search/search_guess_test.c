@@ -31,7 +31,7 @@ static bool search_planted(const rig *r, bool in_sample, uint64_t query_count, u
             c.values[row * DIM + column] += 10 * queries[column];
     }
     corpus_add(&c, 0, ROWS);
-    const bool exact = search_is_exact(&c, queries, search_desc(query_count, k));
+    const bool exact = all_hits_are_exact(&c, queries, search_desc(query_count, k));
     *profile = search_profile(&c, NULL);
     free(queries);
     corpus_free(&c);
@@ -58,6 +58,7 @@ static void run(rig *r)
     test_guess(r, 1, 64);
     test_guess(r, 1, 128);
     test_guess(r, MANY_QUERIES, 32);
+    test_guess(r, MANY_QUERIES, 128);
 }
 
 int main(void)

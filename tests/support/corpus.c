@@ -130,7 +130,8 @@ bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint6
     return hits_are_right(&m, &q, 0, ids, scores, count);
 }
 
-bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc)
+static bool search_and_check(const corpus *c, const float *queries, cgrt_search_desc desc,
+                             uint64_t step)
 {
     uint64_t *ids = test_alloc(desc.query_count * desc.k, sizeof *ids);
     uint64_t *counts = test_alloc(desc.query_count, sizeof *counts);
@@ -140,9 +141,7 @@ bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc des
     MUST(cgrt_index_search(c->index, c->r->stream, &desc, queries, ids, scores, counts));
     MUST(cgrt_stream_synchronize(c->r->stream));
     bool right = true;
-    for (uint64_t i = 0; right && i < desc.query_count;
-         i += sampling_step(desc.query_count, 2 + (is_quick() ? 2000000 : 20000000) /
-                                                      ((c->rows + 1) * (c->dim + 8)))) {
+    for (uint64_t i = 0; right && i < desc.query_count; i += step) {
         right = hits_are_exact(c, queries + i * ld, desc.k, ids + i * desc.k, scores + i * desc.k,
                                counts[i]);
         if (!right) {
@@ -156,4 +155,15 @@ bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc des
     free(counts);
     free(scores);
     return right;
+}
+
+bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc)
+{
+    const uint64_t affordable = (is_quick() ? 2000000 : 20000000) / ((c->rows + 1) * (c->dim + 8));
+    return search_and_check(c, queries, desc, sampling_step(desc.query_count, 2 + affordable));
+}
+
+bool all_hits_are_exact(const corpus *c, const float *queries, cgrt_search_desc desc)
+{
+    return is_quick() ? search_is_exact(c, queries, desc) : search_and_check(c, queries, desc, 1);
 }

@@ -42,4 +42,7 @@ bool hits_are_exact(const corpus *c, const float *query, uint64_t k, const uint6
 // Searches from host memory, and checks a spread of the queries.
 bool search_is_exact(const corpus *c, const float *queries, cgrt_search_desc desc);
 
+// The same for every query, unless the run is quick.
+bool all_hits_are_exact(const corpus *c, const float *queries, cgrt_search_desc desc);
+
 #endif

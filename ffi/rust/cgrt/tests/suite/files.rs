@@ -1,8 +1,29 @@
 //! No row is lost between writers, files and crashes.
 
+use crate::model::*;
 use crate::support::*;
 use cgrt::*;
 use std::sync::Mutex;
+
+#[test]
+fn a_save_over_anothers_changes_fails_unless_it_overwrites() {
+    on_each_backend(|rig| {
+        let (first, file) = (
+            Index::new(&rig.gpu, 1, Metric::Dot)?,
+            ScratchFile::new("shared"),
+        );
+        first.save(&file.0)?;
+        let second = Index::load(&rig.gpu, &file.0)?;
+        first.add(&[1], &[1.0])?;
+        second.add(&[2], &[1.0])?;
+        first.save(&file.0)?;
+        assert_fails(second.save(&file.0), ErrorCode::Conflict, "");
+        assert_eq!(Index::load(&rig.gpu, &file.0)?.ids()?, [1]);
+        second.save_with(&file.0, SaveOptions::default().overwrite(true))?;
+        assert_eq!(Index::load(&rig.gpu, &file.0)?.ids()?, [2]);
+        Ok(())
+    });
+}
 
 #[test]
 fn writers_of_a_file_take_turns_under_its_lock() {
@@ -27,6 +48,37 @@ fn writers_of_a_file_take_turns_under_its_lock() {
             Index::load(&rig.gpu, &file.0)?.ids()?,
             Vec::from_iter(0..15)
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn placement_is_kept_and_can_be_set_for_each_space() {
+    on_each_backend(|rig| {
+        use Placement::{Device, Host};
+        let mut mixed = schema(Device);
+        mixed.spaces[CODE].placement = Host;
+        let bytes = Index::with_schema(&rig.gpu, &mixed)?.to_bytes()?;
+        let loaded = |options| -> Result<Vec<Placement>> {
+            let index = Index::from_bytes(&rig.gpu, &bytes, options)?;
+            Ok(index
+                .schema()
+                .spaces
+                .iter()
+                .map(|it| it.placement)
+                .collect())
+        };
+        let (options, only_text) = (LoadOptions::default, &[("text", Host)]);
+        assert_eq!(loaded(options())?, [Device, Host, Device]);
+        assert_eq!(
+            loaded(options().placements(only_text))?,
+            [Host, Host, Device]
+        );
+        assert_eq!(
+            loaded(options().placements(only_text).placement(Device))?,
+            [Host, Device, Device]
+        );
+        assert_invalid(loaded(options().placements(&[("txet", Host)])), "txet");
         Ok(())
     });
 }

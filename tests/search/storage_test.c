@@ -55,10 +55,11 @@ static void test_rounding_past_the_length(const rig *r)
 {
     corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_BF16, 0, 2, 0);
     float row[] = {156.501F * 0x1p52F, 157.501F * 0x1p52F};
-    const double given = hypot(row[0], row[1]);
+    const double given = hypot((double)row[0], (double)row[1]);
     cgrt_error *error = cgrt_index_add(c.index, r->stream, 1, (uint64_t[]){5}, row, CGRT_AUTO);
     round_as_stored(CGRT_DTYPE_BF16, row, 2);
-    ok(is_invalid(error, "longer") && given < 1e18 && hypot(row[0], row[1]) > 1.00001e18,
+    ok(is_invalid(error, "longer") && given < 1e18 &&
+           hypot((double)row[0], (double)row[1]) > 1.00001e18,
        "a row that is too long only once it is rounded is refused");
     corpus_free(&c);
 }

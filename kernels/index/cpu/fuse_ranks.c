@@ -10,38 +10,32 @@ typedef struct tally {
 typedef struct fusion {
     const cg_fuse_ranks *job;
     uint32_t bits;
-    uint64_t thread_bytes;
     uint64_t threads;
-    char *scratch;
+    // For each thread: a table, and the best k.
+    tally *tables;
+    cg_hit *best;
 } fusion;
 
-// One thread's scratch.
-typedef struct room {
-    tally *table;
-    cg_hit *best;
-} room;
-
-static uint64_t lay_out(const fusion *f, void *start, room *own)
+static uint64_t lay_out(fusion *f, void *scratch)
 {
-    cg_arena arena = cg_arena_at(start, CG_CACHE_LINE);
-    CG_TAKE(&arena, own->table, (uint64_t)1 << f->bits);
-    CG_TAKE(&arena, own->best, f->job->k);
+    cg_arena arena = cg_arena_at(scratch, CG_CACHE_LINE);
+    CG_TAKE(&arena, f->tables, f->threads << f->bits);
+    CG_TAKE(&arena, f->best, f->threads * f->job->k);
     return arena.used;
 }
 
 static fusion plan(const cg_cpu *cpu, const cg_fuse_ranks *job)
 {
-    fusion f = {.job = job, .scratch = cpu->scratch};
+    fusion f = {.job = job, .threads = 1};
     // Half full at most.
     f.bits = cg_set_bits((uint64_t)job->list_count * job->depth) - 1;
-    f.thread_bytes = lay_out(&f, NULL, &(room){0});
-    f.threads = cg_threads_for(cpu, job->query_count, f.thread_bytes);
+    f.threads = cg_threads_for(cpu, job->query_count, lay_out(&f, NULL));
     return f;
 }
 
-static void fuse_query(const fusion *f, uint64_t query, room own)
+static void fuse_query(const fusion *f, uint64_t query, uint64_t share)
 {
-    tally *table = own.table;
+    tally *table = f->tables + (share << f->bits);
     const cg_fuse_ranks *job = f->job;
     const uint64_t cells = (uint64_t)1 << f->bits;
     bool finite = true;
@@ -59,7 +53,7 @@ static void fuse_query(const fusion *f, uint64_t query, room own)
             table[cell].sum += job->weights[list] / (job->rrf_k + (rank + 1));
         }
     }
-    cg_best best = {own.best, 0, job->k, job->k};
+    cg_best best = {f->best + share * job->k, 0, job->k, job->k};
     for (uint64_t cell = 0; finite && cell < cells; cell++)
         if (table[cell].id != CG_NO_ID && (float)table[cell].sum >= job->least_key)
             cg_best_offer(&best, (cg_hit){table[cell].id, (float)table[cell].sum, 0});
@@ -70,20 +64,19 @@ static void fuse_share(void *argument, uint64_t share, unsigned thread)
 {
     (void)thread;
     const fusion *f = argument;
-    room own;
-    lay_out(f, f->scratch + share * f->thread_bytes, &own);
     for (uint64_t query = share; query < f->job->query_count; query += f->threads)
-        fuse_query(f, query, own);
+        fuse_query(f, query, share);
 }
 
 uint64_t cg_cpu_fuse_ranks_scratch(const cg_cpu *cpu, const cg_fuse_ranks *job)
 {
-    const fusion f = plan(cpu, job);
-    return f.threads * f.thread_bytes;
+    fusion f = plan(cpu, job);
+    return lay_out(&f, NULL);
 }
 
 void cg_cpu_fuse_ranks(const cg_cpu *cpu, const cg_fuse_ranks *job)
 {
     fusion f = plan(cpu, job);
+    lay_out(&f, cpu->scratch);
     cg_workers_run(cpu->workers, f.threads, fuse_share, &f);
 }

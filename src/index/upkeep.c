@@ -1,6 +1,7 @@
 #include "index/upkeep.h"
 
 #include "index/caretaker.h"
+#include "memory/reclaim.h"
 #include "memory/supply.h"
 
 #include <stdlib.h>
@@ -184,9 +185,9 @@ static cgrt_error *compact(upkeep *u, cg_space *space)
 }
 
 // New codes lie beside the old until they are complete. They must not crowd out rows and searches.
-static bool has_room_to_recode(const upkeep *u, const cg_space *space)
+static bool has_room_to_recode(const cg_space *space)
 {
-    cg_backend *backend = u->writer->index->context->backend;
+    cg_backend *backend = space->columns->ledger->context->backend;
     uint64_t wanted = 2 * cg_space_code_bytes(space);
     uint64_t free_bytes = 0;
     return wanted <= LEAST_ALLOWANCE ||
@@ -224,7 +225,7 @@ static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced, uin
     uint64_t end = latest_view(u)->slots;
     if (!shadow->codebook) {
         CG_TRY(cg_space_begin_recoding(space, work, slots, end, forced));
-        if (!forced && shadow->codebook && !has_room_to_recode(u, space))
+        if (!forced && shadow->codebook && !has_room_to_recode(space))
             cg_space_drop_shadow(space);
     }
     if (!shadow->codebook)
@@ -257,6 +258,31 @@ static cgrt_error *recode(upkeep *u, cg_space *forced)
         drop_shadows(u->table);
     }
     return error;
+}
+
+cgrt_error *cg_recode_within_write(cg_write *write, cg_space *space, bool *recoded)
+{
+    enum { LEAST_ROWS = 1024 };
+    const cg_slots *slots = &write->table->slots;
+    if (write->new_count < LEAST_ROWS || write->new_count * RETRAIN_DIVISOR < slots->end)
+        return NULL;
+    for (const cg_space *any = write->table->spaces; any < cg_spaces_end(write->table); any++)
+        if (any->shadow.codebook)
+            return NULL;
+    cgrt_error *error = cg_space_begin_recoding(space, write->work, slots, slots->end, false);
+    bool begins = !error && space->shadow.codebook && has_room_to_recode(space);
+    if (begins)
+        error = cg_space_recode(space, write->work, slots, slots->end);
+    *recoded = begins && !error;
+    if (*recoded)
+        cg_space_adopt_shadow(space);
+    if (error)
+        cg_log_and_drop(cg_work_wait(write->work));
+    cg_space_drop_shadow(space);
+    if (!cg_is_exhaustion(error))
+        return error;
+    cgrt_error_destroy(error);
+    return NULL;
 }
 
 static cgrt_error *shrink(upkeep *u)

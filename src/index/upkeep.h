@@ -8,6 +8,10 @@
 // Frees the slots that searches have let go of since the last write, for this one to use.
 void cg_reclaim_before_writing(cg_writer *writer, uint64_t rows);
 
+// For a write that is about to encode a space's new rows, and whose upkeep would then recode all of
+// it. Does that instead, while the write can still be stopped, and sets `recoded`.
+cgrt_error *cg_recode_within_write(cg_write *write, cg_space *space, bool *recoded);
+
 // Upkeep in proportion to a write of so many rows. The rest is left to later writes, or to the
 // caretaker.
 void cg_maintain(cg_writer *writer, uint64_t rows);

@@ -70,6 +70,8 @@ typedef struct cg_write {
     uint32_t space;
     cg_token_list tokens;
     bool has_unchecked_vectors;
+    // One space has two sets of codes until the commit, so no other may.
+    bool has_recoded;
 } cg_write;
 
 static inline cg_places cg_new_places(const cg_write *write)

@@ -1,5 +1,5 @@
 // What a transaction's rows hold: given by the caller, or carried over from their old slots.
-#include "index/write.h"
+#include "index/upkeep.h"
 
 #include <stdio.h>
 
@@ -133,6 +133,18 @@ static cgrt_error *carry_attribute(cg_write *write, uint32_t attribute)
                                         column, cg_new_places(write)});
 }
 
+static cgrt_error *encode_space(cg_write *write, cg_space *space, bool given)
+{
+    if (given && write->old_count == write->index->history->latest->view.live_count) {
+        CG_TRY(cg_space_train(space, write->work, write->count, write->new_slots));
+    } else if (given && !write->has_recoded) {
+        CG_TRY(cg_recode_within_write(write, space, &write->has_recoded));
+        if (write->has_recoded)
+            return NULL;
+    }
+    return cg_space_encode(space, write->work, write->count, write->new_slots);
+}
+
 cgrt_error *cg_write_complete(cg_write *write)
 {
     const cg_schema *schema = &write->index->schema;
@@ -142,17 +154,13 @@ cgrt_error *cg_write_complete(cg_write *write)
     for (uint32_t i = 0; i < schema->attribute_count; i++)
         if (!(write->given_attributes >> i & 1))
             CG_TRY(carry_attribute(write, i));
-    bool replaces_all = write->old_count == write->index->history->latest->view.live_count;
     for (uint32_t i = 0; i < schema->space_count; i++) {
         cg_space *space = &write->table->spaces[i];
         bool given = write->given_spaces >> i & 1;
         if (!given)
             CG_TRY(space->kind->carry(write, space));
-        if (!space->kind->has_codes)
-            continue;
-        if (given && replaces_all)
-            CG_TRY(cg_space_train(space, write->work, write->count, write->new_slots));
-        CG_TRY(cg_space_encode(space, write->work, write->count, write->new_slots));
+        if (space->kind->has_codes)
+            CG_TRY(encode_space(write, space, given));
     }
     return NULL;
 }

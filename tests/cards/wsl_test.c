@@ -1,6 +1,7 @@
 // The GPU at hand, behind a driver that answers as an RTX 5090's does under WSL2. The differences
 // go in below the backend, so this also tests how it finds them out.
 #include "backend/cuda/cuda_backend.h"
+#include "core/context.h"
 #include "selftest_capture.h"
 #include "support/buffers.h"
 #include "support/corpus.h"

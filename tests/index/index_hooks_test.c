@@ -56,6 +56,8 @@ static void test_cancelling(const rig *r)
 {
     enum { WIDE = 1024, ROWS = 4500, FIRST = 100 };
     corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F32, ROWS, WIDE, 0);
+    // The first rows suit the others badly, so the add also recodes.
+    random_rows(c.values, FIRST, WIDE, 50, 1);
     corpus_add(&c, 0, FIRST);
     uint64_t ids[ROWS];
     for (uint64_t row = 0; row < ROWS; row++)
@@ -67,6 +69,10 @@ static void test_cancelling(const rig *r)
        "an add can be stopped after storing, after encoding and before its commit");
     for (uint64_t row = 0; row < ROWS; row++)
         c.present[row] = true;
+    const cgrt_search_profile before = search_profile(&c, NULL);
+    ok(search_is_exact(&c, c.values + (size_t)(FIRST - 2) * WIDE, search_desc(4, 3)) &&
+           search_profile(&c, &before).rows_read < ROWS,
+       "once it has gone through, its new codes prune, and cover the old rows too");
 
     desc = (cgrt_write_desc){sizeof desc, .mode = CGRT_WRITE_OPTIMIZE};
     ok(stop_at_each(&c, desc) >= 3, "optimizing can be stopped between its slices");

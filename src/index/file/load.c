@@ -123,7 +123,7 @@ static cgrt_error *read_schema(loading *l)
         CG_TRY(cg_find_space(&l->schema, l->desc.placed_spaces[i], &placed));
     uint64_t least_row_bytes = (1 + (uint64_t)attribute_count) * sizeof(uint64_t);
     for (uint32_t i = 0; i < space_count; i++)
-        least_row_bytes += cg_holds_tokens(&l->schema, i)
+        least_row_bytes += cg_kind_traits_of(&l->schema, i)->has_offsets
                                ? sizeof(uint64_t)
                                : cg_file_vector_bytes(&l->schema.shapes[i]);
     if (header->count * least_row_bytes > l->file.file_bytes)
@@ -178,8 +178,14 @@ static cgrt_error *read_offsets(loading *l, uint32_t space, uint64_t *tokens)
 // order, so its column is the file's array, unless it is padded.
 static char *column_to_read_into(const loading *l, uint32_t space)
 {
-    if (!l->write || cg_holds_tokens(&l->schema, space))
+    if (!l->write)
         return NULL;
+    switch (cg_kind_of(&l->schema, space)) {
+    case CG_SPACE_DENSE:
+        break;
+    case CG_SPACE_TOKENS:
+        return NULL;
+    }
     const cg_vectors vectors = cg_space_vectors(&l->write->table->spaces[space]);
     bool fits = vectors.home == CG_ROWS_ON_DEVICE && vectors.shape.ld == vectors.shape.dim;
     return fits ? vectors.rows : NULL;
@@ -213,7 +219,7 @@ static cgrt_error *read_space(loading *l, uint32_t space)
     uint64_t in_file = l->file.header.count;
     uint64_t start = l->first_row;
     uint64_t count = l->rows;
-    if (cg_holds_tokens(&l->schema, space)) {
+    if (cg_kind_traits_of(&l->schema, space)->has_offsets) {
         CG_TRY(read_offsets(l, space, &in_file));
         start = l->numbers[0];
         count = l->numbers[l->rows] - start;

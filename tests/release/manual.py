@@ -8,7 +8,7 @@ calls. It must print what its "prints" comments say or, if it is a function, wha
 import os
 import re
 
-from installed import CFLAGS, PACKAGES, ROOT, SCRATCH, STRICT, pkg_config, run, tap
+from installed import CFLAGS, LIBDIR, PACKAGES, ROOT, SCRATCH, STRICT, pkg_config, run, tap
 from support.mpi import SETTINGS
 
 INCLUDES = "#include <cgrt/cgrt.h>\n#include <inttypes.h>\n#include <stdio.h>\n"
@@ -70,6 +70,15 @@ def test_c_examples(page, title, flags=()):
         test_example(f"C example {number} of {title} works", code, flags)
 
 
+def test_first_command():
+    """With nothing but `make install`: no Python package of cgrt's, and no settings."""
+    script = re.search(r"^```sh\n(.*?)^```", (ROOT / "docs/command.md").read_text(), re.M | re.S)[1]
+    path = f"PATH={LIBDIR.parent}/bin:/usr/bin:/bin"
+    result = run("env", "-i", path, f"LD_LIBRARY_PATH={LIBDIR}", "sh", "-ec", script)
+    ids = [line.split()[2] for line in result.stdout.splitlines()]
+    tap.ok(result.returncode == 0 and ids == ["id", "0", "2"], "the first command works", result)
+
+
 def without_code_blocks(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
 
@@ -103,5 +112,6 @@ if __name__ == "__main__":
     for page in manual:
         test_c_examples(page, page.name)
         test_links(page)
+    test_first_command()
     test_rust_examples_are_doc_tests(manual)
     tap.done()

@@ -109,7 +109,8 @@ def test_python(release):
 
 if __name__ == "__main__":
     os.environ["LD_LIBRARY_PATH"] = str(LIBDIR)
-    os.environ.setdefault("CARGO_TARGET_DIR", str(SCRATCH / "target"))
+    # In a shared folder, Cargo would take today's cgrt-sys for the released one.
+    os.environ["CARGO_TARGET_DIR"] = str(SCRATCH / "target")
     if "--record" in sys.argv:
         archive_commit(SCRATCH / "commit.tar")
         ARCHIVE.write_bytes(lzma.compress((SCRATCH / "commit.tar").read_bytes()))

@@ -28,7 +28,7 @@ config! {
         size: u64 = 0,
         /// Device memory by default.
         kind: MemoryKind = MemoryKind::Device,
-        /// Nobody can open it by id, and it costs no socket. A token still works.
+        /// Nobody can open it by id, even after [`Buffer::id`]. A token still works.
         unlisted: bool = false,
     } optional {
         /// Random by default.
@@ -163,7 +163,8 @@ impl Buffer {
         &self.info
     }
 
-    /// Fails, with the reason, for memory that cannot be shared.
+    /// What other processes open it by. They cannot see a random id until this is first called.
+    /// It fails, with the reason, for memory that cannot be shared.
     pub fn id(&self) -> Result<BufferId> {
         // SAFETY: the handle is live, and the id has its size.
         fetch(|id: &mut BufferId| unsafe { cgrt_buffer_get_id(self.as_raw(), id.as_mut_ptr()) })

@@ -102,4 +102,4 @@ def threads(library: Library, language: str, text: str) -> Result:
     del crowds["none"]
     worst = min(crowds.values(), key=lambda seen: seen["per_second"])
     rate = worst["per_second"]
-    return Result(rate / batch, "of a batch's rate", rate, batch, "/s", more=worst | more)
+    return Result(rate / batch, "of a batch's rate", rate, batch, "a second", more=worst | more)

@@ -22,12 +22,6 @@ DEVICE_INLINE Task task_of(const cg_batch &batch, uint32_t number)
     return {batch, number / batch.queries, number % batch.queries};
 }
 
-// Its place among the results.
-DEVICE_INLINE uint64_t list_of(const Task &task)
-{
-    return uint64_t{task.group} * task.batch.all_queries + task.batch.first_query + task.query;
-}
-
 DEVICE_INLINE cg_round last_round(const Task &task)
 {
     return task.state().wants_product && runs_product(task.batch, task.group) ? CG_OVER_ROWS
@@ -316,8 +310,6 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
         task, role.number, task.state().blocks,
         Best(room <= SHARED_HITS ? shared_hits : batch.rooms + uint64_t{blockIdx.x} * room, batch.k,
              task.state().least_key)};
-    if (batch.leg && !role.number)
-        scorer.best.read(batch.results, list_of(task), batch.as_distances);
     scorer.score_share();
     const uint32_t probed = block_reduce(scorer.probed, Sum(), 0U);
     const uint32_t read = block_reduce(scorer.read, Sum(), 0U) + probed;
@@ -327,8 +319,12 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
         atomicAdd(&batch.counters->rows[CG_STAGE_READ], read);
         atomicAdd(&batch.counters->rows[CG_STAGE_IN_FLOAT64], in_float64);
     }
-    if (batch.k && scorer.merge())
-        scorer.best.write(batch.results, list_of(task), task.is_finite(), batch.as_distances);
+    if (!batch.k || !scorer.merge())
+        return;
+    const uint64_t list = uint64_t{task.group} * batch.all_queries + batch.first_query + task.query;
+    if (batch.leg)
+        scorer.best.read(batch.results, list, batch.as_distances);
+    scorer.best.write(batch.results, list, task.is_finite(), batch.as_distances);
 }
 
 } // namespace

@@ -51,13 +51,15 @@ DEVICE_INLINE void sum_columns(const cg_space_shape &shape, const float *query,
     const bool l2 = shape.metric == CG_L2;
     with_storage(shape.storage, [&](auto stored) {
         using Stored = decltype(stored);
+        // Otherwise each type's offsets are kept in registers, which then spill.
+        const uint32_t own_column = opaque(lane_id()) * 4;
 #pragma unroll 1
         for (uint32_t first = 0; first < shape.ld; first += ROW_LOADS * LOAD_COLUMNS) {
             typename Stored::Four loaded[ROW_LOADS][2];
             float4 asked[ROW_LOADS];
 #pragma unroll
             for (uint32_t u = 0; u < ROW_LOADS; u++) {
-                const uint32_t column = first + u * LOAD_COLUMNS + lane_id() * 4;
+                const uint32_t column = first + u * LOAD_COLUMNS + own_column;
                 loaded[u][0] = load_stored<Stored>(rows[0], column, shape.ld);
                 loaded[u][1] = load_stored<Stored>(rows[1], column, both ? shape.ld : 0);
                 asked[u] = load_stored<StoredF32>(query, column, shape.ld);

@@ -244,10 +244,13 @@ __global__ void __launch_bounds__(WARPS *WARP_SIZE, 1)
     });
 }
 
+// Each thread's own, in shared memory, since the product leaves too few registers.
+using SummedBounds = float[MMA_WIDTH / 2][WARPS * WARP_SIZE];
+
 // Adds one part's share to a unit's summed bounds.
 DEVICE_INLINE void add_bounds(const cg_batch &batch, uint32_t i, const Slice &slice,
                               const Sieve<MMA_WIDTH, WARPS> &sieve, const RowPair &rows,
-                              const RowPair &next_rows, float (&bounds)[MMA_WIDTH / 2])
+                              const RowPair &next_rows, SummedBounds &bounds)
 {
     const cg_part_state &part = batch.parts[i];
     const auto add = [&](auto bound_of) {
@@ -255,8 +258,8 @@ DEVICE_INLINE void add_bounds(const cg_batch &batch, uint32_t i, const Slice &sl
         for (uint32_t sum = 0; sum < MMA_WIDTH / 2; sum++) {
             const Task task = {batch, 0,
                                smaller(sieve.queries[query_of_sum(sum)], batch.queries - 1)};
-            bounds[sum] =
-                fmaf(static_cast<float>(part.weight_share), bound_of(task, sum), bounds[sum]);
+            float &own = bounds[sum][threadIdx.x];
+            own = fmaf(static_cast<float>(part.weight_share), bound_of(task, sum), own);
         }
     };
     if (part.part.given_keys) {
@@ -275,20 +278,23 @@ DEVICE_INLINE void add_bounds(const cg_batch &batch, uint32_t i, const Slice &sl
     }
 }
 
-// For a weighted sum, on every GPU: wgmma's sums would leave no registers for the summed bounds.
+// For a weighted sum, on every GPU.
 __global__ void __launch_bounds__(WARPS *WARP_SIZE, 1)
     scan_all_parts(const __grid_constant__ cg_batch batch)
 {
+    __shared__ SummedBounds bounds;
     start_scan<MMA_WIDTH>(batch, [&](const Phase &phase, const Slice &slice, auto &sieve) {
         for (uint32_t first = slice.first_unit; first < phase.units; first += slice.unit_step) {
             const RowPair rows(phase, first + warp_id());
             const RowPair next_rows(phase, first + slice.unit_step + warp_id());
-            float bounds[MMA_WIDTH / 2] = {};
+#pragma unroll
+            for (auto &sum : bounds)
+                sum[threadIdx.x] = 0;
 #pragma unroll 1
             for (uint32_t i = 0; i < batch.group_parts; i++)
                 add_bounds(batch, i, slice, sieve, rows, next_rows, bounds);
             sieve.sift(batch, phase, first + warp_id(), rows,
-                       [&](uint32_t sum) { return bounds[sum]; });
+                       [&](uint32_t sum) { return bounds[sum][threadIdx.x]; });
         }
         sieve.close(batch);
     });

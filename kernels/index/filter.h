@@ -9,30 +9,18 @@
 // Stands for the ids where a test names an attribute.
 #define CG_ID_COLUMN UINT32_MAX
 
-// The numbers are those of cgrt_comparison, which the last one is not.
-typedef enum cg_comparison {
-    CG_EQUAL,
-    CG_NOT_EQUAL,
-    CG_LESS,
-    CG_LESS_OR_EQUAL,
-    CG_GREATER,
-    CG_GREATER_OR_EQUAL,
-    CG_IN,
-    CG_ALL_BITS,
-    CG_ANY_BITS,
-    CG_NO_BITS,
-    CG_NOT_IN,
-} cg_comparison;
-
-// A bitmap of the `span` numbers from `first` on or, with a span of 0, a hash table.
-//
-// The table has linear probing, and 2^bits cells and one more. An empty cell is all ones, so the
-// last cell is 0 if that number itself is in the set.
+// Which fields are not 0 says what form a set has:
+// - `span`: a bitmap of so many numbers from `first` on.
+// - `bits`: a hash table with linear probing, of 2^bits cells and one more. An empty cell is all
+//   ones, so the last cell is 0 if that number itself is in the set.
+// - Neither: `sorted` rising numbers.
 typedef struct cg_set {
     uint64_t *cells;
     uint64_t first;
     uint64_t span;
+    uint64_t seed;
     uint32_t bits;
+    uint32_t sorted;
 } cg_set;
 
 // A quarter full at most, since most numbers that are looked up are not there.
@@ -54,21 +42,37 @@ CG_INLINE uint64_t cg_set_bytes(cg_set set)
     return cg_set_cells(set) * sizeof(uint64_t);
 }
 
-CG_INLINE uint64_t cg_set_home(uint32_t bits, uint64_t value)
+// The seed is random, so that nobody can choose numbers that collide.
+CG_INLINE uint64_t cg_set_home(uint64_t seed, uint32_t bits, uint64_t value)
 {
-    const uint64_t mixed = (value ^ value >> 32) * 0x9E3779B97F4A7C15U;
+    uint64_t mixed = value ^ seed;
+    mixed = (mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15U + seed;
     return (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9U >> (64 - bits);
 }
+
+// Defines a search among `count` rising numbers.
+#define CG_DEFINE_IS_AMONG(name, type)                                   \
+    CG_INLINE bool name(const type *numbers, uint32_t count, type value) \
+    {                                                                    \
+        for (; count > 1; count -= count / 2)                            \
+            numbers += numbers[count / 2] <= value ? count / 2 : 0;      \
+        return count && *numbers == value;                               \
+    }
+
+CG_DEFINE_IS_AMONG(cg_is_among_values, uint64_t)
+CG_DEFINE_IS_AMONG(cg_is_among_slots, uint32_t)
 
 CG_INLINE bool cg_set_contains(cg_set set, uint64_t value)
 {
     const uint64_t offset = value - set.first;
     if (set.span)
         return offset < set.span && set.cells[offset / 64] >> offset % 64 & 1;
+    if (!set.bits)
+        return cg_is_among_values(set.cells, set.sorted, value);
     const uint64_t mask = ((uint64_t)1 << set.bits) - 1;
     if (value == UINT64_MAX)
         return set.cells[mask + 1] == 0;
-    uint64_t cell = cg_set_home(set.bits, value);
+    uint64_t cell = cg_set_home(set.seed, set.bits, value);
     while (set.cells[cell] != value && set.cells[cell] != UINT64_MAX)
         cell = (cell + 1) & mask;
     return set.cells[cell] == value;
@@ -81,37 +85,38 @@ typedef struct cg_fill_set {
     uint64_t count;
 } cg_fill_set;
 
+// The numbers whose bits under `mask` come to `least`, or to at most `spread` more. Every
+// comparison with one value is such a band or its opposite, so a test of many rows has no branch.
+typedef struct cg_band {
+    uint64_t mask;
+    uint64_t least;
+    uint64_t spread;
+} cg_band;
+
+CG_INLINE bool cg_band_contains(cg_band band, uint64_t value)
+{
+    return (value & band.mask) - band.least <= band.spread;
+}
+
 typedef struct cg_test {
     uint32_t column;
-    cg_comparison comparison;
-    uint64_t value;
-    cg_set set;
+    bool of_set;
+    bool negated;
+    union {
+        cg_band band;
+        cg_set set;
+    };
 } cg_test;
 
 CG_INLINE bool cg_test_holds(const cg_test *test, uint64_t value)
 {
-    switch (test->comparison) {
-    case CG_EQUAL:
-        return value == test->value;
-    case CG_NOT_EQUAL:
-        return value != test->value;
-    case CG_LESS:
-        return value < test->value;
-    case CG_LESS_OR_EQUAL:
-        return value <= test->value;
-    case CG_GREATER:
-        return value > test->value;
-    case CG_GREATER_OR_EQUAL:
-        return value >= test->value;
-    case CG_ALL_BITS:
-        return (value & test->value) == test->value;
-    case CG_ANY_BITS:
-        return (value & test->value) != 0;
-    case CG_NO_BITS:
-        return (value & test->value) == 0;
-    default:
-        return cg_set_contains(test->set, value) == (test->comparison == CG_IN);
-    }
+    return test->negated !=
+           (test->of_set ? cg_set_contains(test->set, value) : cg_band_contains(test->band, value));
+}
+
+CG_INLINE const uint64_t *cg_tested_column(const cg_index_view *view, uint32_t column)
+{
+    return column == CG_ID_COLUMN ? view->ids : view->attributes[column];
 }
 
 // Distinct live slots, in runs that rise. With no list, all of them.
@@ -122,15 +127,86 @@ typedef struct cg_selection {
     uint32_t most;
 } cg_selection;
 
-// Lists the live slots that pass every test.
+// How many places a selection has; and the slot in one, which without a list need not be live.
+CG_INLINE uint32_t cg_places_in(cg_selection selection, uint32_t slots)
+{
+    return selection.slots ? *selection.count : slots;
+}
+
+CG_INLINE uint32_t cg_slot_in(cg_selection selection, uint32_t place)
+{
+    return selection.slots ? selection.slots[place] : place;
+}
+
+// What one query asks of a row, beside what its whole job asks.
+typedef struct cg_own_filter {
+    // The tests, their sorted sets and both lists lie together, in `bytes` from `tests` on.
+    const cg_test *tests;
+    // Live slots. `among` is NULL for no such list.
+    const uint32_t *among;
+    const uint32_t *excluded;
+    uint64_t bytes;
+    uint32_t test_count;
+    uint32_t among_count;
+    uint32_t excluded_count;
+} cg_own_filter;
+
+CG_INLINE bool cg_passes_tests(const cg_own_filter *filter, const cg_index_view *view,
+                               uint32_t slot)
+{
+    bool passes = true;
+    for (const cg_test *test = filter->tests; test < filter->tests + filter->test_count; test++)
+        passes = passes && cg_test_holds(test, cg_tested_column(view, test->column)[slot]);
+    return passes;
+}
+
+// Which queries want each slot: a bit for each, in words that are [query / 32][slot]. A scan has a
+// row at hand for many queries at once, so one load serves 32.
+typedef struct cg_masks {
+    // NULL if every query wants every slot.
+    uint32_t *words;
+    uint32_t slots;
+    uint32_t queries;
+} cg_masks;
+
+CG_INLINE uint32_t *cg_mask_word(cg_masks masks, uint32_t query, uint32_t slot)
+{
+    return masks.words + (uint64_t)(query / 32) * masks.slots + slot;
+}
+
+CG_INLINE bool cg_is_wanted(cg_masks masks, uint32_t query, uint32_t slot)
+{
+    return !masks.words || *cg_mask_word(masks, query, slot) >> query % 32 & 1;
+}
+
+CG_INLINE bool cg_is_wanted_by_any(cg_masks masks, uint32_t slot)
+{
+    uint32_t any = 0;
+    for (uint32_t query = 0; query < masks.queries; query += 32)
+        any |= *cg_mask_word(masks, query, slot);
+    return any != 0;
+}
+
+// Fills in the masks of the slots `within`, from each query's filter.
+typedef struct cg_make_masks {
+    cg_view_cell view;
+    cg_selection within;
+    // The lists may be in any order, and repeat a slot.
+    const cg_own_filter *filters;
+    // Of the queries' lists of slots.
+    uint32_t longest_list;
+    cg_masks masks;
+} cg_make_masks;
+
+// Lists the live slots `within` that pass every test, and that some query wants.
 typedef struct cg_filter {
     cg_view_cell view;
     uint32_t slots;
-    // NULL, or a bitmap of some live slots, which are then the only ones tested.
-    const uint32_t *eligible;
+    cg_selection within;
+    cg_masks masks;
+    cg_selection selection;
     uint32_t test_count;
     cg_test tests[CG_MAX_TESTS];
-    cg_selection selection;
 } cg_filter;
 
 #endif

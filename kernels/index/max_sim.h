@@ -16,8 +16,11 @@ typedef struct cg_max_sim {
     const cg_token_span *spans;
     const uint32_t *live;
     uint32_t slots;
-    // Here the list may repeat a slot.
+    // Here the list may repeat a slot, or hold CG_NO_SLOT.
     cg_selection selection;
+    // The part of its places that the job scores.
+    uint32_t first_place;
+    uint32_t most_places;
 
     // Query i has the tokens from starts[i] up to starts[i + 1], which may be none. starts[0] is 0.
     const float *tokens;
@@ -33,15 +36,16 @@ typedef struct cg_max_sim {
 // How many places cg_max_sim_slot takes.
 CG_INLINE uint32_t cg_max_sim_places(const cg_max_sim *job)
 {
-    return job->selection.slots ? *job->selection.count : job->slots;
+    const uint32_t all = cg_places_in(job->selection, job->slots);
+    const uint32_t left = all > job->first_place ? all - job->first_place : 0;
+    return left < job->most_places ? left : job->most_places;
 }
 
 // CG_NO_SLOT where there is nothing to score.
 CG_INLINE uint32_t cg_max_sim_slot(const cg_max_sim *job, uint32_t place)
 {
-    if (job->selection.slots)
-        return job->selection.slots[place];
-    return cg_is_live(job->live, place) ? place : CG_NO_SLOT;
+    const uint32_t slot = cg_slot_in(job->selection, job->first_place + place);
+    return job->selection.slots || cg_is_live(job->live, slot) ? slot : CG_NO_SLOT;
 }
 
 // Minus infinity is kept for rows with no tokens, so a sum that overflows stops short of it.

@@ -10,6 +10,13 @@
 // The most queries in one job.
 #define CG_MAX_QUERIES 4096
 
+// What a query's vectors turned out to be. A blank one has no tokens or, unless the metric is L2,
+// only zeros, so that every row ties.
+enum { CG_QUERY_SOUND, CG_QUERY_FAULTY, CG_QUERY_BLANK };
+
+// A search of one launch copies a query's filter to each of its blocks, if it is no larger.
+#define CG_MAILED_FILTER_BYTES 4096
+
 // One space's share of the queries.
 typedef struct cg_part {
     uint32_t space;
@@ -18,10 +25,12 @@ typedef struct cg_part {
     // Aligned to 4 bytes only.
     const float *queries;
     uint64_t query_ld;
+    // They are in pinned memory that the host can read now.
+    bool mailed;
     // In place of those, keys that are known already: [query][view's slots]. Minus infinity makes
     // a row no hit. Only the slots that are searched need be filled.
     const float *given_keys;
-    // With given keys, NULL or a word for each query, which is not 0 if it was not finite.
+    // With given keys, NULL or a CG_QUERY_ word for each query.
     const uint32_t *given_faults;
     double weight;
 } cg_part;
@@ -75,12 +84,20 @@ typedef struct cg_hit_pool {
 
 typedef struct cg_search {
     cg_scoring scoring;
-    // Each part is searched alone, with a weight of 1, and the results are [part][query][k].
+    // Each part is searched alone, with a weight of 1, and the results are [part][query][k]. A
+    // blank query has no hits.
     bool separately;
     // The job may run again on a larger index, and `slots` is then only a hint.
     bool captured;
+    // The backend has said that it fits.
+    bool one_launch;
     uint32_t slots;
     cg_selection selection;
+    // The queries' own filters, if any: as masks, or for one launch as they are, with rising lists.
+    // `selection.most` is then about how many rows a query has to test.
+    cg_masks masks;
+    const cg_own_filter *own_filters;
+    bool filters_mailed;
     // NULL, or for each query a slot that is not its hit.
     const uint32_t *own_slots;
     // No hit has a lower key. Minus infinity for no limit.
@@ -89,13 +106,17 @@ typedef struct cg_search {
     uint32_t k;
     cg_results results;
     cg_hit_pool pool;
+    // For one launch: NULL, or a word for each query that becomes 1 after all else that it writes.
+    uint32_t *signals;
     cg_search_counters *counters;
 } cg_search;
 
-// scores[query][i] is that of slots[i]; NaN for a query that is not finite.
+// scores[query][i] is that of slots[query * slots_ld + i], which may be CG_NO_SLOT; NaN for a query
+// that is not finite.
 typedef struct cg_score {
     cg_scoring scoring;
     const uint32_t *slots;
+    uint64_t slots_ld;
     uint64_t count;
     float *scores;
 } cg_score;
@@ -111,9 +132,25 @@ typedef struct cg_fuse_ranks {
     uint32_t k;
     double weights[CG_MAX_SPACES];
     double rrf_k;
+    // For the table of ids.
+    uint64_t seed;
     float least_key;
     cg_results results;
 } cg_fuse_ranks;
+
+// Queries in one dense space, which each have `rows` to search, and `all_rows` between them.
+typedef struct cg_search_size {
+    cg_part part;
+    uint64_t queries;
+    uint64_t rows;
+    uint64_t all_rows;
+    uint64_t k;
+} cg_search_size;
+
+CG_INLINE uint32_t cg_given_status(const cg_part *part, uint32_t query)
+{
+    return part->given_faults ? part->given_faults[query] : (uint32_t)CG_QUERY_SOUND;
+}
 
 // `sum` is the dot product, or for L2 the squared distance.
 CG_INLINE double cg_key(uint32_t metric, double sum, double query_squares, double row_squares)

@@ -17,7 +17,7 @@ typedef struct cg_self_join_ops {
     cgrt_error *(*step)(cg_queue *queue, cg_self_join *job);
 } cg_self_join_ops;
 
-// An operation with a scratch takes one block of it at most.
+// An operation with a scratch takes one block of each kind at most.
 typedef struct cg_index_ops {
     cgrt_error *(*edit_rows)(cg_queue *queue, const cg_edit_rows *job);
 
@@ -26,7 +26,10 @@ typedef struct cg_index_ops {
     cgrt_error *(*encode)(cg_queue *queue, const cg_encode *job);
 
     cgrt_error *(*fill_set)(cg_queue *queue, const cg_fill_set *job);
+    cgrt_error *(*make_masks)(cg_queue *queue, const cg_make_masks *job);
     cgrt_error *(*filter)(cg_queue *queue, const cg_filter *job);
+    // Whether a search could be one launch, and would be quickest so. NULL in a backend with none.
+    bool (*fits_one_launch)(cg_queue *queue, const cg_search_size *size);
     // With pageable rows on a GPU, these two wait for the queue.
     cgrt_error *(*search)(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch);

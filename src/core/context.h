@@ -21,6 +21,7 @@ struct cgrt_context {
     struct cg_streams *streams;
     struct cg_power *power;
     struct cg_memory *memory;
+    struct cg_searches *searches;
     struct cg_listing_server *server;
     cg_lock watchers_lock;
     struct cg_buffer_watcher *watchers;

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { SMALLEST_PAGE = 4096 };
+
 typedef struct cg_registration {
     struct cg_registration *next;
     void *start;
@@ -120,9 +122,14 @@ cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void 
         return cg_invalid("%s needs %" PRIu64 " bytes at offset %" PRIu64
                           ", but its block has %" PRIu64,
                           name, bytes, cg_address(pointer) - cg_address(info->base), info->size);
-    // Foreign memory may be several mappings in a row, so only its last byte can be checked.
+    // Foreign memory may be several mappings in a row, so only its last byte can be checked. That
+    // takes a call to the system, which a small search would feel.
+    const uint64_t end = cg_address(pointer) + bytes - 1;
+    if (info->kind == CGRT_MEMORY_HOST &&
+        cg_address(pointer) / SMALLEST_PAGE == end / SMALLEST_PAGE)
+        return NULL;
     cgrt_memory_info last;
-    describe_foreign(context, cg_pointer(cg_address(pointer) + bytes - 1), &last);
+    describe_foreign(context, cg_pointer(end), &last);
     if (last.kind == CGRT_MEMORY_UNKNOWN ||
         (last.kind != info->kind && info->kind != CGRT_MEMORY_HOST))
         return cg_invalid("%s needs %" PRIu64 " bytes, but the memory at %p ends before that", name,

@@ -6,6 +6,7 @@
 #include "core/sized.h"
 #include "memory/memory.h"
 #include "runtime/device.h"
+#include "search/searches.h"
 #include "stream/power.h"
 
 #include <stdlib.h>
@@ -125,6 +126,7 @@ static cgrt_error *open_layers(cgrt_context *context, const cgrt_context_config 
         CG_TRY(cg_ops(context)->kernel.check_path(context->backend, context->forced_path));
     CG_TRY(cg_streams_open(context, config));
     CG_TRY(cg_memory_open(context));
+    CG_TRY(cg_searches_open(context));
     return cg_power_open(context);
 }
 
@@ -134,6 +136,7 @@ static void close_layers(cgrt_context *context)
     cg_monitor_stop(context);
     for (cgrt_role role = 0; context->memory && role < CGRT_ROLE_COUNT; role++)
         cg_log_and_drop(cg_stream_synchronize(context->streams->roles[role]));
+    cg_searches_close(context);
     cg_memory_close(context);
     cg_streams_close(context);
     cg_power_close(context);

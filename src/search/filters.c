@@ -1,168 +1,141 @@
 #include "search/filters.h"
 
+#include "search/sets.h"
+
 #include <stdlib.h>
 
-// A thread of the CPU tests about so many slots in the time that one id takes to look up.
-enum { SLOTS_PER_LOOKUP = 16 };
+enum {
+    // A thread of the CPU tests about so many slots in the time that one id takes to look up.
+    SLOTS_PER_LOOKUP = 16,
+    // A GPU makes a set and tests a million slots in the time of so many.
+    MOST_LOOKUPS_FOR_GPU = 1024,
+    DIGIT_BITS = 8,
+};
 
-static const cg_layout condition_layout = {"cgrt_condition", sizeof(cgrt_condition), NULL};
-
-void cgrt_condition_init(cgrt_condition *condition, uint64_t size)
+// By radix, since qsort would take longer than the search that the list is for.
+static void sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
 {
-    cg_sized_init(&condition_layout, condition, size);
-}
-
-// `comparison` is CG_IN or CG_NOT_IN.
-static cgrt_error *add_list(cg_checked_query *query, const char *name, uint32_t column,
-                            cg_comparison comparison, const uint64_t *list, uint64_t count)
-{
-    CG_TRY(cg_check_list(query->index->context, name, list, count));
-    cg_query_test *added = &query->tests[query->test_count++];
-    *added = (cg_query_test){.test = {.column = column, .comparison = comparison}};
-    if (count > 1) {
-        added->list = list;
-        added->list_count = count;
-    } else if (list && count == 1) {
-        added->test.comparison = comparison == CG_IN ? CG_EQUAL : CG_NOT_EQUAL;
-        added->test.value = list[0];
-    } else {
-        // No number is below 0.
-        added->test.comparison = comparison == CG_IN ? CG_LESS : CG_GREATER_OR_EQUAL;
+    bool rising = true;
+    for (uint32_t i = 1; i < count; i++)
+        rising &= slots[i - 1] <= slots[i];
+    for (unsigned shift = 0; !rising && shift < 32; shift += DIGIT_BITS) {
+        const uint32_t *from = shift / DIGIT_BITS % 2 ? spare : slots;
+        uint32_t *to = from == slots ? spare : slots;
+        uint32_t starts[(1 << DIGIT_BITS) + 1] = {0};
+        for (uint32_t i = 0; i < count; i++)
+            starts[(uint8_t)(from[i] >> shift) + 1]++;
+        for (size_t digit = 1; digit < CG_COUNT(starts); digit++)
+            starts[digit] += starts[digit - 1];
+        for (uint32_t i = 0; i < count; i++)
+            to[starts[(uint8_t)(from[i] >> shift)]++] = from[i];
     }
-    return NULL;
 }
 
-static cgrt_error *add_id_set(cg_checked_query *query, const char *name, cg_comparison comparison,
-                              cgrt_id_set *set)
+uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,
+                       uint32_t *slots, uint32_t *spare)
 {
-    if (set->prepared.context != query->index->context)
-        return cg_invalid("%s belongs to another context than the index", name);
-    query->tests[query->test_count++] = (cg_query_test){
-        .test = {.column = CG_ID_COLUMN, .comparison = comparison, .set = set->set}, .id_set = set};
-    return NULL;
+    cg_snapshot_find(snapshot, count, ids, slots);
+    if (spare)
+        sort_slots(slots, (uint32_t)count, spare);
+    uint32_t found = 0;
+    for (uint64_t i = 0; i < count; i++)
+        if (slots[i] != CG_NO_SLOT && (!found || slots[i] != slots[found - 1]))
+            slots[found++] = slots[i];
+    return found;
 }
 
-static cgrt_error *add_condition(cg_checked_query *query, uint64_t number)
+cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
+                             cg_selection *selection)
 {
-    cgrt_condition condition;
-    CG_TRY(cg_sized_read_element(&condition_layout, "conditions", query->desc.conditions, number,
-                                 &condition));
-    if (!condition.attribute)
-        return cg_invalid("condition %" PRIu64 " names no attribute", number);
-    if (condition.comparison > CGRT_NO_BITS)
-        return cg_invalid("the comparison of condition %" PRIu64
-                          " is %u, which is no cgrt_comparison",
-                          number, condition.comparison);
-    if (condition.flags)
-        return cg_invalid("flags is %#x, but a condition has none", condition.flags);
-    uint32_t column = 0;
-    CG_TRY(cg_find_attribute(&query->index->schema, condition.attribute, &column));
-    if (condition.comparison == CGRT_IN)
-        return add_list(query, "a condition's values", column, CG_IN, condition.values,
-                        condition.value_count);
-    query->tests[query->test_count++] =
-        (cg_query_test){.test = {.column = column,
-                                 .comparison = (cg_comparison)condition.comparison,
-                                 .value = condition.value}};
-    return NULL;
-}
-
-cgrt_error *cg_query_check_filters(cg_checked_query *query)
-{
-    const cgrt_query_desc *desc = &query->desc;
-    query->test_count = 0;
-    query->most_rows = UINT64_MAX;
-    if (desc->condition_count > CGRT_SEARCH_MAX_CONDITIONS)
-        return cg_invalid("condition_count is %" PRIu64 "; the most is %d", desc->condition_count,
-                          CGRT_SEARCH_MAX_CONDITIONS);
-    for (uint64_t i = 0; i < desc->condition_count; i++)
-        CG_TRY(add_condition(query, i));
-    if (desc->among_ids || desc->among_count) {
-        CG_TRY(
-            add_list(query, "among_ids", CG_ID_COLUMN, CG_IN, desc->among_ids, desc->among_count));
-        query->most_rows = desc->among_count;
-    }
-    if (desc->among_set) {
-        CG_TRY(add_id_set(query, "among_set", CG_IN, desc->among_set));
-        query->most_rows = cg_min(query->most_rows, desc->among_set->count);
-    }
-    if (desc->exclude_count)
-        CG_TRY(add_list(query, "exclude_ids", CG_ID_COLUMN, CG_NOT_IN, desc->exclude_ids,
-                        desc->exclude_count));
-    return desc->exclude_set ? add_id_set(query, "exclude_set", CG_NOT_IN, desc->exclude_set)
-                             : NULL;
-}
-
-// Gives each test its set. Those made from lists last until the call's scratch is released.
-static cgrt_error *complete_tests(const cg_checked_query *query, cg_kernel_call *call,
-                                  cg_test *tests)
-{
-    uint64_t bytes = 0;
-    uint64_t cells_at[CG_MAX_TESTS];
-    for (uint32_t i = 0; i < query->test_count; i++) {
-        const cg_query_test *each = &query->tests[i];
-        tests[i] = each->test;
-        if (each->list_count)
-            tests[i].set = cg_brief_set_for(query->index->context, each->list, each->list_count);
-        cells_at[i] = cg_place(&bytes, each->list_count ? cg_set_bytes(tests[i].set) : 0);
-    }
+    const uint64_t bytes = ((uint64_t)count + 1) * sizeof *slots;
     void *memory = NULL;
-    if (bytes)
-        CG_TRY(call->scratch.take(&call->scratch, bytes, &memory));
-    for (uint32_t i = 0; i < query->test_count; i++) {
-        const cg_query_test *each = &query->tests[i];
-        if (each->id_set)
-            CG_TRY(cg_prepared_use(&each->id_set->prepared, call->stream));
-        if (!each->list_count)
-            continue;
-        tests[i].set.cells = cg_pointer(cg_address(memory) + cells_at[i]);
-        CG_TRY(cg_set_fill(call, tests[i].set, each->list, each->list_count));
-    }
+    CG_TRY(cg_pass_take(pass, bytes + sizeof *slots, &memory));
+    *selection = (cg_selection){(uint32_t *)memory + 1, memory, (uint32_t)cg_max(count, 1)};
+    slots[-1] = count;
+    CG_TRY(cg_upload(pass->call.stream, memory, slots - 1, bytes));
+    return cg_kernel_call_fork(&pass->call);
+}
+
+// A list of the only ids to search, if looking them up costs less than testing every slot.
+static const cg_query_test *short_list_in(const cg_pass *pass, const cg_test_list *tests)
+{
+    const cgrt_context *context = pass->call.stream->context;
+    const uint64_t longest =
+        context->backend->shares_host_memory
+            ? pass->view->slots / SLOTS_PER_LOOKUP / cg_workers_width(context->workers)
+            : MOST_LOOKUPS_FOR_GPU;
+    for (const cg_query_test *test = tests->tests; test < tests->tests + tests->count; test++)
+        if (cg_lists_ids(test) && !test->negated && test->list_count <= longest)
+            return test;
     return NULL;
 }
 
-// So that a short list costs in proportion to its length. A GPU tests a million slots sooner than
-// the host looks up some hundreds of ids.
-static cgrt_error *look_up_short_list(const cg_checked_query *query, cg_kernel_call *call,
-                                      const cg_snapshot *snapshot, cg_filter *job)
+static cgrt_error *look_up(cg_pass *pass, const cg_query_test *test, cg_selection *selection)
 {
-    const cgrt_context *context = query->index->context;
-    const cgrt_query_desc *desc = &query->desc;
-    if (!context->backend->shares_host_memory || !desc->among_ids ||
-        desc->among_count > job->slots / SLOTS_PER_LOOKUP / cg_workers_width(context->workers))
-        return NULL;
-    const uint64_t bytes = cg_div_ceil(job->slots, 32) * sizeof *job->eligible;
-    void *eligible = NULL;
-    CG_TRY(call->scratch.take(&call->scratch, bytes, &eligible));
-    uint32_t *marked = calloc(bytes, 1);
-    if (!marked)
+    uint32_t *words = malloc((2 * test->list_count + 1) * sizeof *words);
+    if (!words)
         return cg_error_no_host_memory();
-    cg_snapshot_mark_ids(snapshot, desc->among_count, desc->among_ids, marked);
-    cgrt_error *error = cg_upload(call->stream, eligible, marked, bytes);
-    free(marked);
-    job->eligible = eligible;
-    return error ? error : cg_kernel_call_fork(call);
+    uint32_t *slots = words + 1;
+    const uint32_t count = cg_find_slots(pass->snapshot, test->list, test->list_count, slots,
+                                         slots + test->list_count);
+    cgrt_error *error = cg_select_listed(pass, slots, count, selection);
+    free(words);
+    return error;
 }
 
-cgrt_error *cg_select_rows(const cg_checked_query *query, cg_kernel_call *call,
-                           const cg_snapshot *snapshot, cg_view_cell cell, cg_selection *selection)
+// Gives the job all the tests but one. Their sets last until the call's scratch is released.
+static cgrt_error *add_tests(cg_pass *pass, const cg_test_list *tests,
+                             const cg_query_test *left_out, cg_filter *job)
 {
-    const cg_index_view *view = cg_snapshot_view(snapshot);
-    *selection = (cg_selection){.most = view->live_count};
-    if (!query->test_count || !view->live_count)
-        return NULL;
-    selection->most = (uint32_t)cg_max(cg_min(query->most_rows, view->live_count), 1);
+    cg_kernel_call *call = &pass->call;
+    const cg_query_test *given[CG_MAX_TESTS];
+    uint64_t cells_at[CG_MAX_TESTS];
+    uint64_t bytes = 0;
+    uint32_t count = 0;
+    for (const cg_query_test *test = tests->tests; test < tests->tests + tests->count; test++) {
+        if (test == left_out)
+            continue;
+        cg_test *made = &job->tests[count];
+        *made = cg_kernel_test(test);
+        if (cg_needs_set(test))
+            made->set = cg_brief_set_for(call->stream->context, test->list, test->list_count);
+        cells_at[count] = cg_place(&bytes, cg_needs_set(test) ? cg_set_bytes(made->set) : 0);
+        given[count++] = test;
+    }
+    job->test_count = count;
     void *memory = NULL;
-    CG_TRY(call->scratch.take(&call->scratch, CG_ALIGNMENT + selection->most * sizeof(uint32_t),
-                              &memory));
+    CG_TRY(cg_pass_take(pass, bytes, &memory));
+    for (uint32_t i = 0; i < count; i++) {
+        if (given[i]->id_set)
+            CG_TRY(cg_prepared_use(&given[i]->id_set->prepared, call->stream));
+        if (!cg_needs_set(given[i]))
+            continue;
+        job->tests[i].set.cells = cg_pointer(cg_address(memory) + cells_at[i]);
+        CG_TRY(cg_set_fill(call, job->tests[i].set, given[i]->list, given[i]->list_count));
+    }
+    return NULL;
+}
+
+cgrt_error *cg_narrow(cg_pass *pass, const cg_test_list *tests, cg_masks masks, uint64_t most,
+                      cg_selection *selection)
+{
+    if (!pass->view->live_count)
+        return NULL;
+    const cg_query_test *listed = selection->slots ? NULL : short_list_in(pass, tests);
+    if (listed)
+        CG_TRY(look_up(pass, listed, selection));
+    if (tests->count == (listed != NULL) && !masks.words)
+        return NULL;
+    cg_filter job = {
+        .view = pass->cell, .slots = pass->view->slots, .within = *selection, .masks = masks};
+    selection->most = (uint32_t)cg_max(cg_min(most, selection->most), 1);
+    void *memory = NULL;
+    CG_TRY(cg_pass_take(pass, CG_ALIGNMENT + selection->most * sizeof(uint32_t), &memory));
     selection->count = memory;
     selection->slots = selection->count + CG_ALIGNMENT / sizeof(uint32_t);
-    cg_filter job = {.view = cell,
-                     .slots = view->slots,
-                     .test_count = query->test_count,
-                     .selection = *selection};
+    job.selection = *selection;
+    cg_kernel_call *call = &pass->call;
     const unsigned kept = call->taken_count;
-    CG_TRY(look_up_short_list(query, call, snapshot, &job));
-    CG_TRY(complete_tests(query, call, job.tests));
+    CG_TRY(add_tests(pass, tests, listed, &job));
     return cg_scratch_release(call, kept, call->ops->index.filter(call->queue, &job));
 }

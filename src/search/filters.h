@@ -1,13 +1,22 @@
-// From a query's conditions, lists and sets to the slots that it searches.
+// From tests to the slots that a search reads.
 #ifndef CG_SEARCH_FILTERS_H
 #define CG_SEARCH_FILTERS_H
 
-#include "search/query.h"
-#include "search/sets.h"
+#include "search/conditions.h"
+#include "search/pass.h"
 
-// Enqueues the filter. The selection is in the call's scratch memory, and has no list if every row
-// is searched.
-cgrt_error *cg_select_rows(const cg_checked_query *query, cg_kernel_call *call,
-                           const cg_snapshot *snapshot, cg_view_cell cell, cg_selection *selection);
+// Enqueues what narrows `selection` to the slots that pass the tests, and that some query wants. At
+// most `most` do. The new list is in the call's scratch memory.
+cgrt_error *cg_narrow(cg_pass *pass, const cg_test_list *tests, cg_masks masks, uint64_t most,
+                      cg_selection *selection);
+
+// Makes a selection of these slots. They have one word of room before them.
+cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
+                             cg_selection *selection);
+
+// Finds the slots of the ids that are in the snapshot, and gives their number. With `spare`, which
+// is as long as the list, they rise and do not repeat.
+uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,
+                       uint32_t *slots, uint32_t *spare);
 
 #endif

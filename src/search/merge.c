@@ -84,7 +84,7 @@ static cg_hit take_best(merge *m)
 // Returns whether the id is new. Hits come best first, so a repeat is never the better one.
 static bool take_id(cg_set taken, uint64_t id)
 {
-    uint64_t cell = cg_set_home(taken.bits, id);
+    uint64_t cell = cg_set_home(taken.seed, taken.bits, id);
     while (taken.cells[cell] != id && taken.cells[cell] != CG_NO_ID)
         cell = (cell + 1) & (((uint64_t)1 << taken.bits) - 1);
     const bool is_new = taken.cells[cell] != id;
@@ -165,6 +165,7 @@ static cgrt_error *run(const cgrt_merge_desc *desc, merge m, uint64_t *ids, floa
     CG_TRY(check_arrays(&m, ids, scores, counts));
     CG_TRY(check_order(&m));
     m.heap = calloc(m.desc.list_count, sizeof *m.heap);
+    m.taken.seed = cg_random_seed();
     m.taken.bits = cg_set_bits(m.desc.k);
     m.taken.cells = malloc(cg_set_bytes(m.taken));
     cgrt_error *error = m.heap && m.taken.cells ? NULL : cg_error_no_host_memory();

@@ -1,9 +1,9 @@
 // The neighbour graph. Where the backend can, it joins the rows with themselves. Otherwise, and for
-// the rows that the join gives up, each row is a query. The host waits for the work before that
-// which it has just queued, so the device always has some.
+// the rows that the join gives up, each row is a query.
 #include "index/self_join.h"
 #include "search/hits.h"
-#include "search/pass.h"
+#include "search/sets.h"
+#include "search/top_k.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,37 +16,11 @@ enum { CPU_BATCH = 512 };
 
 typedef struct graph {
     cg_pass pass;
-    cgrt_progress_hook progress;
-    void *user_data;
     uint64_t all_rows;
-    uint64_t rows_done;
     uint64_t k;
     uint64_t batch;
     cg_results results;
-    // Batches take turns with them.
-    void *events[2];
 } graph;
-
-static cgrt_error *report(graph *g, uint64_t done)
-{
-    g->rows_done = cg_max(g->rows_done, done);
-    if (!g->progress || g->progress(g->rows_done, g->all_rows, g->user_data))
-        return NULL;
-    return cg_error(CGRT_ERROR_CANCELLED,
-                    "stopped by the progress hook after %" PRIu64 " of %" PRIu64 " rows",
-                    g->rows_done, g->all_rows);
-}
-
-// Call it after queueing each piece of work. It tells that the piece before has done so many rows.
-static cgrt_error *keep_pace(graph *g, uint64_t piece, uint64_t done_before)
-{
-    const cg_kernel_call *call = &g->pass.call;
-    CG_TRY(call->ops->event.record(g->events[piece % 2], call->queue));
-    if (!piece)
-        return NULL;
-    CG_TRY(call->ops->event.synchronize(g->events[(piece - 1) % 2]));
-    return report(g, done_before);
-}
 
 // So that new pages fault while the device works, and not during the copy.
 static void touch_hits(cgrt_hits *hits, uint64_t first, uint64_t end)
@@ -100,11 +74,11 @@ static cgrt_error *run_round(graph *g, cgrt_hits *hits, uint64_t first, uint64_t
             &g->pass, first + done, count, g->k,
             (cg_results){g->results.ids + at, g->results.scores + at, g->results.counts + done}));
         touch_hits(hits, start + at, start + at + count * g->k);
-        CG_TRY(keep_pace(g, done / g->batch, done_before + done));
+        cg_slices_cut(&g->pass.slices);
     }
     CG_TRY(fetch_lists(g, hits, first, rows));
     close_gaps(hits, first, rows, g->k);
-    return report(g, done_before + rows);
+    return cg_slices_tell(&g->pass.slices, done_before + rows);
 }
 
 // Fills in a list for each of the pass's queries.
@@ -131,6 +105,7 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
     const cg_backend_ops *ops = pass->call.ops;
     const uint32_t space = query->parts[0].space;
     *job = (cg_self_join){.shape = query->index->schema.shapes[space],
+                          .home = cg_snapshot_row_home(pass->snapshot, space),
                           .rows = pass->view->spaces[space].rows,
                           .ids = pass->view->ids,
                           .slots = pass->own_slots,
@@ -139,10 +114,9 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
                           .least_key = query->least_key,
                           .as_distances = query->as_distances,
                           .counters = query->index->counters};
-    if (!ops->index.self_join || query->test_count || query->part_count > 1 ||
+    if (!ops->index.self_join || cg_query_is_filtered(query) || query->part_count > 1 ||
         query->parts[0].weight != 1 || query->desc.combination == CGRT_COMBINE_RANKS ||
-        cg_holds_tokens(&query->index->schema, space) ||
-        cg_snapshot_row_home(pass->snapshot, space) == CG_ROWS_PAGEABLE)
+        cg_part_kind(query, query->parts) != CG_SPACE_DENSE || job->home == CG_ROWS_PAGEABLE)
         return NULL;
     const uint64_t bytes = ops->index.self_join->scratch_bytes(pass->call.path, job);
     uint64_t free_bytes = 0;
@@ -156,17 +130,18 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
 
 static cgrt_error *run_join(graph *g, cg_self_join *job, cgrt_hits *hits)
 {
-    const cg_kernel_call *call = &g->pass.call;
+    cg_kernel_call *call = &g->pass.call;
     const double rows = (double)g->all_rows;
     CG_TRY(cg_hits_reserve(hits, g->all_rows * g->k));
     CG_TRY(cg_pass_take_results(&g->pass, g->all_rows, g->k, &g->results));
     job->results = g->results;
-    for (uint64_t step = 0; job->share_done < 1; step++) {
+    while (job->share_done < 1) {
         const double before = job->share_done;
+        g->pass.slices.done_when_idle = (uint64_t)(before * rows * JOIN_SHARE);
+        CG_TRY(cg_slices_admit(&g->pass.slices, call, INFINITY));
         CG_TRY(call->ops->index.self_join->step(call->queue, job));
         touch_hits(hits, (uint64_t)(before * rows) * g->k,
                    (uint64_t)(job->share_done * rows) * g->k);
-        CG_TRY(keep_pace(g, step, (uint64_t)(before * rows * JOIN_SHARE)));
     }
     return fetch_lists(g, hits, 0, g->all_rows);
 }
@@ -181,7 +156,7 @@ static cgrt_error *search_unjoined(graph *g, cgrt_hits *hits)
         if (counts[row] == CG_NOT_JOINED)
             pass->slots[pass->query_count++] = pass->slots[row];
     if (!pass->query_count)
-        return report(g, g->all_rows);
+        return cg_slices_tell(&pass->slices, g->all_rows);
     CG_TRY(cg_upload(pass->call.stream, pass->own_slots, pass->slots,
                      pass->query_count * sizeof *pass->slots));
     cgrt_hits *found = NULL;
@@ -214,17 +189,15 @@ static cgrt_error *link_rows(graph *g, cgrt_hits **hits)
 {
     cg_pass *pass = &g->pass;
     const cg_checked_query *query = pass->query;
-    cg_backend *backend = query->index->context->backend;
     CG_TRY(list_rows(g, hits));
-    CG_TRY(report(g, 0));
+    pass->slices.total = g->all_rows;
+    CG_TRY(cg_slices_tell(&pass->slices, 0));
     if (!g->all_rows)
         return NULL;
-    CG_TRY(cg_pass_start(pass));
+    CG_TRY(cg_pass_start(pass, 0));
     g->k = cg_min(query->desc.k, pass->selection.most);
-    if (!query->test_count && !(query->desc.flags & CGRT_QUERY_THRESHOLD))
+    if (!cg_query_is_filtered(query) && !(query->desc.flags & CGRT_QUERY_THRESHOLD))
         CG_TRY(cg_hits_check_room(g->all_rows * g->k));
-    for (unsigned i = 0; i < CG_COUNT(g->events); i++)
-        CG_TRY(backend->ops->event.create(backend, false, &g->events[i]));
     const unsigned kept = pass->call.taken_count;
     cg_self_join job;
     CG_TRY(plan_join(g, &job));
@@ -236,17 +209,20 @@ static cgrt_error *link_rows(graph *g, cgrt_hits **hits)
     return NULL;
 }
 
-static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_desc *desc, graph g,
-                       cgrt_hits **hits)
+static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_desc *desc,
+                       cgrt_progress_hook progress, void *user_data, cgrt_hits **hits)
 {
     cg_checked_query query;
     CG_TRY(cg_query_check(&query, index, stream, CG_GRAPH, desc));
     CG_TRY(cg_stream_refuse_capture(stream, "a neighbour graph"));
+    if (progress) {
+        query.desc.progress = progress;
+        query.desc.user_data = user_data;
+    }
+    graph g = {0};
     cgrt_hits *made = NULL;
-    cgrt_error *error = cg_pass_open(&g.pass, &query, 0, NULL);
+    cgrt_error *error = cg_pass_open(&g.pass, &query, NULL);
     error = cg_pass_close(&g.pass, error ? error : link_rows(&g, &made));
-    for (unsigned i = 0; i < CG_COUNT(g.events) && g.events[i]; i++)
-        cg_ops(index->context)->event.destroy(g.events[i]);
     return cg_hits_finish(made, error, hits);
 }
 
@@ -258,7 +234,5 @@ cgrt_error *cgrt_index_neighbour_graph(cgrt_index *index, cgrt_stream *stream,
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
     CG_REQUIRE(hits);
-    CG_RETURN_CALL(
-        index->context,
-        run(index, stream, desc, (graph){.progress = progress, .user_data = user_data}, hits));
+    CG_RETURN_CALL(index->context, run(index, stream, desc, progress, user_data, hits));
 }

@@ -1,51 +1,100 @@
 #include "search/pass.h"
 
-#include "index/max_sim.h"
+#include "search/filters.h"
+#include "search/sets.h"
+#include "stream/power.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static cgrt_error *take_with_slots(cg_pass *pass, uint64_t count, const uint64_t *ids)
+enum {
+    // A list that all queries share is packed for each of them.
+    LONGEST_PACKED_LIST = 1024,
+    MOST_PACKED_COPIES = 16384,
+    // Between looks at the stream, which show a fault, and make WSL2 send on what it has queued.
+    POLLING_NS = 100000,
+    MOST_POLLING_ROUNDS = 20,
+};
+
+cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *ids, bool padded,
+                         uint32_t *slots)
 {
-    const cgrt_query_desc *desc = &pass->query->desc;
-    const uint64_t asking = desc->query_ids ? desc->query_count : 0;
-    const uint64_t *all = asking ? desc->query_ids : ids;
-    uint64_t *joined = NULL;
-    pass->slots = malloc((asking + count + 1) * sizeof *pass->slots);
-    if (!pass->slots)
-        return cg_error_no_host_memory();
-    if (asking && count) {
-        all = joined = malloc((asking + count) * sizeof *joined);
-        if (!joined)
-            return cg_error_no_host_memory();
-        memcpy(joined, desc->query_ids, asking * sizeof *joined);
-        memcpy(joined + asking, ids, count * sizeof *joined);
-    }
-    cgrt_error *error = cg_snapshot_take_with_slots(pass->query->index, asking + count, all,
-                                                    pass->slots, &pass->snapshot);
-    free(joined);
-    return error;
+    cg_snapshot_find(pass->snapshot, count, ids, slots);
+    for (uint64_t i = 0; i < count; i++)
+        if (slots[i] == CG_NO_SLOT && !(padded && ids[i] == CG_NO_ID))
+            return cg_error_missing_id(ids[i], i);
+    return NULL;
 }
 
-cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, uint64_t count,
-                         const uint64_t *ids)
+static bool returns_when_done(const cg_pass *pass)
 {
-    *pass = (cg_pass){.query = query, .query_count = query->desc.query_count};
-    if (count || (query->desc.query_ids && pass->query_count))
-        CG_TRY(take_with_slots(pass, count, ids));
-    else
-        pass->snapshot = cg_snapshot_take(query->index);
+    return pass->outputs &&
+           (pass->query->desc.flags & CGRT_QUERY_WAIT || cg_outputs_staged_bytes(pass->outputs));
+}
+
+cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_outputs *outputs)
+{
+    const cgrt_query_desc *desc = &query->desc;
+    *pass = (cg_pass){.query = query,
+                      .snapshot = cg_snapshot_take(query->index),
+                      .query_count = desc->query_count,
+                      .slices = {desc->progress, desc->user_data, desc->query_count},
+                      .outputs = outputs};
     pass->view = cg_snapshot_view(pass->snapshot);
-    return NULL;
+    if (returns_when_done(pass))
+        pass->mailbox = cg_mailbox_open(query->index->context);
+    if (!desc->query_ids || !pass->query_count)
+        return NULL;
+    pass->slots = malloc(pass->query_count * sizeof *pass->slots);
+    return pass->slots ? cg_pass_find(pass, pass->query_count, desc->query_ids, false, pass->slots)
+                       : cg_error_no_host_memory();
+}
+
+static bool poll_signals(const cg_pass *pass)
+{
+    const uint64_t deadline = cg_monotonic_ns() + POLLING_NS;
+    for (uint64_t query = 0; query < pass->query_count; query++)
+        while (!__atomic_load_n(&pass->signals[query], __ATOMIC_ACQUIRE))
+            if (cg_monotonic_ns() > deadline)
+                return false;
+    return true;
+}
+
+// A signal is seen some microseconds sooner than the end of its kernel.
+static cgrt_error *wait_for_kernels(const cg_pass *pass, bool succeeded)
+{
+    cgrt_stream *stream = pass->call.stream;
+    bool idle = !succeeded || !pass->signals || stream->context->resting;
+    for (unsigned round = 0; !idle && round < MOST_POLLING_ROUNDS; round++) {
+        if (poll_signals(pass)) {
+            cg_timeline_advance(stream, stream->marks);
+            cg_power_note_progress(stream);
+            return NULL;
+        }
+        idle = cg_log_and_drop(pass->call.ops->queue.query(stream->queue, &idle)) || idle;
+    }
+    return cg_stream_synchronize(stream);
 }
 
 cgrt_error *cg_pass_close(cg_pass *pass, cgrt_error *error)
 {
-    if (pass->call.stream)
+    cgrt_context *context = pass->query->index->context;
+    const bool started = pass->call.stream != NULL;
+    if (started)
         error = cg_kernel_call_finish(&pass->call, error);
-    if (pass->snapshot)
-        cg_snapshot_release(pass->snapshot);
+    cg_snapshot_release(pass->snapshot);
     free(pass->slots);
+    // A caller that is told of a failure is free to drop its arrays.
+    if (started && pass->call.reported &&
+        (returns_when_done(pass) ||
+         (error && (pass->slices.work_in_slice > 0 || pass->slices.ended)))) {
+        error = cg_first_error(error, wait_for_kernels(pass, !error));
+        context->after_synchronize(context);
+    }
+    if (!error && pass->outputs)
+        cg_outputs_collect(pass->outputs);
+    cg_mailbox_close(&pass->mailbox);
+    cg_slices_close(&pass->slices, context);
     return error;
 }
 
@@ -53,17 +102,18 @@ cgrt_error *cg_pass_close(cg_pass *pass, cgrt_error *error)
 static const char *what_prevents_capture(const cg_pass *pass)
 {
     const cg_checked_query *query = pass->query;
-    if (query->test_count)
+    if (cg_query_is_filtered(query))
         return "a search with a filter or candidate ids";
     if (query->stored)
         return "a search by stored rows";
-    for (uint32_t i = 0; i < query->part_count; i++) {
-        if (cg_holds_tokens(&query->index->schema, query->parts[i].space))
-            return "a search of a token space";
+    if (query->desc.flags & CGRT_QUERY_WAIT)
+        return "waiting";
+    if (cg_has_token_part(query))
+        return "a search of a token space";
+    for (uint32_t i = 0; i < query->part_count; i++)
         if (cg_snapshot_row_home(pass->snapshot, query->parts[i].space) == CG_ROWS_PAGEABLE &&
             !query->index->context->backend->shares_host_memory)
             return "a search of rows in pageable memory";
-    }
     return NULL;
 }
 
@@ -86,23 +136,50 @@ cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_r
     return NULL;
 }
 
-cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *outputs, void *const *stand_ins,
-                            unsigned output_count, uint64_t first, uint64_t count)
+cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked)
 {
-    cg_array_pair pairs[CG_MAX_ARRAYS];
-    unsigned pair_count = 0;
-    for (unsigned i = 0; i < output_count; i++)
-        if (outputs[i].pageable)
-            pairs[pair_count++] =
-                (cg_array_pair){stand_ins[i], cg_output_row(&outputs[i], first),
-                                count * outputs[i].columns * outputs[i].element_bytes};
-    if (!pair_count)
-        return NULL;
-    CG_TRY(cg_kernel_call_join(&pass->call));
-    return cg_download_all(pass->call.stream, pairs, pair_count);
+    return (cg_part){.space = asked->space,
+                     .shape = pass->query->index->schema.shapes[asked->space],
+                     .home = cg_snapshot_row_home(pass->snapshot, asked->space),
+                     .weight = asked->weight};
 }
 
-cgrt_error *cg_pass_start(cg_pass *pass)
+// Whether a batch would be one launch, if each query searched so many rows.
+static bool fits_one_launch(const cg_pass *pass, uint64_t rows, uint64_t k)
+{
+    const cg_checked_query *query = pass->query;
+    const cg_index_ops *ops = &pass->call.ops->index;
+    if (!ops->fits_one_launch || !k || query->part_count > 1 || cg_has_token_part(query) ||
+        query->desc.combination == CGRT_COMBINE_RANKS)
+        return false;
+    const uint64_t sharing = query->has_own_filters ? cg_min(pass->query_count, CG_MAX_QUERIES) : 1;
+    const cg_search_size size = {cg_pass_part(pass, &query->parts[0]), pass->query_count, rows,
+                                 cg_min(rows * sharing, pass->view->slots), k};
+    return ops->fits_one_launch(pass->call.queue, &size);
+}
+
+static cgrt_error *choose_rows(cg_pass *pass, uint64_t k)
+{
+    const cg_checked_query *query = pass->query;
+    pass->selection = (cg_selection){.most = pass->view->live_count};
+    const uint64_t own_rows = cg_min(query->most_own_rows, pass->view->slots);
+    if (cg_query_is_filtered(query) && query->shared_listed <= LONGEST_PACKED_LIST &&
+        query->shared_listed * pass->query_count <= MOST_PACKED_COPIES &&
+        fits_one_launch(pass, own_rows, k)) {
+        pass->one_launch = pass->packs_filters = true;
+        pass->selection.most = (uint32_t)own_rows;
+        return NULL;
+    }
+    cg_test_list tests;
+    cg_shared_tests(query, &tests);
+    CG_TRY(cg_narrow(pass, &tests, (cg_masks){0}, query->most_rows, &pass->selection));
+    pass->one_launch =
+        !query->has_own_filters &&
+        fits_one_launch(pass, pass->selection.slots ? pass->selection.most : pass->view->slots, k);
+    return NULL;
+}
+
+cgrt_error *cg_pass_start(cg_pass *pass, uint64_t k)
 {
     const cg_checked_query *query = pass->query;
     const char *obstacle = what_prevents_capture(pass);
@@ -117,162 +194,12 @@ cgrt_error *cg_pass_start(cg_pass *pass)
         CG_TRY(cg_upload(query->stream, memory, pass->slots, bytes));
         pass->own_slots = memory;
     }
-    return cg_select_rows(query, &pass->call, pass->snapshot, pass->cell, &pass->selection);
-}
-
-// The scratch memory that a part needs for each query of a batch.
-static uint64_t bytes_of_part(const cg_pass *pass, const cg_query_part *part)
-{
-    if (cg_holds_tokens(&pass->query->index->schema, part->space))
-        return ((uint64_t)pass->view->slots + 1) * sizeof(float);
-    return pass->query->stored || part->vectors.pageable ? part->vectors.columns * sizeof(float)
-                                                         : 0;
-}
-
-uint64_t cg_pass_batch(const cg_pass *pass, uint64_t extra_bytes)
-{
-    uint64_t bytes = cg_max(extra_bytes, 1);
-    for (uint32_t i = 0; i < pass->query->part_count; i++)
-        bytes += bytes_of_part(pass, &pass->query->parts[i]);
-    const uint64_t fitting = cg_min(CG_SCRATCH_BLOCK / bytes, CG_MAX_QUERIES);
-    if (fitting >= pass->query_count)
-        return pass->query_count;
-    // The kernels' tiles of queries are powers of two.
-    return (uint64_t)1 << cg_log2(cg_max(fitting, 1));
-}
-
-// Fetches the stored vectors that `spans` cover or, with no spans, those of `count` slots.
-static cgrt_error *fetch(cg_pass *pass, uint32_t space, const uint32_t *slots,
-                         const cg_token_span *spans, uint64_t count, float *vectors)
-{
-    _Static_assert(CG_MAX_TOKENS <= CG_MAX_QUERIES, "a job's tokens fit where a batch does");
-    uint64_t *numbers = malloc(CG_MAX_QUERIES * sizeof *numbers);
-    if (!numbers)
-        return cg_error_no_host_memory();
-    uint64_t total = 0;
-    for (uint64_t i = 0; i < count; i++)
-        for (uint64_t token = 0; token < (spans ? spans[i].count : 1); token++)
-            numbers[total++] = spans ? spans[i].first + token : slots[i];
-    cgrt_error *error =
-        cg_snapshot_fetch(pass->snapshot, &pass->call, space, total, numbers, vectors);
-    free(numbers);
-    return error;
-}
-
-// Gives `job` the tokens of as many of these queries as it takes, which is one at least.
-static cgrt_error *load_tokens(cg_pass *pass, const cg_query_part *part, uint64_t first,
-                               uint64_t count, cg_max_sim *job)
-{
-    const cg_checked_query *query = pass->query;
-    cg_token_span spans[CG_MAX_SIM_QUERIES];
-    count = cg_min(count, CG_MAX_SIM_QUERIES);
-    if (query->stored)
-        CG_TRY(cg_snapshot_spans(pass->snapshot, query->stream, part->space, count,
-                                 pass->slots + first, spans));
-    uint64_t tokens = 0;
-    for (job->query_count = 0; job->query_count < count;) {
-        const uint64_t at = first + job->query_count;
-        const uint64_t more = query->stored ? spans[job->query_count].count
-                                            : part->token_offsets[at + 1] - part->token_offsets[at];
-        if (tokens + more > CG_MAX_TOKENS)
-            break;
-        tokens += more;
-        job->starts[++job->query_count] = (uint32_t)tokens;
-    }
-    if (!tokens)
-        return NULL;
-    void *buffer = NULL;
-    if (query->stored || part->vectors.pageable)
-        CG_TRY(cg_pass_take(pass, tokens * job->shape.dim * sizeof(float), &buffer));
-    cg_operand rows = {.data = buffer, .ld = job->shape.dim};
-    CG_TRY(query->stored ? fetch(pass, part->space, NULL, spans, job->query_count, buffer)
-                         : cg_reachable_rows(query->stream, &part->vectors,
-                                             part->token_offsets[first], tokens, buffer, &rows));
-    job->tokens = rows.data;
-    job->token_ld = rows.ld;
-    return cg_kernel_call_fork(&pass->call);
-}
-
-// `keys` has room for the batch's keys, then for its faults.
-static cgrt_error *score_tokens(cg_pass *pass, const cg_query_part *asked, uint64_t first,
-                                uint64_t count, float *keys, cg_part *part)
-{
-    const cg_index_view *view = pass->view;
-    uint32_t *faults = (void *)(keys + count * view->slots);
-    part->given_keys = keys;
-    part->given_faults = faults;
-    for (uint64_t done = 0; done < count;) {
-        cg_max_sim job = {.shape = part->shape,
-                          .rows = view->spaces[part->space].rows,
-                          .spans = view->spaces[part->space].spans,
-                          .live = view->live,
-                          .slots = view->slots,
-                          .selection = pass->selection,
-                          .keys = keys + done * view->slots,
-                          .faults = faults + done};
-        cg_kernel_call *call = &pass->call;
-        const unsigned kept = call->taken_count;
-        CG_TRY(load_tokens(pass, asked, first + done, count - done, &job));
-        CG_TRY(cg_scratch_release(call, kept,
-                                  call->ops->index.max_sim(call->queue, &job, &call->scratch)));
-        done += job.query_count;
-    }
+    CG_TRY(choose_rows(pass, k));
+    // A signal says nothing of what other threads have queued, so the stream must be the call's
+    // own.
+    const uint64_t signal_bytes = pass->query_count * sizeof *pass->signals;
+    if (pass->one_launch && query->stream->hidden &&
+        (pass->signals = cg_mailbox_room(&pass->mailbox, signal_bytes)))
+        memset(pass->signals, 0, signal_bytes);
     return NULL;
-}
-
-static cgrt_error *load_part(cg_pass *pass, const cg_query_part *asked, uint64_t first,
-                             uint64_t count, float *buffer, cg_part *part)
-{
-    const cg_checked_query *query = pass->query;
-    *part = (cg_part){.space = asked->space,
-                      .shape = query->index->schema.shapes[asked->space],
-                      .home = cg_snapshot_row_home(pass->snapshot, asked->space),
-                      .weight = asked->weight};
-    if (cg_holds_tokens(&query->index->schema, asked->space))
-        return score_tokens(pass, asked, first, count, buffer, part);
-    cg_operand rows = {.data = buffer, .ld = part->shape.dim};
-    CG_TRY(query->stored
-               ? fetch(pass, asked->space, pass->slots + first, NULL, count, buffer)
-               : cg_reachable_rows(query->stream, &asked->vectors, first, count, buffer, &rows));
-    part->queries = rows.data;
-    part->query_ld = rows.ld;
-    return NULL;
-}
-
-cgrt_error *cg_pass_load(cg_pass *pass, uint64_t first, uint64_t count, cg_scoring *scoring)
-{
-    const cg_checked_query *query = pass->query;
-    scoring->view = pass->cell;
-    scoring->query_count = (uint32_t)count;
-    scoring->part_count = query->part_count;
-    scoring->as_distances = query->as_distances;
-    uint64_t bytes = 0;
-    uint64_t offsets[CG_MAX_SPACES];
-    for (uint32_t i = 0; i < query->part_count; i++)
-        offsets[i] = cg_place(&bytes, count * bytes_of_part(pass, &query->parts[i]));
-    void *memory = NULL;
-    CG_TRY(cg_pass_take(pass, bytes, &memory));
-    for (uint32_t i = 0; i < query->part_count; i++)
-        CG_TRY(load_part(pass, &query->parts[i], first, count,
-                         cg_pointer(cg_address(memory) + offsets[i]), &scoring->parts[i]));
-    return cg_kernel_call_fork(&pass->call);
-}
-
-cgrt_error *cg_pass_load_search(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job)
-{
-    *job = (cg_search){.captured = !pass->call.reported,
-                       .slots = pass->view->slots,
-                       .selection = pass->selection,
-                       .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
-                       .least_key = pass->query->least_key,
-                       .counters = pass->query->index->counters};
-    return cg_pass_load(pass, first, count, &job->scoring);
-}
-
-cgrt_error *cg_pass_search(cg_pass *pass, const cg_search *job)
-{
-    cg_kernel_call *call = &pass->call;
-    const unsigned kept = call->taken_count;
-    return cg_scratch_release(
-        call, kept, call->ops->index.search(call->queue, call->path, job, &call->scratch));
 }

@@ -2,7 +2,8 @@
 #ifndef CG_SEARCH_PASS_H
 #define CG_SEARCH_PASS_H
 
-#include "search/filters.h"
+#include "search/outputs.h"
+#include "search/slices.h"
 
 typedef struct cg_pass {
     const cg_checked_query *query;
@@ -10,22 +11,35 @@ typedef struct cg_pass {
     cg_snapshot *snapshot;
     const cg_index_view *view;
     cg_view_cell cell;
+    // The rows that pass the filters that all queries share, unless those are packed.
     cg_selection selection;
     uint64_t query_count;
-    // For stored queries, their slots, then those of the ids that the pass was opened with.
+    // For stored queries, their slots; and on the device, if a row is no hit of its own query.
     uint32_t *slots;
-    // NULL, or the queries' slots on the device, if a row is no hit of its own query.
     uint32_t *own_slots;
+    cg_slices slices;
+
+    // NULL for a call whose results are not the caller's arrays.
+    cg_outputs *outputs;
+    cg_mailbox mailbox;
+    // Each batch is one launch; and that launch tests the rows itself.
+    bool one_launch;
+    bool packs_filters;
+    // NULL, or a word for each query that such a launch sets last of all.
+    uint32_t *signals;
 } cg_pass;
 
-// Takes a snapshot, and finds the slots of the query's ids and of `count` more. Close the pass
-// whether or not this succeeds; that passes `error` on.
-cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, uint64_t count,
-                         const uint64_t *ids);
+// Takes a snapshot, and finds the slots of the query's ids. Close the pass whether or not this
+// succeeds. That passes `error` on, and waits for the results if the call must.
+cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_outputs *outputs);
 cgrt_error *cg_pass_close(cg_pass *pass, cgrt_error *error);
 
-// Starts the kernel call, and runs the filter.
-cgrt_error *cg_pass_start(cg_pass *pass);
+// The slots of ids that must be in the snapshot. With `padded`, UINT64_MAX gives CG_NO_SLOT.
+cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *ids, bool padded,
+                         uint32_t *slots);
+
+// Starts the kernel call, and runs the filter. `k` is 0 unless the call is for each query's best k.
+cgrt_error *cg_pass_start(cg_pass *pass, uint64_t k);
 
 // Scratch memory, or NULL for no bytes.
 cgrt_error *cg_pass_take(cg_pass *pass, uint64_t bytes, void **block);
@@ -39,25 +53,7 @@ static inline uint64_t cg_results_bytes(uint64_t k)
 // Scratch memory for `lists` lists of `k` hits.
 cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_results *results);
 
-// Copies these rows of each pageable output from the scratch memory that stood in for them.
-cgrt_error *cg_pass_deliver(cg_pass *pass, const cg_array *outputs, void *const *stand_ins,
-                            unsigned output_count, uint64_t first, uint64_t count);
-
-// How many queries a batch has, if the caller needs `extra_bytes` of scratch for each.
-uint64_t cg_pass_batch(const cg_pass *pass, uint64_t extra_bytes);
-
-// Brings a batch of queries to the device, and scores the token spaces. What `scoring` points to
-// lasts until the call's scratch is released.
-cgrt_error *cg_pass_load(cg_pass *pass, uint64_t first, uint64_t count, cg_scoring *scoring);
-
-// The same, and fills in all of a search job but its k and its outputs.
-cgrt_error *cg_pass_load_search(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job);
-cgrt_error *cg_pass_search(cg_pass *pass, const cg_search *job);
-
-// cg_pass_batch, with room for the lists of rank fusion.
-uint64_t cg_top_k_batch(const cg_pass *pass, uint64_t extra_bytes);
-
-// Enqueues the search for a batch's best `k`, by the query's way of combining its spaces.
-cgrt_error *cg_top_k(cg_pass *pass, uint64_t first, uint64_t count, uint64_t k, cg_results results);
+// All of a part but its queries.
+cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked);
 
 #endif

@@ -1,6 +1,11 @@
 // Checking a query's descriptor, its spaces and its arrays.
 #include "search/query.h"
 
+#include "search/conditions.h"
+
+// At this depth, rank fusion's best hits are nearly those of unlimited lists, whatever k is.
+enum { LEAST_DEFAULT_DEPTH = 1000 };
+
 static const cgrt_query_desc desc_defaults = {.k = 10, .depth = CGRT_AUTO, .rrf_k = 60};
 static const cg_layout desc_layout = {"cgrt_query_desc", sizeof desc_defaults, &desc_defaults};
 static const cgrt_space_queries space_defaults = {.ld = CGRT_AUTO, .weight = 1};
@@ -30,7 +35,7 @@ static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operati
         return cg_invalid("combination is %u; use CGRT_COMBINE_AUTO, _SUM or _RANKS",
                           desc->combination);
     if (desc->depth == CGRT_AUTO)
-        desc->depth = desc->k;
+        desc->depth = cg_max(desc->k, LEAST_DEFAULT_DEPTH);
     if (desc->combination != CGRT_COMBINE_RANKS)
         return NULL;
     if (operation == CG_SCORES || operation == CG_RANGE)
@@ -42,10 +47,15 @@ static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operati
 
 static cgrt_error *check_flags(cgrt_query_desc *desc, cg_operation operation)
 {
-    if (desc->flags & ~(uint32_t)(CGRT_QUERY_THRESHOLD | CGRT_QUERY_EXCLUDE_SELF))
-        return cg_invalid("flags is %#x; use CGRT_QUERY_THRESHOLD and _EXCLUDE_SELF", desc->flags);
-    if (operation == CG_SCORES && desc->flags)
+    const uint32_t leaving_out = CGRT_QUERY_THRESHOLD | CGRT_QUERY_EXCLUDE_SELF;
+    if (desc->flags & ~(leaving_out | CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT))
+        return cg_invalid("flags is %#x; use the CGRT_QUERY_ flags", desc->flags);
+    if (operation == CG_SCORES && desc->flags & leaving_out)
         return cg_invalid("flags is %#x, but scoring leaves no row out", desc->flags);
+    if (operation != CG_SCORES && desc->flags & CGRT_QUERY_OWN_IDS)
+        return cg_invalid("CGRT_QUERY_OWN_IDS is for scoring; to search, use among_offsets");
+    if (operation != CG_TOP_K && desc->on_done)
+        return cg_invalid("on_done is set, but only cgrt_index_query() calls it");
     if (operation == CG_GRAPH && desc->query_ids)
         return cg_invalid("query_ids is set, but a neighbour graph's queries are all the rows");
     if (operation != CG_GRAPH && desc->flags & CGRT_QUERY_EXCLUDE_SELF && !desc->query_ids &&
@@ -77,22 +87,26 @@ static cgrt_error *check_token_offsets(const cg_checked_query *query, const char
     return NULL;
 }
 
-static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *theirs)
+// `given` has a bit for each space so far.
+static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *theirs,
+                            uint64_t *given)
 {
     const cg_schema *schema = &query->index->schema;
     uint32_t space = 0;
     CG_TRY(cg_find_space(schema, theirs->space, &space));
     const char *name = schema->spaces[space].name;
-    for (uint32_t i = 0; i < query->part_count; i++)
-        if (query->parts[i].space == space)
-            return cg_invalid("space \"%s\" is given twice", name);
+    if (*given >> space & 1)
+        return cg_invalid("space \"%s\" is given twice", name);
+    *given |= (uint64_t)1 << space;
     if (!isfinite(theirs->weight) || theirs->weight < 0)
         return cg_invalid("the weight of space \"%s\" is %g; it must be finite and not negative",
                           name, theirs->weight);
+    if (theirs->weight == 0)
+        return NULL;
     if (query->stored && (theirs->values || theirs->token_offsets))
         return cg_invalid("space \"%s\" is given vectors, but the queries are stored rows", name);
     uint64_t rows = query->stored ? 0 : query->desc.query_count;
-    if (rows && cg_holds_tokens(schema, space)) {
+    if (rows && cg_kind_traits_of(schema, space)->has_offsets) {
         CG_TRY(check_token_offsets(query, name, theirs->token_offsets));
         rows = theirs->token_offsets[rows];
     } else if (rows && theirs->token_offsets) {
@@ -116,18 +130,21 @@ static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *t
 static cgrt_error *check_spaces(cg_checked_query *query)
 {
     const cgrt_query_desc *desc = &query->desc;
+    uint64_t given = 0;
     query->part_count = 0;
     if (!desc->space_count && (query->stored || !desc->query_count))
-        return add_part(query, &space_defaults);
+        return add_part(query, &space_defaults, &given);
     if (desc->space_count < 1 || desc->space_count > CGRT_INDEX_MAX_SPACES)
         return cg_invalid("space_count is %" PRIu64 "; it must be 1 to %d", desc->space_count,
                           CGRT_INDEX_MAX_SPACES);
     for (uint64_t i = 0; i < desc->space_count; i++) {
         cgrt_space_queries theirs;
         CG_TRY(cg_sized_read_element(&space_layout, "spaces", desc->spaces, i, &theirs));
-        CG_TRY(add_part(query, &theirs));
+        CG_TRY(add_part(query, &theirs, &given));
     }
-    return NULL;
+    return query->part_count ? NULL
+                             : cg_invalid("every space has a weight of 0, so nothing would rank "
+                                          "the rows; give one a weight");
 }
 
 cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stream *stream,
@@ -144,13 +161,18 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
     CG_TRY(check_combination(ours, operation));
     CG_TRY(check_flags(ours, operation));
     query->stored = ours->query_ids || operation == CG_GRAPH;
+    if (operation == CG_GRAPH)
+        ours->query_count = 0;
     if (ours->query_ids)
         CG_TRY(cg_check_host_ids(index->context, "query_ids", ours->query_ids, ours->query_count));
     CG_TRY(check_spaces(query));
     CG_TRY(cg_query_check_filters(query));
-    if (operation == CG_SCORES && (ours->condition_count || ours->among_ids || ours->among_set ||
-                                   ours->exclude_count || ours->exclude_set))
+    if (operation == CG_SCORES &&
+        (ours->condition_count || ours->among_ids || ours->among_set || ours->exclude_count ||
+         ours->exclude_set || query->has_own_filters))
         return cg_invalid("the descriptor has a filter, but scoring leaves no row out");
+    if (operation == CG_GRAPH && query->has_own_filters)
+        return cg_invalid("a filter is given for each query, but a graph's rows share theirs");
     query->as_distances = ours->combination == CGRT_COMBINE_AUTO && query->part_count == 1 &&
                           query->parts[0].weight == 1 &&
                           index->schema.shapes[query->parts[0].space].metric == CG_L2;

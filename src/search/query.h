@@ -14,14 +14,31 @@ typedef struct cg_query_part {
     const uint64_t *token_offsets;
 } cg_query_part;
 
-// A test whose set, if it needs one, is not made yet.
+// A test as the caller gave it, for all queries or for each.
 typedef struct cg_query_test {
-    cg_test test;
-    // The set comes from one of these two.
+    uint32_t column;
+    cgrt_comparison comparison;
+    bool negated;
+    uint64_t value;
+    // For CGRT_IN, one of these two.
     const uint64_t *list;
     uint64_t list_count;
     cgrt_id_set *id_set;
+    // If one is set, each query has its own value, or its own part of the list.
+    const uint64_t *query_values;
+    const uint64_t *offsets;
 } cg_query_test;
+
+typedef struct cg_test_list {
+    uint32_t count;
+    cg_query_test tests[CG_MAX_TESTS];
+} cg_test_list;
+
+// One query of a call, in a search that several calls share.
+typedef struct cg_asker {
+    const struct cg_checked_query *call;
+    uint64_t number;
+} cg_asker;
 
 typedef struct cg_checked_query {
     cgrt_index *index;
@@ -32,12 +49,24 @@ typedef struct cg_checked_query {
     bool stored;
     bool as_distances;
     float least_key;
+    // The spaces that are not off.
     uint32_t part_count;
-    uint32_t test_count;
-    // No more rows than this pass the tests.
-    uint64_t most_rows;
     cg_query_part parts[CG_MAX_SPACES];
-    cg_query_test tests[CG_MAX_TESTS];
+
+    // NULL, or whose each query is. They then have the filters of those calls.
+    const cg_asker *askers;
+    // Whether the queries' filters differ, and whether they then choose rows or only leave some
+    // out.
+    bool has_own_filters;
+    bool has_own_choices;
+    // No more rows than this pass the tests that all queries share; and no more than this on
+    // average are in each query's list of the ids to search.
+    uint64_t most_rows;
+    uint64_t most_own_rows;
+    // The numbers in the lists that all queries share, and in all the others together.
+    uint64_t shared_listed;
+    uint64_t own_listed;
+    cg_test_list filters;
 } cg_checked_query;
 
 typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH } cg_operation;
@@ -46,33 +75,26 @@ typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH } cg_operati
 cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stream *stream,
                            cg_operation operation, const cgrt_query_desc *desc);
 
-// An unpadded array in any kind of memory, which gets a row for each query.
-static inline cg_array cg_output_array(const cg_checked_query *query, const char *name,
-                                       const void *data, uint64_t columns, unsigned element_bytes)
-{
-    return (cg_array){.name = name,
-                      .data = data,
-                      .rows = query->desc.query_count,
-                      .columns = columns,
-                      .ld = CGRT_AUTO,
-                      .element_bytes = element_bytes,
-                      .written = true,
-                      .anywhere = true};
-}
-
-// NULL for an array that was left out.
-static inline void *cg_output_row(const cg_array *array, uint64_t row)
-{
-    return array->data
-               ? cg_pointer(cg_address(array->data) + row * array->columns * array->element_bytes)
-               : NULL;
-}
-
 // Checks the vectors, with the `count` arrays that the call writes, which are 3 at most.
 cgrt_error *cg_query_check_arrays(cg_checked_query *query, cg_array *outputs, unsigned count);
 
-// The part of cg_query_check that fills in the tests.
-cgrt_error *cg_query_check_filters(cg_checked_query *query);
+static inline bool cg_query_is_filtered(const cg_checked_query *query)
+{
+    return query->filters.count || query->has_own_filters;
+}
+
+static inline cg_space_kind cg_part_kind(const cg_checked_query *query, const cg_query_part *part)
+{
+    return cg_kind_of(&query->index->schema, part->space);
+}
+
+static inline bool cg_has_token_part(const cg_checked_query *query)
+{
+    bool any = false;
+    for (uint32_t i = 0; i < query->part_count; i++)
+        any |= cg_part_kind(query, &query->parts[i]) == CG_SPACE_TOKENS;
+    return any;
+}
 
 // `name` is "k" or "depth".
 cgrt_error *cg_check_k(const char *name, uint64_t k);

@@ -1,7 +1,7 @@
 // Every hit within a threshold. A batch's hits are gathered on the device in a pool, which counts
 // past its end. If they did not fit, the batch runs again with a pool of the right size.
+#include "search/batch.h"
 #include "search/hits.h"
-#include "search/pass.h"
 
 #include <stdlib.h>
 
@@ -96,9 +96,9 @@ static cgrt_error *find_hits(cg_pass *pass, uint64_t first, uint64_t queries, cg
     pool->hits = cg_pointer(cg_address(memory) + CG_ALIGNMENT);
     CG_TRY(call->ops->memory.fill(call->queue, pool->count, 0, sizeof *pool->count));
     cg_search job;
-    CG_TRY(cg_pass_load_search(pass, first, queries, &job));
+    CG_TRY(cg_batch_load_search(pass, first, queries, &job));
     job.pool = *pool;
-    CG_TRY(cg_pass_search(pass, &job));
+    CG_TRY(cg_batch_search(pass, &job));
     CG_TRY(cg_kernel_call_join(call));
     return cg_copy(call->stream, count, pool->count, sizeof *count, true);
 }
@@ -132,6 +132,9 @@ static cgrt_error *try_batch(range_search *search, uint64_t *first)
     cg_hit_pool pool = {.capacity = search->capacity};
     uint64_t count = 0;
     CG_TRY(find_hits(&search->pass, *first, queries, &pool, &count));
+    // Sorting many hits takes the host longer than finding them took the device.
+    if (count >= FIRST_CAPACITY)
+        cg_slices_cut(&search->pass.slices);
     CG_TRY(check_room_ahead(search, *first + queries, search->hits->limits[*first] + count));
     if (count <= search->capacity) {
         CG_TRY(keep_hits(search, *first, queries, pool.hits, count));
@@ -150,8 +153,8 @@ static cgrt_error *run_batches(range_search *search)
     CG_TRY(cg_hits_create(pass->query_count, &search->hits));
     if (!pass->query_count || !pass->view->live_count)
         return NULL;
-    CG_TRY(cg_pass_start(pass));
-    search->batch = cg_pass_batch(pass, 0);
+    CG_TRY(cg_pass_start(pass, 0));
+    search->batch = cg_batch_size(pass, 0, 0);
     search->capacity = cg_min(search->batch * pass->selection.most, FIRST_CAPACITY);
     const unsigned kept = pass->call.taken_count;
     for (uint64_t first = 0; first < pass->query_count;)
@@ -167,7 +170,7 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_
     CG_TRY(cg_stream_refuse_capture(stream, "a range search"));
     CG_TRY(cg_query_check_arrays(&query, NULL, 0));
     range_search search = {0};
-    cgrt_error *error = cg_pass_open(&search.pass, &query, 0, NULL);
+    cgrt_error *error = cg_pass_open(&search.pass, &query, NULL);
     error = cg_pass_close(&search.pass, error ? error : run_batches(&search));
     return cg_hits_finish(search.hits, error, hits);
 }

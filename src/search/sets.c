@@ -85,9 +85,14 @@ static bool is_dense(extent numbers, uint64_t count)
     return (numbers.most - numbers.least) / 64 < count;
 }
 
+static cg_set table_for(uint64_t count)
+{
+    return (cg_set){.seed = cg_random_seed(), .bits = cg_set_bits(count)};
+}
+
 cg_set cg_set_for(const cgrt_context *context, const uint64_t *list, uint64_t count)
 {
-    const cg_set hashed = {.bits = cg_set_bits(count)};
+    const cg_set hashed = table_for(count);
     if (!count || !is_dense(extent_of(list, list + cg_min(count, GLANCED_NUMBERS)), count))
         return hashed;
     shared_list shared = share_out(context, list, count);
@@ -105,7 +110,7 @@ cg_set cg_brief_set_for(const cgrt_context *context, const uint64_t *list, uint6
 {
     const bool is_sent = !context->backend->shares_host_memory && count > PIECE_NUMBERS / 16 &&
                          count / PIECE_NUMBERS < 4;
-    return is_sent ? (cg_set){.bits = cg_set_bits(count)} : cg_set_for(context, list, count);
+    return is_sent ? table_for(count) : cg_set_for(context, list, count);
 }
 
 static uint64_t *bitmap_of(const shared_list *list, uint64_t piece)

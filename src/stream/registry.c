@@ -105,26 +105,39 @@ static cgrt_error *check_role(cgrt_role role)
                : cg_invalid("role is %u; the roles are 0 to %d", role, CGRT_ROLE_COUNT - 1);
 }
 
-static cgrt_error *create(cgrt_context *context, cgrt_role role, cgrt_stream **stream)
+static cgrt_error *create_like(const cgrt_stream *model, bool hidden, cgrt_stream **stream)
 {
+    cgrt_context *context = model->context;
     cg_streams *streams = context->streams;
-    CG_TRY(check_role(role));
-    const cgrt_stream *model = streams->roles[role];
     cg_queue *queue = NULL;
     cgrt_stream *made = NULL;
     CG_TRY(cg_ops(context)->queue.create(context->backend, model->level, model->partition, &queue));
     CG_TRY(make_stream(context, queue, cg_ops(context)->queue.id(queue), true, &made));
     made->created = true;
     made->may_capture = false;
+    made->hidden = hidden;
     made->level = model->level;
+    made->partition = model->partition;
     made->sm_count = model->sm_count;
     made->handles = 1;
     pthread_mutex_lock(&streams->lock);
     made->next = streams->extra;
     streams->extra = made;
     pthread_mutex_unlock(&streams->lock);
-    cg_context_retain(context);
     *stream = made;
+    return NULL;
+}
+
+cgrt_error *cg_stream_create_hidden(const cgrt_stream *model, cgrt_stream **stream)
+{
+    return create_like(model, true, stream);
+}
+
+static cgrt_error *create(cgrt_context *context, cgrt_role role, cgrt_stream **stream)
+{
+    CG_TRY(check_role(role));
+    CG_TRY(create_like(context->streams->roles[role], false, stream));
+    cg_context_retain(context);
     return NULL;
 }
 

@@ -18,6 +18,8 @@ struct cgrt_stream {
     bool is_extra;
     // An extra stream whose queue is its own.
     bool created;
+    // A created stream that no caller has, so that only one thread uses it at a time.
+    bool hidden;
     int32_t level;
     void *partition;
     uint64_t sm_count;
@@ -55,6 +57,9 @@ cgrt_error *cg_streams_open(cgrt_context *context, const cgrt_context_config *co
 void cg_streams_close(cgrt_context *context);
 cgrt_error *cg_partitions_open(cgrt_context *context, const cgrt_context_config *config);
 void cg_partition_close(cgrt_context *context, cg_partition *partition);
+
+// With the model's priority and partition. The context owns it.
+cgrt_error *cg_stream_create_hidden(const cgrt_stream *model, cgrt_stream **stream);
 
 // Waits for every stream that the context knows, except those being captured. Unlike a wait for the
 // whole device, it spoils no capture.

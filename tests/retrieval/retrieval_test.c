@@ -1,93 +1,15 @@
 // Random queries of every kind, with random filters, against a float64 model.
-#include "support/question.h"
+#include "support/trial.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-#define PICK(m, ...) \
-    ((const uint64_t[]){__VA_ARGS__})[below(m, COUNT(((const uint64_t[]){__VA_ARGS__})))]
 
 typedef enum operation { TOP_K, SUM, RANKS, RANGE, SCORES, GRAPH, OPERATIONS } operation;
 
 static const char *const operation_names[OPERATIONS] = {
     "top k in one space", "weighted sums", "rank fusion", "ranges", "scores", "neighbour graphs"};
 
-enum { LISTS = 5 + MOST_CONDITIONS, MOST_GRAPH_ROWS = 3000 };
-
-// A question, with the lists and sets that it owns.
-typedef struct trial {
-    question q;
-    uint64_t *lists[LISTS];
-    uint64_t list_count;
-} trial;
-
-static uint64_t *new_list(trial *t, uint64_t count)
-{
-    return t->lists[t->list_count++] = test_alloc(count + 1, sizeof(uint64_t));
-}
-
-static uint64_t *present_ids(model *m, trial *t, uint64_t count)
-{
-    uint64_t *ids = new_list(t, count);
-    for (uint64_t i = 0; i < count;) {
-        const uint64_t row = below(m, m->rows);
-        ids[i] = corpus_id(row);
-        i += m->present[row];
-    }
-    return ids;
-}
-
-// With repeats, removed ids and unknown ones. Far-off ids make a set a hash table, not a bitmap.
-static uint64_t *any_ids(model *m, trial *t, uint64_t *count)
-{
-    *count = PICK(m, 0, 1, 2, 30, m->rows / 20, m->rows, 3 * m->rows);
-    uint64_t *ids = new_list(t, *count);
-    const bool far_off = below(m, 2);
-    for (uint64_t i = 0; i < *count; i++) {
-        ids[i] = corpus_id(below(m, m->rows));
-        if (!below(m, 20))
-            ids[i] = far_off ? PICK(m, 0, 7, UINT64_MAX) : ids[i] + 1;
-    }
-    return ids;
-}
-
-static void add_condition(model *m, trial *t)
-{
-    const uint64_t attribute = below(m, MODEL_ATTRIBUTES);
-    const uint64_t *column = m->attributes[attribute];
-    const cgrt_comparison comparison = (cgrt_comparison)below(m, CGRT_NO_BITS + 1);
-    cgrt_condition *added = &t->q.conditions[t->q.desc.condition_count];
-    question_add_condition(&t->q, attribute, comparison,
-                           comparison > CGRT_IN ? below(m, 8) : column[below(m, m->rows)]);
-    if (comparison != CGRT_IN)
-        return;
-    added->value_count = PICK(m, 0, 1, 3, 3, 100);
-    uint64_t *values = new_list(t, added->value_count);
-    for (uint64_t i = 0; i < added->value_count; i++)
-        values[i] = column[below(m, m->rows)];
-    added->values = values;
-}
-
-static void add_filters(model *m, trial *t)
-{
-    question *q = &t->q;
-    for (uint64_t left = PICK(m, 0, 0, 1, 1, MOST_CONDITIONS); left > 0; left--)
-        add_condition(m, t);
-    if (!below(m, 5))
-        q->desc.among_ids = any_ids(m, t, &q->desc.among_count);
-    if (!below(m, 4))
-        q->desc.exclude_ids = any_ids(m, t, &q->desc.exclude_count);
-    if (!below(m, 6)) {
-        q->among_set_ids = any_ids(m, t, &q->among_set_count);
-        MUST(cgrt_id_set_create(m->r->stream, q->among_set_count, q->among_set_ids,
-                                &q->desc.among_set));
-    }
-    if (!below(m, 6)) {
-        q->exclude_set_ids = any_ids(m, t, &q->exclude_set_count);
-        MUST(cgrt_id_set_create(m->r->stream, q->exclude_set_count, q->exclude_set_ids,
-                                &q->desc.exclude_set));
-    }
-}
+enum { MOST_GRAPH_ROWS = 3000 };
 
 static void add_spaces(model *m, question *q, operation kind)
 {
@@ -96,7 +18,7 @@ static void add_spaces(model *m, question *q, operation kind)
     const uint64_t first = below(m, m->space_count);
     for (uint64_t i = 0; i < count; i++)
         question_add_space(q, m, (first + i) % m->space_count,
-                           kind == TOP_K ? 1 : weights[below(m, COUNT(weights))],
+                           kind == TOP_K ? 1 : weights[below(m, COUNT(weights) - (i == count - 1))],
                            q->desc.query_ids ? STORED : 3);
     if (kind == RANKS || (kind == GRAPH && !below(m, 3))) {
         q->desc.combination = CGRT_COMBINE_RANKS;
@@ -124,9 +46,13 @@ static bool run_operation(model *m, trial *t, operation kind)
     question *q = &t->q;
     if (kind == SCORES) {
         const uint64_t count = PICK(m, 1, 50, 2000);
-        return scores_are_right(m, q, count, present_ids(m, t, count));
+        const uint64_t lists = below(m, 2) ? q->desc.query_count : 1;
+        uint64_t *ids = trial_present_ids(m, t, lists * count);
+        q->desc.flags |= lists > 1 ? CGRT_QUERY_OWN_IDS : 0;
+        ids[below(m, lists * count)] = below(m, 2) ? UINT64_MAX : ids[0];
+        return scores_are_right(m, q, count, ids);
     }
-    add_filters(m, t);
+    trial_add_filters(m, t, kind != GRAPH && below(m, 2));
     if (kind == RANGE || !below(m, 4)) {
         q->desc.flags |= kind == RANGE ? 0 : CGRT_QUERY_THRESHOLD;
         q->desc.threshold = some_threshold(m, q);
@@ -147,14 +73,10 @@ static bool run_trial(model *m, operation kind)
     const uint64_t k = kind == GRAPH ? PICK(m, 1, 16) : PICK(m, 1, 10, 10, 100, 3000);
     question_init(&t.q, PICK(m, 1, 1, 2, 9, many / 4, many), k);
     if (kind == GRAPH || !below(m, 4))
-        t.q.desc.query_ids = present_ids(m, &t, t.q.desc.query_count);
+        t.q.desc.query_ids = trial_present_ids(m, &t, t.q.desc.query_count);
     add_spaces(m, &t.q, kind);
     const bool right = run_operation(m, &t, kind);
-    cgrt_id_set_destroy(t.q.desc.among_set);
-    cgrt_id_set_destroy(t.q.desc.exclude_set);
-    for (uint64_t i = 0; i < t.list_count; i++)
-        free(t.lists[i]);
-    question_free(&t.q);
+    trial_free(&t);
     return right;
 }
 

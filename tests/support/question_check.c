@@ -25,6 +25,11 @@ static bool explain(const model *m, const question *q, const char *operation, ui
          " and a set of %" PRIu64,
          d->condition_count, d->among_ids ? "" : "no list, ", d->among_count, q->among_set_count,
          d->exclude_count, q->exclude_set_count);
+    bool own_conditions = false;
+    for (uint64_t i = 0; i < d->condition_count; i++)
+        own_conditions |= d->conditions[i].query_values || d->conditions[i].value_offsets;
+    note("each query has its own:%s%s%s", own_conditions ? " conditions" : "",
+         d->among_offsets ? " among" : "", d->exclude_offsets ? " exclude" : "");
     for (uint64_t i = 0; i < d->space_count; i++) {
         const cgrt_space_config *s = &m->spaces[q->space_numbers[i]];
         note("space %s: weight %g, dim %" PRIu64 ", metric %u, storage %u, placement %u, flags %u",
@@ -211,13 +216,15 @@ bool scores_are_right(const model *m, const question *q, uint64_t count, const u
     bool right = true;
     for (uint64_t query = 0; right && query < queries; query = next_checked(query, queries))
         for (uint64_t i = 0; right && i < count; i++) {
-            const row_key want = summed_key(m, q, query, row_of_id(ids[i]));
+            const uint64_t id = ids[(q->desc.flags & CGRT_QUERY_OWN_IDS ? query * count : 0) + i];
+            const row_key want =
+                id == UINT64_MAX ? (row_key){-INFINITY, 0} : summed_key(m, q, query, row_of_id(id));
             const double got = oriented(m, q, scores[query * count + i]);
             if (rounds_to(want, got))
                 continue;
             note("id %" PRIu64 " of %" PRIu64 ", row %" PRIu64
                  ", has key %.9g; the model's is %.9g, within %.3g",
-                 i, count, row_of_id(ids[i]), got, want.value, want.slack);
+                 i, count, row_of_id(id), got, want.value, want.slack);
             right = explain(m, q, "scoring", query);
         }
     free(scores);

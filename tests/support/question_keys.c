@@ -55,6 +55,8 @@ row_key summed_key(const model *m, const question *q, uint64_t query, uint64_t r
 {
     row_key sum = {0, 0};
     for (uint64_t part = 0; part < q->desc.space_count; part++) {
+        if (q->parts[part].weight == 0)
+            continue;
         const row_key own = part_key(m, q, part, query, row);
         if (own.value == -INFINITY)
             return (row_key){-INFINITY, 0};
@@ -66,11 +68,14 @@ row_key summed_key(const model *m, const question *q, uint64_t query, uint64_t r
 
 double oriented(const model *m, const question *q, double value)
 {
-    return q->desc.combination == CGRT_COMBINE_AUTO && q->desc.space_count == 1 &&
-                   q->parts[0].weight == 1 &&
-                   m->spaces[q->space_numbers[0]].metric == CGRT_METRIC_L2
-               ? -value
-               : value;
+    uint64_t spaces = 0;
+    bool is_distance = false;
+    for (uint64_t part = 0; part < q->desc.space_count; part++) {
+        spaces += q->parts[part].weight > 0;
+        is_distance |= q->parts[part].weight == 1 &&
+                       m->spaces[q->space_numbers[part]].metric == CGRT_METRIC_L2;
+    }
+    return q->desc.combination == CGRT_COMBINE_AUTO && spaces == 1 && is_distance ? -value : value;
 }
 
 double retrieval_score(const model *m, const question *q, uint64_t query, uint64_t row)
@@ -78,26 +83,37 @@ double retrieval_score(const model *m, const question *q, uint64_t query, uint64
     return oriented(m, q, summed_key(m, q, query, row).value);
 }
 
-static bool condition_holds(const model *m, const cgrt_condition *c, uint64_t row)
+// A query's part of a list, which is all of it if there are no offsets.
+typedef struct span {
+    uint64_t first;
+    uint64_t end;
+} span;
+
+static span span_of(const uint64_t *offsets, uint64_t count, uint64_t query)
+{
+    return offsets ? (span){offsets[query], offsets[query + 1]} : (span){0, count};
+}
+
+static bool condition_holds(const model *m, const cgrt_condition *c, uint64_t query, uint64_t row)
 {
     const uint64_t x = m->attributes[c->attribute == attribute_names[1]][row];
     bool listed = false;
-    for (uint64_t i = 0; i < c->value_count; i++)
+    const span own = span_of(c->value_offsets, c->value_count, query);
+    for (uint64_t i = own.first; i < own.end; i++)
         listed |= c->values[i] == x;
-    const uint64_t y = c->value;
+    const uint64_t y = c->query_values ? c->query_values[query] : c->value;
     const bool by_comparison[] = {x == y, x != y, (x < y),      x <= y,       (x > y),
                                   x >= y, listed, (x & y) == y, (x & y) != 0, (x & y) == 0};
     return by_comparison[c->comparison];
 }
 
 // Keeps the rows that are listed, or those that are not.
-static void apply_list(const model *m, bool *passing, const uint64_t *ids, uint64_t count,
-                       bool among)
+static void apply_list(const model *m, bool *passing, const uint64_t *ids, span own, bool among)
 {
-    if (!among && !count)
+    if (!among && own.first == own.end)
         return;
     bool *listed = test_alloc(m->rows + 1, sizeof *listed);
-    for (uint64_t i = 0; i < count; i++)
+    for (uint64_t i = own.first; i < own.end; i++)
         if (row_of_id(ids[i]) < m->rows && corpus_id(row_of_id(ids[i])) == ids[i])
             listed[row_of_id(ids[i])] = true;
     for (uint64_t row = 0; row < m->rows; row++)
@@ -112,14 +128,16 @@ static bool *passing_rows(const model *m, const question *q, uint64_t query)
     for (uint64_t row = 0; row < m->rows; row++) {
         passing[row] = m->present[row];
         for (uint64_t i = 0; i < desc->condition_count; i++)
-            passing[row] &= condition_holds(m, &desc->conditions[i], row);
+            passing[row] &= condition_holds(m, &desc->conditions[i], query, row);
     }
     if (desc->among_ids)
-        apply_list(m, passing, desc->among_ids, desc->among_count, true);
+        apply_list(m, passing, desc->among_ids,
+                   span_of(desc->among_offsets, desc->among_count, query), true);
     if (desc->among_set)
-        apply_list(m, passing, q->among_set_ids, q->among_set_count, true);
-    apply_list(m, passing, desc->exclude_ids, desc->exclude_count, false);
-    apply_list(m, passing, q->exclude_set_ids, q->exclude_set_count, false);
+        apply_list(m, passing, q->among_set_ids, (span){0, q->among_set_count}, true);
+    apply_list(m, passing, desc->exclude_ids,
+               span_of(desc->exclude_offsets, desc->exclude_count, query), false);
+    apply_list(m, passing, q->exclude_set_ids, (span){0, q->exclude_set_count}, false);
     if (desc->flags & CGRT_QUERY_EXCLUDE_SELF)
         passing[row_of_id(desc->query_ids[query])] = false;
     return passing;
@@ -164,6 +182,19 @@ static void take_token_keys(const model *m, const question *q, uint64_t part, ui
     free(ids);
 }
 
+// Whether the query has no tokens or, where that makes every score 0, no value but 0.
+static bool is_blank(const model *m, const question *q, uint64_t part, uint64_t query)
+{
+    const uint64_t space = q->space_numbers[part];
+    const vector_list asked = q->desc.query_ids ? m->stored[space] : q->asked[part];
+    const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;
+    const uint64_t dim = m->spaces[space].dim;
+    bool blank = true;
+    for (uint64_t i = first_vector(asked, item) * dim; i < first_vector(asked, item + 1) * dim; i++)
+        blank &= asked.values[i] == 0 && m->spaces[space].metric != CGRT_METRIC_L2;
+    return blank;
+}
+
 static void add_ranks(const model *m, const question *q, uint64_t part, uint64_t query,
                       const bool *passing, row_key *keys)
 {
@@ -177,7 +208,8 @@ static void add_ranks(const model *m, const question *q, uint64_t part, uint64_t
     if (holds_tokens(m, q->space_numbers[part]))
         take_token_keys(m, q, part, query, order, count);
     qsort(order, count, sizeof *order, best_first);
-    const uint64_t depth = q->desc.depth == CGRT_AUTO ? q->desc.k : q->desc.depth;
+    const uint64_t usual = q->desc.k > 1000 ? q->desc.k : 1000;
+    const uint64_t depth = q->desc.depth == CGRT_AUTO ? usual : q->desc.depth;
     for (uint64_t i = 0; i < count && i < depth; i++) {
         row_key *own = &keys[order[i].row];
         own->value = fmax(own->value, 0) + q->parts[part].weight / (q->desc.rrf_k + (double)i + 1);
@@ -194,7 +226,8 @@ row_key *model_keys(const model *m, const question *q, uint64_t query)
     for (uint64_t row = 0; row < m->rows; row++)
         keys[row] = passing[row] && !fused ? summed_key(m, q, query, row) : (row_key){-INFINITY, 0};
     for (uint64_t part = 0; fused && part < q->desc.space_count; part++)
-        add_ranks(m, q, part, query, passing, keys);
+        if (q->parts[part].weight > 0 && !is_blank(m, q, part, query))
+            add_ranks(m, q, part, query, passing, keys);
     free(passing);
     return keys;
 }

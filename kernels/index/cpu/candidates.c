@@ -14,7 +14,8 @@ static void keep(const cg_batch *batch, const cg_pruned_query *query, cg_finding
     const cg_best *best = &findings->best;
     const uint32_t number = query->exact.number;
     if (!(key >= job->least_key) || (job->own_slots && job->own_slots[number] == slot) ||
-        (cg_best_is_full(best) && key < best->hits[0].key))
+        (cg_best_is_full(best) && key < best->hits[0].key) ||
+        !cg_is_wanted(job->masks, number, slot))
         return;
     const cg_hit hit = {batch->scorer.view->ids[slot], key, number};
     if (job->k) {
@@ -230,7 +231,7 @@ static void absorb(cg_findings *all, const cg_findings *slice)
 static void count_query(const cg_batch *batch, const cg_chunk *chunk, const cg_pruned_query *query,
                         cg_findings *all, cg_search_counters *counters)
 {
-    const uint64_t rows = query->exact.finite ? batch->rows : 0;
+    const uint64_t rows = query->exact.has_hits ? batch->rows : 0;
     uint64_t *by_plan = all->rows_by_plan;
     if (all->refined > by_plan[CG_PLAN_COARSE] / 2) {
         by_plan[CG_PLAN_FINE] += by_plan[CG_PLAN_COARSE];

@@ -19,10 +19,12 @@ static bool scores_all_zero(const cg_part *part, double query_squares)
 void cg_load_query(const cg_scorer *scorer, uint32_t number, double *values, cg_exact_query *query)
 {
     *query = (cg_exact_query){.number = number, .finite = true, .values = values};
+    bool blank = true;
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         const cg_part *part = &scorer->parts[p];
         if (part->given_keys) {
-            query->finite &= !part->given_faults || !part->given_faults[number];
+            query->finite &= cg_given_status(part, number) != CG_QUERY_FAULTY;
+            blank &= cg_given_status(part, number) == CG_QUERY_BLANK;
             continue;
         }
         const float *source = part->queries + number * part->query_ld;
@@ -36,6 +38,7 @@ void cg_load_query(const cg_scorer *scorer, uint32_t number, double *values, cg_
         query->finite &= squares <= DBL_MAX;
         query->reads_rows |= !scores_all_zero(part, squares);
     }
+    query->has_hits = query->finite && !(scorer->unweighted && blank && !query->reads_rows);
 }
 
 static void add_given_keys(const float *given, double weight, const cg_row_list *rows,
@@ -143,6 +146,18 @@ static score_plan plan_scores(const cg_cpu *cpu, const cg_score *job)
     return plan;
 }
 
+static void score_listed(const cg_scorer *scorer, const cg_exact_query *query,
+                         const uint32_t *slots, uint64_t count, float *keys)
+{
+    for (uint64_t first = 0, end = 0; first < count; first = ++end) {
+        while (end < count && slots[end] != CG_NO_SLOT)
+            end++;
+        cg_exact_keys(scorer, query, slots + first, end - first, keys + first);
+        if (end < count)
+            keys[end] = NAN;
+    }
+}
+
 static void score_share(void *argument, uint64_t share, unsigned thread)
 {
     (void)thread;
@@ -159,7 +174,8 @@ static void score_share(void *argument, uint64_t share, unsigned thread)
         if (query.number != number)
             cg_load_query(&plan->scorer, number, plan->scratch + share * plan->ld, &query);
         if (query.finite)
-            cg_exact_keys(&plan->scorer, &query, job->slots + first, count, scores);
+            score_listed(&plan->scorer, &query, job->slots + number * job->slots_ld + first, count,
+                         scores);
         for (uint64_t i = 0; i < count; i++)
             scores[i] = query.finite ? cg_score_of(isnan(scores[i]) ? -INFINITY : scores[i],
                                                    job->scoring.as_distances)

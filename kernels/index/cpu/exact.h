@@ -18,6 +18,8 @@ typedef struct cg_scorer {
 typedef struct cg_exact_query {
     uint32_t number;
     bool finite;
+    // It is finite and, if its part is searched alone, not blank.
+    bool has_hits;
     // Whether its key depends on a row's values. That of a zero query may not.
     bool reads_rows;
     double squares[CG_MAX_SPACES];

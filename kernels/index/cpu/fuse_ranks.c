@@ -46,7 +46,7 @@ static void fuse_query(const fusion *f, uint64_t query, uint64_t share)
         const uint64_t *ids = job->lists.ids + start;
         finite &= !isnan(job->lists.scores[start]);
         for (uint32_t rank = 0; rank < job->depth && ids[rank] != CG_NO_ID; rank++) {
-            uint64_t cell = cg_set_home(f->bits, ids[rank]);
+            uint64_t cell = cg_set_home(job->seed, f->bits, ids[rank]);
             while (table[cell].id != ids[rank] && table[cell].id != CG_NO_ID)
                 cell = (cell + 1) & (cells - 1);
             table[cell].id = ids[rank];

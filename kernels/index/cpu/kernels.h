@@ -22,6 +22,7 @@ void cg_cpu_train(const cg_cpu *cpu, const cg_train *job);
 void cg_cpu_encode(const cg_cpu *cpu, const cg_encode *job);
 
 void cg_cpu_fill_set(const cg_cpu *cpu, const cg_fill_set *job);
+void cg_cpu_make_masks(const cg_cpu *cpu, const cg_make_masks *job);
 void cg_cpu_filter(const cg_cpu *cpu, const cg_filter *job);
 
 uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job);

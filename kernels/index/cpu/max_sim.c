@@ -228,9 +228,13 @@ void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
     m.places = cg_max_sim_places(job);
     memset(cpu->scratch, 0, (size_t)(m.workers - (char *)cpu->scratch));
     for (uint32_t query = 0; query < job->query_count; query++) {
-        job->faults[query] = 0;
-        for (uint32_t token = job->starts[query]; token < job->starts[query + 1]; token++)
-            job->faults[query] |= !prepare_token(&m, token);
+        bool finite = true;
+        bool blank = true;
+        for (uint32_t token = job->starts[query]; token < job->starts[query + 1]; token++) {
+            finite &= prepare_token(&m, token);
+            blank &= m.squares[token] == 0 && job->shape.metric != CG_L2;
+        }
+        job->faults[query] = finite ? (blank ? CG_QUERY_BLANK : CG_QUERY_SOUND) : CG_QUERY_FAULTY;
     }
     cg_workers_run(cpu->workers, cg_div_ceil(m.places, PLACES_PER_PIECE), score_piece, &m);
 }

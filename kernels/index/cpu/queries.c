@@ -193,11 +193,12 @@ void cg_prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lan
     query_memory memory;
     lay_out(&batch->scorer, batch->query_memory + number * cg_query_bytes(&batch->scorer), &memory);
     cg_load_query(&batch->scorer, batch->first_query + number, memory.values, &query->exact);
-    query->prunable = chunk->plan != CG_PLAN_DIRECT && is_prunable(batch, &query->exact);
+    query->prunable =
+        chunk->plan != CG_PLAN_DIRECT && query->exact.has_hits && is_prunable(batch, &query->exact);
     query->refines = query->prunable && chunk->in_runs;
     query->codes = memory.parts;
     query->constant = (cg_constant){0, CG_UNDERFLOW};
-    atomic_init(&query->threshold, query->exact.finite ? -INFINITY : NAN);
+    atomic_init(&query->threshold, query->exact.has_hits ? -INFINITY : NAN);
     if (!query->prunable) {
         clear_lanes(batch, chunk, lane);
         return;

@@ -40,6 +40,9 @@ static void climb_rungs(const cg_slice *s, uint32_t lane, const uint32_t *slots,
     const bool few_pass = findings->refined * 8 < findings->rows_by_plan[CG_PLAN_COARSE];
     bound_at_rung(s, lane, CG_RUNG_COARSE, slots, count,
                   few_pass && s->batch->scorer.part_count == 1 ? threshold : NAN, uppers);
+    const cg_masks masks = s->batch->job->masks;
+    for (uint32_t i = 0; masks.words && i < count; i++)
+        uppers[i] = cg_is_wanted(masks, s->queries[lane].exact.number, slots[i]) ? uppers[i] : NAN;
     const uint32_t left_count =
         s->batch->scorer.loops->list_reaching(uppers, count, threshold, left);
     if (!left_count)
@@ -91,7 +94,7 @@ static uint64_t scan_block(const cg_slice *s, cg_plan plan, const uint32_t *slot
         const cg_plan own = query->prunable ? plan : CG_PLAN_DIRECT;
         const uint64_t read_before = findings->read;
         const bool counts = findings->eager && query->prunable;
-        if (!query->exact.finite)
+        if (!query->exact.has_hits)
             continue;
         findings->rows_by_plan[own] += count;
         if (own == CG_PLAN_DIRECT)
@@ -247,8 +250,13 @@ void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
     for (uint32_t p = 0; p < batch->scorer.part_count; p++)
         s.twins = batch->scorer.parts[p].given_keys ? NULL : s.twins;
     s.findings = &batch->findings[(uint64_t)chunk->first * batch->slices + slice];
-    for (uint32_t lane = 0; lane < chunk->count; lane++)
+    bool any_hits = false;
+    for (uint32_t lane = 0; lane < chunk->count; lane++) {
         start_findings(batch, cg_findings_of(&s, lane));
+        any_hits |= s.queries[lane].exact.has_hits;
+    }
+    if (!any_hits)
+        return;
     s.step = scattering_step(cg_div_ceil(batch->places, CG_STRETCH_ROWS));
     if (uses_tiles(chunk->plan) && batch->opening_rows)
         open_pass(&s);

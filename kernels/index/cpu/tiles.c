@@ -89,6 +89,21 @@ static void bound_one_tile(const cg_slice *s, bool of_codes, const uint32_t *slo
     }
 }
 
+// A bound of NaN passes no threshold.
+static void strike_unwanted(const cg_slice *s, uint32_t slot, float *uppers)
+{
+    const cg_masks masks = s->batch->job->masks;
+    const uint32_t first = s->queries[0].exact.number;
+    const uint32_t end = first + s->chunk->count;
+    for (uint32_t query = first; query < end; query += 32 - query % 32) {
+        uint32_t unwanted = ~*cg_mask_word(masks, query, slot) >> query % 32;
+        if (end - query < 32)
+            unwanted &= (1U << (end - query)) - 1;
+        for (; unwanted; unwanted &= unwanted - 1)
+            uppers[query - first + (uint32_t)__builtin_ctz(unwanted)] = NAN;
+    }
+}
+
 void cg_bound_in_tiles(const cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,
                        cg_lane_bounds *uppers)
 {
@@ -96,6 +111,8 @@ void cg_bound_in_tiles(const cg_slice *s, cg_plan plan, const uint32_t *slots, u
     for (uint32_t first = 0; first < count; first += tile_rows)
         bound_one_tile(s, plan == CG_PLAN_FINE, slots + first,
                        (uint32_t)cg_min(count - first, tile_rows), uppers + first);
+    for (uint32_t r = 0; s->batch->job->masks.words && r < count; r++)
+        strike_unwanted(s, slots[r], uppers[r]);
 }
 
 // With `cutoffs`, a row must reach those as well.

@@ -81,6 +81,8 @@ typedef struct cg_task {
     bool gave_up[CG_ROUNDS];
     // No scan could help it.
     bool unprunable;
+    // Its part is searched alone, and every row would tie.
+    bool blank;
     bool heavy;
     bool wants_product;
     // The candidates that the next phase should add, if it reads whole codes and if it is coarse.
@@ -143,6 +145,7 @@ typedef struct cg_batch {
     double total_weight;
     const uint32_t *selected;
     const uint32_t *own_slots;
+    cg_masks masks;
     cg_results results;
     cg_hit_pool pool;
     cg_search_counters *counters;

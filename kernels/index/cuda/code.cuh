@@ -10,7 +10,8 @@
 // is measured as `coarse_error`.
 //
 // All codes are read through a CodeSource, so one scan can sum spaces whose codes differ: by a
-// CodeCursor and LoadedCodes in a scan, and by refined_dot and prefetch_code for single rows.
+// CodeCursor and LoadedCodes in a scan, by dot_added_by in a search of one launch, and by
+// refined_dot and prefetch_code for single rows.
 #ifndef CG_KERNELS_INDEX_CUDA_CODE_CUH
 #define CG_KERNELS_INDEX_CUDA_CODE_CUH
 

@@ -1,7 +1,9 @@
-// Filling sets, and listing the slots that pass a filter. Both are bound by latency. A warp tests
-// a run of neighbouring slots and lists them in order, so that a scan of the list stays contiguous.
-#include "cuda/common.cuh"
+// Filling sets, making masks, and listing the slots that pass a filter. All are bound by latency.
+// A warp tests a run of neighbouring slots and lists them in order, so that a scan of the list
+// stays contiguous.
+#include "index/cuda/block.cuh"
 #include "index/cuda/launch.h"
+#include "index/cuda/tests.cuh"
 
 namespace cgrt
 {
@@ -24,7 +26,8 @@ __global__ void __launch_bounds__(THREADS) insert(const __grid_constant__ cg_fil
         cells[mask + 1] = 0;
         return;
     }
-    for (uint64_t cell = cg_set_home(job.set.bits, value);; cell = (cell + 1) & mask) {
+    for (uint64_t cell = cg_set_home(job.set.seed, job.set.bits, value);;
+         cell = (cell + 1) & mask) {
         const uint64_t held = atomicCAS(&cells[cell], UINT64_MAX, value);
         if (held == UINT64_MAX || held == value)
             return;
@@ -38,6 +41,76 @@ __global__ void empty_list(uint32_t *count)
     *count = 0;
 }
 
+// A thread's slots, with CG_NO_SLOT for any that is past the end or not live.
+struct OwnSlots {
+    uint32_t slots[SLOTS_PER_THREAD];
+
+    DEVICE_INLINE OwnSlots(const cg_index_view &view, cg_selection within, uint32_t all_slots)
+    {
+        const uint32_t places = cg_places_in(within, all_slots);
+        const uint32_t first =
+            (blockIdx.x * THREADS + warp_id() * WARP_SIZE) * SLOTS_PER_THREAD + lane_id();
+#pragma unroll
+        for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++) {
+            const uint32_t place = first + i * WARP_SIZE;
+            const bool counts = place < places && (within.slots || cg_is_live(view.live, place));
+            slots[i] = counts ? cg_slot_in(within, place) : CG_NO_SLOT;
+        }
+    }
+};
+
+// The queries of a word go by blockIdx.y. One with a list of the only slots gets its bits later.
+__global__ void __launch_bounds__(THREADS, 3) mask_tested(const __grid_constant__ cg_make_masks job)
+{
+    // Most filters have one test or two, and every thread would otherwise wait for each in turn.
+    constexpr uint32_t KEPT_TESTS = 2;
+    __shared__ cg_test kept[WARP_SIZE][KEPT_TESTS];
+    __shared__ cg_own_filter filters[WARP_SIZE];
+    wait_for_previous_kernel();
+    const uint32_t first = blockIdx.y * WARP_SIZE;
+    const uint32_t count = smaller<uint32_t>(job.masks.queries - first, WARP_SIZE);
+    if (threadIdx.x < count) {
+        const cg_own_filter filter = filters[threadIdx.x] = job.filters[first + threadIdx.x];
+        for (uint32_t i = 0; i < smaller(filter.test_count, KEPT_TESTS); i++)
+            kept[threadIdx.x][i] = filter.tests[i];
+    }
+    const cg_index_view &view = **job.view;
+    const OwnSlots own(view, job.within, job.masks.slots);
+    __syncthreads();
+    const uint32_t unlisted = __ballot_sync(FULL_MASK, static_cast<uint32_t>(lane_id()) < count &&
+                                                           !filters[lane_id()].among);
+    ColumnValues<SLOTS_PER_THREAD> values;
+    uint32_t words[SLOTS_PER_THREAD];
+#pragma unroll
+    for (uint32_t &word : words)
+        word = unlisted;
+    for (uint32_t queries = unlisted; queries;) {
+        const int bit = take_lowest(queries);
+        for (uint32_t t = 0; t < filters[bit].test_count; t++)
+            values.apply(t < KEPT_TESTS ? kept[bit][t] : filters[bit].tests[t], view, own.slots,
+                         1U << bit, words);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
+        if (own.slots[i] != CG_NO_SLOT)
+            *cg_mask_word(job.masks, first, own.slots[i]) = words[i];
+}
+
+// A block owns a query, so that what it excludes comes after what it lists.
+__global__ void __launch_bounds__(THREADS) mask_listed(const __grid_constant__ cg_make_masks job)
+{
+    wait_for_previous_kernel();
+    const uint32_t query = blockIdx.x;
+    const cg_own_filter filter = job.filters[query];
+    const uint32_t bit = 1U << query % 32;
+    for (uint32_t i = threadIdx.x; i < filter.among_count; i += THREADS)
+        if (cg_passes_tests(&filter, *job.view, filter.among[i]))
+            atomicOr(cg_mask_word(job.masks, query, filter.among[i]), bit);
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < filter.excluded_count; i += THREADS)
+        atomicAnd(cg_mask_word(job.masks, query, filter.excluded[i]), ~bit);
+}
+
 __global__ void __launch_bounds__(THREADS, 4) list_passing(const __grid_constant__ cg_filter job)
 {
     __shared__ uint32_t block_count;
@@ -47,25 +120,19 @@ __global__ void __launch_bounds__(THREADS, 4) list_passing(const __grid_constant
     __syncthreads();
     wait_for_previous_kernel();
     const cg_index_view &view = **job.view;
-    const uint32_t first =
-        (blockIdx.x * THREADS + warp_id() * WARP_SIZE) * SLOTS_PER_THREAD + lane_id();
-    const uint32_t *eligible = job.eligible ? job.eligible : view.live;
-    bool passes[SLOTS_PER_THREAD];
+    const OwnSlots own(view, job.within, job.slots);
+    uint32_t passes[SLOTS_PER_THREAD];
 #pragma unroll
     for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
-        passes[i] =
-            first + i * WARP_SIZE < job.slots && cg_is_live(eligible, first + i * WARP_SIZE);
-    for (const cg_test *test = job.tests; test < job.tests + job.test_count; test++) {
-        const uint64_t *column =
-            test->column == CG_ID_COLUMN ? view.ids : view.attributes[test->column];
-        uint64_t values[SLOTS_PER_THREAD];
+        passes[i] = own.slots[i] != CG_NO_SLOT && !job.masks.words;
+    for (uint32_t query = 0; query < job.masks.queries; query += WARP_SIZE)
 #pragma unroll
         for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
-            values[i] = passes[i] ? column[first + i * WARP_SIZE] : 0;
-#pragma unroll
-        for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
-            passes[i] = passes[i] && cg_test_holds(test, values[i]);
-    }
+            passes[i] |=
+                own.slots[i] != CG_NO_SLOT && *cg_mask_word(job.masks, query, own.slots[i]);
+    ColumnValues<SLOTS_PER_THREAD> values;
+    for (const cg_test *test = job.tests; test < job.tests + job.test_count; test++)
+        values.apply(*test, view, own.slots, 1, passes);
 
     uint32_t lanes[SLOTS_PER_THREAD];
     uint32_t warp_count = 0;
@@ -83,10 +150,14 @@ __global__ void __launch_bounds__(THREADS, 4) list_passing(const __grid_constant
 #pragma unroll
     for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++) {
         if (passes[i])
-            job.selection.slots[place + __popc(lanes[i] & ((1U << lane_id()) - 1))] =
-                first + i * WARP_SIZE;
+            job.selection.slots[place + __popc(lanes[i] & ((1U << lane_id()) - 1))] = own.slots[i];
         place += __popc(lanes[i]);
     }
+}
+
+unsigned blocks_for(cg_selection within, uint32_t slots)
+{
+    return DIV_CEIL(within.slots ? within.most : slots, THREADS * SLOTS_PER_THREAD);
 }
 
 } // namespace
@@ -109,6 +180,14 @@ cudaError_t cg_launch_filter(cg_launch on, const cg_filter *job)
     const cudaError_t status = launch<empty_list>(on, dim3(1), 1, job->selection.count);
     if (status != cudaSuccess || !job->slots)
         return status;
-    return launch<list_passing>(on, dim3(DIV_CEIL(job->slots, THREADS * SLOTS_PER_THREAD)), THREADS,
-                                *job);
+    return launch<list_passing>(on, dim3(blocks_for(job->within, job->slots)), THREADS, *job);
+}
+
+cudaError_t cg_launch_make_masks(cg_launch on, const cg_make_masks *job)
+{
+    const dim3 grid(blocks_for(job->within, job->masks.slots), DIV_CEIL(job->masks.queries, 32));
+    const cudaError_t status = launch<mask_tested>(on, grid, THREADS, *job);
+    if (status != cudaSuccess || !job->longest_list)
+        return status;
+    return launch<mask_listed>(on, dim3(job->masks.queries), THREADS, *job);
 }

@@ -4,9 +4,7 @@
 //
 // Where nothing prunes, that is too long for one launch. It is then cut into legs, which take turns
 // with the rows and hand their hits on through the results. Legs that are not needed end at once.
-#include "index/cuda/best.cuh"
-#include "index/cuda/refine.cuh"
-#include "index/cuda/row_keys.cuh"
+#include "index/cuda/rater.cuh"
 
 namespace cgrt
 {
@@ -35,8 +33,7 @@ DEVICE_INLINE uint64_t work_left(const Task &task, cg_round round)
     if (!state.gave_up[round])
         return uint64_t{state.candidates[round]} + state.marked[round] +
                (state.marked[round] ? task.batch.table->slots / WARP_SIZE : 0);
-    return task.is_finite() ? Rows(task.batch, round).count / (needs_rows(task) ? 1 : WARP_SIZE)
-                            : 0;
+    return task.has_hits() ? Rows(task.batch, round).count / (needs_rows(task) ? 1 : WARP_SIZE) : 0;
 }
 
 DEVICE_INLINE cg_plan plan_of(const Task &task, cg_round round)
@@ -136,16 +133,10 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
 }
 
 // One block's share of a task.
-struct Scorer {
-    const Task task;
+struct Scorer : Rater {
     uint32_t block;
     uint32_t blocks;
-    Best best;
-    // What each thread's own rows reached.
     uint32_t probed = 0;
-    uint32_t read = 0;
-    uint32_t in_float64 = 0;
-    uint32_t turns_to_skip = 0;
 
     DEVICE_INLINE void deliver(uint32_t slot, float key)
     {
@@ -160,40 +151,6 @@ struct Scorer {
         const unsigned long long place = take_place(batch.pool.count, reaches);
         if (reaches && place < batch.pool.capacity)
             batch.pool.hits[place] = hit;
-    }
-
-    // A cosine is at most 1, so among rows that all but equal the query, only a lower id can win.
-    DEVICE_INLINE bool is_unbeatable(float key) const
-    {
-        const cg_part &part = task.part(0).part;
-        return key >= 1 && task.batch.group_parts == 1 && part.shape.metric == CG_COSINE &&
-               part.weight == 1;
-    }
-
-    // Each thread brings a slot, or CG_NO_SLOT, and each look leaves fewer for the next.
-    DEVICE_INLINE float rate(uint32_t slot, bool refines, bool estimates)
-    {
-        const float least = best.floor.key;
-        bool open = slot != CG_NO_SLOT;
-        if (open && is_unbeatable(least))
-            open = task.batch.table->ids[slot] < best.floor.id;
-        if (refines)
-            open = refine(task, open, slot).upper >= least;
-        read += open;
-        if (!__any_sync(FULL_MASK, open))
-            return NAN;
-        if (turns_to_skip) {
-            turns_to_skip--;
-        } else if (estimates && least > -INFINITY) {
-            const bool beaten = summed_key_at_most(task, open, slot) < least;
-            open &= !beaten;
-            // Among ties no estimate helps, so then only one turn in eight still tries.
-            const bool ties = __popc(__ballot_sync(FULL_MASK, open)) >= 8;
-            turns_to_skip = ties && !__any_sync(FULL_MASK, beaten) ? 7 : 0;
-        }
-        const float key = summed_key(task, open, slot);
-        in_float64 += !isnan(key);
-        return key;
     }
 
     DEVICE_INLINE float known_key(uint32_t slot)
@@ -226,7 +183,8 @@ struct Scorer {
             uint2 run = place < count ? run_at(place) : uint2{0, 0};
             do {
                 uint32_t slot = run.y ? run.x + take_lowest(run.y) : CG_NO_SLOT;
-                slot = slot == task.own_slot() ? CG_NO_SLOT : slot;
+                if (slot == task.own_slot() || (slot != CG_NO_SLOT && !task.wants(slot)))
+                    slot = CG_NO_SLOT;
                 deliver(slot, by_warps ? rate(slot, refines, estimates) : known_key(slot));
             } while (__syncthreads_or(run.y != 0));
         }
@@ -239,7 +197,7 @@ struct Scorer {
         const cg_task &state = task.state();
         const bool direct = state.gave_up[state.round];
         const bool from_codes = state.round == CG_OVER_CODES && !direct;
-        const int sources = direct ? task.is_finite() : 1 + (state.marked[state.round] > 0);
+        const int sources = direct ? task.has_hits() : 1 + (state.marked[state.round] > 0);
 #pragma unroll 1
         for (int marks = 0; marks < sources; marks++) {
             const uint32_t count =
@@ -307,9 +265,10 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
     const Task task = task_of(batch, role.task);
     const uint32_t room = cg_hit_room(batch.k, THREADS);
     Scorer scorer = {
-        task, role.number, task.state().blocks,
-        Best(room <= SHARED_HITS ? shared_hits : batch.rooms + uint64_t{blockIdx.x} * room, batch.k,
-             task.state().least_key)};
+        {task, Best(room <= SHARED_HITS ? shared_hits : batch.rooms + uint64_t{blockIdx.x} * room,
+                    batch.k, task.state().least_key)},
+        role.number,
+        task.state().blocks};
     scorer.score_share();
     const uint32_t probed = block_reduce(scorer.probed, Sum(), 0U);
     const uint32_t read = block_reduce(scorer.read, Sum(), 0U) + probed;

@@ -60,7 +60,8 @@ struct Entries {
         const uint64_t own = id(entry);
         if (own == CG_NO_ID)
             return;
-        for (uint64_t cell = cg_set_home(bits, own);; cell = (cell + 1) & ((1U << bits) - 1)) {
+        for (uint64_t cell = cg_set_home(job.seed, bits, own);;
+             cell = (cell + 1) & ((1U << bits) - 1)) {
             const uint32_t held = atomicCAS(&cells[cell], NO_ENTRY, entry);
             if (held == NO_ENTRY || id(held) == own) {
                 next[entry] = atomicExch(&chains[held == NO_ENTRY ? entry : held], entry);

@@ -28,7 +28,24 @@ cudaError_t cg_launch_train(cg_launch on, const cg_train *job);
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job);
 
 cudaError_t cg_launch_fill_set(cg_launch on, const cg_fill_set *job);
+cudaError_t cg_launch_make_masks(cg_launch on, const cg_make_masks *job);
 cudaError_t cg_launch_filter(cg_launch on, const cg_filter *job);
+
+// A whole search in one launch.
+typedef struct cg_one_launch_plan {
+    // For each query.
+    uint32_t blocks;
+    uint64_t scratch_bytes;
+    uint64_t zeroed_bytes;
+    void *scratch;
+    // Zero before and after the launch.
+    void *zeroed;
+} cg_one_launch_plan;
+
+bool cg_fits_one_launch(const cg_gpu *gpu, const cg_search_size *size);
+cg_one_launch_plan cg_plan_one_launch(const cg_gpu *gpu, const cg_search *job);
+cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *job,
+                                   const cg_one_launch_plan *plan);
 
 // The steps of a batch, in order.
 cudaError_t cg_launch_prepare_queries(cg_launch on, const cg_batch *batch, const cg_search *job);
@@ -43,7 +60,9 @@ cudaError_t cg_launch_finish(cg_launch on, const cg_batch *batch);
 
 // Exact scores of listed slots, once the queries are prepared. Pageable rows are staged in order.
 typedef struct cg_listed_scores {
+    // As in cg_score.
     const uint32_t *slots;
+    uint64_t slots_ld;
     uint64_t count;
     // [query][ld], by a slot's place in the list.
     float *scores;

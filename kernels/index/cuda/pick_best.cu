@@ -21,7 +21,7 @@ struct Keys {
 
     DEVICE_INLINE uint32_t slot(uint32_t place) const
     {
-        return job.selection.slots ? job.selection.slots[place] : place;
+        return cg_slot_in(job.selection, place);
     }
 
     // NaN for a row that is no hit.
@@ -29,7 +29,8 @@ struct Keys {
     {
         const uint32_t found = slot(place);
         const float key = given[found];
-        const bool is_hit = cg_is_live(live, found) && found != own_slot && key != -INFINITY;
+        const bool is_hit = cg_is_live(live, found) && found != own_slot && key != -INFINITY &&
+                            cg_is_wanted(job.masks, blockIdx.x, found);
         return is_hit ? static_cast<float>(job.scoring.parts[0].weight * key) : NAN;
     }
 };
@@ -41,9 +42,10 @@ __global__ void __launch_bounds__(THREADS, 1) pick(const __grid_constant__ cg_se
     const cg_index_view &view = **job.scoring.view;
     const cg_part &part = job.scoring.parts[0];
     const uint32_t query = blockIdx.x;
-    const bool is_finite = !part.given_faults || !part.given_faults[query];
-    const uint32_t listed = job.selection.slots ? *job.selection.count : job.slots;
-    const uint32_t places = is_finite ? listed : 0;
+    const bool is_finite = cg_given_status(&part, query) != CG_QUERY_FAULTY;
+    const bool blank = job.separately && cg_given_status(&part, query) == CG_QUERY_BLANK;
+    const uint32_t listed = cg_places_in(job.selection, job.slots);
+    const uint32_t places = is_finite && !blank ? listed : 0;
     const Keys keys = {job, view.live, part.given_keys + uint64_t{query} * job.slots,
                        job.own_slots ? job.own_slots[query] : CG_NO_SLOT};
     float own_best = NAN;

@@ -156,8 +156,9 @@ static void choose_guessing(cg_batch *batch, const cg_search *job)
 static void plan_twins(cg_batch *batch, const cg_search *job, part_totals totals)
 {
     uint64_t rows = planned_rows(job);
-    if (!batch->runs[CG_OVER_CODES] || !batch->runs[CG_OVER_ROWS] || batch->groups > 1 || !job->k ||
-        !batch->rows_are_near || totals.has_given_keys || rows > MOST_THINNED_ROWS)
+    if (job->masks.words || !batch->runs[CG_OVER_CODES] || !batch->runs[CG_OVER_ROWS] ||
+        batch->groups > 1 || !job->k || !batch->rows_are_near || totals.has_given_keys ||
+        rows > MOST_THINNED_ROWS)
         return;
     batch->twins.most_rows = (uint32_t)(job->captured ? 2 * rows : rows);
     batch->twins.classes = (uint32_t)cg_min(MOST_LOW_IDS / (job->k + 1), rows / 16 + 1);
@@ -270,6 +271,7 @@ cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg
         .total_weight = job->separately ? 1 : totals.weight,
         .selected = job->selection.slots,
         .own_slots = job->own_slots,
+        .masks = job->masks,
         .results = job->results,
         .pool = job->pool,
         .counters = job->counters,

@@ -207,7 +207,70 @@ DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t slot, const u
                 static_cast<float>(warp_reduce<REFINING_LANES>(sums[0], Sum())));
 }
 
-// Those lanes send for a row's whole code.
+// What a rung adds to the product of this lane's row with the query's first digits, so a row that
+// climbs is never read twice. The slot may be CG_NO_SLOT. Four lanes share each row's loads.
+template <cg_rung RUNG>
+DEVICE_INLINE int dot_added_by(const CodeSource &source, uint32_t own_slot, const uint4 *digits)
+{
+    constexpr uint32_t ROWS = 4;
+    constexpr uint32_t UNROLL = 4;
+    constexpr bool COARSE = RUNG == CG_RUNG_COARSE;
+    const uint8_t *starts[ROWS];
+    uint32_t blocks[ROWS];
+#pragma unroll
+    for (uint32_t r = 0; r < ROWS; r++) {
+        const uint32_t slot = __shfl_sync(FULL_MASK, own_slot, 8 * r + lane_id() / 4);
+        blocks[r] = slot == CG_NO_SLOT ? 0 : source.blocks;
+        starts[r] = (COARSE ? source.high : source.low) + plane_offset(slot, 0, source.blocks) +
+                    lane_id() % 4 * sizeof(uint4);
+    }
+    // A low nibble less its 8 is multiplied in the high one's place, so those sums are 16 times
+    // over.
+    int sums[ROWS] = {};
+    const auto add = [](int &sum, uint32_t word, uint4 asked) {
+        const uint32_t centred = word ^ MIDDLE_NIBBLES;
+        const uint32_t early =
+            COARSE ? first_codes(word, MIDDLE_NIBBLES) : centred << 4 & UPPER_NIBBLES;
+        const uint32_t late = COARSE ? second_codes(word, MIDDLE_NIBBLES) : centred & UPPER_NIBBLES;
+        sum = __dp4a(static_cast<int>(early), static_cast<int>(asked.x), sum);
+        sum = __dp4a(static_cast<int>(late), static_cast<int>(asked.z), sum);
+    };
+#pragma unroll 1
+    for (uint32_t first = 0; first < source.blocks; first += UNROLL) {
+        uint4 words[UNROLL][ROWS] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < UNROLL * ROWS; i++)
+            stream_if(first + i / ROWS < blocks[i % ROWS], words[i / ROWS][i % ROWS],
+                      starts[i % ROWS] + (first + i / ROWS) * PLANE_BLOCK_STEP);
+#pragma unroll
+        for (uint32_t u = 0; u < UNROLL; u++) {
+            if (first + u >= source.blocks)
+                break;
+            const uint4 *at = digits + ((first + u) * 4 + lane_id() % 4) * 4;
+            const uint4 asked[] = {at[0], at[1], at[2], at[3]};
+#pragma unroll
+            for (uint32_t r = 0; r < ROWS; r++) {
+                add(sums[r], words[u][r].x, asked[0]);
+                add(sums[r], words[u][r].y, asked[1]);
+                add(sums[r], words[u][r].z, asked[2]);
+                add(sums[r], words[u][r].w, asked[3]);
+            }
+        }
+    }
+    const int total =
+        __shfl_sync(FULL_MASK, warp_sum_each<ROWS, 4>(sums), lane_id() % 8 * 4 + lane_id() / 8);
+    return COARSE ? total : total / 16;
+}
+
+// A lane sends for its own row's coarse rung.
+DEVICE_INLINE void prefetch_coarse(const CodeSource &source, uint32_t slot)
+{
+#pragma unroll 1
+    for (uint32_t block = 0; block < source.blocks; block++)
+        prefetch(source.high + plane_offset(slot, block, source.blocks));
+}
+
+// The lanes that refine a row send for its whole code.
 DEVICE_INLINE void prefetch_code(const CodeSource &source, uint32_t slot)
 {
     const uint8_t *plane = lane_id() % 2 ? source.low : source.high;

@@ -4,7 +4,7 @@
 // several blocks ahead. The order of columns does not matter as long as the queries share it. No
 // warp waits for another.
 //
-// An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step.
+// An Engine has QUERIES, MASKED, WARPS, UNITS for each warp, and TEAM warps that run in step.
 // start(part) points it at a part's queries, and multiply(sums, codes, block) adds one block's
 // products.
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
@@ -40,7 +40,7 @@ template <typename Engine, cg_rung RUNG> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
     static constexpr uint32_t AHEAD = LoadedCodes<UNITS, RUNG>::BLOCKS;
-    using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS>;
+    using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::MASKED>;
 
     const cg_batch &batch;
     const Course &course;
@@ -82,6 +82,9 @@ template <typename Engine, cg_rung RUNG> struct CodeScan {
 
     DEVICE_INLINE void scan_one_part(uint32_t unit)
     {
+#pragma unroll
+        for (const RowPair &pair : rows)
+            sieve.expect(batch, pair);
         // Where registers allow, the terms are on their way while the codes are multiplied.
         PairTerms terms;
         if (UNITS == 1)
@@ -164,7 +167,7 @@ template <typename Engine, cg_rung RUNG> struct CodeScan {
 template <typename Engine, bool SUMMED, typename Prepare>
 DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp, Prepare prepare)
 {
-    __shared__ Sieve<Engine::QUERIES, Engine::WARPS> sieve;
+    __shared__ Sieve<Engine::QUERIES, Engine::WARPS, Engine::MASKED> sieve;
     __shared__ Course shared_course;
     wait_for_previous_kernel();
     if (threadIdx.x == 0) {

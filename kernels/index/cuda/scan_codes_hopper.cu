@@ -9,9 +9,10 @@ namespace cgrt
 namespace
 {
 
-template <int WIDTH> struct WgmmaEngine {
+template <int WIDTH, bool HAS_MASKS> struct WgmmaEngine {
+    static constexpr bool MASKED = HAS_MASKS;
     static constexpr int QUERIES = WIDTH;
-    static constexpr int WARPS = WIDTH == 64 ? 16 : 12;
+    static constexpr int WARPS = WIDTH == 64 && !MASKED ? 16 : 12;
     static constexpr uint32_t TILE_BYTES = WIDTH * LINE_BYTES;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -63,26 +64,31 @@ template <int WIDTH> struct WgmmaEngine {
 #endif
 };
 
-template <int WIDTH>
-__global__ void __launch_bounds__(WgmmaEngine<WIDTH>::WARPS *WARP_SIZE, 1)
+template <typename Engine>
+__global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
     scan([[maybe_unused]] const __grid_constant__ cg_batch batch)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    WgmmaEngine<WIDTH> engine = {aligned_shared_memory()};
-    scan_codes<WgmmaEngine<WIDTH>, false>(batch, engine, uniform_warp_id(),
-                                          [&] { engine.load_queries(batch); });
+    Engine engine = {aligned_shared_memory()};
+    scan_codes<Engine, false>(batch, engine, uniform_warp_id(),
+                              [&] { engine.load_queries(batch); });
 #endif
 }
 
 // No more shared memory is asked for than is used, since the rest holds the loads in flight.
-template <int WIDTH> cudaError_t launch_width(cg_launch on, cg_batch batch)
+template <typename Engine> cudaError_t launch_scan(cg_launch on, cg_batch batch)
 {
-    using Engine = WgmmaEngine<WIDTH>;
     constexpr size_t SPARE = SWIZZLE_BYTES + Ring<1, 1>::BARRIER_BYTES;
     const dim3 grid = plan_scan(*on.gpu, batch, Engine::QUERIES);
-    return launch_sized<scan<WIDTH>, CG_RESIDENT_QUERY_BYTES + SPARE>(
+    return launch_sized<scan<Engine>, CG_RESIDENT_QUERY_BYTES + SPARE>(
         on, grid, Engine::WARPS * WARP_SIZE, batch.widest_blocks * Engine::TILE_BYTES + SPARE,
         batch);
+}
+
+template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_batch &batch)
+{
+    return batch.masks.words ? launch_scan<WgmmaEngine<WIDTH, true>>(on, batch)
+                             : launch_scan<WgmmaEngine<WIDTH, false>>(on, batch);
 }
 
 } // namespace
@@ -92,7 +98,8 @@ using namespace cgrt;
 
 cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch)
 {
-    const bool wide = batch->queries > 64 && batch->widest_blocks * WgmmaEngine<128>::TILE_BYTES <=
-                                                 CG_RESIDENT_QUERY_BYTES;
+    const bool wide =
+        batch->queries > 64 &&
+        batch->widest_blocks * WgmmaEngine<128, false>::TILE_BYTES <= CG_RESIDENT_QUERY_BYTES;
     return wide ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);
 }

@@ -21,11 +21,12 @@ __global__ void __launch_bounds__(THREADS, 4)
     const bool is_finite = task.is_finite();
     for (uint64_t place = first + blockIdx.x * WARPS + warp_id(); place < end;
          place += gridDim.x * WARPS) {
-        const uint32_t slot = list.slots[place];
+        const uint32_t slot = list.slots[task.query * list.slots_ld + place];
         float &result = list.scores[task.query * list.ld + (list.at_marks ? slot : place)];
         if (__any_sync(FULL_MASK, list.at_marks && isnan(result)))
             continue;
-        const float key = summed_key(task, lane_id() == 0, slot, static_cast<uint32_t>(place));
+        const float key = summed_key(task, lane_id() == 0 && slot != CG_NO_SLOT, slot,
+                                     static_cast<uint32_t>(place));
         const float written = is_finite ? (isnan(key) ? -INFINITY : key) : NAN;
         if (lane_id() == 0)
             result = list.at_marks ? key : cg_score_of(written, batch.as_distances);
@@ -66,7 +67,7 @@ __global__ void __launch_bounds__(THREADS, 4)
             slot = direct ? rows.live_slot(batch, place) : task.candidates()[place].slot;
         else if (first + in_turn < count && cg_is_live(task.marks(), place - listed))
             slot = place - listed;
-        bool survives = slot != CG_NO_SLOT;
+        bool survives = slot != CG_NO_SLOT && task.wants(slot);
         if (!state.unprunable && batch.runs[CG_OVER_CODES])
             survives = refine(task, survives, slot).upper >= state.least_key;
         if (!survives)

@@ -67,7 +67,8 @@ template <uint32_t COUNT> DEVICE_INLINE float element(const float *values, uint3
 
 // An atomic on global memory would stall a warp for each candidate. So a block reserves a stretch
 // of each list, a little longer than it expects to need, and hands that out in shared memory.
-template <int QUERIES, int WARPS> struct Sieve {
+// Without MASKED the batch has no masks, which spares a scan some registers.
+template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
     static constexpr uint32_t NO_QUERY = UINT32_MAX;
     cg_query_terms terms[QUERIES];
     float thresholds[QUERIES];
@@ -76,6 +77,8 @@ template <int QUERIES, int WARPS> struct Sieve {
     uint32_t ends[QUERIES];
     uint32_t rooms[QUERIES];
     uint32_t warps_done;
+    // The job's number for the first query, if the queries are those of whole words of the masks.
+    uint32_t first_masked;
 
     // The whole block calls this, for the round's queries from `first` on; it is one of `slices`
     // that share the rows. Gives whether any of those queries is still being pruned.
@@ -106,8 +109,11 @@ template <int QUERIES, int WARPS> struct Sieve {
             ends[i] = next_places[i] + reserved;
             any |= pruned;
         }
-        if (threadIdx.x == 0)
+        if (threadIdx.x == 0) {
+            const uint32_t number = batch.first_query + first;
             warps_done = 0;
+            first_masked = batch.masks.words && !product && number % 32 == 0 ? number : NO_QUERY;
+        }
         return __syncthreads_or(any);
     }
 
@@ -130,6 +136,8 @@ template <int QUERIES, int WARPS> struct Sieve {
     DEVICE_INLINE void keep(const cg_batch &batch, uint32_t i, cg_candidate candidate)
     {
         const Task task = {batch, blockIdx.z, queries[i]};
+        if (MASKED && first_masked == NO_QUERY && !task.wants(candidate.slot))
+            return;
         uint32_t place = atomicAdd(&next_places[i], 1);
         if (place >= ends[i])
             place = atomicAdd(&task.state().candidates[batch.round], 1);
@@ -137,6 +145,37 @@ template <int QUERIES, int WARPS> struct Sieve {
             task.candidates()[place] = candidate;
         else if (rooms[i] < batch.capacity)
             Task::mark(task.candidates() + rooms[i], candidate.slot);
+    }
+
+    // Sends for what `wanted` will read first.
+    DEVICE_INLINE void expect(const cg_batch &batch, const RowPair &rows) const
+    {
+        if (!MASKED || first_masked == NO_QUERY)
+            return;
+        const uint32_t lane = opaque(threadIdx.x);
+        const uint32_t slot = lane % 2 ? rows.slots[1] : rows.slots[0];
+        const uint32_t query = first_masked + lane / 2 % 2 * 32;
+        if (slot != CG_NO_SLOT && query < batch.masks.queries)
+            prefetch_near(cg_mask_word(batch.masks, query, slot));
+    }
+
+    // A bit for each of so many sums from `first` on: its query wants its row.
+    template <uint32_t SUMS>
+    DEVICE_INLINE uint32_t wanted(const cg_batch &batch, const RowPair &rows, uint32_t first) const
+    {
+        uint32_t sums = 0;
+#pragma unroll
+        for (uint32_t i = 0; i < 2 * DIV_CEIL(SUMS, 16); i++) {
+            const uint32_t query = first_masked + 2 * first + i / 2 * 32;
+            const uint32_t slot = rows.slots[i % 2];
+            const bool exists = query < batch.masks.queries && slot != CG_NO_SLOT;
+            // The lane has two neighbouring queries of every eight.
+            uint32_t bits = exists ? *cg_mask_word(batch.masks, query, slot) : 0;
+            bits = bits >> opaque(threadIdx.x) % 4 * 2 & 0x03030303U;
+            bits = (bits | bits >> 4) & 0x00330033U;
+            sums |= ((bits | bits >> 8) & 0x3333U) << (i / 2 * 16 + i % 2 * 2);
+        }
+        return sums;
     }
 
     // `bound_of(sum)` gives the bound for each of the thread's sums.
@@ -152,9 +191,11 @@ template <int QUERIES, int WARPS> struct Sieve {
 #pragma unroll
             for (uint32_t sum = 0; sum < QUERIES / 2; sum++) {
                 const Task task = {batch, blockIdx.z, queries[query_of_sum(sum)]};
+                const uint32_t slot = rows.slots[sum / 2 % 2];
                 if (task.query != NO_QUERY)
-                    task.candidates()[place + sum / 2 % 2 * 8] = {bound_of(sum),
-                                                                  rows.slots[sum / 2 % 2]};
+                    task.candidates()[place + sum / 2 % 2 * 8] = {
+                        !MASKED || slot == CG_NO_SLOT || task.wants(slot) ? bound_of(sum) : NAN,
+                        slot};
             }
             return;
         }
@@ -170,6 +211,8 @@ template <int QUERIES, int WARPS> struct Sieve {
                 if (bounds[i] >= thresholds[query_of_sum(first + i)])
                     passed |= 1U << i;
             }
+            if (MASKED && passed && first_masked != NO_QUERY)
+                passed &= wanted<AT_ONCE>(batch, rows, first);
             for (; passed; passed &= passed - 1) {
                 const uint32_t i = __ffs(static_cast<int>(passed)) - 1;
                 keep(batch, query_of_sum(first + i),

@@ -28,6 +28,11 @@ DEVICE_INLINE void prefetch(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+DEVICE_INLINE void prefetch_near(const void *address)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // Keeps the compiler from holding what one stretch of code loaded for the next.
 DEVICE_INLINE void forget_loads()
 {

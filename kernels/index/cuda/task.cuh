@@ -86,6 +86,11 @@ struct Task {
         return batch.own_slots ? batch.own_slots[batch.first_query + query] : CG_NO_SLOT;
     }
 
+    DEVICE_INLINE bool wants(uint32_t slot) const
+    {
+        return cg_is_wanted(batch.masks, batch.first_query + query, slot);
+    }
+
     DEVICE_INLINE float given_key(const cg_part &given, uint32_t slot) const
     {
         const float key =
@@ -107,6 +112,11 @@ struct Task {
         for (uint32_t i = 0; i < batch.group_parts; i++)
             finite &= coded(i).squares <= DBL_MAX;
         return finite;
+    }
+
+    DEVICE_INLINE bool has_hits() const
+    {
+        return is_finite() && !state().blank;
     }
 
     // What a summed bound leaves out.

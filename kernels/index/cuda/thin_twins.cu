@@ -32,7 +32,8 @@ DEVICE_INLINE uint64_t fingerprint(const cg_batch &batch, uint32_t slot)
 
 DEVICE_INLINE uint32_t class_of(const cg_batch &batch, uint32_t slot)
 {
-    return static_cast<uint32_t>(cg_set_home(32, fingerprint(batch, slot))) % batch.twins.classes;
+    return static_cast<uint32_t>(cg_set_home(0, 32, fingerprint(batch, slot))) %
+           batch.twins.classes;
 }
 
 DEVICE_INLINE unsigned long long *low_ids(const cg_batch &batch, uint32_t number)
@@ -76,7 +77,7 @@ DEVICE_INLINE void find_copies(const cg_batch &batch, uint32_t place, uint32_t s
     if (!(copies >> lane_id() & 1))
         return;
     unsigned long long *lowest =
-        low_ids(batch, number) + static_cast<uint32_t>(cg_set_home(32, slot)) % (batch.k + 1);
+        low_ids(batch, number) + static_cast<uint32_t>(cg_set_home(0, 32, slot)) % (batch.k + 1);
     const unsigned long long id = batch.table->ids[slot];
     if (id < load_fresh(lowest))
         atomicMin(lowest, id);

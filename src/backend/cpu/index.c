@@ -27,6 +27,7 @@
 
 DEFINE_OPERATION(train)
 DEFINE_OPERATION(fill_set)
+DEFINE_OPERATION(make_masks)
 DEFINE_OPERATION(filter)
 DEFINE_OPERATION_WITH_SCRATCH(score)
 DEFINE_OPERATION_WITH_SCRATCH(fuse_ranks)
@@ -97,6 +98,7 @@ const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .train = train,
                                        .encode = encode,
                                        .fill_set = fill_set,
+                                       .make_masks = make_masks,
                                        .filter = filter,
                                        .search = search,
                                        .score = score,

@@ -13,6 +13,7 @@ DEFINE_OPERATION(edit_rows, "editing the index")
 DEFINE_OPERATION(train, "finding the rows' mean")
 DEFINE_OPERATION(encode, "encoding rows")
 DEFINE_OPERATION(fill_set, "filling a set")
+DEFINE_OPERATION(make_masks, "testing each query's filter")
 DEFINE_OPERATION(filter, "filtering rows")
 
 static cgrt_error *place(cg_search_plan *plan, cg_scratch *scratch)
@@ -23,9 +24,27 @@ static cgrt_error *place(cg_search_plan *plan, cg_scratch *scratch)
     return NULL;
 }
 
+static bool fits_one_launch(cg_queue *queue, const cg_search_size *size)
+{
+    return cg_fits_one_launch(cg_launch_in_partition(queue).gpu, size);
+}
+
+static cgrt_error *search_in_one_launch(cg_queue *queue, const cg_search *job, cg_scratch *scratch)
+{
+    const cg_launch on = cg_launch_in_partition(queue);
+    cg_one_launch_plan plan = cg_plan_one_launch(on.gpu, job);
+    if (plan.blocks > 1) {
+        CG_TRY(scratch->take(scratch, plan.scratch_bytes, &plan.scratch));
+        CG_TRY(scratch->take_zeroed(scratch, plan.zeroed_bytes, &plan.zeroed));
+    }
+    return CG_CUDA(cg_launch_whole_search(on, job, &plan), "searching the index");
+}
+
 static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch)
 {
+    if (job->one_launch)
+        return search_in_one_launch(queue, job, scratch);
     if (cg_has_pageable_rows(&job->scoring))
         return cg_search_pageable(queue, path, job, scratch);
     if (cg_can_pick_best(job))
@@ -52,8 +71,9 @@ static cgrt_error *score(cg_queue *queue, const cg_score *job, cg_scratch *scrat
                                          &queries, false, CG_MAX_QUERIES, CG_SEARCH_SCRATCH);
     CG_TRY(place(&plan, scratch));
     for (uint32_t first = 0; first < plan.batch.all_queries; first += plan.batch.queries) {
-        const cg_listed_scores list = {job->slots, job->count, job->scores + first * job->count,
-                                       job->count, false};
+        const cg_listed_scores list = {
+            job->slots + first * job->slots_ld, job->slots_ld, job->count,
+            job->scores + first * job->count,   job->count,    false};
         cg_batch batch;
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(queue), &plan, first, &batch),
                        "preparing the queries"));
@@ -103,7 +123,9 @@ const cg_index_ops cg_cuda_index_ops = {
     .train = train,
     .encode = encode,
     .fill_set = fill_set,
+    .make_masks = make_masks,
     .filter = filter,
+    .fits_one_launch = fits_one_launch,
     .search = search,
     .score = score,
     .fuse_ranks = fuse_ranks,

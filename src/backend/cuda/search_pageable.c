@@ -82,9 +82,11 @@ static cgrt_error *score_staged(const stage *s, const cg_scoring *scoring, const
         if (!part->given_keys && part->home == CG_ROWS_PAGEABLE) {
             uint64_t row_bytes = part->shape.row_bytes;
             for (uint64_t i = 0; i < list.count; i++)
-                memcpy(s->rows + i * row_bytes,
-                       cg_stored_row(s->view.spaces[part->space].rows, &part->shape, s->slots[i]),
-                       row_bytes);
+                if (s->slots[i] != CG_NO_SLOT)
+                    memcpy(
+                        s->rows + i * row_bytes,
+                        cg_stored_row(s->view.spaces[part->space].rows, &part->shape, s->slots[i]),
+                        row_bytes);
             CG_TRY(copy_now(s->queue, destination, s->rows, list.count * row_bytes));
         }
         destination += s->room * staged_width(part);

@@ -1,0 +1,489 @@
+// A whole search in one launch, for a few queries. Bound by latency on a small index, and by memory
+// on a large one. A block owns one query and a slice of the rows, and each warp a list of them.
+//
+// Every block loads and encodes its query for itself. A warp lists its rows that pass the filter,
+// bounds them at the coarse rung, and scores the likeliest. Those keys go into hands that the
+// query's blocks share, and the k-th best hand is the threshold. The rows that reach it climb to
+// the whole code, and those that still do are rated. A block with few rows just scores them all.
+// The last block to end merges the others' hits.
+//
+// No block needs another to be running. It waits a short while for the others' hands, and then goes
+// on with what is there.
+#include "index/cuda/query_code.cuh"
+#include "index/cuda/rater.cuh"
+#include "index/cuda/warp_rows.cuh"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace cgrt
+{
+namespace
+{
+
+constexpr unsigned THREADS = QUERY_THREADS;
+constexpr uint32_t WARPS = THREADS / WARP_SIZE;
+constexpr uint32_t MOST_K = 128;
+constexpr uint32_t MOST_DIM = 4096;
+// An H100's warps then take a million rows at once.
+constexpr uint32_t MOST_WARP_ROWS = 640;
+constexpr size_t STATIC_SHARED_BYTES = size_t{20} * 1024;
+// A block waits so many cycles for the others, and half as long again as it has worked.
+constexpr long long PATIENCE = 4000;
+constexpr uint32_t LETTER_BYTES = 6656;
+
+enum Count { SEARCHED, CLIMBED, KEPT, READ, IN_FLOAT64, SCANNING_BLOCKS, COUNTS };
+
+// Where a query's blocks meet. It is all zeros before and after.
+struct Meeting {
+    // Each is the ordered key of a row that no other hand holds.
+    uint32_t hands[THREADS];
+    uint32_t counts[COUNTS];
+    uint32_t arrived;
+    uint32_t hits;
+    uint32_t tickets;
+};
+
+struct Job {
+    cg_part part;
+    cg_view_cell view;
+    cg_selection selection;
+    const cg_own_filter *filters;
+    const uint32_t *own_slots;
+    cg_results results;
+    uint32_t *signals;
+    cg_search_counters *counters;
+    Meeting *meetings;
+    cg_hit *lists;
+    float least_key;
+    uint32_t k;
+    bool as_distances;
+    // For each warp: the room in its list, the most rows that it scores unscanned, and its probes.
+    uint32_t warp_rows;
+    uint32_t direct_rows;
+    uint32_t probes;
+    uint32_t run_shift;
+    // A parameter reaches every block sooner than pinned memory does. So with no `part.queries`,
+    // the letter begins with them. Unless `filter_at` is 0, the only query's filter follows there.
+    uint32_t filter_at;
+    alignas(16) char letter[LETTER_BYTES];
+};
+
+// The block's arrays, as offsets into its dynamic shared memory.
+struct Layout {
+    uint32_t digits;
+    uint32_t hits;
+    uint32_t filter;
+    uint32_t rows;
+
+    __host__ __device__ explicit Layout(const Job &job)
+        : digits(cg_code_length(job.part.shape.dim) * sizeof(float)), hits(digits + digits / 2),
+          filter(hits + cg_hit_room(job.k, THREADS) * sizeof(cg_hit)),
+          rows(filter + (job.filters ? CG_MAILED_FILTER_BYTES : 0))
+    {
+    }
+};
+
+// Brings a small filter to shared memory, since each row is tested against it.
+DEVICE_INLINE void load_filter(const Job &job, char *room, cg_own_filter &filter)
+{
+    const auto *mailed = reinterpret_cast<const cg_own_filter *>(job.letter + job.filter_at);
+    cg_own_filter own = {};
+    if (job.filters)
+        own = job.filter_at ? *mailed : job.filters[blockIdx.y];
+    if (job.filters && own.bytes <= CG_MAILED_FILTER_BYTES) {
+        const auto first = reinterpret_cast<uint64_t>(own.tests);
+        const auto *words = job.filter_at ? reinterpret_cast<const uint64_t *>(mailed + 1)
+                                          : reinterpret_cast<const uint64_t *>(own.tests);
+        for (uint32_t i = threadIdx.x; i < own.bytes / sizeof *words; i += THREADS)
+            reinterpret_cast<uint64_t *>(room)[i] = words[i];
+        __syncthreads();
+        const auto move = [&](auto *&pointer) {
+            const uint64_t offset = reinterpret_cast<uint64_t>(pointer) - first;
+            if (offset <= own.bytes)
+                pointer =
+                    reinterpret_cast<std::remove_reference_t<decltype(pointer)>>(room + offset);
+        };
+        cg_test *test = reinterpret_cast<cg_test *>(room) + threadIdx.x;
+        if (threadIdx.x < own.test_count && test->of_set && test->set.sorted)
+            move(test->set.cells);
+        move(own.tests);
+        move(own.among);
+        move(own.excluded);
+    }
+    if (threadIdx.x == 0)
+        filter = own;
+}
+
+struct Slice : Rater {
+    const Job &job;
+    Meeting &meeting;
+    uint32_t *counts;
+    WarpRows rows;
+    long long started;
+    bool encoded = false;
+    bool arrived = false;
+
+    DEVICE_INLINE void count(Count what, uint32_t in_warp) const
+    {
+        if (lane_id() == 0 && in_warp)
+            atomicAdd(&counts[what], in_warp);
+    }
+
+    // The lanes that have the same number among a warp's probes share a hand.
+    DEVICE_INLINE void add_to_hand(float key) const
+    {
+        const uint32_t hand =
+            (warp_id() * gridDim.x + blockIdx.x) * job.probes + lane_id() % job.probes;
+        if (!isnan(key))
+            atomicMax(&meeting.hands[hand % THREADS], ordered(key));
+    }
+
+    DEVICE_INLINE void arrive(bool waits)
+    {
+        if (waits)
+            __syncthreads();
+        if (!arrived && gridDim.x > 1 && threadIdx.x == 0) {
+            if (waits)
+                __threadfence();
+            atomicAdd(&meeting.arrived, 1);
+            const long long now = clock64();
+            const long long deadline = now + PATIENCE + (now - started) / 2;
+            while (waits && *static_cast<volatile uint32_t *>(&meeting.arrived) < gridDim.x &&
+                   clock64() < deadline)
+                continue;
+        }
+        arrived = true;
+    }
+
+    DEVICE_INLINE void raise_floor_to_hands()
+    {
+        __syncthreads();
+        const float own = unordered(static_cast<volatile uint32_t *>(meeting.hands)[threadIdx.x]);
+        const float kth = kth_largest(THREADS, job.k, [&](uint32_t) { return own; });
+        if (kth > best.floor.key)
+            best.floor = {CG_NO_ID, kth};
+    }
+
+    // Scores the likeliest rows, and prunes the rest by the hands. A probe's key is a hit, unless
+    // rows are far: then it is only what the row's code shows that it reaches.
+    DEVICE_INLINE void prune()
+    {
+        const cg_part_state &part = task.part(0);
+        const auto *digits = reinterpret_cast<const uint4 *>(task.batch.digits);
+        uint64_t likeliest = rows.climb<CG_RUNG_COARSE>(part, task.coded(0).terms, digits);
+        for (uint32_t offset = job.probes; offset < WARP_SIZE; offset *= 2)
+            likeliest = larger<uint64_t>(likeliest, __shfl_xor_sync(FULL_MASK, likeliest, offset));
+        const bool probes = static_cast<uint32_t>(lane_id()) < job.probes && likeliest;
+        const auto place = static_cast<uint32_t>(likeliest);
+        const uint32_t slot = probes ? rows.slots[place] : CG_NO_SLOT;
+        cg_hit hit = {0, NAN};
+        if (task.batch.rows_are_near) {
+            hit = rate_hit(slot, false, false);
+            if (probes)
+                rows.bounds[place] = NAN;
+            count(KEPT, __popc(__ballot_sync(FULL_MASK, probes)));
+        }
+        add_to_hand(task.batch.rows_are_near ? hit.key : refine(task, probes, slot).lower);
+        arrive(true);
+        raise_floor_to_hands();
+        best.offer(hit);
+        const float threshold = task.threshold_for(best.floor.key);
+        rows.keep_reaching(threshold);
+        count(CLIMBED, rows.count);
+        rows.climb<CG_RUNG_WHOLE>(part, task.coded(0).terms, digits);
+        rows.keep_reaching(threshold);
+    }
+
+    DEVICE_INLINE cg_hit rate_hit(uint32_t slot, bool refines, bool estimates)
+    {
+        // The id is on its way while the row is.
+        const uint64_t id = slot == CG_NO_SLOT ? 0 : task.batch.table->ids[slot];
+        return {id, rate(slot, refines, estimates)};
+    }
+
+    DEVICE_INLINE void encode(cg_coded_query coded)
+    {
+        const cg_part_state &part = task.part(0);
+        for (uint32_t place = lane_id(); place < smaller<uint32_t>(rows.count, 2 * WARP_SIZE);
+             place += WARP_SIZE)
+            prefetch_coarse(source_of(part), rows.slots[place]);
+        encode_query(task, part, task.batch.values, coded);
+        if (threadIdx.x == 0) {
+            task.coded(0) = coded;
+            counts[SCANNING_BLOCKS] = 1;
+        }
+        __syncthreads();
+        encoded = true;
+    }
+
+    DEVICE_INLINE void search_listed()
+    {
+        const cg_coded_query &coded = task.coded(0);
+        count(SEARCHED, rows.count);
+        const bool scans = __syncthreads_or(rows.count > job.direct_rows) &&
+                           can_be_bounded(coded) && !is_zero(job.part.shape, coded);
+        if (scans && !encoded)
+            encode(coded);
+        if (scans)
+            prune();
+        count(KEPT, rows.count);
+        // Each look waits for memory, which a pair of rows is not worth.
+        const bool near = task.batch.rows_are_near;
+        const bool looks = rows.count > 2 || !near;
+        for (uint32_t first = 0; __syncthreads_or(first < rows.count); first += WARP_SIZE) {
+            const uint32_t slot = rows.slot_at(first + lane_id());
+            const cg_hit hit = rate_hit(slot, scans && looks, near && looks && needs_rows(task));
+            if (!scans && first == 0)
+                add_to_hand(hit.key);
+            best.offer(hit);
+        }
+        arrive(false);
+    }
+
+    // Gives whether this block now holds the best of all the query's.
+    DEVICE_INLINE bool merge()
+    {
+        __shared__ uint32_t first_hit;
+        count(READ, needs_rows(task) ? __reduce_add_sync(FULL_MASK, read) : 0);
+        count(IN_FLOAT64, needs_rows(task) ? __reduce_add_sync(FULL_MASK, in_float64) : 0);
+        if (gridDim.x == 1)
+            return true;
+        cg_hit *lists = job.lists + uint64_t{blockIdx.y} * gridDim.x * job.k;
+        if (best.count > job.k)
+            best.sort();
+        if (threadIdx.x == 0 && best.count)
+            first_hit = atomicAdd(&meeting.hits, best.count);
+        __syncthreads();
+        if (threadIdx.x < best.count)
+            lists[first_hit + threadIdx.x] = best.hits[threadIdx.x];
+        if (threadIdx.x < COUNTS)
+            atomicAdd(&meeting.counts[threadIdx.x], counts[threadIdx.x]);
+        if (!is_last_block(&meeting.tickets, gridDim.x))
+            return false;
+        if (threadIdx.x < COUNTS)
+            counts[threadIdx.x] = __ldcg(&meeting.counts[threadIdx.x]);
+        const uint32_t hits = __ldcg(&meeting.hits);
+        best = Best(best.hits, job.k, best.floor.key);
+        for (uint32_t i = threadIdx.x; i < hits; i += THREADS)
+            prefetch_near(lists + i);
+        if (hits > 2 * job.k + WARP_SIZE)
+            raise_floor_to_hands();
+        best.offer_each(hits, [&](uint32_t i) { return lists[i]; });
+        __syncthreads();
+        for (uint32_t i = threadIdx.x; i < sizeof meeting / sizeof(uint32_t); i += THREADS)
+            reinterpret_cast<uint32_t *>(&meeting)[i] = 0;
+        return true;
+    }
+
+    DEVICE_INLINE void add_to_profile() const
+    {
+        const uint32_t half = counts[SEARCHED] / 2;
+        const cg_plan plan = !counts[SCANNING_BLOCKS] || counts[KEPT] > half
+                                 ? CG_PLAN_DIRECT
+                                 : (counts[CLIMBED] > half ? CG_PLAN_FINE : CG_PLAN_COARSE);
+        atomicAdd(&job.counters->queries[plan], 1);
+        atomicAdd(&job.counters->rows[CG_STAGE_SEARCHED], counts[SEARCHED]);
+        atomicAdd(&job.counters->rows[CG_STAGE_KEPT], counts[KEPT]);
+        atomicAdd(&job.counters->rows[CG_STAGE_READ], counts[READ]);
+        atomicAdd(&job.counters->rows[CG_STAGE_IN_FLOAT64], counts[IN_FLOAT64]);
+    }
+};
+
+// Queries go by blockIdx.y.
+__global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Job job)
+{
+    extern __shared__ __align__(16) char memory[];
+    __shared__ cg_part_state part;
+    __shared__ cg_coded_query coded;
+    __shared__ cg_table_state table;
+    __shared__ cg_own_filter filter;
+    __shared__ Meeting own_meeting;
+    const Layout layout(job);
+    own_meeting.hands[threadIdx.x] = 0;
+    if (threadIdx.x < COUNTS)
+        own_meeting.counts[threadIdx.x] = 0;
+    wait_for_previous_kernel();
+    const long long started = clock64();
+    const cg_index_view &view = **job.view;
+    if (threadIdx.x == THREADS - 1) {
+        part = {job.part, view.spaces[job.part.space], 0, 1};
+        table = {view.live, view.ids, view.slots, cg_places_in(job.selection, view.slots)};
+    }
+    cg_batch batch = {};
+    batch.queries = batch.groups = batch.group_parts = 1;
+    batch.total_weight = job.part.weight;
+    batch.rows_are_near = job.part.home == CG_ROWS_ON_DEVICE;
+    batch.table = &table;
+    batch.parts = &part;
+    batch.coded = &coded;
+    batch.values = reinterpret_cast<float *>(memory);
+    batch.digits = reinterpret_cast<uint8_t *>(memory + layout.digits);
+    const float *queries =
+        job.part.queries ? job.part.queries : reinterpret_cast<const float *>(job.letter);
+    const cg_coded_query loaded =
+        load_query(job.part.shape, queries + blockIdx.y * job.part.query_ld, batch.values);
+    if (threadIdx.x == 0)
+        coded = loaded;
+    load_filter(job, memory + layout.filter, filter);
+    __syncthreads();
+
+    const bool is_finite = loaded.squares <= DBL_MAX;
+    const Deal deal = {view,
+                       filter,
+                       filter.among ? filter.among : job.selection.slots,
+                       is_finite ? (filter.among ? filter.among_count : table.rows) : 0,
+                       job.own_slots ? job.own_slots[blockIdx.y] : CG_NO_SLOT,
+                       warp_id() * gridDim.x + blockIdx.x,
+                       WARPS * gridDim.x,
+                       job.run_shift};
+    auto *list = reinterpret_cast<uint32_t *>(memory + layout.rows +
+                                              warp_id() * job.warp_rows * WarpRows::ROW_BYTES);
+    Slice slice = {{{batch, 0, 0},
+                    Best(reinterpret_cast<cg_hit *>(memory + layout.hits), job.k, job.least_key)},
+                   job,
+                   gridDim.x > 1 ? job.meetings[blockIdx.y] : own_meeting,
+                   own_meeting.counts,
+                   WarpRows(list, job.warp_rows),
+                   started};
+    const uint32_t hand_size = deal.hand_size();
+#pragma unroll 1
+    for (uint32_t first = 0; first < hand_size; first += job.warp_rows) {
+        slice.rows.select(deal, first, smaller(first + job.warp_rows, hand_size));
+        slice.search_listed();
+    }
+    if (!slice.merge())
+        return;
+    slice.best.write(job.results, blockIdx.y, is_finite, job.as_distances);
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+    slice.add_to_profile();
+    if (job.signals) {
+        __threadfence_system();
+        static_cast<volatile uint32_t *>(job.signals)[blockIdx.y] = 1;
+    }
+}
+
+double knob(const char *name, double usual)
+{
+    const char *text = getenv(name);
+    return text ? atof(text) : usual;
+}
+
+uint64_t rows_of(const cg_search &job)
+{
+    const uint64_t rows = job.selection.slots || job.own_filters ? job.selection.most : job.slots;
+    // A captured search may meet an index that has grown.
+    return job.captured ? larger<uint64_t>(rows, 4096) : rows;
+}
+
+// A warp is worth starting for a pair of rows.
+uint32_t blocks_for(const cg_gpu &gpu, uint64_t queries, uint64_t rows)
+{
+    return static_cast<uint32_t>(
+        larger<uint64_t>(smaller<uint64_t>(gpu.sm_count / queries, DIV_CEIL(rows, 2 * WARPS)), 1));
+}
+
+// Scoring so many rows takes a warp as long as encoding and pruning do. Only Hopper is taken to be
+// fast in float64. Rows on the host cost far more, once there are many.
+uint32_t direct_rows_for(const cg_gpu &gpu, const cg_part &part, uint64_t rows)
+{
+    const auto values = static_cast<uint32_t>(knob("KNOB_DIRECT", 6144));
+    if (part.home != CG_ROWS_ON_DEVICE && rows * part.shape.row_bytes > 512 * 1024)
+        return 0;
+    return smaller(larger((gpu.has_wgmma ? values : 1024) / part.shape.ld, 2U), 24U);
+}
+
+// Puts in the letter what the host can read, if it fits.
+void write_letter(const cg_search &search, Job &job)
+{
+    const auto room = static_cast<uint64_t>(knob("KNOB_LETTER", LETTER_BYTES));
+    const uint64_t query_bytes = search.scoring.query_count * job.part.query_ld * sizeof(float);
+    uint64_t used = sizeof(uint64_t);
+    if (job.part.mailed && query_bytes <= room) {
+        memcpy(job.letter, job.part.queries, query_bytes);
+        job.part.queries = nullptr;
+        used = DIV_CEIL(query_bytes, used) * used;
+    }
+    // A lone query's tests and lists follow its filter.
+    if (search.filters_mailed && search.scoring.query_count == 1 &&
+        used + sizeof *job.filters + job.filters->bytes <= room) {
+        memcpy(job.letter + used, job.filters, sizeof *job.filters + job.filters->bytes);
+        job.filter_at = static_cast<uint32_t>(used);
+    }
+}
+
+} // namespace
+} // namespace cgrt
+
+using namespace cgrt;
+
+// Both times are in microseconds, as measured on an H100. The blocks of different queries share
+// rows only through the L2 cache, so each SM's own bandwidth soon binds.
+bool cg_fits_one_launch(const cg_gpu *gpu, const cg_search_size *size)
+{
+    const double favour = knob("KNOB_FAVOUR", 1);
+    const cg_part &part = size->part;
+    const uint64_t far_bytes = part.home == CG_ROWS_ON_DEVICE ? 0 : part.shape.row_bytes;
+    const auto queries = static_cast<double>(smaller<uint64_t>(size->queries, CG_MAX_QUERIES));
+    if (size->k > MOST_K || part.shape.dim > MOST_DIM || part.home == CG_ROWS_PAGEABLE ||
+        !(part.weight > 0x1p-60 && part.weight < 0x1p60) || favour == 0 ||
+        queries * size->rows > cg_pairs_per_launch(gpu, part.shape.ld, far_bytes))
+        return false;
+    const double length = cg_code_length(part.shape.dim);
+    const double in_one =
+        ceil(queries / gpu->sm_count) *
+        (12 + size->rows * length / blocks_for(*gpu, size->queries, size->rows) / 45e3);
+    const double in_steps =
+        55 + queries / 10 + size->all_rows * length * (1 / 19e3 + queries / 3e6) / gpu->sm_count;
+    return size->queries == 1 || in_one < in_steps * favour;
+}
+
+cg_one_launch_plan cg_plan_one_launch(const cg_gpu *gpu, const cg_search *job)
+{
+    const uint64_t queries = job->scoring.query_count;
+    const uint32_t blocks = blocks_for(*gpu, queries, rows_of(*job));
+    return {blocks, queries * blocks * job->k * sizeof(cg_hit), queries * sizeof(Meeting), nullptr,
+            nullptr};
+}
+
+cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
+                                   const cg_one_launch_plan *plan)
+{
+    const uint64_t rows = rows_of(*asked);
+    const uint32_t warps = plan->blocks * WARPS;
+    Job job = {};
+    job.part = asked->scoring.parts[0];
+    job.view = asked->scoring.view;
+    job.selection = asked->selection;
+    job.filters = asked->own_filters;
+    job.own_slots = asked->own_slots;
+    job.results = asked->results;
+    job.signals = asked->signals;
+    job.counters = asked->counters;
+    job.meetings = static_cast<Meeting *>(plan->zeroed);
+    job.lists = static_cast<cg_hit *>(plan->scratch);
+    job.least_key = asked->least_key;
+    job.k = asked->k;
+    job.as_distances = asked->scoring.as_distances;
+    job.direct_rows = direct_rows_for(*on.gpu, job.part, rows);
+    // Codes lie in groups of eight slots.
+    const auto shift = static_cast<uint32_t>(knob("KNOB_SHIFT", 3));
+    job.run_shift = DIV_CEIL(rows, warps) <= larger(job.direct_rows, 2 * GROUP_SLOTS) ? 0 : shift;
+    for (job.probes = 1; job.probes < WARP_SIZE && job.probes * warps < 2 * job.k + 4;)
+        job.probes *= 2;
+    write_letter(*asked, job);
+
+    const size_t most_bytes = on.gpu->shared_per_block - STATIC_SHARED_BYTES;
+    const uint32_t fixed_bytes = Layout(job).rows;
+    const uint64_t fitting = (most_bytes - fixed_bytes) / (THREADS * WarpRows::ROW_BYTES);
+    const uint64_t needed = DIV_CEIL(rows + warps * GROUP_SLOTS, uint64_t{warps} * WARP_SIZE);
+    job.warp_rows =
+        smaller(static_cast<uint32_t>(smaller(needed, fitting)) * WARP_SIZE, MOST_WARP_ROWS);
+    const cudaError_t status = allow_shared_bytes<search>(*on.gpu, most_bytes);
+    if (status != cudaSuccess)
+        return status;
+    return launch_sized<search, 0>(on, dim3(plan->blocks, asked->scoring.query_count), THREADS,
+                                   fixed_bytes + WARPS * job.warp_rows * WarpRows::ROW_BYTES, job);
+}

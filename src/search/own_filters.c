@@ -1,0 +1,186 @@
+// The host packs a batch's filters into one piece of memory, with ids turned into slots. A search
+// of one launch tests rows against them itself. For any other, they become a bit for each query and
+// row, and the rows that no query wants are not read.
+#include "search/own_filters.h"
+
+#include "search/filters.h"
+#include "search/sets.h"
+
+#include <stdlib.h>
+
+// A row costs the CPU about so many times less for each query of a batch than for one alone.
+enum { CPU_BATCH_GAIN = 8 };
+
+typedef struct packer {
+    cg_pass *pass;
+    char *next;
+    // From an address where the host writes to that where the device will read.
+    uint64_t shift;
+    bool mailed;
+    // What the packed filters turned out to hold.
+    uint64_t all_among;
+    uint32_t longest_list;
+} packer;
+
+uint64_t cg_own_filter_bytes(const cg_pass *pass)
+{
+    const cg_checked_query *query = pass->query;
+    if (!query->has_own_filters)
+        return 0;
+    return (pass->packs_filters ? 0 : pass->view->slots / 8) +
+           query->own_listed / pass->query_count * sizeof(uint64_t) + sizeof(cg_own_filter) +
+           query->filters.count * sizeof(cg_test);
+}
+
+bool cg_own_filters_divide(const cg_pass *pass)
+{
+    const cg_checked_query *query = pass->query;
+    if (!query->has_own_filters || query->most_own_rows > pass->selection.most / CPU_BATCH_GAIN)
+        return false;
+    return query->index->context->backend->shares_host_memory || cg_has_token_part(query);
+}
+
+// A list of slots is sorted in the room of its ids.
+static uint64_t room_for(const cg_test_list *tests)
+{
+    uint64_t bytes = tests->count * sizeof(cg_test);
+    for (uint32_t i = 0; i < tests->count; i++)
+        bytes += tests->tests[i].list_count * sizeof(uint64_t);
+    return bytes;
+}
+
+// Keeps what has been written from `next` on, and gives its address on the device.
+static void *keep(packer *p, uint64_t bytes)
+{
+    void *kept = cg_pointer(cg_address(p->next) + p->shift);
+    p->next += cg_round_up(bytes, sizeof(uint64_t));
+    return kept;
+}
+
+static int rising(const void *a, const void *b)
+{
+    const uint64_t *first = a;
+    const uint64_t *second = b;
+    return (*first > *second) - (*first < *second);
+}
+
+static cg_set pack_values(packer *p, const cg_query_test *test)
+{
+    const uint64_t bytes = test->list_count * sizeof *test->list;
+    qsort(memcpy(p->next, test->list, bytes), test->list_count, sizeof *test->list, rising);
+    return (cg_set){.cells = keep(p, bytes), .sorted = (uint32_t)test->list_count};
+}
+
+static const uint32_t *pack_slots(packer *p, const cg_query_test *test, uint32_t *count)
+{
+    uint32_t *slots = (uint32_t *)p->next;
+    *count = cg_find_slots(p->pass->snapshot, test->list, test->list_count, slots,
+                           p->pass->packs_filters ? slots + test->list_count : NULL);
+    p->longest_list = (uint32_t)cg_max(p->longest_list, *count);
+    return keep(p, *count * sizeof *slots);
+}
+
+static cgrt_error *pack_filter(packer *p, const cg_test_list *given, cg_own_filter *filter)
+{
+    cg_test *tests = (cg_test *)p->next;
+    *filter = (cg_own_filter){.tests = keep(p, given->count * sizeof *tests)};
+    for (const cg_query_test *test = given->tests; test < given->tests + given->count; test++) {
+        if (cg_lists_ids(test) && test->negated) {
+            filter->excluded = pack_slots(p, test, &filter->excluded_count);
+        } else if (cg_lists_ids(test)) {
+            filter->among = pack_slots(p, test, &filter->among_count);
+        } else {
+            cg_test *made = &tests[filter->test_count++];
+            *made = cg_kernel_test(test);
+            if (cg_needs_set(test))
+                made->set = pack_values(p, test);
+            if (test->id_set)
+                CG_TRY(cg_prepared_use(&test->id_set->prepared, p->pass->call.stream));
+        }
+    }
+    filter->bytes = (uint64_t)(p->next - (char *)tests);
+    p->all_among += filter->among ? filter->among_count : UINT32_MAX;
+    return NULL;
+}
+
+// Writes the filters at `host`, for the device to read at `device`.
+static cgrt_error *pack_at(packer *p, uint64_t first, uint64_t count, void *host, void *device)
+{
+    cg_own_filter *filters = host;
+    p->next = (char *)(filters + count);
+    p->shift = cg_address(device) - cg_address(host);
+    for (uint64_t i = 0; i < count; i++) {
+        cg_test_list tests;
+        cg_own_tests(p->pass->query, first + i, p->pass->packs_filters, &tests);
+        CG_TRY(pack_filter(p, &tests, &filters[i]));
+    }
+    return NULL;
+}
+
+static cgrt_error *pack(packer *p, uint64_t first, uint64_t count, const cg_own_filter **filters)
+{
+    cg_pass *pass = p->pass;
+    uint64_t bytes = count * sizeof **filters;
+    uint64_t largest = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        cg_test_list tests;
+        cg_own_tests(pass->query, first + i, pass->packs_filters, &tests);
+        bytes += room_for(&tests);
+        largest = cg_max(largest, room_for(&tests));
+    }
+    void *device = pass->packs_filters && largest <= CG_MAILED_FILTER_BYTES
+                       ? cg_mailbox_room(&pass->mailbox, bytes)
+                       : NULL;
+    if (device) {
+        *filters = device;
+        p->mailed = true;
+        return pack_at(p, first, count, device, device);
+    }
+    CG_TRY(cg_pass_take(pass, bytes, &device));
+    *filters = device;
+    char *host = malloc(bytes + 1);
+    if (!host)
+        return cg_error_no_host_memory();
+    cgrt_error *error = pack_at(p, first, count, host, device);
+    if (!error)
+        error = cg_upload(pass->call.stream, device, host, (uint64_t)(p->next - host));
+    free(host);
+    return error ? error : cg_kernel_call_fork(&pass->call);
+}
+
+static cgrt_error *make_masks(packer *p, uint64_t first, cg_masks masks)
+{
+    cg_pass *pass = p->pass;
+    cg_make_masks job = {.view = pass->cell, .within = pass->selection, .masks = masks};
+    CG_TRY(pack(p, first, masks.queries, &job.filters));
+    job.longest_list = p->longest_list;
+    return pass->call.ops->index.make_masks(pass->call.queue, &job);
+}
+
+cgrt_error *cg_apply_own_filters(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job)
+{
+    const cg_checked_query *query = pass->query;
+    packer p = {.pass = pass};
+    if (pass->packs_filters) {
+        CG_TRY(pack(&p, first, count, &job->own_filters));
+        job->filters_mailed = p.mailed;
+        return NULL;
+    }
+    if (!query->has_own_filters || !pass->view->live_count)
+        return NULL;
+    cg_test_list tests;
+    tests.count = 0;
+    if (count == 1) {
+        cg_own_tests(query, first, false, &tests);
+        return cg_narrow(pass, &tests, job->masks, UINT64_MAX, &job->selection);
+    }
+    void *words = NULL;
+    CG_TRY(
+        cg_pass_take(pass, cg_div_ceil(count, 32) * pass->view->slots * sizeof(uint32_t), &words));
+    job->masks = (cg_masks){words, pass->view->slots, (uint32_t)count};
+    const unsigned kept = pass->call.taken_count;
+    CG_TRY(cg_scratch_release(&pass->call, kept, make_masks(&p, first, job->masks)));
+    return query->has_own_choices
+               ? cg_narrow(pass, &tests, job->masks, p.all_among, &job->selection)
+               : NULL;
+}

@@ -1,5 +1,7 @@
 #include "cgrt_torch.h"
 
+#include "out_of_memory.h"
+
 #include <cgrt/cgrt.h>
 #include <ctype.h>
 #include <pthread.h>
@@ -29,7 +31,7 @@ typedef struct gpu {
 static gpu gpus[MAX_DEVICES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-// The hooks have no way to return an error, so this is the one place that prints.
+// The hooks have no way to return an error, so they print it.
 static bool report(cgrt_error *error)
 {
     if (error)
@@ -112,17 +114,38 @@ static cgrt_stream *stream_for(gpu *state, void *native)
     return known->stream;
 }
 
+static cgrt_error *take(gpu *state, cgrt_stream *stream, size_t bytes, void **block)
+{
+    if (bytes <= SIZE_MAX - ALIGNMENT)
+        bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return cgrt_pool_alloc(state->pool, stream, bytes, block);
+}
+
 void *cgrt_torch_alloc(size_t bytes, int device, void *stream)
 {
     gpu *state = gpu_for(device);
     cgrt_stream *wrapper = stream_for(state, stream);
     void *block = NULL;
-    if (wrapper)
-        report(cgrt_pool_alloc(
-            state->pool, wrapper,
-            bytes > SIZE_MAX - ALIGNMENT ? bytes : (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
-            &block));
-    return block;
+    cgrt_error *error = wrapper ? take(state, wrapper, bytes, &block) : NULL;
+    if (wrapper && !error)
+        return block;
+    // Libraries that retry with a smaller batch look for these first words.
+    char message[512];
+    snprintf(message, sizeof message, "CUDA out of memory. %s",
+             error ? cgrt_error_get_message(error) : "cgrt has no pool; see standard error");
+    cgrt_error_destroy(error);
+    cg_throw_out_of_memory(message);
+    fprintf(stderr, "cgrt allocator: %s\n", message);
+    return NULL;
+}
+
+// A forked data loader drops its parent's arrays, which are not its to free.
+static void report_unless_forked(cgrt_error *error)
+{
+    if (cgrt_error_get_code(error) == CGRT_ERROR_FORKED)
+        cgrt_error_destroy(error);
+    else
+        report(error);
 }
 
 void cgrt_torch_free(void *block, size_t bytes, int device, void *stream)
@@ -130,12 +153,8 @@ void cgrt_torch_free(void *block, size_t bytes, int device, void *stream)
     (void)bytes;
     gpu *state = block ? gpu_for(device) : NULL;
     cgrt_stream *wrapper = stream_for(state, stream);
-    cgrt_error *error = wrapper ? cgrt_pool_free(state->pool, wrapper, block) : NULL;
-    // A forked data loader drops its parent's tensors, which are not its to free.
-    if (cgrt_error_get_code(error) == CGRT_ERROR_FORKED)
-        cgrt_error_destroy(error);
-    else
-        report(error);
+    if (state && wrapper)
+        report_unless_forked(cgrt_pool_free(state->pool, wrapper, block));
 }
 
 // PyTorch names no device, and also passes memory that is not ours.
@@ -165,20 +184,49 @@ void cgrt_torch_empty_cache(void)
     }
 }
 
-void *cgrt_cupy_malloc(void *unused, size_t bytes, int device)
+// CuPy destroys its streams, so only the default one keeps a wrapper between calls.
+static cgrt_error *borrow(gpu *state, void *native, cgrt_stream **stream)
 {
-    (void)unused;
-    return cgrt_torch_alloc(bytes, device, NULL);
+    if (!native)
+        stream_for(state, NULL);
+    return cgrt_stream_borrow(state->context, native, stream);
 }
 
-void cgrt_cupy_free(void *unused, void *block, int device)
+void *cgrt_cupy_malloc(void *streams, size_t bytes, int device)
 {
-    (void)unused;
-    gpu *state = block ? gpu_for(device) : NULL;
-    cgrt_stream *default_stream = stream_for(state, NULL);
+    const cgrt_cupy_streams *given = streams;
+    gpu *state = gpu_for(device);
+    cgrt_stream *stream = NULL;
+    void *block = NULL;
+    if (state && !report(borrow(state, given ? given->current : NULL, &stream)))
+        report(take(state, stream, bytes, &block));
+    cgrt_stream_destroy(stream);
+    return block;
+}
+
+// Makes the block's next user wait for the work that is now on a stream.
+static cgrt_error *hold_for(gpu *state, void *block, void *native, cgrt_stream **stream)
+{
+    CGRT_CHECK(borrow(state, native, stream));
     // Anything on the default stream comes after all blocking streams' work, and before their next.
-    if (default_stream && !report(cgrt_event_record(state->barrier, default_stream)))
-        cgrt_torch_free(block, 0, device, NULL);
+    if (!native)
+        CGRT_CHECK(cgrt_event_record(state->barrier, *stream));
+    return cgrt_pool_record_stream(state->pool, *stream, block);
+}
+
+void cgrt_cupy_free(void *streams, void *block, int device)
+{
+    gpu *state = block ? gpu_for(device) : NULL;
+    if (!state)
+        return;
+    cgrt_cupy_streams given = streams ? *(cgrt_cupy_streams *)streams : (cgrt_cupy_streams){0};
+    cgrt_stream *current = NULL, *taken_on = NULL;
+    cgrt_error *error = hold_for(state, block, given.current, &current);
+    if (!error && given.taken_on != given.current)
+        error = hold_for(state, block, given.taken_on, &taken_on);
+    report_unless_forked(error ? error : cgrt_pool_free(state->pool, current, block));
+    cgrt_stream_destroy(taken_on);
+    cgrt_stream_destroy(current);
 }
 
 cgrt_pool *cgrt_torch_get_pool(int device)

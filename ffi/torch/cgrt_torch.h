@@ -2,9 +2,8 @@
  * Allocator hooks for PyTorch and CuPy, on one best-fit pool for each GPU, which its peers
  * can use too.
  *
- * A pool starts empty. Its limit is CGRT_TORCH_MAX_SIZE bytes, else the whole card. Neither client
- * checks for NULL, so a failed allocation prints its reason to standard error and returns NULL:
- * the client then fails at the tensor's first use. Every function is thread-safe.
+ * A pool starts empty. Its limit is CGRT_TORCH_MAX_SIZE bytes, else the whole card. Every function
+ * is thread-safe.
  */
 #ifndef CGRT_TORCH_H
 #define CGRT_TORCH_H
@@ -17,6 +16,9 @@ CGRT_BEGIN_DECLS
 /**
  * The allocating function for `torch.cuda.memory.CUDAPluggableAllocator`: `bytes` on GPU `device`,
  * for work on the `cudaStream_t`, which must live until the process exits.
+ *
+ * PyTorch does not check for NULL, so a failure throws its out-of-memory error, as a C++ exception.
+ * In a process without PyTorch, it prints the reason to standard error and returns NULL.
  */
 CGRT_API void *cgrt_torch_alloc(size_t bytes, int device, void *stream);
 
@@ -32,14 +34,22 @@ CGRT_API void cgrt_torch_record_stream(void *block, void *stream);
  */
 CGRT_API void cgrt_torch_empty_cache(void);
 
-/** The allocating function for `cupy.cuda.CFunctionAllocator`, which passes no stream. */
-CGRT_API void *cgrt_cupy_malloc(void *unused, size_t bytes, int device);
+/** The `cudaStream_t`s that use a CuPy array. They need only live during the call. */
+typedef struct cgrt_cupy_streams {
+    /** CuPy's current stream. */
+    void *current;
+    /** For a free, the stream that was current when the block was taken. */
+    void *taken_on;
+} cgrt_cupy_streams;
 
 /**
- * The freeing function. Reuse is ordered against the default stream and all blocking ones;
- * synchronise a non-blocking stream before dropping its arrays.
+ * Takes `bytes` for CuPy. `streams` is a cgrt_cupy_streams, or NULL for the default stream. A
+ * failure prints its reason to standard error and returns NULL.
  */
-CGRT_API void cgrt_cupy_free(void *unused, void *block, int device);
+CGRT_API void *cgrt_cupy_malloc(void *streams, size_t bytes, int device);
+
+/** Frees a block, which is reused after the work now on both `streams`. */
+CGRT_API void cgrt_cupy_free(void *streams, void *block, int device);
 
 /** The GPU's pool, for statistics and trimming; NULL if it cannot be made. Do not destroy it. */
 CGRT_API cgrt_pool *cgrt_torch_get_pool(int device);

@@ -4,6 +4,7 @@ Call one of the two functions before the client's first allocation.
 """
 
 import ctypes
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,32 @@ def use_in_cupy(library: str = LIBRARY) -> None:
     """Makes CuPy allocate from a cgrt pool from now on."""
     import cupy
 
-    allocator = cupy.cuda.CFunctionAllocator(
-        0, _address(library, "cgrt_cupy_malloc"), _address(library, "cgrt_cupy_free"), None
-    )
+    hooks, streams = ctypes.CDLL(library), ctypes.c_void_p * 2
+    take, free = hooks.cgrt_cupy_malloc, hooks.cgrt_cupy_free
+    take.argtypes, take.restype = [streams, ctypes.c_size_t, ctypes.c_int], ctypes.c_void_p
+    free.argtypes, free.restype = [streams, ctypes.c_void_p, ctypes.c_int], None
+    current_stream, is_finalizing = cupy.cuda.get_current_stream, sys.is_finalizing
+
+    class Block:
+        """CuPy tells an allocator of no stream, so each block asks, and keeps its own alive."""
+
+        address = None
+
+        def __init__(self, size: int) -> None:
+            self.device = cupy.cuda.runtime.getDevice()
+            self.stream = current_stream(self.device)
+            self.address = take(streams(self.stream.ptr, None), size, self.device)
+
+        def __del__(self) -> None:
+            if self.address and not is_finalizing():
+                users = streams(current_stream(self.device).ptr, self.stream.ptr)
+                free(users, self.address, self.device)
 
     def allocate(size: int) -> Any:
-        memory = allocator.malloc(size)
-        if size and not memory.ptr:
-            raise MemoryError(f"cgrt has no {size} bytes to give; see standard error")
-        return memory
+        block = Block(size)
+        if size and not block.address:
+            raise cupy.cuda.memory.OutOfMemoryError(size, -1)
+        memory = cupy.cuda.UnownedMemory(block.address or 0, size, block, block.device)
+        return cupy.cuda.MemoryPointer(memory, 0)
 
     cupy.cuda.set_allocator(allocate)

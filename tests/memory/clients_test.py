@@ -85,6 +85,51 @@ def cupy_case():
     raise AssertionError("no MemoryError")
 
 
+def cupy_streams_case():
+    import cgrt_torch
+    import cupy
+
+    cgrt_torch.use_in_cupy(LIBRARY)
+    source = 'extern "C" __global__ void spin() { long long t = clock64(); '
+    spin = cupy.RawKernel(source + "while (clock64() - t < 200000000); }", "spin")
+    kept = cupy.ones(1 << 22, "f4")
+    # The first round loads the kernels, which waits for the device.
+    for made_inside, dropped_inside in [(True, True)] * 2 + [(True, False), (False, True)]:
+        side, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+        with side if made_inside else cupy.cuda.Stream.null:
+            shared = cupy.ones_like(kept)
+        cupy.cuda.runtime.deviceSynchronize()
+        with side:
+            spin((1,), (1,), ())
+            cupy.add(shared, 0, out=kept)
+        with side if dropped_inside else other:
+            del shared
+        with other:
+            zeros = [cupy.zeros_like(kept) for _ in range(4)]
+        cupy.cuda.runtime.deviceSynchronize()
+        assert kept.min() == 1, (made_inside, dropped_inside)
+        del zeros
+    assert reserved_bytes() < 1 << 28
+
+
+def full_card_case():
+    import cgrt_torch
+    import torch
+
+    os.environ["CGRT_TORCH_MAX_SIZE"] = str(1 << 28)
+    cgrt_torch.use_in_torch(LIBRARY)
+    kept = torch.ones(1 << 25, device="cuda", requires_grad=True)
+    # The second fails on one of PyTorch's own threads.
+    for work in lambda: torch.ones(1 << 30, device="cuda"), lambda: kept.sum().backward():
+        try:
+            work()
+        except torch.OutOfMemoryError as error:
+            assert str(error).startswith("CUDA out of memory") and "limit" in str(error)
+        else:
+            raise AssertionError("no OutOfMemoryError")
+    assert kept[:1000].sum().item() == 1000
+
+
 def start(*words):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, words)], **pipes)
@@ -98,6 +143,7 @@ def finish(process):
 def test_clients(gpu_count):
     torch, cupy = start(__file__, "torch_case"), start(__file__, "cupy_case")
     emptying = start(__file__, "empty_cache_case")
+    streams, full = start(__file__, "cupy_streams_case"), start(__file__, "full_card_case")
     trainings = [start(TRAINING, "--steps", 3, *more) for more in ([], ["--hooks", LIBRARY])]
     passed, _, errors = finish(torch)
     tap.ok(passed, "PyTorch's record_stream delays reuse", errors)
@@ -110,6 +156,10 @@ def test_clients(gpu_count):
         tap.skip("a copy between GPUs", "there is only one")
     passed, _, errors = finish(cupy)
     tap.ok(passed and "limit" in errors, "CuPy reuses memory, and raises when it runs out", errors)
+    passed, _, errors = finish(streams)
+    tap.ok(passed, "CuPy's memory is not reused while a non-blocking stream needs it", errors)
+    passed, _, errors = finish(full)
+    tap.ok(passed, "PyTorch raises its out-of-memory error, and goes on", errors)
     runs = [finish(training) for training in trainings]
     losses = [json.loads(output)["losses"] for passed, output, _ in runs if passed]
     same = len(losses) == 2 and losses[0] == losses[1] and losses[0][-1] < losses[0][0]

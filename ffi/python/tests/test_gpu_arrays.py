@@ -49,6 +49,42 @@ def test_an_index_answers_in_kind(to_gpu, device):
         index.search(rows * 1j)
 
 
+def test_any_cupy_layout(gpu):
+    cupy = module("cupy")
+    index = cgrt.Index(24)
+    index.add(cupy.asarray(IDS[::-1])[::-1], cupy.asarray(ROWS[::-1])[::-1])
+    assert_array_equal(index.get(IDS), ROWS)
+    mirrored = cupy.asarray(ROWS[:40, ::-1])[:, ::-1]
+    assert_hits([host(part) for part in index.search(mirrored, 5)], WANT)
+    repeated = cupy.broadcast_to(cupy.asarray(ROWS[3]), (2, 24))
+    assert host(index.search(repeated, 1)[1]).tolist() == [[3], [3]]
+    with pytest.raises(cgrt.ArgumentError, match="cannot be read"):
+        index.search(OnlyDLPack(cupy.asarray(ROWS)[::-1]))
+    with pytest.raises(cgrt.ArgumentError, match="True or False"):
+        index.remove(cupy.arange(2) > 0)
+
+
+def test_signed_results_go_back_in(gpu):
+    torch = module("torch")
+    index, rows = cgrt.Index(24), torch.nn.Parameter(torch.as_tensor(ROWS).cuda())
+    index.add(IDS, rows)
+    ids = index.search(rows[3], 5, threshold=0.99)[1].long()
+    assert ids.tolist() == [3, -1, -1, -1, -1]
+    assert index.search(rows[3], 5, among=ids)[1].long().tolist() == ids.tolist()
+    with pytest.raises(cgrt.ArgumentError, match="dense"):
+        index.search(rows.detach().to_sparse())
+
+
+def test_handles_and_one_shot_search(to_gpu):
+    rows = to_gpu(ROWS)
+    assert_hits([host(part) for part in cgrt.knn(rows[:40], rows, 5)], WANT)
+    assert_allclose(host(cgrt.Similarity(rows)(rows[3])), cosines(ROWS[3:4], ROWS)[0], 0, 1e-5)
+    want = softmax(0.1 * ROWS[:9].astype(float) @ ROWS.T, 1) @ ROWS
+    assert_allclose(host(cgrt.Hopfield(ROWS)(rows[:9], 0.1)), want, 0, 1e-5)
+    fusion = cgrt.Fusion(np.zeros((1, 24)), rows[:24], [24])
+    assert_allclose(host(fusion(rows)), ROWS @ ROWS[:24], 0, 2e-4)
+
+
 def test_kernels_and_tokens(to_gpu):
     rows = to_gpu(ROWS)
     assert_allclose(host(cgrt.similarity(rows[:9], ROWS)), cosines(ROWS[:9], ROWS), 0, 1e-5)

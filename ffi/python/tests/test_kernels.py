@@ -81,6 +81,37 @@ def test_fuse(device, rng):
     assert_allclose(cgrt.fuse(inputs, gates, weights, [16, 4, 10], device=device), want, 0, 1e-5)
 
 
+def test_a_handle_keeps_its_own_copy(device, rng):
+    queries, rows, gates = (
+        rng.normal(0, 0.3, size).astype("f4") for size in [(5, 8), (8, 8), (2, 8)]
+    )
+    given = rows.copy()
+    similarity, hopfield = (
+        cgrt.Similarity(given, device=device),
+        cgrt.Hopfield(given, device=device),
+    )
+    fusion = cgrt.Fusion(gates, given, [3, 5], device=device)
+    given[:] = np.nan
+    weights = softmax(8 * queries.astype(float) @ rows.T, 1)
+    assert_allclose(similarity(queries), cosines(queries, rows), 0, 1e-5)
+    assert_allclose(hopfield(queries, beta=8), weights @ rows, 0, 1e-5)
+    assert_allclose(hopfield(queries[2], 8, attention=True)[1], weights[2], 0, 1e-5)
+    folded = np.repeat(softmax(gates.astype(float), 0), [3, 5], 0) * rows
+    assert_allclose(fusion(queries), queries @ folded, 0, 1e-5)
+    for handle in similarity, hopfield, fusion:
+        with pytest.raises(cgrt.ArgumentError, match="7 columns"):
+            handle(queries[:, 1:])
+
+
+def test_a_batch_in_slices(device, rng, monkeypatch):
+    monkeypatch.setattr("cgrt.kernels.CPU_SLICE_COST", 1)
+    monkeypatch.setattr("cgrt.kernels.GPU_SLICE_COST", 1)
+    queries, patterns = rng.normal(0, 0.3, (70, 9)).astype("f4")[:, :5], rng.normal(0, 0.3, (7, 5))
+    states, weights = cgrt.hopfield(queries, patterns, attention=True, device=device)
+    assert_allclose(weights, softmax(queries @ patterns.T, 1), 0, 1e-5)
+    assert_allclose(states, softmax(queries @ patterns.T, 1) @ patterns, 0, 1e-5)
+
+
 ONES = np.ones((2, 3))
 
 

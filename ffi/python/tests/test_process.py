@@ -1,9 +1,8 @@
-"""The package in a process: odd arguments, threads, fork(), Ctrl-C and a terminal."""
+"""The package in a process: odd arguments, threads and fork()."""
 
 import contextlib
 import inspect
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -33,6 +32,7 @@ def test_no_argument_gets_past_an_error(tmp_path, monkeypatch):
         for name in ("", "t")
     )
     calls = [cgrt.Index, cgrt.IdSet, cgrt.similarity, cgrt.hopfield, cgrt.fuse, cgrt.read_vectors]
+    calls += [cgrt.knn, cgrt.Similarity, cgrt.Hopfield, cgrt.Fusion]
     for index in plain, tokens:
         calls += [method for name, method in inspect.getmembers(index, callable) if name[0] != "_"]
     tried = 0
@@ -45,6 +45,8 @@ def test_no_argument_gets_past_an_error(tmp_path, monkeypatch):
                 arguments = {key: good[key] for key in names if key in good} | {name: value}
                 if call is cgrt.Index and name != "attributes":
                     arguments["attributes"] = ["a"]
+                if call is cgrt.knn and name != "rows":
+                    arguments["rows"] = row
                 with contextlib.suppress(cgrt.Error):
                     call(**arguments)
                 tried += 1
@@ -109,7 +111,7 @@ def test_a_forked_child_gets_an_error_and_can_start_afresh():
         try:
             signal.alarm(60)
             for use in index.search, lambda row: index.upsert([2], row), index.score:
-                with pytest.raises(cgrt.ForkedError, match="fork"):
+                with pytest.raises(cgrt.ForkedError, match="fork.*spawn"):
                     use(np.ones(2, "f4"), *([[1]] if use == index.score else []))
             del index, use
             fresh = cgrt.Index(2, device="cpu")
@@ -120,44 +122,30 @@ def test_a_forked_child_gets_an_error_and_can_start_afresh():
     assert os.waitpid(child, 0)[1] == 0 and index.search([1, 0], 1)[1] == [1]
 
 
-@pytest.fixture
-def interruptible():
-    """A process that a shell started in the background ignores Ctrl-C."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
+FORK_BESIDE_FIRST_CALLS = """
+import os, signal, sys, threading, time
+import cgrt, numpy
 
+def use():
+    index = cgrt.Index(2, attributes=["a"], device="cpu")
+    index.add([1], [[1, 0]])
+    assert index.search([1, 0], 1, where=[("a", "==", 0)])[1] == [1]
+    cgrt.Index.from_bytes(index.to_bytes(), device="cpu").knn_graph()
+    cgrt.similarity([1], [1], device="cpu")
 
-@pytest.mark.usefixtures("interruptible")
-@pytest.mark.parametrize("work", ["search", "knn_graph", "add", "save", "load", "to_bytes"])
-def test_ctrl_c_stops_long_work_and_changes_nothing(work, large, tmp_path, monkeypatch):
-    index, rows = large
-    index.save(tmp_path / "whole")
-    arguments = {
-        "search": [rows],
-        "add": [np.arange(len(rows)) + len(rows), rows],
-        "save": [tmp_path / "x"],
-        "load": [tmp_path / "whole"],
-    }
-    monkeypatch.setattr(
-        "cgrt._progress.Progress.show", lambda *_: signal.raise_signal(signal.SIGINT)
-    )
-    with pytest.raises(KeyboardInterrupt):
-        getattr(index, work)(*arguments.get(work, []))
-    assert len(index) == len(rows) and os.listdir(tmp_path) == ["whole"]
-    assert index.search(rows[5], 1)[1] == [5]
-
-
-SLOW_SEARCH = """
-import cgrt, cgrt._progress, numpy
-cgrt._progress.QUIET_SECONDS = 0
-cgrt.Index(2, device="cpu").search(numpy.ones((1000, 2)))
+sys.setswitchinterval(1e-5)
+thread, children = threading.Thread(target=use), []
+thread.start()
+while thread.is_alive() and len(children) < 12:
+    children.append(os.fork())
+    if not children[-1]:
+        signal.alarm(60)
+        use()
+        os._exit(0)
+    time.sleep(0.0005)
+assert children and not any([os.waitpid(child, 0)[1] for child in children])
 """
 
 
-def test_progress_shows_on_a_terminal_only():
-    terminal, other_end = pty.openpty()
-    subprocess.run([sys.executable, "-c", SLOW_SEARCH], stderr=other_end, check=True)
-    os.write(other_end, b"\n")
-    assert b"searching: 256 of 1000 rows" in os.read(terminal, 4096)
-    assert not subprocess.run([sys.executable, "-c", SLOW_SEARCH], capture_output=True).stderr
+def test_a_child_works_if_it_was_forked_during_first_calls():
+    subprocess.run([sys.executable, "-c", FORK_BESIDE_FIRST_CALLS], check=True)

@@ -91,6 +91,65 @@ def test_filters(notes):
         assert_hits(notes.index.search(notes.queries, 20, **options), want)
 
 
+def test_each_query_has_its_own_filters(notes, rng):
+    ids, sessions = notes.ids, rng.integers(0, 8, (6, 2))
+    listed = rng.random((6, COUNT)) < np.linspace(0, 0.5, 6)[:, None]
+    ragged, (_, padded) = [ids[line] for line in listed], best(notes.scores, ids, COUNT, listed)
+    is_first, is_second = (notes.sessions == column[:, None] for column in sessions.T)
+    for options, allowed in [
+        ({"among": ragged}, listed),
+        ({"among": padded}, listed),
+        ({"exclude": [each.tolist() for each in ragged]}, ~listed),
+        ({"where": [("session", "==", sessions[:, 0])]}, is_first),
+        (
+            {"where": [("session", "in", sessions)], "among": padded},
+            (is_first | is_second) & listed,
+        ),
+    ]:
+        want = best(notes.scores, ids, 20, allowed)
+        assert_hits(notes.index.search(notes.queries, 20, **options), want)
+        found = notes.index.range_search(notes.queries, -2, **options)
+        assert_array_equal(np.diff(found[0]), allowed.sum(1))
+        with pytest.raises(cgrt.ArgumentError, match="there are 5 queries, but .* has 6"):
+            notes.index.search(notes.queries[:5], **options)
+        with pytest.raises(cgrt.ArgumentError, match="for each query"):
+            notes.index.knn_graph(**options)
+
+
+def test_each_query_scores_its_own_ids(notes):
+    scores, shortlists = notes.index.search(notes.queries, 30, threshold=0.5)
+    assert cgrt.NO_ID in shortlists
+    assert_array_equal(notes.index.score(notes.queries, shortlists), scores)
+    found = notes.index.score(notes.queries[:2], [notes.ids[:2], notes.ids[5:6]])
+    assert_allclose(found, [notes.scores[0, :2], [notes.scores[1, 5], -np.inf]], 1e-6)
+
+
+def test_a_range_that_cannot_fit_is_refused():
+    index = cgrt.Index(1, device="cpu")
+    index.add(range(1 << 20), np.ones((1 << 20, 1), "f4"))
+    with pytest.raises(cgrt.OutOfMemoryError):
+        index.range_search(np.ones((1 << 20, 1), "f4"), 0)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+def test_one_shot_search(metric, device, rng):
+    rows, queries = rng.normal(size=(200, 9)), rng.normal(size=(5, 9))
+    want = best(scores_by(metric, queries, rows), np.arange(200), 4, sign=1 - 2 * (metric == "l2"))
+    assert_hits(cgrt.knn(queries, rows, 4, metric, device=device), want)
+
+
+def test_bfloat16_rows_are_rounded_to_nearest(device, rng):
+    rows, queries = rng.normal(0, 1e6, (300, 9)).astype("f4"), rng.normal(size=(5, 9))
+    bits = rows.view("u4")
+    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("f4")
+    index = cgrt.Index(9, storage="bfloat16", device=device)
+    index.add(range(300), rows)
+    index = cgrt.Index.from_bytes(index.to_bytes(), device=device)
+    assert index.spaces[""].storage == "bfloat16"
+    assert_array_equal(index.get(range(300)), rounded)
+    assert_hits(index.search(queries), best(cosines(queries, rounded), np.arange(300), 10))
+
+
 def test_range_search(notes, rng):
     queries = rng.normal(size=(300, 19))
     limits, scores, ids = notes.index.range_search(queries, 0.5, where=[("time", "<", 600)])
@@ -132,12 +191,19 @@ def test_several_spaces(device, rng):
     weights = {"text": 0.7, "code": 0.3}
     assert_hits(memory.search(queries, weights=weights), best(0.7 * text - 0.3 * code, ids, 10))
     assert_hits(memory.search({"code": queries["code"]}), best(code, ids, 10, sign=-1))
-    assert_hits(memory.search({"code": queries["code"]}, weights={"code": 1}), best(-code, ids, 10))
+    assert_hits(memory.search(queries, weights={"text": 0}), best(code, ids, 10, sign=-1))
+    apart = scores_by("l2", rows["code"], rows["code"])
+    near = best(apart, ids, 5, (apart <= 2) & (apart > 0), sign=-1)
+    assert_hits(memory.search_by_id(ids, 5, weights={"code": 1}, threshold=2), near)
+    assert_hits(memory.knn_graph(5, weights={"code": 1, "text": 0}, threshold=2), near)
+    assert_hits(memory.search({"code": queries["code"]}, fuse="sum"), best(-code, ids, 10))
 
     ranks = [np.argsort(np.argsort(scores)) + 1 for scores in (-text, code)]
     fused = sum(w * (rank <= 30) / (10 + rank) for w, rank in zip((0.7, 0.3), ranks, strict=True))
     found = memory.search(queries, 100, weights=weights, fuse="rrf", depth=30, rrf_k=10)
     assert_hits(found, best(fused.astype("f4"), ids, 100, fused > 0))
+    unlimited = sum(1 / (60 + rank) for rank in ranks)
+    assert_hits(memory.search(queries, 1, fuse="rrf"), best(unlimited.astype("f4"), ids, 1))
 
 
 def test_max_sim(device, rng):

@@ -1,90 +1,252 @@
-"""Turning whatever the caller passed into NumPy arrays that C can read."""
+"""The one place where a caller's values become NumPy arrays that C can read.
+
+An argument is understood whole or refused. Every check looks at what the conversion gave, so it
+holds whichever library made the argument.
+"""
 
 import array
 import numbers
+import operator
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._checks import LARGEST_UINT64, real, wrong_type
 from ._frameworks import framework_of
-from .errors import ArgumentError, ArgumentTypeError
+from .errors import ArgumentError, ArgumentTypeError, wrong_type
+
+LARGEST_UINT64 = 2**64 - 1
+FLOAT32, UINT64 = np.dtype(np.float32), np.dtype(np.uint64)
+DEEPEST = 8
+_INTEGERS = {int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
+#: NumPy loses nothing when it makes one array of a list of these.
+_PLAIN = {float, list, tuple, np.ndarray, np.float16, np.float32, np.float64, *_INTEGERS}
+Array = NDArray[Any]
 
 
-def _host_array(name: str, value: Any) -> NDArray[Any]:
+def _missing(name: str, is_missing: Array) -> ArgumentError:
+    place = "".join(f"[{i}]" for i in np.unravel_index(is_missing.argmax(), is_missing.shape))
+    return ArgumentError(f"{name}{place} is missing")
+
+
+class Floats:
+    """The rules for vectors."""
+
+    dtype, wanted, collection = FLOAT32, "real numbers", Sequence
+
+    def from_array(self, name: str, host: Array) -> Array:
+        if host.dtype == FLOAT32:
+            return host
+        if host.dtype.kind != "f" and not np.can_cast(host.dtype, np.float64):
+            raise ArgumentTypeError(f"{name} holds {host.dtype}; use {self.wanted}")
+        problems: list[str] = []
+        with np.errstate(over="call", under="call", call=lambda kind, _: problems.append(kind)):
+            narrow = host.astype(FLOAT32, order="C")
+        if "overflow" in problems:
+            raise ArgumentError(f"{name} holds a value too large for float32")
+        if problems and host.ndim:
+            # Beside a larger value, a tiny one is only rounded. A tiny vector loses its direction.
+            largest = np.abs(host).max(-1)
+            if ((largest > 0) & (largest < np.finfo(FLOAT32).tiny)).any():
+                raise ArgumentError(f"{name} holds a vector too small for float32")
+        return narrow
+
+    def from_plain_list(self, name: str, items: Sequence[Any]) -> Array | None:
+        if not _PLAIN.issuperset(map(type, items)):
+            return None
+        try:
+            host = np.asarray(items)
+        except (ValueError, TypeError, RuntimeError):
+            return None
+        return None if host.dtype == object else self.from_array(name, host)
+
+    def from_object(self, name: str, value: Any) -> Array:
+        if not isinstance(value, numbers.Real | Decimal):
+            raise wrong_type(name, value, self.wanted)
+        try:
+            number = float(value)
+        except (OverflowError, ValueError) as problem:
+            raise ArgumentError(f"{name} is not a usable number: {problem}") from None
+        return self.from_array(name, np.array(number))
+
+
+@dataclass(frozen=True)
+class Wholes:
+    """The rules for ids and attributes, which never pass through a float."""
+
+    #: True and False stand for 1 and 0. As ids they would be a mask that is misread.
+    takes_booleans: bool = False
+    #: -1 stands for NO_ID, as it does in a signed copy of a search's results.
+    takes_padding: bool = False
+
+    dtype, wanted, collection = UINT64, "whole numbers", Iterable
+
+    def _out_of_range(self, name: str, number: int) -> ArgumentError:
+        shown = number if abs(number) < 2**128 else "a huge number"
+        return ArgumentError(f"{name} holds {shown}; use 0 to {LARGEST_UINT64}")
+
+    def from_array(self, name: str, host: Array) -> Array:
+        kind = host.dtype.kind
+        if not host.size:
+            return np.empty(host.shape, UINT64)
+        if kind == "b" and not self.takes_booleans:
+            hint = "ids, as in ids[mask]" if host.ndim else "a whole number"
+            raise ArgumentTypeError(f"{name} holds True or False; use {hint}")
+        if kind == "f" and (is_missing := np.isnan(host)).any():
+            raise _missing(name, is_missing)
+        if kind not in "iub":
+            raise ArgumentTypeError(f"{name} holds {host.dtype}; use {self.wanted}")
+        if kind == "i" and (least := int(host.min())) < -self.takes_padding:
+            raise self._out_of_range(name, least)
+        # Always a copy, so that it is packed and no other thread can change it.
+        return host.astype(UINT64, order="C")
+
+    def from_plain_list(self, name: str, items: Sequence[Any]) -> Array | None:
+        if not _INTEGERS.issuperset(map(type, items)):
+            return None
+        try:
+            # NumPy would make floats of a list that has ids both below and above 2^63.
+            return np.frombuffer(array.array("Q", items), UINT64)
+        except OverflowError:
+            return np.array([self._number(name, each) for each in items], UINT64)
+
+    def _number(self, name: str, value: Any) -> int:
+        try:
+            number = operator.index(value)
+        except TypeError:
+            raise wrong_type(name, value, self.wanted) from None
+        if not -self.takes_padding <= number <= LARGEST_UINT64:
+            raise self._out_of_range(name, number)
+        return number & LARGEST_UINT64
+
+    def from_object(self, name: str, value: Any) -> Array:
+        return np.array(self._number(name, value), UINT64)
+
+    def from_range(self, name: str, run: range) -> Array:
+        """A huge range fails at once, where a loop over it would first fill the memory."""
+        first, _ = self._number(name, run[0]), self._number(name, run[-1])
+        try:
+            steps = np.arange(len(run), dtype=UINT64)
+        except (OverflowError, ValueError):
+            raise ArgumentError(f"{name} is too long for an array") from None
+        return steps * np.uint64(run.step & LARGEST_UINT64) + np.uint64(first)
+
+
+Rules = Floats | Wholes
+VECTORS, IDS = Floats(), Wholes()
+PADDED_IDS, ATTRIBUTES = Wholes(takes_padding=True), Wholes(takes_booleans=True)
+
+
+def _library_array(name: str, value: Any) -> Array:
     try:
-        if framework := framework_of(value):
+        if framework := framework_of(type(value)):
             value = framework.to_host(value)
-        elif hasattr(type(value), "__dlpack__") and not hasattr(value, "__array__"):
+        elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             value = np.from_dlpack(value)
         host = np.asarray(value)
-        # A data frame's column of lists is an array of objects.
-        return np.array(host.tolist()) if host.dtype == object and host.ndim else host
     except (ValueError, TypeError, RuntimeError, BufferError) as problem:
         raise ArgumentError(f"{name} cannot be read as an array: {problem}") from None
+    # Converting drops a masked array's mask.
+    if isinstance(value, np.ndarray) and hasattr(value, "recordmask"):
+        is_masked = np.asarray(value.recordmask)
+        if is_masked.any():
+            raise _missing(name, is_masked)
+    return host
 
 
-def host_floats(name: str, value: Any) -> NDArray[np.float32]:
-    """Copies only if the type demands it."""
-    host = _host_array(name, value)
-    if host.dtype == np.float32:
-        return host
-    if host.dtype == object and all(isinstance(each, numbers.Real | Decimal) for each in host.flat):
-        host = np.array([real(name, each) for each in host.flat]).reshape(host.shape)
-    if host.dtype.kind != "f" and not np.can_cast(host.dtype, np.float64):
-        held = type(value).__name__ if host.ndim == 0 else host.dtype
-        raise ArgumentTypeError(f"{name} holds {held}; use real numbers")
-    try:
-        with np.errstate(over="raise"):
-            return host.astype(np.float32, order="C")
-    except FloatingPointError:
-        raise ArgumentError(f"{name} holds a value too large for float32") from None
+def opened(name: str, value: Any, rules: Rules) -> Any:
+    """One level of an argument: a list, an array of numbers, or a lone object."""
+    if isinstance(value, list | tuple) or type(value) is np.ndarray and value.dtype != object:
+        return value
+    if hasattr(type(value), "as_py"):
+        # One of Arrow's scalars, which may be a whole list.
+        return opened(name, value.as_py(), rules)
+    if isinstance(value, str | bytes | bytearray | Mapping):
+        raise wrong_type(name, value, rules.wanted)
+    if isinstance(value, range) and value and isinstance(rules, Wholes):
+        return rules.from_range(name, value)
+    is_array = isinstance(value, int | float | array.array | memoryview) or any(
+        hasattr(value, way) for way in ("__array__", "__array_interface__", "__dlpack__")
+    )
+    if is_array:
+        host = _library_array(name, value)
+        # A table's column of lists is an array of objects.
+        return host.tolist() if host.dtype == object and host.size else host
+    return list(value) if isinstance(value, rules.collection) else value
 
 
-def _range_array(numbers: range) -> NDArray[np.uint64]:
-    """A huge range fails at once, where a loop over it would first fill the memory."""
-    first, last = array.array("Q", [numbers[0], numbers[-1]])
-    steps = np.arange(len(numbers), dtype=np.uint64) * np.uint64(abs(numbers.step) % 2**64)
-    return np.uint64(first) + steps if first <= last else np.uint64(first) - steps
+def _parts(name: str, items: Sequence[Any], rules: Rules, depth: int) -> list[Array]:
+    if depth == DEEPEST:
+        raise ArgumentError(f"{name} is nested too deeply to be an array")
+    for i, each in enumerate(items):
+        if each is None or type(each).__name__ == "NAType":
+            raise ArgumentError(f"{name}[{i}] is missing")
+    return [read(f"{name}[{i}]", each, rules, depth=depth + 1) for i, each in enumerate(items)]
 
 
-def host_uint64(name: str, value: Any) -> NDArray[np.uint64]:
-    """Whole numbers, of any shape. They never pass through a float."""
-    out_of_range = ArgumentError(f"{name} holds a number that is not from 0 to {LARGEST_UINT64}")
-    if isinstance(value, str | bytes | bytearray | dict):
-        raise wrong_type(name, value, "whole numbers")
-    if not hasattr(value, "__array__"):
-        # NumPy would make floats of a list that has ids both below and above 2^63.
-        is_scalar = isinstance(value, numbers.Number)
-        try:
-            if isinstance(value, range) and value:
-                return _range_array(value)
-            flat = np.array(array.array("Q", [value] if is_scalar else value), np.uint64)
-            return flat.reshape(()) if is_scalar else flat
-        except OverflowError:
-            raise out_of_range from None
-        except TypeError:
-            pass
-    host = _host_array(name, value)
-    if host.size and host.dtype.kind not in "iub":
-        raise ArgumentTypeError(f"{name} holds {host.dtype}; use whole numbers")
-    if host.size and host.dtype.kind == "i" and host.min() < 0:
-        raise out_of_range
-    return host.astype(np.uint64, order="C") if host.size else np.empty(host.shape, np.uint64)
+def _stacked(name: str, parts: list[Array], columns: int | None) -> Array:
+    shapes = [part.shape for part in parts]
+    if len(set(shapes)) == 1:
+        return np.array(parts)
+    usual = (columns,) if (columns,) in shapes else statistics.mode(shapes)
+    odd = next(i for i, shape in enumerate(shapes) if shape != usual)
+    raise ArgumentError(
+        f"{name} cannot be read as an array: {name}[{odd}] has the shape {shapes[odd]}, "
+        f"but {name}[{shapes.index(usual)}] has {usual}"
+    )
 
 
-def host_ids(name: str, value: Any) -> NDArray[np.uint64]:
-    """A mask would pass for the ids 0 and 1."""
-    first = value[0] if isinstance(value, list | tuple) and value else value
-    if isinstance(first, bool) or "bool" in str(getattr(first, "dtype", "")):
-        raise ArgumentTypeError(f"{name} holds True or False; use ids, as in ids[mask]")
-    return host_uint64(name, value)
+def read(name: str, value: Any, rules: Rules, columns: int | None = None, depth: int = 0) -> Array:
+    """An array of any shape. `columns` tells which of two unequal rows is the wrong one."""
+    content = opened(name, value, rules)
+    if isinstance(content, np.ndarray):
+        is_empty = content.dtype == object and not content.size
+        host = np.empty(content.shape, rules.dtype) if is_empty else rules.from_array(name, content)
+    elif not isinstance(content, list | tuple):
+        host = rules.from_object(name, content)
+    elif (plain := rules.from_plain_list(name, content)) is not None:
+        host = plain
+    else:
+        host = _stacked(name, _parts(name, content, rules, depth), columns)
+    # Tables turn a missing number into a NaN.
+    is_table = content is not value and any(
+        hasattr(value, way) for way in ("__arrow_c_stream__", "__arrow_c_array__", "isna")
+    )
+    if is_table and rules is VECTORS and (is_missing := np.isnan(host)).any():
+        raise ArgumentError(f"{_missing(name, is_missing)}, or is a NaN")
+    return host
 
 
-def id_list(name: str, value: Any) -> NDArray[np.uint64]:
-    ids = host_ids(name, value)
+def flat_ids(name: str, value: Any) -> Array:
+    """One id, or a list of them."""
+    ids = read(name, value, IDS)
     if ids.ndim > 1:
         raise ArgumentError(f"{name} has the shape {ids.shape}; use a flat list")
-    return ids.reshape(-1)
+    return ids
+
+
+def lists(name: str, value: Any, rules: Wholes) -> tuple[Array, Array | None]:
+    """One list, or several end to end with the offsets at which they start and end."""
+    content = opened(name, value, rules)
+    if not isinstance(content, list | tuple):
+        host = read(name, content, rules)
+    elif (plain := rules.from_plain_list(name, content)) is not None:
+        host = plain
+    else:
+        parts = _parts(name, content, rules, 0)
+        if all(part.ndim == 1 for part in parts):
+            return np.concatenate(parts), offsets_of(parts)
+        host = _stacked(name, parts, None)
+    if host.ndim > 2:
+        raise ArgumentError(f"{name} has the shape {host.shape}; use a list, or one for each query")
+    if host.ndim < 2:
+        return host, None
+    return host.ravel(), np.arange(len(host) + 1, dtype=UINT64) * np.uint64(host.shape[1])
+
+
+def offsets_of(parts: Sequence[Any]) -> Array:
+    return np.cumsum([0, *map(len, parts)], dtype=UINT64)

@@ -1,231 +1,269 @@
 """One call into the library: its stream, its arrays, and results of the kind that went in."""
 
-import math
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from . import _dlpack
-from ._arrays import host_floats
-from ._device import Device
-from ._frameworks import Framework, framework_of
-from ._native import check, ffi, lib, output
-from ._progress import Progress
+from . import _arrays, _dlpack
+from ._arrays import FLOAT32, VECTORS
+from ._device import Device, get_device
+from ._frameworks import Framework, Layout, framework_of
+from ._native import (
+    ADDRESS,
+    CHARS,
+    FLOAT_POINTER,
+    FLOATS,
+    NULL,
+    UINT64_POINTER,
+    UINT64S,
+    check,
+    ffi,
+    lib,
+    output,
+)
 from .errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 
-#: How long one slice of a large batch should take, and so how long Ctrl-C may have to wait.
-SLICE_SECONDS = 0.5
-FEWEST_SLICE_ROWS = 32
+#: No real stride is this long. CuPy's DLPack gives such a one for a negative stride.
+_ABSURD_STRIDE = 2**60
 
 
-class Matrix(NamedTuple):
-    address: int
-    rows: int
-    columns: int
-    #: Values from one row to the next.
-    ld: int
-    on_gpu: bool
-    #: It was given as one vector.
-    flat: bool = False
-    value_bytes: int = 4
-    #: The NumPy array at `address`, if the caller's values are on the host.
-    host: Any = None
+class Matrix:
+    """Rows of float32 that C can read."""
 
-    def row(self, number: int = 0) -> Any:
-        return ffi.cast("void *", self.address + number * self.ld * self.value_bytes)
+    __slots__ = "columns", "flat", "host", "ld", "pointer", "rows"
+
+    def __init__(self, pointer: Any, shape: tuple[int, ...], ld: int, host: Any = None) -> None:
+        self.pointer = pointer
+        #: It was given as one vector.
+        self.flat = len(shape) == 1
+        self.rows, self.columns = 1 if self.flat else shape[0], shape[-1]
+        #: Values from one row to the next.
+        self.ld = ld
+        #: The NumPy array at `pointer`, or None on a GPU.
+        self.host = host
 
     def require_columns(self, name: str, columns: int, other: str) -> None:
         if self.columns != columns:
             raise ArgumentError(f"{name} has {self.columns} columns but {other} has {columns}")
 
+    def result_shape(self, columns: int) -> tuple[int, ...]:
+        return (columns,) if self.flat else (self.rows, columns)
 
-def _matrix(
-    name: str, address: int, shape: tuple[int, ...], strides: tuple[int, ...] | None, on_gpu: bool
-) -> Matrix | None:
-    """None if the values of a row have gaps between them, or rows overlap."""
-    if len(shape) not in (1, 2):
+
+def _require_rows(name: str, shape: tuple[int, ...]) -> None:
+    if not 0 < len(shape) <= 2:
         raise ArgumentError(f"{name} has {len(shape)} dimensions; use one vector, or rows of them")
-    rows, columns = shape if len(shape) == 2 else (1, *shape)
-    ld = strides[0] if strides and rows > 1 and columns else columns
-    if ld < columns or (strides and rows and columns > 1 and strides[-1] != 1):
-        return None
-    return Matrix(address, rows, columns, ld, on_gpu, len(shape) == 1)
+
+
+def _matrix_at(name: str, layout: Layout, host: Any = None) -> Matrix | None:
+    """None if the values of a row have gaps between them, or rows overlap or run backwards."""
+    address, shape, strides = layout
+    _require_rows(name, shape)
+    ld = columns = shape[-1]
+    if strides and all(shape):
+        if len(shape) == 2 and shape[0] > 1:
+            ld = strides[0]
+        if not columns <= ld < _ABSURD_STRIDE or (columns > 1 and strides[-1] != 1):
+            return None
+    return Matrix(ffi.cast(FLOAT_POINTER, address), shape, ld, host)
+
+
+def _place_of(value: Any) -> tuple[Framework | None, int | None]:
+    if framework := framework_of(type(value)):
+        return framework, framework.gpu_of(value)
+    return None, _dlpack.gpu_of(value)
 
 
 def leading_array(values: Iterable[Any]) -> tuple[Framework | None, int | None]:
     """The framework and GPU of the first array on a GPU, or else of the first PyTorch one."""
-    found: tuple[Framework | None, int | None] = None, None
+    first = None
     for value in values:
+        if type(value) is np.ndarray:
+            continue
         # Token vectors come as a list of arrays.
-        value = value[0] if isinstance(value, list | tuple) and value else value
-        framework = framework_of(value)
-        gpu = framework.gpu_of(value) if framework else _dlpack.gpu_of(value)
-        if gpu is not None:
-            return framework, gpu
-        found = found[0] or framework, None
-    return found
+        place = _place_of(value[0] if isinstance(value, (list, tuple)) and value else value)
+        if place[1] is not None:
+            return place
+        first = first or place[0]
+    return first, None
 
 
-class Call(ExitStack):
+def device_for(device: object, *arrays: Any) -> Device:
+    """The device that is named, or else that of the first GPU array, or else the default."""
+    gpu = leading_array(arrays)[1] if device is None else None
+    return get_device(device if gpu is None else f"cuda:{gpu}")
+
+
+class Call:
     """With PyTorch or CuPy arrays on the device, the call joins their current stream and does not
     wait. Otherwise it runs on the thread's stream, and is done when the with block ends."""
 
-    def __init__(self, device: Device, arrays: Iterable[Any] = ()) -> None:
-        super().__init__()
-        self.device, self.stream = device, device.threads.stream
-        self._framework, self._gpu = leading_array(arrays)
-        #: The framework whose stream the call has joined, if any.
-        self._joined: Framework | None = None
-        self._must_wait = True
-        self._alive: list[object] = []
-        if self._framework and self._gpu is not None and device.gpu is not None:
-            self._require_same_gpu("an array", self._gpu)
-            self._joined, self._must_wait = self._framework, False
-            self.enter_context(self._joined.on_gpu(self._gpu))
-            native = ffi.cast("void *", self._joined.current_stream())
-            self.stream = output("cgrt_stream *", lib.cgrt_stream_borrow, device.context, native)
-            self.callback(lib.cgrt_stream_destroy, self.stream)
+    __slots__ = "_alive", "_blocks", "_framework", "_gpu", "device", "joined", "stream", "waits"
 
-    def _require_same_gpu(self, name: str, gpu: int) -> None:
-        if gpu != self.device.gpu:
-            raise ArgumentError(f"{name} is on cuda:{gpu}, but the call is on {self.device.name}")
+    def __init__(self, device: Device, arrays: Iterable[Any] = ()) -> None:
+        self.device = device
+        self._alive: list[object] = []
+        self._blocks: tuple[Any, ...] = ()
+        self._framework, self._gpu = framework, gpu = leading_array(arrays)
+        #: The framework whose stream the call has joined, if any.
+        self.joined: Framework | None = None
+        self.waits = True
+        if framework is None or gpu is None or device.gpu is None:
+            self.stream = device.threads.stream
+            return
+        if gpu != device.gpu:
+            raise self._other_gpu("an array", gpu)
+        self.joined, self.waits, self.stream = framework, False, device.default_stream
+        if native := framework.current_stream(gpu):
+            self.stream = output(lib.cgrt_stream_borrow, device.context, ffi.cast(ADDRESS, native))
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, kind: object, problem: object, traceback: object) -> None:
+        for block in self._blocks:
+            check(lib.cgrt_pool_free(self.device.pool, self.stream, block))
+        if self.joined and self.stream is not self.device.default_stream:
+            lib.cgrt_stream_destroy(self.stream)
+
+    def _other_gpu(self, name: str, gpu: int) -> ArgumentError:
+        return ArgumentError(f"{name} is on cuda:{gpu}, but the call is on {self.device.name}")
 
     def run(self, function: Any, *arguments: Any) -> None:
         """Calls a function that queues work. Not even Ctrl-C may free an array that it uses."""
-        must_wait, wait, stream = self._must_wait, lib.cgrt_stream_synchronize, self.stream
+        waits, wait, stream = self.waits, lib.cgrt_stream_synchronize, self.stream
         try:
             error = function(*arguments)
         finally:
-            late_error = wait(stream) if must_wait else ffi.NULL
-        check(error, late_error)
-
-    def keep(self, c_type: str, value: Any) -> Any:
-        """A pointer into bytes or a packed NumPy array, good until the call ends."""
-        self._alive.append(ffi.from_buffer(f"{c_type}[]", value))
-        return self._alive[-1]
-
-    def text(self, encoded: bytes) -> Any:
-        return self.keep("char", encoded + b"\0")
+            late_error = wait(stream) if waits else NULL
+        if error or late_error:
+            check(error, late_error)
 
     def hold(self, value: Any) -> Any:
         self._alive.append(value)
         return value
 
-    def _is_ours(self, value: Any) -> bool:
-        framework = framework_of(value)
-        if not framework or type(framework) is not type(self._joined):
-            return False
-        return framework.gpu_of(value) == self.device.gpu
+    def uint64s(self, packed: Any) -> Any:
+        """A pointer into an array, good until the call ends. It is not NULL, even if empty."""
+        return self.hold(ffi.from_buffer(UINT64S, packed) if packed.size else ffi.new(UINT64S, 1))
+
+    def text(self, encoded: bytes) -> Any:
+        return self.hold(ffi.new(CHARS, encoded))
+
+    def _is_joined(self, framework: Framework | None) -> bool:
+        return framework is not None and type(framework) is type(self.joined)
 
     def _exported(self, name: str, value: Any) -> Matrix | None:
+        """Through DLPack, the array's owner orders the call's stream after its own."""
+        self.waits = True
         native = int(ffi.cast("uintptr_t", lib.cgrt_stream_get_native(self.stream)))
         view = self.hold(_dlpack.export(value, native))
-        return (
-            _matrix(name, view.address, view.shape, view.strides, True) if view.is_float32 else None
+        return _matrix_at(name, view[:3]) if view.is_float32 else None
+
+    def _gpu_matrix(self, name: str, value: Any, framework: Framework | None) -> Matrix | None:
+        if framework is None:
+            return self._exported(name, value)
+        floats = framework.as_float32(value)
+        if floats is None:
+            raise ArgumentTypeError(
+                f"{name} holds {value.dtype}; use a dense array of real numbers"
+            )
+        if not self._is_joined(framework):
+            return self._exported(name, framework.packed(floats))
+        self._alive.append(floats)
+        layout = framework.layout(floats)
+        if not layout[0] and all(layout[1]):
+            raise ArgumentTypeError(f"{name} has no memory of its own; use a plain array")
+        return _matrix_at(name, layout) or _matrix_at(
+            name, framework.layout(self.hold(framework.packed(floats)))
         )
 
-    def _gpu_matrix(self, name: str, value: Any) -> Matrix | None:
-        self._must_wait |= not self._is_ours(value)
-        framework = framework_of(value)
-        if not framework:
-            return self._exported(name, value)
-        if not framework.is_real(value):
-            raise ArgumentTypeError(f"{name} holds {value.dtype}; use real numbers")
-        floats = framework.as_float32(value)
-        return self._exported(name, floats) or self._exported(name, framework.packed(floats))
+    def _host_matrix(self, name: str, value: Any, columns: int | None) -> Matrix:
+        self.waits = True
+        host = value
+        if type(value) is not np.ndarray or value.dtype is not FLOAT32:
+            host = _arrays.read(name, value, VECTORS, columns)
+        if columns and host.shape in ((0,), (0, 0)):
+            # An empty list or table cannot say how long its rows are.
+            host = host.reshape(0, columns)
+        _require_rows(name, host.shape)
+        flags = host.flags
+        if not flags.aligned:
+            host = np.array(host, order="C")
+        elif not flags.c_contiguous:
+            strides = tuple(step // 4 for step in host.strides)
+            if found := _matrix_at(name, (host.ctypes.data, host.shape, strides), host):
+                self._alive.append(host)
+                return found
+            host = np.array(host, order="C")
+        return Matrix(self.hold(ffi.from_buffer(FLOATS, host)), host.shape, host.shape[-1], host)
 
-    def matrix(self, name: str, value: Any) -> Matrix:
-        """float32 rows, where they are if that is possible."""
-        gpu = None if self.device.gpu is None else leading_array([[value]])[1]
-        if gpu is not None:
-            self._require_same_gpu(name, gpu)
-            try:
-                if found := self._gpu_matrix(name, value):
-                    return found
-            except (BufferError, RuntimeError) as problem:
-                raise ArgumentError(f"{name} cannot be read as an array: {problem}") from None
-        self._must_wait = True
-        host = self.hold(host_floats(name, value))
-        strides = tuple(step // 4 for step in host.strides)
-        found = _matrix(name, host.ctypes.data, host.shape, strides, False)
-        if found and host.flags.aligned:
-            return found._replace(host=host)
-        return self.matrix(name, np.array(host, order="C"))
+    def matrix(self, name: str, value: Any, columns: int | None = None) -> Matrix:
+        """The values where they are, if that is possible. `columns` is only a hint."""
+        if type(value) is not np.ndarray and self.device.gpu is not None:
+            framework, gpu = _place_of(value)
+            if gpu is not None:
+                if gpu != self.device.gpu:
+                    raise self._other_gpu(name, gpu)
+                try:
+                    if found := self._gpu_matrix(name, value, framework):
+                        return found
+                except BufferError as problem:
+                    raise ArgumentError(f"{name} cannot be read as an array: {problem}") from None
+        return self._host_matrix(name, value, columns)
 
-    def joined_rows(self, name: str, parts: list[Any], dim: int) -> tuple[Matrix, list[int]]:
-        """Matrices of `dim` columns end to end, and the number of rows in each."""
-        joined = self._joined if parts and all(map(self._is_ours, parts)) else None
+    def end_to_end(self, name: str, parts: Sequence[Any], dim: int) -> tuple[Matrix, Any]:
+        """Matrices of `dim` columns as one, and the offsets at which they start and end."""
+        on_device = bool(parts) and all(
+            self._is_joined(framework) and gpu == self.device.gpu
+            for framework, gpu in map(_place_of, parts)
+        )
         arrays = []
         for i, part in enumerate(parts):
-            array = part if joined else host_floats(f"{name}[{i}]", part)
+            if part is None:
+                raise ArgumentError(f"{name}[{i}] is missing; use [] for a row with no tokens")
+            array = part if on_device else _arrays.read(f"{name}[{i}]", part, VECTORS, dim)
             shape = tuple(array.shape)
             if shape != (0,) and (len(shape) != 2 or shape[1] != dim):
                 raise ArgumentError(f"{name}[{i}] has the shape {shape}; use [tokens][{dim}]")
             arrays.append(array.reshape(shape[0], dim))
-        module = joined.module if joined else np
-        whole = module.concatenate(arrays or [np.empty((0, dim), np.float32)])
-        return self.matrix(name, whole), [len(array) for array in arrays]
-
-    def result(self, rows: int, columns: int, dtype: str = "float32") -> tuple[Any, Matrix]:
-        """An empty array for C to fill."""
-        size = np.dtype(dtype).itemsize
-        if self._joined:
-            array = self._joined.empty((rows, columns), dtype)
-            address = array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr
+        if len(arrays) < 2:
+            whole = arrays[0] if arrays else np.empty((0, dim), FLOAT32)
         else:
-            try:
-                array = np.empty((rows, columns), dtype)
-            except (MemoryError, ValueError):
-                raise OutOfMemoryError(
-                    f"a result of {rows} x {columns} does not fit in memory; ask for less at once"
-                ) from None
-            address = array.ctypes.data
-        self.hold(array)
-        return array, Matrix(address, rows, columns, columns, bool(self._joined), False, size)
+            whole = (self.joined if self.joined and on_device else np).concatenate(arrays)
+        return self.matrix(name, whole), _arrays.offsets_of(arrays)
 
-    def answer(self, array: Any, flat: bool = False) -> Any:
-        if self._framework and isinstance(array, np.ndarray):
-            array = self._framework.from_host(array, self._gpu)
-        return array[0] if flat else array
+    def result(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT32) -> tuple[Any, Any]:
+        """An empty array of float32 or uint64 for C to fill, and a pointer to it."""
+        is_float = dtype is FLOAT32
+        if self.joined and self._gpu is not None:
+            array, address = self.joined.empty(shape, dtype, self._gpu)
+            return array, ffi.cast(FLOAT_POINTER if is_float else UINT64_POINTER, address)
+        try:
+            array = np.empty(shape, dtype)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(
+                f"a result of the shape {shape} does not fit in memory; ask for less at once"
+            ) from None
+        return array, ffi.from_buffer(FLOATS if is_float else UINT64S, array)
 
-    def scratch(self, rows: int, columns: int) -> Matrix:
-        pool = self.device.pool
-        block = output("void *", lib.cgrt_pool_alloc, pool, self.stream, 4 * rows * columns)
-        self.callback(lambda: check(lib.cgrt_pool_free(pool, self.stream, block)))
-        return Matrix(int(ffi.cast("uintptr_t", block)), rows, columns, columns, True)
+    def answer(self, array: Any) -> Any:
+        if self._framework and type(array) is np.ndarray:
+            return self._framework.from_host(array, self._gpu)
+        return array
+
+    def scratch(self, values: int) -> Any:
+        block = output(lib.cgrt_pool_alloc, self.device.pool, self.stream, 4 * values)
+        self._blocks += (block,)
+        return ffi.cast(FLOAT_POINTER, block)
 
     def reachable(self, name: str, value: Any) -> Matrix:
         """As `matrix`, but for a kernel, which on a GPU cannot read the host's memory."""
         found = self.matrix(name, value)
-        if found.on_gpu or self.device.gpu is None or not found.rows * found.columns:
+        if found.host is None or self.device.gpu is None or not found.host.size:
             return found
-        if found.ld != found.columns:
-            found = self.matrix(name, np.ascontiguousarray(host_floats(name, value)))
-        copy = self.scratch(found.rows, found.columns)
-        size = 4 * found.rows * found.columns
-        check(lib.cgrt_memory_copy(self.stream, copy.row(), found.row(), size))
-        return copy._replace(flat=found.flat)
-
-    def slices(
-        self, activity: str, total: int, most: float = math.inf
-    ) -> Iterator[tuple[int, int]]:
-        """The first row and the count of each slice of a batch. An empty batch has one slice."""
-        # A call that does not wait holds nobody up.
-        size = total if self._joined else min(256 if self.device.gpu is None else 4096, most)
-        first = 0
-        with Progress(activity) as progress:
-            while True:
-                count, start = int(min(size, total - first)), time.monotonic()
-                yield first, count
-                first += count
-                if first == total:
-                    return
-                progress.show(first, total)
-                seconds = time.monotonic() - start
-                if seconds < SLICE_SECONDS / 2:
-                    size = min(2 * size, most)
-                elif seconds > SLICE_SECONDS and size > FEWEST_SLICE_ROWS:
-                    size //= 2
+        packed = np.ascontiguousarray(found.host)
+        copy = self.scratch(packed.size)
+        check(lib.cgrt_memory_copy(self.stream, copy, ffi.from_buffer(packed), packed.nbytes))
+        return Matrix(copy, packed.shape, found.columns)

@@ -7,41 +7,55 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from .errors import ArgumentError, ArgumentTypeError
+import numpy as np
+
+from . import _arrays
+from .errors import ArgumentError, wrong_type
 
 T = TypeVar("T")
-LARGEST_UINT64 = 2**64 - 1
 FilePath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-def wrong_type(name: str, value: object, wanted: str) -> ArgumentTypeError:
-    return ArgumentTypeError(f"{name} is of type {type(value).__name__}; use {wanted}")
+def _scalar(name: str, value: Any, wanted: str) -> Any:
+    """Python's own value for any library's scalar."""
+    if hasattr(value, "__array__") and not isinstance(value, str) or hasattr(value, "as_py"):
+        value = _arrays.opened(name, value, _arrays.VECTORS)
+    if isinstance(value, np.ndarray):
+        if value.ndim or value.dtype.kind in "mM":
+            raise wrong_type(name, value, wanted)
+        return value.item()
+    return value
 
 
-def whole(name: str, value: Any, least: int = 0, most: int = LARGEST_UINT64) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise wrong_type(name, value, "a whole number") from None
+def whole(name: str, value: Any, least: int = 0, most: int = _arrays.LARGEST_UINT64) -> int:
+    number = value if type(value) is int else _scalar(name, value, "a whole number")
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise wrong_type(name, value, "a whole number")
+    number = operator.index(number)
     if not least <= number <= most:
-        raise ArgumentError(f"{name} is {number}; use {least} to {most}")
+        shown = number if abs(number) < 2**128 else "huge"
+        raise ArgumentError(f"{name} is {shown}; use {least} to {most}")
     return number
 
 
 def real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real | Decimal) and getattr(value, "ndim", None) != 0:
-        raise wrong_type(name, value, "a number")
+    if type(value) is not float and type(value) is not int:
+        value = _scalar(name, value, "a number")
+        if not isinstance(value, numbers.Real | Decimal):
+            raise wrong_type(name, value, "a number")
     try:
         return float(value)
-    except (OverflowError, TypeError, ValueError) as problem:
+    except (OverflowError, ValueError) as problem:
         raise ArgumentError(f"{name} is not a usable number: {problem}") from None
 
 
 def flag(name: str, value: Any) -> bool:
-    try:
-        return bool(value)
-    except (ValueError, RuntimeError):
-        raise wrong_type(name, value, "True or False") from None
+    """Anything is true or false in Python, even "no", or a second id in `remove(5, 6)`."""
+    if type(value) is not bool:
+        value = _scalar(name, value, "True or False")
+        if not isinstance(value, int) or value not in (0, 1):
+            raise wrong_type(name, value, "True or False")
+    return bool(value)
 
 
 def choice(name: str, value: object, table: Mapping[str, T]) -> T:
@@ -51,13 +65,13 @@ def choice(name: str, value: object, table: Mapping[str, T]) -> T:
 
 
 def mapping(name: str, value: object) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
+    if type(value) is not dict and not isinstance(value, Mapping):
         raise wrong_type(name, value, "a dict by name")
     return value
 
 
 def sequence(name: str, value: Any) -> list[Any]:
-    if not isinstance(value, str | bytes | Mapping):
+    if isinstance(value, (list, tuple)) or not isinstance(value, str | bytes | Mapping):
         try:
             return list(value)
         except TypeError:

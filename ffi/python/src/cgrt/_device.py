@@ -1,13 +1,19 @@
 """One context for each device that the process uses, made on first use."""
 
-import functools
 import os
 import re
 import threading
-from typing import Any
+from typing import Any, TypedDict
 
-from ._native import check, handle, lib, sized, text
+from ._native import NULL, check, handle, lib, sized, text
 from .errors import ArgumentError
+
+
+class DeviceInfo(TypedDict):
+    device: str
+    name: str
+    memory_bytes: int
+    fallback_reason: str | None
 
 
 class ThreadStream(threading.local):
@@ -25,35 +31,42 @@ class Device:
         check(lib.cgrt_context_get_device_info(self.context, self._info))
         is_cuda = lib.cgrt_context_get_backend(self.context) == lib.CGRT_BACKEND_CUDA
         #: The GPU's number, or None for the CPU.
-        self.gpu: int | None = self._info[0].ordinal if is_cuda else None
+        self.gpu: int | None = self._info.ordinal if is_cuda else None
         self.name = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
         self.threads = ThreadStream(self.context)
+        if is_cuda:
+            #: Where PyTorch and CuPy work unless told otherwise. Any other stream may be destroyed.
+            self.default_stream = handle("stream", lib.cgrt_stream_borrow, self.context, NULL)
+        self._pools: list[Any] = []
 
-    @functools.cached_property
+    @property
     def pool(self) -> Any:
         """For the copies of host arrays that a GPU kernel needs. It keeps nothing between calls."""
-        limits = {"initial_size": 0, "reserve": 0, "max_size": self._info[0].total_memory}
-        config = sized("pool_config", release_threshold=0, **limits)
-        return handle("pool", lib.cgrt_pool_create, self.context, config)
+        if not self._pools:
+            limits = {"initial_size": 0, "reserve": 0, "max_size": self._info.total_memory}
+            config = sized("pool_config", release_threshold=0, **limits)
+            # Threads that race all use the first, with no lock for a forked child to inherit.
+            self._pools.append(handle("pool", lib.cgrt_pool_create, self.context, config))
+        return self._pools[0]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> DeviceInfo:
         return {
             "device": self.name,
-            "name": text(self._info[0].name),
-            "memory_bytes": self._info[0].total_memory,
+            "name": text(self._info.name),
+            "memory_bytes": self._info.total_memory,
             "fallback_reason": text(lib.cgrt_context_get_fallback_reason(self.context)) or None,
         }
 
 
-# By process too, since a context does not survive fork().
-_devices: dict[tuple[int, str | None], Device] = {}
+_devices: dict[str | None, Device] = {}
+# A context does not survive fork().
+os.register_at_fork(after_in_child=_devices.clear)
 
 
 def get_device(device: object) -> Device:
     """Takes None, "cpu", "cuda", "cuda:N" or a torch.device."""
     name = None if device is None else str(device)
-    key = os.getpid(), name
-    if key not in _devices:
+    if name not in _devices:
         match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", name or "")
         if name is not None and not match:
             raise ArgumentError(f"device is {name!r}; use 'cpu', 'cuda', 'cuda:N' or None")
@@ -62,10 +75,10 @@ def get_device(device: object) -> Device:
             lib.CGRT_BACKEND_AUTO if name is None else forced,
             int(match[1]) if match and match[1] else -1,
         )
-        _devices[key] = _devices.setdefault((key[0], made.name), made)
-    return _devices[key]
+        _devices[name] = _devices.setdefault(made.name, made)
+    return _devices[name]
 
 
-def info(device: str | None = None) -> dict[str, Any]:
+def info(device: str | None = None) -> DeviceInfo:
     """Describes the device in use: `device`, `name`, `memory_bytes` and `fallback_reason`."""
     return get_device(device).describe()

@@ -1,45 +1,59 @@
 """What cgrt needs from PyTorch and from CuPy. It imports neither."""
 
+import functools
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+#: An array's address, its shape, and its strides in values; None for an array without gaps.
+Layout = tuple[int, tuple[int, ...], tuple[int, ...] | None]
 
 
 class Torch:
     def __init__(self, module: Any) -> None:
         self.module = module
+        self._dtypes = {np.dtype("float32"): module.float32, np.dtype("uint64"): module.uint64}
+        # The public call makes a Stream object, which takes as long as a launch.
+        self.current_stream: Any = getattr(module._C, "_cuda_getCurrentRawStream", None)
 
     def gpu_of(self, array: Any) -> int | None:
-        return int(array.device.index) if array.is_cuda else None
-
-    def on_gpu(self, gpu: int) -> AbstractContextManager[Any]:
-        return self.module.cuda.device(gpu)  # type: ignore[no-any-return]
-
-    def current_stream(self) -> int:
-        return int(self.module.cuda.current_stream().cuda_stream)
-
-    def is_real(self, array: Any) -> bool:
-        return not array.is_complex()
+        return array.get_device() if array.is_cuda else None
 
     def as_float32(self, array: Any) -> Any:
-        return array.detach().resolve_neg().float()
+        """None for an array that does not hold plain real numbers."""
+        if array.layout is not self.module.strided or array.is_nested:
+            return None
+        if array.dtype is self.module.float32 and not array.is_neg():
+            return array
+        is_real = not (array.is_complex() or array.is_quantized)
+        return array.detach().resolve_neg().float() if is_real else None
+
+    def layout(self, array: Any) -> Layout:
+        return array.data_ptr(), array.shape, None if array.is_contiguous() else array.stride()
 
     def packed(self, array: Any) -> Any:
-        return array.contiguous()
+        return array.detach().contiguous()
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.module.empty(shape, dtype=getattr(self.module, dtype), device="cuda")
+    def concatenate(self, arrays: list[Any]) -> Any:
+        return self.module.cat(arrays)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> tuple[Any, int]:
+        """A new array, and its address."""
+        array = self.module.empty(shape, dtype=self._dtypes[dtype], device=gpu)
+        return array, array.data_ptr()
 
     def to_host(self, array: Any) -> Any:
-        host = array.detach().cpu().resolve_neg()
+        host = array.detach().cpu().resolve_conj().resolve_neg()
         # NumPy has no bfloat16 or 8-bit floats.
         is_narrow = host.is_floating_point() and host.element_size() < 4
         return (host.float() if is_narrow else host).numpy()
 
     def from_host(self, array: NDArray[Any], gpu: int | None) -> Any:
-        return self.module.from_numpy(array).to("cpu" if gpu is None else f"cuda:{gpu}")
+        tensor = self.module.from_numpy(array)
+        return tensor if gpu is None else tensor.cuda(gpu)
 
 
 class CuPy:
@@ -47,25 +61,38 @@ class CuPy:
         self.module = module
 
     def gpu_of(self, array: Any) -> int | None:
-        return int(array.device.id)
+        return array.data.device_id  # type: ignore[no-any-return]
 
-    def on_gpu(self, gpu: int) -> AbstractContextManager[Any]:
-        return self.module.cuda.Device(gpu)  # type: ignore[no-any-return]
-
-    def current_stream(self) -> int:
-        return int(self.module.cuda.get_current_stream().ptr)
-
-    def is_real(self, array: Any) -> bool:
-        return bool(array.dtype.kind != "c")
+    def current_stream(self, gpu: int) -> int:
+        return self.module.cuda.get_current_stream(gpu).ptr  # type: ignore[no-any-return]
 
     def as_float32(self, array: Any) -> Any:
-        return array.astype("float32", copy=False)
+        if array.dtype.char == "f":
+            return array
+        if array.dtype.kind != "f" and not np.can_cast(array.dtype, np.float64):
+            return None
+        with array.device:
+            return array.astype("float32")
+
+    def layout(self, array: Any) -> Layout:
+        if array.flags.c_contiguous:
+            return array.data.ptr, array.shape, None
+        # A stride of 0 gets the array packed.
+        steps = tuple(0 if step % 4 else step // 4 for step in array.strides)
+        return array.data.ptr, array.shape, steps
 
     def packed(self, array: Any) -> Any:
-        return self.module.ascontiguousarray(array)
+        with array.device:
+            return array.copy(order="C")
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.module.empty(shape, dtype)
+    def concatenate(self, arrays: list[Any]) -> Any:
+        with arrays[0].device:
+            return self.module.concatenate(arrays)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> tuple[Any, int]:
+        with self.module.cuda.Device(gpu):
+            array = self.module.ndarray(shape, dtype)
+        return array, array.data.ptr
 
     def to_host(self, array: Any) -> Any:
         return array.get()
@@ -78,8 +105,13 @@ class CuPy:
 Framework = Torch | CuPy
 
 
-def framework_of(value: object) -> Framework | None:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, torch.Tensor):
-        return Torch(torch)
-    return CuPy(cupy) if cupy and isinstance(value, cupy.ndarray) else None
+def _framework_of(kind: type) -> Framework | None:
+    """The framework whose arrays have this type."""
+    for name, base, framework in ("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy):
+        module = sys.modules.get(name)
+        if issubclass(kind, getattr(module, base, ())):
+            return framework(module)
+    return None
+
+
+framework_of: Callable[[type], Framework | None] = functools.lru_cache(256)(_framework_of)

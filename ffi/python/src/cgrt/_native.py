@@ -1,26 +1,34 @@
 """The C library, bound by cffi from its own headers. A call into it releases the GIL."""
 
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import _cffi_backend
 import cffi
 
 from . import errors
-from ._progress import Progress
 
 LIBRARY = "libcgrt.so.0"
 _package = Path(__file__).parent
 
-ffi: Any = cffi.FFI()
+#: cffi's parser takes locks that a forked child may inherit, so it is used only while importing.
+parser: Any = cffi.FFI()
 # The build writes this file: the public headers, after the preprocessor.
-ffi.cdef((_package / "declarations.h").read_text())
+parser.cdef((_package / "declarations.h").read_text())
 # A wheel holds its own library. The copy that `make install` makes uses the loader's.
 _held = _package / "lib" / LIBRARY
-lib: Any = ffi.dlopen(str(_held) if _held.exists() else LIBRARY)
+_library = parser.dlopen(str(_held) if _held.exists() else LIBRARY)
+lib: Any = SimpleNamespace(**{name: getattr(_library, name) for name in dir(_library)})
+
+_backend: Any = _cffi_backend
+#: The compiled half of cffi, which is faster and takes no lock. It knows only C's own type names.
+ffi: Any = _backend.FFI()
 NULL = ffi.NULL
+FLOATS, UINT64S, CHARS = map(ffi.typeof, ("float[]", "uint64_t[]", "char[]"))
+ADDRESS, FLOAT_POINTER, UINT64_POINTER = map(ffi.typeof, ("void *", "float *", "uint64_t *"))
 
 
 def text(pointer: Any) -> str:
@@ -38,8 +46,12 @@ _ERRORS = {
     lib.CGRT_ERROR_SYNCHRONIZATION: errors.DeviceError,
     lib.CGRT_ERROR_UNSUPPORTED: errors.UnsupportedError,
     lib.CGRT_ERROR_LIBRARY_ABSENT: errors.UnsupportedError,
-    lib.CGRT_ERROR_FORKED: errors.ForkedError,
+    lib.CGRT_ERROR_CONFLICT: errors.ConflictError,
 }
+_FORKED = (
+    "this object was made before fork(), and does not work in the child; "
+    "make or load it again there, or start workers with the spawn method"
+)
 
 
 def check(error: Any, late_error: Any = NULL) -> None:
@@ -59,66 +71,59 @@ def check(error: Any, late_error: Any = NULL) -> None:
         raised = errors.file_error(message, number)
     elif code == lib.CGRT_ERROR_INVALID_ARGUMENT and number == errno.ENOENT:
         raised = errors.MissingIdError(message)
+    elif code == lib.CGRT_ERROR_FORKED:
+        raised = errors.ForkedError(_FORKED)
     else:
         raised = _ERRORS.get(code, errors.Error)(message)
     raised.code = code
     raise raised
 
 
-def sized(name: str, count: int = 1, /, **fields: Any) -> Any:
-    """An array of `count` of struct cgrt_NAME, with their defaults and then these fields."""
-    array = ffi.new(f"cgrt_{name}[]", count)
-    initialise, size = getattr(lib, f"cgrt_{name}_init"), ffi.sizeof(f"cgrt_{name}")
-    for i in range(count):
-        initialise(array + i, size)
-        for field, value in fields.items():
-            setattr(array[i], field, value)
-    return array
+@functools.cache
+def _struct(name: str) -> tuple[Any, Any, Any]:
+    """For struct cgrt_NAME: the types of a pointer and of an array, and one with the defaults."""
+    initialise = getattr(lib, f"cgrt_{name}_init")
+    pointer = ffi.typeof(initialise).args[0]
+    defaults = ffi.new(pointer)
+    initialise(defaults, ffi.sizeof(pointer.item))
+    return pointer, _backend.new_array_type(pointer, None), defaults[0]
 
 
-def output(kind: str, function: Any, *arguments: Any) -> Any:
-    """Calls a function whose last parameter receives a value of this C type."""
-    place = ffi.new(f"{kind} *")
+def sized(name: str, /, **fields: Any) -> Any:
+    """A pointer to a new struct cgrt_NAME, with its defaults and then these fields."""
+    pointer, _, defaults = _struct(name)
+    struct = ffi.new(pointer, defaults)
+    for field in fields:
+        setattr(struct, field, fields[field])
+    return struct
+
+
+def sized_array(name: str, count: int) -> Any:
+    _, array, defaults = _struct(name)
+    return ffi.new(array, [defaults] * count)
+
+
+def copier(struct: Any) -> Any:
+    """A function that returns a pointer to a new copy of the struct, as quickly as cffi can."""
+    return functools.partial(ffi.new, ffi.typeof(struct), struct[0])
+
+
+def place_for(function: Any) -> Any:
+    """Room for the value that a function gives through its last parameter."""
+    return ffi.new(ffi.typeof(function).args[-1])
+
+
+def output(function: Any, *arguments: Any) -> Any:
+    """Calls a function whose last parameter receives a value, and returns that."""
+    place = place_for(function)
     check(function(*arguments, place))
     return place[0]
 
 
-def handle(kind: str, function: Any, *arguments: Any) -> Any:
-    """The same for a handle, which is destroyed when Python drops it."""
-    made = output(f"cgrt_{kind} *", function, *arguments)
+def owned(kind: str, made: Any) -> Any:
+    """A handle of type cgrt_KIND, which is destroyed when Python drops it."""
     return ffi.gc(made, getattr(lib, f"cgrt_{kind}_destroy"))
 
 
-class Callbacks:
-    """C callbacks that cancel their call if they raise, as they do when Ctrl-C is pressed."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.raised: list[BaseException] = []
-        self._alive: list[Any] = []
-
-        def report(done: int, total: int, _: Any) -> bool:
-            progress.show(done, total)
-            return True
-
-        self.progress = self.make("cgrt_progress_hook", report, False)
-
-    def make(self, kind: str, function: Any, result_on_failure: int) -> Any:
-        raised = self.raised
-
-        def note(_: object, problem: BaseException, __: object) -> None:
-            raised.append(problem)
-
-        self._alive.append(ffi.callback(kind, function, result_on_failure, note))
-        return self._alive[-1]
-
-
-@contextmanager
-def long_call(activity: str) -> Iterator[Callbacks]:
-    """Raises what a callback raised, in place of the cancellation that it caused."""
-    with Progress(activity) as progress:
-        callbacks = Callbacks(progress)
-        try:
-            yield callbacks
-        finally:
-            if callbacks.raised:
-                raise callbacks.raised.pop() from None
+def handle(kind: str, function: Any, *arguments: Any) -> Any:
+    return owned(kind, output(function, *arguments))

@@ -19,6 +19,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.erase()
+
+    def erase(self) -> None:
         if self._shown:
             print("\r\033[K", end="", file=sys.stderr, flush=True)
 
@@ -28,5 +31,6 @@ class Progress:
         self._next_draw = time.monotonic() + REDRAW_SECONDS
         if sys.stderr and not sys.stderr.closed and sys.stderr.isatty():
             rows = f"{done} of {total} rows ({done / total:.0%})" if total else f"{done} rows"
-            print(f"\r{self._activity}: {rows}\033[K", end="", file=sys.stderr, flush=True)
+            line = f"{self._activity}: {rows}" if done or total else self._activity
+            print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
             self._shown = True

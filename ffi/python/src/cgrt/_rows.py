@@ -1,34 +1,34 @@
-"""The half of Index that writes rows and reads them back."""
+"""The part of Index that describes it and reads its rows back."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import _checks, _schema
-from ._arrays import host_ids, host_uint64, id_list
+from . import _arrays, _checks, _schema
 from ._call import Call
 from ._device import Device
-from ._native import NULL, check, ffi, lib, long_call, output, sized
+from ._native import UINT64S, check, ffi, handle, lib, output, sized
+from ._pickling import OwnFields
 from ._schema import Space
-from ._vectors import read_vectors
+from ._types import Floats, Ids
 from .errors import ArgumentError
 
-#: A smaller write ends before it could show progress.
-LONG_WRITE_ROWS = 256
-Attributes = Mapping[str, Any] | None
 
-
-class Rows:
-    _handle: Any
-    _device: Device
+class Rows(OwnFields):
+    __slots__ = "_attributes", "_handle", "_plain_dim", "_spaces"
 
     def _adopt(self, device: Device, index: Any) -> None:
         self._device, self._handle = device, index
         self._spaces, self._attributes = _schema.describe(index)
+        first, *others = self._spaces.values()
+        #: The dim of an index that has just one space, of plain vectors.
+        self._plain_dim = None if others or first.tokens else first.dim
+
+    def _snapshot(self) -> Any:
+        """A handle through which several C calls read one moment."""
+        return handle("index", lib.cgrt_index_snapshot, self._handle)
 
     @property
     def spaces(self) -> Mapping[str, Space]:
@@ -53,145 +53,49 @@ class Rows:
     @property
     def mark(self) -> int:
         """The number that a write last gave as `mark`, or 0. It is saved with the rows."""
-        return int(output("uint64_t", lib.cgrt_index_get_mark, self._handle))
+        return int(output(lib.cgrt_index_get_mark, self._handle))
 
-    def __len__(self) -> int:
+    def _info(self) -> Any:
         info = sized("index_info")
         check(lib.cgrt_index_get_info(self._handle, info))
-        return int(info[0].count)
+        return info
+
+    @property
+    def next_id(self) -> int:
+        """One more than the largest id that the index has ever held, or 0. It is saved too."""
+        return int(self._info().next_id)
+
+    def __len__(self) -> int:
+        return int(self._info().count)
 
     def __contains__(self, id: object) -> bool:
         try:
             number = _checks.whole("id", id)
         except ArgumentError:
             return False
-        return bool(output("bool", lib.cgrt_index_contains, self._handle, number))
+        return bool(output(lib.cgrt_index_contains, self._handle, number))
 
-    def _attribute_values(self, call: Call, count: int, given: Mapping[str, Any]) -> Any:
-        entries = call.hold(sized("attribute_values", len(given)))
-        for entry, (name, value) in zip(entries, given.items(), strict=True):
-            entry.attribute = call.text(_checks.c_text("an attribute's name", name))
-            values = host_uint64(f"attributes[{name!r}]", value)
-            if values.shape not in ((), (count,)):
-                raise ArgumentError(
-                    f"there are {count} ids, but attributes[{name!r}] has the shape {values.shape}"
-                )
-            entry.values = call.keep("uint64_t", np.broadcast_to(values, count).copy())
-        return entries
-
-    def _write(
-        self,
-        mode: int,
-        ids: Any,
-        vectors: Any,
-        attributes: Attributes,
-        mark: int | None,
-        missing_ok: bool = False,
-    ) -> int:
-        numbers = id_list("ids", ids)
-        by_space = _schema.by_space(self._spaces, vectors)
-        columns = {} if attributes is None else _checks.mapping("attributes", attributes)
-        is_long = len(numbers) >= LONG_WRITE_ROWS
-        with (
-            Call(self._device, by_space.values()) as call,
-            long_call("writing") if is_long else nullcontext() as callbacks,
-        ):
-            entries = sized("space_rows", len(by_space))
-            for entry, (name, value) in zip(entries, by_space.items(), strict=True):
-                rows = read_vectors(call, "vectors", name, self._spaces[name], value)
-                if rows.rows != len(numbers):
-                    where = f" for {name!r}" if name else ""
-                    raise ArgumentError(f"there are {len(numbers)} ids but {rows.rows} rows{where}")
-                entry.space = call.text(name.encode())
-                rows.fill(entry)
-            desc = sized(
-                "write_desc",
-                count=len(numbers),
-                ids=call.keep("uint64_t", numbers),
-                spaces=entries,
-                space_count=len(entries),
-                attributes=self._attribute_values(call, len(numbers), columns),
-                attribute_count=len(columns),
-                mode=mode,
-                flags=lib.CGRT_WRITE_IGNORE_MISSING if missing_ok else 0,
-                progress=callbacks.progress if callbacks else NULL,
-            )
-            if mark is not None:
-                desc[0].mark = _checks.whole("mark", mark)
-                desc[0].flags |= lib.CGRT_WRITE_SET_MARK
-            return int(output("uint64_t", lib.cgrt_index_write, self._handle, call.stream, desc))
-
-    def add(
-        self, ids: Any, vectors: Any, attributes: Attributes = None, *, mark: int | None = None
-    ) -> None:
-        """Adds rows with new ids: all of them, or none if it raises.
-
-        `vectors` is [ids][dim], or a dict of those by space. A token space takes a list of
-        [tokens][dim]. `attributes` is a dict of whole numbers: one for each id, or one for all.
-        `mark` is a number of your own, such as a place in your log, that is set with the rows.
-        """
-        self._write(lib.CGRT_WRITE_ADD, ids, vectors, attributes, mark)
-
-    def upsert(
-        self, ids: Any, vectors: Any, attributes: Attributes = None, *, mark: int | None = None
-    ) -> None:
-        """As `add`, but an id that is present has its row replaced."""
-        self._write(lib.CGRT_WRITE_UPSERT, ids, vectors, attributes, mark)
-
-    def replace(
-        self, ids: Any, vectors: Any, attributes: Attributes = None, *, mark: int | None = None
-    ) -> None:
-        """As `add`, for ids that are present. Spaces and attributes left out keep their values."""
-        self._write(lib.CGRT_WRITE_REPLACE, ids, vectors, attributes, mark)
-
-    def set_attributes(
-        self, ids: Any, attributes: Mapping[str, Any], *, mark: int | None = None
-    ) -> None:
-        """Changes attributes of rows that are present, and leaves their vectors."""
-        self._write(lib.CGRT_WRITE_REPLACE, ids, {}, attributes, mark)
-
-    def remove(self, ids: Any, missing_ok: bool = False, *, mark: int | None = None) -> int:
-        """Removes rows, and returns how many. Without `missing_ok`, an absent id is a KeyError."""
-        return self._write(
-            lib.CGRT_WRITE_REMOVE, ids, {}, None, mark, _checks.flag("missing_ok", missing_ok)
-        )
-
-    def merge(self, other: "Rows", *, upsert: bool = False) -> None:
-        """Adds every row of an index with the same device, spaces and attributes, in one write."""
-        if not isinstance(other, Rows):
-            raise _checks.wrong_type("other", other, "cgrt.Index")
-        mode = lib.CGRT_WRITE_UPSERT if _checks.flag("upsert", upsert) else lib.CGRT_WRITE_ADD
-        check(lib.cgrt_index_merge(self._handle, self._device.threads.stream, other._handle, mode))
-
-    def optimize(self) -> None:
-        """Recodes and compacts now, which later writes would do bit by bit. No result changes."""
-        check(lib.cgrt_index_optimize(self._handle, self._device.threads.stream))
-
-    def ids(self) -> NDArray[np.uint64]:
+    def ids(self) -> Ids:
         """Returns every id, in rising order."""
-        stream, capacity = self._device.threads.stream, len(self)
-        while True:
-            ids = np.empty(capacity, np.uint64)
-            place = ffi.from_buffer("uint64_t[]", ids)
-            count = output(
-                "uint64_t", lib.cgrt_index_list_ids, self._handle, stream, capacity, place
-            )
-            if count <= capacity:
-                return ids[:count]
-            capacity = count + count // 8
+        source = self._snapshot(), self._device.threads.stream
+        ids = np.empty(output(lib.cgrt_index_list_ids, *source, 0, ffi.NULL), np.uint64)
+        output(lib.cgrt_index_list_ids, *source, len(ids), ffi.from_buffer(UINT64S, ids))
+        return ids
 
-    def _get_tokens(self, call: Call, name: str, ids: NDArray[np.uint64]) -> list[Any]:
-        offsets = np.zeros(ids.size + 1, np.uint64)
-        named = self._handle, call.stream, call.text(name.encode())
-        listed = ids.size, call.keep("uint64_t", ids)
-        capacity = 0
-        while True:
-            tokens, place = call.result(capacity, self._spaces[name].dim)
-            room = capacity, place.row(), call.keep("uint64_t", offsets)
-            check(lib.cgrt_index_get_tokens(*named, *listed, *room))
-            if offsets[-1] <= capacity:
-                return [tokens[offsets[i] : offsets[i + 1]] for i in range(ids.size)]
-            capacity = int(offsets[-1])
+    def _get(self, index: Any, name: str, ids: Ids) -> Floats | list[Floats]:
+        dim = self._spaces[name].dim
+        with Call(self._device) as call:
+            asked = index, call.stream, name.encode(), ids.size, call.uint64s(ids)
+            if not self._spaces[name].tokens:
+                vectors, place = call.result((*ids.shape, dim))
+                check(lib.cgrt_index_get_vectors(*asked, place, dim))
+                return vectors  # type: ignore[no-any-return]
+            offsets = np.zeros(_arrays.flat_ids("ids", ids).size + 1, np.uint64)
+            check(lib.cgrt_index_get_tokens(*asked, 0, ffi.NULL, call.uint64s(offsets)))
+            tokens, place = call.result((int(offsets[-1]), dim))
+            check(lib.cgrt_index_get_tokens(*asked, len(tokens), place, call.uint64s(offsets)))
+        lists = [tokens[offsets[i] : offsets[i + 1]] for i in range(ids.size)]
+        return lists if ids.ndim else lists[0]
 
     def get(self, ids: Any, space: str | None = None) -> Any:
         """Returns the stored vectors as NumPy float32, [ids][dim]. An absent id is a KeyError.
@@ -199,25 +103,18 @@ class Rows:
         A token space gives a list of [tokens][dim]. With several spaces and none named, it returns
         a dict by space.
         """
+        numbers = _arrays.read("ids", ids, _arrays.IDS)
+        index = self._handle if self._plain_dim else self._snapshot()
         if space is None and len(self._spaces) > 1:
-            return {name: self.get(ids, name) for name in self._spaces}
-        name, numbers = _schema.space_name(self._spaces, space), host_ids("ids", ids)
-        with Call(self._device) as call:
-            if self._spaces[name].tokens:
-                lists = self._get_tokens(call, name, numbers)
-                return lists if numbers.ndim else lists[0]
-            vectors, place = call.result(numbers.size, self._spaces[name].dim)
-            named = self._handle, call.stream, call.text(name.encode())
-            listed = numbers.size, call.keep("uint64_t", numbers)
-            check(lib.cgrt_index_get_vectors(*named, *listed, place.row(), place.ld))
-            return vectors.reshape(*numbers.shape, place.columns)
+            return {name: self._get(index, name, numbers) for name in self._spaces}
+        return self._get(index, _schema.space_name(self._spaces, space), numbers)
 
-    def get_attribute(self, ids: Any, attribute: str) -> NDArray[np.uint64]:
+    def get_attribute(self, ids: Any, attribute: str) -> Ids:
         """Returns one attribute of these rows, in the shape of `ids`."""
-        numbers = host_ids("ids", ids)
+        numbers = _arrays.read("ids", ids, _arrays.IDS)
         values = np.empty_like(numbers)
         with Call(self._device) as call:
             named = self._handle, call.stream, _checks.c_text("attribute", attribute)
-            arrays = call.keep("uint64_t", numbers), call.keep("uint64_t", values)
+            arrays = call.uint64s(numbers), call.uint64s(values)
             check(lib.cgrt_index_get_attribute(*named, numbers.size, *arrays))
         return values

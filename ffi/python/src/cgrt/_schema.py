@@ -6,11 +6,15 @@ from typing import Any
 
 from . import _checks
 from ._device import Device
-from ._native import check, ffi, handle, lib, sized, text
-from .errors import ArgumentError
+from ._native import check, ffi, handle, lib, sized, sized_array, text
+from .errors import ArgumentError, wrong_type
 
 METRICS = {"cosine": lib.CGRT_METRIC_COSINE, "dot": lib.CGRT_METRIC_DOT, "l2": lib.CGRT_METRIC_L2}
-STORAGES = {"float32": lib.CGRT_DTYPE_F32, "float16": lib.CGRT_DTYPE_F16}
+STORAGES = {
+    "float32": lib.CGRT_DTYPE_F32,
+    "float16": lib.CGRT_DTYPE_F16,
+    "bfloat16": lib.CGRT_DTYPE_BF16,
+}
 PLACEMENTS = {"device": lib.CGRT_PLACEMENT_DEVICE, "host": lib.CGRT_PLACEMENT_HOST}
 
 
@@ -21,7 +25,7 @@ class Space:
     dim: int
     #: "cosine", "dot" or "l2", which is the squared distance.
     metric: str = "cosine"
-    #: "float32" or "float16".
+    #: "float32", "float16" or "bfloat16".
     storage: str = "float32"
     #: "device" or "host"; None follows the index.
     rows: str | None = None
@@ -31,11 +35,11 @@ class Space:
 
 def create(device: Device, spaces: Mapping[str, Space], attributes: Any, rows: str) -> Any:
     """Returns a new cgrt_index."""
-    configs = sized("space_config", len(spaces))
+    configs = sized_array("space_config", len(spaces))
     names = [ffi.new("char[]", _checks.c_text("a space's name", name)) for name in spaces]
     for config, name, space in zip(configs, names, spaces.values(), strict=True):
         if not isinstance(space, Space):
-            raise _checks.wrong_type("a space", space, "cgrt.Space")
+            raise wrong_type("a space", space, "cgrt.Space")
         config.name = name
         config.dim = _checks.whole("dim", space.dim, 1, lib.CGRT_INDEX_MAX_DIM)
         config.metric = _checks.choice("metric", space.metric, METRICS)
@@ -43,7 +47,7 @@ def create(device: Device, spaces: Mapping[str, Space], attributes: Any, rows: s
         config.placement = _checks.choice(
             "rows", rows if space.rows is None else space.rows, PLACEMENTS
         )
-        config.flags = lib.CGRT_SPACE_TOKENS if space.tokens else 0
+        config.flags = lib.CGRT_SPACE_TOKENS if _checks.flag("tokens", space.tokens) else 0
     columns = [
         ffi.new("char[]", _checks.c_text("an attribute's name", name))
         for name in _checks.sequence("attributes", attributes)
@@ -70,9 +74,9 @@ def describe(index: Any) -> tuple[dict[str, Space], tuple[str, ...]]:
             name_of(PLACEMENTS, config.placement),
             bool(config.flags & lib.CGRT_SPACE_TOKENS),
         )
-        for config in schema[0].spaces[0 : schema[0].space_count]
+        for config in schema.spaces[0 : schema.space_count]
     }
-    return spaces, tuple(text(schema[0].attributes[i]) for i in range(schema[0].attribute_count))
+    return spaces, tuple(text(schema.attributes[i]) for i in range(schema.attribute_count))
 
 
 def space_name(spaces: Mapping[str, Space], name: object) -> str:
@@ -86,5 +90,6 @@ def space_name(spaces: Mapping[str, Space], name: object) -> str:
 
 
 def by_space(spaces: Mapping[str, Space], vectors: Any) -> dict[str, Any]:
-    given = vectors if isinstance(vectors, Mapping) else {None: vectors}
-    return {space_name(spaces, name): value for name, value in given.items()}
+    if not isinstance(vectors, Mapping):
+        return {space_name(spaces, None): vectors}
+    return {space_name(spaces, name): value for name, value in vectors.items()}

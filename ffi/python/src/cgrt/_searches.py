@@ -1,77 +1,134 @@
-"""The half of Index that searches."""
+"""The part of Index that searches."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import NO_ID, _checks, _schema
-from ._arrays import host_floats, host_ids, id_list
+from . import NO_ID, _arrays, _checks, _hooks, _schema
+from ._arrays import FLOAT32, UINT64
 from ._call import Call
-from ._device import Device
-from ._native import NULL, check, ffi, handle, lib, long_call
-from ._query import Query, Weights, Where, hit_lists, plain_desc
-from ._rows import Rows
+from ._filters import require_one_each
+from ._frameworks import framework_of
+from ._native import (
+    FLOAT_POINTER,
+    FLOATS,
+    NULL,
+    UINT64_POINTER,
+    UINT64S,
+    check,
+    copier,
+    ffi,
+    lib,
+    sized,
+)
+from ._query import Query
+from ._types import Floats, Graph, Ids, RangeOptions, SearchOptions, Tensor, Weights, Where
+from ._writes import Writes
 
-#: A plain search of up to this many queries goes straight to C.
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: A larger batch loses nothing by the longer way, which checks its queries first.
 MOST_DIRECT_QUERIES = 256
-_FLOAT32, _UINT64 = np.dtype(np.float32), np.dtype(np.uint64)
-_FLOATS, _IDS = ffi.typeof("float[]"), ffi.typeof("uint64_t[]")
 _MOST_K = lib.CGRT_SEARCH_MAX_K
+_new_space = copier(sized("space_queries"))
 
 
-class Searches(Rows):
-    def _adopt(self, device: Device, index: Any) -> None:
-        super()._adopt(device, index)
-        spaces = list(self._spaces.values())
-        self._direct_dim = spaces[0].dim if len(spaces) == 1 and not spaces[0].tokens else None
+@functools.lru_cache(256)
+def _plain_search(shape: tuple[int, ...], k: int, dim: int | None, waits: bool) -> Any:
+    """The results' shape and a maker of descriptors, or None if the search is not a plain one."""
+    count = shape[0] if len(shape) == 2 else 1
+    if not (shape[-1:] == (dim,) and len(shape) <= 2):
+        return None
+    if not (0 < count <= MOST_DIRECT_QUERIES and 0 < k <= _MOST_K):
+        return None
+    desc = sized("query_desc", query_count=count, k=k, space_count=1, user_data=_hooks.SEARCHING)
+    if waits:
+        desc.flags, desc.progress = lib.CGRT_QUERY_WAIT, _hooks.PROGRESS
+    return (*shape[:-1], k), copier(desc)
 
-    def _search_directly(self, queries: NDArray[Any], k: int) -> tuple[Any, Any] | None:
+
+def _padded(values: Any, offsets: Any, width: int, padding: float) -> Any:
+    """Lists that lie end to end, as the lines of a matrix."""
+    lengths = np.diff(offsets.astype(np.int64))
+    if len(values) == len(lengths) * width:
+        return values.reshape(len(lengths), width)
+    lines = np.full((len(lengths), width), padding, values.dtype)
+    lines[np.arange(width) < lengths[:, None]] = values
+    return lines
+
+
+class Searches(Writes):
+    __slots__ = ()
+
+    def _search_host(self, queries: NDArray[Any], k: int) -> tuple[Any, Any] | None:
         """The commonest search, in the fewest steps. None if the arguments need more."""
-        shape = queries.shape
-        count = shape[0] if len(shape) == 2 else 1
-        if not (
-            0 < len(shape) <= 2
-            and shape[-1] == self._direct_dim
-            and 0 < count <= MOST_DIRECT_QUERIES
-            and 0 < k <= _MOST_K
-        ):
+        plain = _plain_search(queries.shape, k, self._plain_dim, True)
+        if not plain:
             return None
-        flags = queries.flags
-        if not (queries.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned):
-            queries = host_floats("queries", queries)
-            if queries.shape != shape:
+        if queries.dtype is not FLOAT32 or not queries.flags.carray:
+            if queries.dtype.hasobject:
                 return None
-            queries = np.array(queries, order="C")
-        shape = (count, k) if len(shape) == 2 else (k,)
-        scores, ids = np.empty(shape, _FLOAT32), np.empty(shape, _UINT64)
-        stream, pointer = self._device.threads.stream, ffi.from_buffer
+            queries = np.array(_arrays.VECTORS.from_array("queries", queries), order="C")
+        shape, new_desc = plain
+        scores, ids, pointer = np.empty(shape, FLOAT32), np.empty(shape, UINT64), ffi.from_buffer
+        desc, space, error = new_desc(), _new_space(), None
+        desc.spaces, space.values = space, pointer(FLOATS, queries)
+        stream, places = self._device.threads.stream, pointer(UINT64S, ids)
         try:
-            error = lib.cgrt_index_search(
-                self._handle,
-                stream,
-                plain_desc(count, k),
-                pointer(_FLOATS, queries),
-                pointer(_IDS, ids),
-                pointer(_FLOATS, scores),
-                NULL,
+            error = lib.cgrt_index_query(
+                self._handle, stream, desc, places, pointer(FLOATS, scores), NULL
             )
         finally:
-            late_error = lib.cgrt_stream_synchronize(stream)
-        if error or late_error:
-            check(error, late_error)
+            _hooks.end_call(error)
         # A query that is not finite has NaN scores. The longer way says which one it is.
-        return None if math.isnan(scores.item(0) if count == 1 else scores.max()) else (scores, ids)
+        is_one = scores.size == k
+        return None if math.isnan(scores.item(0) if is_one else scores.max()) else (scores, ids)
+
+    def _search_gpu(self, queries: Any, k: int) -> tuple[Any, Any] | None:
+        """The same for an array of PyTorch or CuPy, on the default stream."""
+        framework, gpu = framework_of(type(queries)), self._device.gpu
+        if not framework or gpu is None or framework.gpu_of(queries) != gpu:
+            return None
+        if framework.current_stream(gpu) or (floats := framework.as_float32(queries)) is None:
+            return None
+        address, given, strides = framework.layout(floats)
+        plain = _plain_search(given, k, self._plain_dim, False)
+        if not plain or strides or not address:
+            return None
+        shape, new_desc = plain
+        scores, scores_place = framework.empty(shape, FLOAT32, gpu)
+        ids, ids_place = framework.empty(shape, UINT64, gpu)
+        desc, space, cast = new_desc(), _new_space(), ffi.cast
+        desc.spaces, space.values = space, cast(FLOAT_POINTER, address)
+        places = cast(UINT64_POINTER, ids_place), cast(FLOAT_POINTER, scores_place), NULL
+        if error := lib.cgrt_index_query(self._handle, self._device.default_stream, desc, *places):
+            check(error)
+        return scores, ids
 
     def _best(self, call: Call, query: Query) -> tuple[Any, Any]:
-        scores, scores_place = call.result(query.count, query.desc.k)
-        ids, ids_place = call.result(query.count, query.desc.k, "uint64")
-        for first, count in call.slices("searching", query.count):
-            query.narrow(first, count)
-            places = ids_place.row(first), scores_place.row(first), NULL
-            call.run(lib.cgrt_index_query, self._handle, call.stream, query.pointer, *places)
-        return call.answer(scores, query.flat), call.answer(ids, query.flat)
+        shape = query.result_shape(query.desc.k)
+        scores, scores_place = call.result(shape)
+        ids, ids_place = call.result(shape, UINT64)
+        query.run(lib.cgrt_index_query, self._handle, ids_place, scores_place, NULL)
+        return call.answer(scores), call.answer(ids)
+
+    @overload
+    def search(
+        self,
+        queries: Tensor | Mapping[str, Tensor],
+        k: int = 10,
+        **options: "Unpack[SearchOptions]",
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @overload
+    def search(
+        self, queries: Any, k: int = 10, **options: "Unpack[SearchOptions]"
+    ) -> tuple[Floats, Ids]: ...
 
     def search(
         self,
@@ -86,7 +143,7 @@ class Searches(Rows):
         fuse: str | None = None,
         depth: int | None = None,
         rrf_k: float = 60,
-    ) -> tuple[Any, Any]:
+    ) -> Any:
         """Returns `(scores, ids)` of each query's exact best k rows, [queries][k], best first.
 
         `queries` is one vector, rows of them, or a dict of those by space. One flat query gives
@@ -94,7 +151,8 @@ class Searches(Rows):
         A query with a NaN or an infinity is refused, or in a GPU's array gets NaN scores.
 
         Filters apply before ranking. `where` is a list of conditions that must all hold, such as
-        ("session", "in", [3, 4]). `among` and `exclude` are lists of ids, or an IdSet.
+        ("session", "in", [3, 4]). `among` and `exclude` are lists of ids, or an IdSet. In place of
+        a value or a list, give one for each query to filter each in its own way.
         `threshold` is the least score, or for L2 the largest distance.
 
         Several spaces are combined by the sum of weight x score, where L2 counts as minus its
@@ -103,11 +161,14 @@ class Searches(Rows):
         if (
             (where is None and among is None and exclude is None and threshold is None)
             and (weights is None and fuse is None and depth is None)
-            and type(queries) is np.ndarray
             and type(k) is int
-            and (found := self._search_directly(queries, k))
         ):
-            return found
+            if type(queries) is np.ndarray:
+                found = self._search_host(queries, k)
+            else:
+                found = self._search_gpu(queries, k)
+            if found:
+                return found
         by_space = _schema.by_space(self._spaces, queries)
         with Call(self._device, by_space.values()) as call:
             query = Query(call, self._spaces)
@@ -130,16 +191,29 @@ class Searches(Rows):
         fuse: str | None = None,
         depth: int | None = None,
         rrf_k: float = 60,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Floats, Ids]:
         """As `search`, with stored rows as the queries. `weights` names the spaces, if several."""
         with Call(self._device) as call:
             query = Query(call, self._spaces)
-            query.ask_stored(host_ids("ids", ids), weights)
+            query.ask_stored(_arrays.flat_ids("ids", ids), weights)
             query.filter(where, among, exclude, threshold)
             query.rank(k, fuse, depth, rrf_k)
             if _checks.flag("exclude_self", exclude_self):
                 query.desc.flags |= lib.CGRT_QUERY_EXCLUDE_SELF
             return self._best(call, query)
+
+    @overload
+    def range_search(
+        self,
+        queries: Tensor | Mapping[str, Tensor],
+        threshold: float,
+        **options: "Unpack[RangeOptions]",
+    ) -> tuple[Tensor, Tensor, Tensor]: ...
+
+    @overload
+    def range_search(
+        self, queries: Any, threshold: float, **options: "Unpack[RangeOptions]"
+    ) -> tuple[NDArray[np.int64], Floats, Ids]: ...
 
     def range_search(
         self,
@@ -150,7 +224,7 @@ class Searches(Rows):
         among: Any = None,
         exclude: Any = None,
         weights: Weights = None,
-    ) -> tuple[Any, Any, Any]:
+    ) -> Any:
         """Returns `(limits, scores, ids)` of every hit at least as good as `threshold`.
 
         Query i's hits, best first, are those at [limits[i]:limits[i + 1]].
@@ -160,33 +234,36 @@ class Searches(Rows):
             query = Query(call, self._spaces)
             query.ask_vectors(by_space, weights)
             query.filter(where, among, exclude, _checks.real("threshold", threshold))
-            limits, scores, ids = [np.zeros(1, np.int64)], [], []
-            for first, count in call.slices("searching", query.count):
-                query.narrow(first, count)
-                arguments = self._handle, call.stream, query.pointer
-                found = hit_lists(handle("hits", lib.cgrt_index_range_query, *arguments))
-                limits.append(found[0][1:] + limits[-1][-1])
-                scores.append(found[1])
-                ids.append(found[2])
-            return (
-                call.answer(np.concatenate(limits)),
-                call.answer(np.concatenate(scores)),
-                call.answer(np.concatenate(ids)),
-            )
+            hits = query.hits(lib.cgrt_index_range_query, self._handle)
+            return call.answer(hits.limits), call.answer(hits.scores), call.answer(hits.ids)
+
+    @overload
+    def score(
+        self, queries: Tensor | Mapping[str, Tensor], ids: Any, *, weights: Weights = None
+    ) -> Tensor: ...
+
+    @overload
+    def score(self, queries: Any, ids: Any, *, weights: Weights = None) -> Floats: ...
 
     def score(self, queries: Any, ids: Any, *, weights: Weights = None) -> Any:
-        """Returns the scores of these rows, [queries][ids]. An absent id is a KeyError."""
-        by_space, numbers = _schema.by_space(self._spaces, queries), id_list("ids", ids)
+        """Returns the scores of these rows, [queries][ids]. An absent id is a KeyError.
+
+        `ids` is one list, or a list for each query. NO_ID gets the worst infinity, and so does the
+        padding of lists that are shorter than the longest.
+        """
+        by_space = _schema.by_space(self._spaces, queries)
+        listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
         with Call(self._device, by_space.values()) as call:
-            query = Query(call, self._spaces)
+            query, width = Query(call, self._spaces), listed.size
             query.ask_vectors(by_space, weights)
-            scores, place = call.result(query.count, len(numbers))
-            listed = len(numbers), call.keep("uint64_t", numbers)
-            for first, count in call.slices("scoring", query.count):
-                query.narrow(first, count)
-                arguments = self._handle, call.stream, query.pointer, *listed, place.row(first)
-                call.run(lib.cgrt_index_score, *arguments)
-            return call.answer(scores, query.flat)
+            if offsets is not None:
+                require_one_each("ids", "list", len(offsets) - 1, query.count)
+                width = int(np.diff(offsets).max(initial=0))
+                listed = _padded(listed, offsets, width, NO_ID)
+                query.desc.flags |= lib.CGRT_QUERY_OWN_IDS
+            scores, place = call.result(query.result_shape(width))
+            query.run(lib.cgrt_index_score, self._handle, width, call.uint64s(listed), place)
+            return call.answer(scores)
 
     def knn_graph(
         self,
@@ -200,22 +277,19 @@ class Searches(Rows):
         fuse: str | None = None,
         depth: int | None = None,
         rrf_k: float = 60,
-    ) -> tuple[NDArray[np.float32], NDArray[np.uint64]]:
-        """Returns `(scores, ids)` of each row's best k among the others, in the order of `ids()`.
+    ) -> Graph:
+        """Returns `(scores, ids)` of each row's best k among the others.
 
-        Filters choose the neighbours: every row has its line. `weights` names the spaces, if
-        there are several.
+        The result's `row_ids` tells which row each line belongs to. Filters choose the neighbours:
+        every row has its line. `weights` names the spaces, if there are several.
         """
-        with Call(self._device) as call, long_call("linking") as callbacks:
+        with Call(self._device) as call:
             query = Query(call, self._spaces)
             query.ask_stored(None, weights)
             query.filter(where, among, exclude, threshold)
             query.rank(k, fuse, depth, rrf_k)
-            arguments = self._handle, call.stream, query.pointer, callbacks.progress, NULL
-            limits, *hits = hit_lists(handle("hits", lib.cgrt_index_neighbour_graph, *arguments))
-            scores, _ = call.result(len(limits) - 1, query.desc.k)
-            ids, _ = call.result(len(limits) - 1, query.desc.k, "uint64")
-        is_hit = np.arange(query.desc.k) < np.diff(limits)[:, None]
-        scores[:], ids[:] = query.worst_score, NO_ID
-        scores[is_hit], ids[is_hit] = hits
-        return scores, ids
+            hits = query.hits(lib.cgrt_index_neighbour_graph, self._handle, NULL, NULL)
+        scores = _padded(hits.scores, hits.limits, query.desc.k, query.worst_score)
+        graph = Graph((scores, _padded(hits.ids, hits.limits, query.desc.k, NO_ID)))
+        graph.row_ids = hits.query_ids.copy()
+        return graph

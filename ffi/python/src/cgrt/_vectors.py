@@ -1,60 +1,63 @@
 """The vectors of a write or a query, in one space."""
 
-import bisect
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from . import _checks
-from ._call import Call, Matrix
-from ._native import NULL
+from . import _arrays
+from ._arrays import VECTORS
+from ._call import Call
+from ._frameworks import framework_of
 from ._schema import Space
-from .errors import ArgumentError
+from .errors import ArgumentError, wrong_type
 
 
-class Vectors(NamedTuple):
-    values: Matrix
-    #: For a token space, a pointer to where each row's vectors start.
-    offsets: Any
-    rows: int
-    #: One row was given, not a list of them.
-    flat: bool
+def _opened(name: str, value: Any) -> Any:
+    """As _arrays.opened, but an array on a GPU stays there."""
+    return value if framework_of(type(value)) else _arrays.opened(name, value, VECTORS)
 
-    def fill(self, struct: Any, first: int = 0) -> None:
-        """Points a cgrt_space_rows or a cgrt_space_queries at the rows from `first` on."""
-        struct.ld = self.values.ld
-        struct.values = self.values.row(0 if self.offsets else first)
-        struct.token_offsets = self.offsets + first if self.offsets else NULL
+
+def _is_one_matrix(name: str, content: Any) -> bool:
+    """Whether its numbers lie two levels down, and not three as in a list of matrices."""
+    for levels in range(3):
+        if not isinstance(content, list | tuple):
+            return content is not None and levels + getattr(content, "ndim", 0) == 2
+        if not content:
+            return False
+        content = _opened(name, content[0])
+    return False
+
+
+class Vectors:
+    """Reads them, and points a cgrt_space_rows or a cgrt_space_queries at them."""
+
+    __slots__ = "_offsets", "_values", "flat", "rows"
+
+    def __init__(self, call: Call, label: str, space: Space, value: Any, struct: Any) -> None:
+        self._offsets = None
+        if space.tokens:
+            content = _opened(label, value)
+            if not isinstance(content, list | tuple) and not getattr(content, "ndim", 0):
+                raise wrong_type(label, value, "a list of [tokens][dim]")
+            #: One row was given, not a list of them.
+            self.flat = _is_one_matrix(label, content)
+            parts = [content] if self.flat else list(content)
+            values, self._offsets = call.end_to_end(label, parts, space.dim)
+            self.rows, struct.token_offsets = len(parts), call.uint64s(self._offsets)
+        else:
+            values = call.matrix(label, value, space.dim)
+            values.require_columns(label, space.dim, "the index")
+            self.rows, self.flat = values.rows, values.flat
+        self._values, struct.values, struct.ld = values, values.pointer, values.ld
 
     def require_finite_queries(self) -> None:
         """A GPU's arrays are not looked at, since that would wait for its stream."""
-        if self.values.host is None or (is_finite := np.isfinite(self.values.host)).all():
+        if self._values.host is None or not self._values.host.size:
             return
-        row = int(is_finite.argmin()) // self.values.columns
-        if self.offsets:
-            row = bisect.bisect_right(list(self.offsets), row) - 1
-        raise ArgumentError(f"query {row} holds a NaN or an infinity")
-
-
-def _is_one_matrix(parts: list[Any]) -> bool:
-    try:
-        return np.ndim(parts[0][0]) == 0
-    except (TypeError, ValueError, LookupError):
-        return False
-
-
-def read_vectors(call: Call, what: str, name: str, space: Space, value: Any) -> Vectors:
-    label = f"{what}[{name!r}]" if name else what
-    if not space.tokens:
-        is_empty_list = isinstance(value, list | tuple) and not value
-        values = call.matrix(label, np.empty((0, space.dim)) if is_empty_list else value)
-        values.require_columns(label, space.dim, "the index")
-        return Vectors(values, NULL, values.rows, values.flat)
-    if hasattr(value, "ndim") and value.ndim == 2:
-        flat, parts = True, [value]
-    else:
-        parts = _checks.sequence(label, value)
-        flat = isinstance(value, list | tuple) and _is_one_matrix(parts)
-    values, lengths = call.joined_rows(label, [value] if flat else parts, space.dim)
-    offsets = call.keep("uint64_t", np.cumsum([0, *lengths], dtype=np.uint64))
-    return Vectors(values, offsets, len(lengths), flat)
+        is_finite = np.isfinite(self._values.host)
+        first = int(is_finite.argmin())
+        if not is_finite.item(first):
+            row = first // self._values.columns
+            if self._offsets is not None:
+                row = int(self._offsets.searchsorted(row, "right")) - 1
+            raise ArgumentError(f"query {row} holds a NaN or an infinity")

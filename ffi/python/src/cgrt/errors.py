@@ -43,6 +43,14 @@ class ForkedError(Error, RuntimeError):
 class FileError(Error, OSError):
     """A file cannot be read or written, or a saved index is damaged."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # OSError keeps errno only if that was its first argument.
+        return type(self), self.args, {**vars(self), "errno": self.errno}
+
+
+class ConflictError(FileError):
+    """Another writer has changed the file since this index was loaded from it or saved to it."""
+
 
 class MissingFileError(FileError, FileNotFoundError):
     """There is no such file or folder."""
@@ -50,6 +58,10 @@ class MissingFileError(FileError, FileNotFoundError):
 
 class FormatError(Error, ValueError):
     """A file holds no vectors, is damaged, or can be read in more than one way."""
+
+
+def wrong_type(name: str, value: object, wanted: str) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{name} is of type {type(value).__name__}; use {wanted}")
 
 
 def file_error(message: str, number: int | None) -> FileError:

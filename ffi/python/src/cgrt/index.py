@@ -1,28 +1,38 @@
-"""The index: making one, and its files. Rows and Searches hold the rest of its methods."""
+"""The index: making one, and its files. Rows, Writes and Searches hold its other methods."""
 
 import errno
 import io
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, overload
 
-from . import _checks, _schema
+from . import _checks, _hooks, _schema
+from ._call import Call, device_for
 from ._device import get_device
-from ._native import NULL, check, ffi, handle, lib, long_call, sized
-from ._schema import Space
+from ._native import CHARS, NULL, check, ffi, lib, sized
+from ._schema import PLACEMENTS, Space
 from ._searches import Searches
-from .errors import ArgumentError
+from ._types import Floats, Ids, Tensor
+from .errors import ArgumentError, wrong_type
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Placements = str | Mapping[str, str] | None
 
 
 class Index(Searches):
     """Rows by 64-bit id, with exact search.
 
     Give `dim` for an index of one space, or `spaces` for several named ones. `metric` is "cosine",
-    "dot" or "l2", and `storage` is "float32" or "float16". With rows="host", a GPU holds only the
-    rows' codes. `attributes` names uint64 columns to filter by. `device` is "cpu", "cuda" or
-    "cuda:N"; by default it is the GPU if there is one.
+    "dot" or "l2", and `storage` is "float32", "float16" or "bfloat16". With rows="host", a GPU
+    holds only the rows' codes. `attributes` names uint64 columns to filter by. `device` is "cpu",
+    "cuda" or "cuda:N"; by default it is the GPU if there is one.
 
-    Any threads may search and write at once. A query sees a write wholly or not at all.
+    Any threads may search and write at once. A call sees a write wholly or not at all.
     """
+
+    __slots__ = ()
 
     def __init__(
         self,
@@ -51,26 +61,36 @@ class Index(Searches):
         )
         return f"<cgrt.Index of {len(self)} rows on {self.device}: {spaces}>"
 
+    def snapshot(self) -> "Index":
+        """Returns a read-only index that stays as this one is now. It copies no rows."""
+        fixed = Index.__new__(Index)
+        fixed._adopt(self._device, self._snapshot())
+        return fixed
+
     def stats(self) -> dict[str, int]:
         """Returns the bytes that the index holds, and counts of how its searches have run."""
         usage, profile = sized("index_usage"), sized("search_profile")
         check(lib.cgrt_index_get_usage(self._handle, usage))
         check(lib.cgrt_index_get_search_profile(self._handle, self._device.threads.stream, profile))
         return {
-            name: getattr(struct[0], name)
+            name: getattr(struct, name)
             for struct in (usage, profile)
             for name, _ in ffi.typeof(struct[0]).fields[1:]
         }
 
-    def _save(self, **destination: Any) -> None:
-        desc = sized("save_desc", **destination)
-        check(lib.cgrt_index_save_to(self._handle, self._device.threads.stream, desc, NULL))
+    def _save(self, run: Any, **destination: Any) -> None:
+        desc = sized("save_desc", progress=_hooks.PROGRESS, user_data=_hooks.SAVING, **destination)
+        run(lib.cgrt_index_save_to, self._handle, self._device.threads.stream, desc, NULL)
 
-    def save(self, path: _checks.FilePath) -> None:
-        """Saves the index as it is now, while other threads go on. A failure keeps the old file."""
-        name = ffi.new("char[]", _checks.c_path(path))
-        with long_call("saving") as callbacks:
-            self._save(path=name, progress=callbacks.progress)
+    def save(self, path: _checks.FilePath, *, overwrite: bool = False) -> None:
+        """Saves the index as it is now, while other threads go on. A failure keeps the old file.
+
+        If the index came from this file or was saved to it, and another writer has changed the file
+        since, it raises ConflictError unless told to `overwrite`.
+        """
+        name = ffi.new(CHARS, _checks.c_path(path))
+        flags = lib.CGRT_SAVE_OVERWRITE if _checks.flag("overwrite", overwrite) else 0
+        _hooks.commit(lambda change: self._save(change.run, path=name, flags=flags))
 
     def to_bytes(self) -> bytes:
         """Returns what `save` would write."""
@@ -80,40 +100,91 @@ class Index(Searches):
             file.write(ffi.buffer(start, count))
             return 0
 
-        with long_call("saving") as callbacks:
-            writer = callbacks.make("cgrt_write_callback", write, errno.ECANCELED)
-            self._save(write=writer, progress=callbacks.progress)
+        self._save(_hooks.run, write=_hooks.callback(_hooks.WRITE_CALLBACK, write, errno.ECANCELED))
         return file.getvalue()
 
     @classmethod
-    def _load(cls, rows: str, device: str | None, **source: Any) -> "Index":
-        chosen = get_device(device)
-        placement = _checks.choice("rows", rows, _schema.PLACEMENTS)
+    def _load(cls, rows: Placements, device: str | None, **source: Any) -> "Self":
+        desc = sized("load_desc", progress=_hooks.PROGRESS, user_data=_hooks.LOADING, **source)
+        with Call(get_device(device)) as call:
+            if isinstance(rows, Mapping):
+                names = [call.text(_checks.c_text("a space's name", name)) for name in rows]
+                places = [_checks.choice("rows", each, PLACEMENTS) for each in rows.values()]
+                desc.placed_spaces = call.hold(ffi.new("char *[]", names))
+                desc.placements = call.hold(ffi.new("uint32_t[]", places))
+                desc.placement_count = len(rows)
+            elif rows is not None:
+                desc.placement = _checks.choice("rows", rows, PLACEMENTS)
+            loaded = _hooks.make_handle("index", lib.cgrt_index_load_from, call.stream, desc, NULL)
         index = cls.__new__(cls)
-        with long_call("loading") as callbacks:
-            desc = sized("load_desc", placement=placement, progress=callbacks.progress, **source)
-            stream = chosen.threads.stream
-            index._adopt(chosen, handle("index", lib.cgrt_index_load_from, stream, desc, NULL))
+        index._adopt(call.device, loaded)
         return index
 
     @classmethod
     def load(
-        cls, path: _checks.FilePath, rows: str = "device", device: str | None = None
-    ) -> "Index":
-        """Opens an index that any version saved, on any device. Damage raises FileError."""
-        return cls._load(rows, device, path=ffi.new("char[]", _checks.c_path(path)))
+        cls, path: _checks.FilePath, rows: Placements = None, device: str | None = None
+    ) -> "Self":
+        """Opens an index that any version saved, on any device. Damage raises FileError.
+
+        Each space keeps its rows where it did. `rows` moves them: "device", "host", or a dict of
+        those by space.
+        """
+        return cls._load(rows, device, path=ffi.new(CHARS, _checks.c_path(path)))
 
     @classmethod
-    def from_bytes(cls, data: Any, rows: str = "device", device: str | None = None) -> "Index":
+    def from_bytes(cls, data: Any, rows: Placements = None, device: str | None = None) -> "Self":
         """As `load`, from what `to_bytes` returned."""
         try:
             memory = ffi.from_buffer(data)
         except (TypeError, ValueError, BufferError):
-            raise _checks.wrong_type("data", data, "bytes") from None
+            raise wrong_type("data", data, "bytes") from None
         return cls._load(rows, device, memory=memory, bytes=len(memory))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        on_host = any(space.rows == "host" for space in self._spaces.values())
-        # An index that was on a GPU must open on a machine that has none.
-        device = "cpu" if self.device == "cpu" else None
-        return type(self).from_bytes, (self.to_bytes(), "host" if on_host else "device", device)
+        arguments = self.to_bytes(), None, self._pickled_device
+        return type(self).from_bytes, arguments, self.__getstate__()
+
+
+@contextmanager
+def lock_file(path: _checks.FilePath) -> Iterator[None]:
+    """Waits for its turn at an index file, and keeps other writers out until the with block ends.
+
+    Load, change and save inside the block, and no other process can save in between.
+    """
+    waiting = _hooks.PROGRESS, _hooks.WAITING
+    lock = _hooks.make_handle(
+        "file_lock", lib.cgrt_file_lock_create, _checks.c_path(path), *waiting
+    )
+    try:
+        yield
+    finally:
+        ffi.release(lock)
+
+
+@overload
+def knn(
+    queries: Tensor, rows: Any, k: int = 10, metric: str = "cosine", *, device: str | None = None
+) -> tuple[Tensor, Tensor]: ...
+
+
+@overload
+def knn(
+    queries: Any, rows: Any, k: int = 10, metric: str = "cosine", *, device: str | None = None
+) -> tuple[Floats, Ids]: ...
+
+
+def knn(
+    queries: Any, rows: Any, k: int = 10, metric: str = "cosine", *, device: str | None = None
+) -> Any:
+    """Returns `(scores, ids)` of each query's exact best k rows, where an id is a row's number.
+
+    It is `Index.search` on an index that lasts for this call. To search the rows again, keep one.
+    """
+    chosen = device_for(device, queries, rows)
+    with Call(chosen, [rows]) as call:
+        found = call.matrix("rows", rows)
+    if found.flat:
+        raise ArgumentError("rows is one vector; use rows of them")
+    index = Index(found.columns, metric, device=chosen.name)
+    index.add(range(found.rows), rows if found.host is None else found.host)
+    return index.search(queries, k)

@@ -1,0 +1,164 @@
+"""The part of Index that changes it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _checks, _hooks, _schema
+from ._call import Call
+from ._native import UINT64_POINTER, copier, ffi, lib, sized, sized_array
+from ._rows import Rows
+from ._types import Attributes
+from ._vectors import Vectors
+from .errors import ArgumentError, wrong_type
+
+#: A write of fewer rows of plain vectors ends before it could show progress. It gets no hook,
+#: which would have to wait for the GIL while other writers wait for their turn.
+LONG_WRITE_ROWS = 64
+Log = Callable[[], int] | None
+_new_desc = copier(sized("write_desc", user_data=_hooks.WRITING))
+
+
+def _fill_attributes(call: Call, desc: Any, attributes: Any) -> None:
+    given, count = _checks.mapping("attributes", attributes), desc.count
+    entries = call.hold(sized_array("attribute_values", len(given)))
+    for entry, (name, value) in zip(entries, given.items(), strict=True):
+        entry.attribute = call.text(_checks.c_text("an attribute's name", name))
+        values = _arrays.read(f"attributes[{name!r}]", value, _arrays.ATTRIBUTES)
+        if values.shape not in ((), (count,)):
+            raise ArgumentError(
+                f"there are {count} ids, but attributes[{name!r}] has the shape {values.shape}"
+            )
+        entry.values = call.uint64s(values if values.ndim else np.full(count, values))
+    desc.attributes, desc.attribute_count = entries, len(given)
+
+
+class Writes(Rows):
+    __slots__ = ()
+
+    def _fill_vectors(self, call: Call, desc: Any, by_space: Mapping[str, Any]) -> None:
+        entries = call.hold(sized_array("space_rows", len(by_space)))
+        for i, name in enumerate(by_space):
+            label, space = f"vectors[{name!r}]" if name else "vectors", self._spaces[name]
+            entries[i].space = call.text(name.encode())
+            rows = Vectors(call, label, space, by_space[name], entries[i]).rows
+            if rows != desc.count:
+                where = f" for {name!r}" if name else ""
+                raise ArgumentError(f"there are {desc.count} ids but {rows} rows{where}")
+            if space.tokens:
+                desc.progress = _hooks.PROGRESS
+        desc.spaces, desc.space_count = entries, len(by_space)
+
+    def _write(
+        self,
+        mode: int,
+        ids: Any,
+        vectors: Any,
+        attributes: Attributes,
+        mark: int | None,
+        log: Log,
+        flags: int = 0,
+        source: Rows | None = None,
+    ) -> int:
+        desc, changed = _new_desc(), ffi.new(UINT64_POINTER)
+        desc.mode, desc.flags = mode, flags
+
+        def write(change: _hooks.Change) -> None:
+            numbers = _arrays.flat_ids("ids", ids)
+            by_space = _schema.by_space(self._spaces, vectors)
+            with Call(self._device, by_space.values()) as call:
+                if source is not None:
+                    desc.source = source._handle
+                if numbers.size:
+                    desc.count, desc.ids = numbers.size, call.uint64s(numbers)
+                if not 0 < numbers.size < LONG_WRITE_ROWS:
+                    desc.progress = _hooks.PROGRESS
+                if by_space:
+                    self._fill_vectors(call, desc, by_space)
+                if attributes is not None:
+                    _fill_attributes(call, desc, attributes)
+                if mark is not None:
+                    desc.mark = _checks.whole("mark", mark)
+                    desc.flags |= lib.CGRT_WRITE_SET_MARK
+                arguments = lib.cgrt_index_write, self._handle, call.stream, desc, changed
+                if log is None:
+                    return change.run(*arguments)
+                if mark is not None:
+                    raise ArgumentError("give either mark or log, which returns the mark")
+                with _hooks.logging_hook(log) as hook:
+                    desc.before_commit = hook
+                    change.run(*arguments)
+
+        _hooks.commit(write)
+        return changed[0]  # type: ignore[no-any-return]
+
+    def add(
+        self,
+        ids: Any,
+        vectors: Any,
+        attributes: Attributes = None,
+        *,
+        mark: int | None = None,
+        log: Log = None,
+    ) -> None:
+        """Adds rows with new ids: all of them, or none if it raises.
+
+        `vectors` is [ids][dim], or a dict of those by space. A token space takes a list of
+        [tokens][dim]. `attributes` is a dict of whole numbers: one for each id, or one for all.
+
+        `mark` is a number of your own, such as a place in your log, that is set with the rows. Or
+        else `log` is called just before the write commits, with no other write between, and returns
+        the mark. If it raises, nothing changes.
+        """
+        self._write(lib.CGRT_WRITE_ADD, ids, vectors, attributes, mark, log)
+
+    def upsert(
+        self,
+        ids: Any,
+        vectors: Any,
+        attributes: Attributes = None,
+        *,
+        mark: int | None = None,
+        log: Log = None,
+    ) -> None:
+        """As `add`, but an id that is present has its row replaced."""
+        self._write(lib.CGRT_WRITE_UPSERT, ids, vectors, attributes, mark, log)
+
+    def replace(
+        self,
+        ids: Any,
+        vectors: Any,
+        attributes: Attributes = None,
+        *,
+        mark: int | None = None,
+        log: Log = None,
+    ) -> None:
+        """As `add`, for ids that are present. Spaces and attributes left out keep their values."""
+        self._write(lib.CGRT_WRITE_REPLACE, ids, vectors, attributes, mark, log)
+
+    def set_attributes(
+        self, ids: Any, attributes: Mapping[str, Any], *, mark: int | None = None, log: Log = None
+    ) -> None:
+        """Changes attributes of rows that are present, and leaves their vectors."""
+        self._write(lib.CGRT_WRITE_REPLACE, ids, {}, attributes, mark, log)
+
+    def remove(
+        self, ids: Any, missing_ok: bool = False, *, mark: int | None = None, log: Log = None
+    ) -> int:
+        """Removes rows, and returns how many. Without `missing_ok`, an absent id is a KeyError."""
+        flags = lib.CGRT_WRITE_IGNORE_MISSING if _checks.flag("missing_ok", missing_ok) else 0
+        return self._write(lib.CGRT_WRITE_REMOVE, ids, {}, None, mark, log, flags)
+
+    def merge(
+        self, other: Rows, *, upsert: bool = False, mark: int | None = None, log: Log = None
+    ) -> None:
+        """Adds every row of an index with the same device, spaces and attributes, in one write."""
+        if not isinstance(other, Rows):
+            raise wrong_type("other", other, "cgrt.Index")
+        mode = lib.CGRT_WRITE_UPSERT if _checks.flag("upsert", upsert) else lib.CGRT_WRITE_ADD
+        self._write(mode, (), {}, None, mark, log, 0, other)
+
+    def optimize(self) -> None:
+        """Recodes and compacts now, which later writes would do bit by bit. No result changes."""
+        self._write(lib.CGRT_WRITE_OPTIMIZE, (), {}, None, None, None)

@@ -10,9 +10,10 @@ import numpy as np
 from callers import open_caller
 from harness import Library
 from job import Job
+from plain_ways import ways
 from results import OFFSETS, Result
 from shapes import KERNELS, SMOKE_LIMITS, Shape
-from wall_clock import measure, no_collection, time_ours
+from wall_clock import measure, no_collection
 
 SECONDS = 0.1
 THREAD_WARM_UP_SECONDS, THREAD_SECONDS = 0.1, 0.25
@@ -35,7 +36,8 @@ def speed_up(library: Library, *texts: str, is_told: bool = False) -> Result:
     results, each = [], {}
     for number, text in enumerate(texts, 1):
         for shape in at_each_offset(text):
-            timing = measure(library, job_of(library, shape), ["python"], SECONDS, is_told)
+            job = job_of(library, shape)
+            timing = measure(library, job, ["python"], SECONDS, ways(job, is_told))
             more = {"error": timing.error, "offset": shape.offset}
             more |= {f"{name}_us": elapsed for name, elapsed in timing.peers.items()}
             ours, peer = timing.ours["python"], min(timing.peers.values())
@@ -51,6 +53,10 @@ def told_speed_up(library: Library, text: str) -> Result:
     return speed_up(library, text, is_told=True)
 
 
+def _our_us(library: Library, shape: Shape, language: str = "python") -> float:
+    return measure(library, job_of(library, shape), [language], SECONDS).ours[language]
+
+
 def _with_own_filters(shape: Shape) -> Iterator[Shape]:
     for text in OWN_FILTERS:
         yield Shape.parse(f"{shape} own=1 {text.format(shape.queries)}")
@@ -59,9 +65,9 @@ def _with_own_filters(shape: Shape) -> Iterator[Shape]:
 def own_filters(library: Library, text: str) -> Result:
     results, each = [], {}
     for plain in at_each_offset(text):
-        none = time_ours(library, job_of(library, plain), "python", SECONDS)[0]
+        none = _our_us(library, plain)
         for shape in _with_own_filters(plain):
-            ours = time_ours(library, job_of(library, shape), "python", SECONDS)[0]
+            ours = _our_us(library, shape)
             results.append(Result(ours / none, "over no filter", ours, none))
             each[f"{shape.filter}_offset_{shape.offset}"] = ours / none
     return replace(max(results, key=lambda result: result.value), more=each)
@@ -95,7 +101,7 @@ def _crowd(library: Library, job: Job, language: str) -> dict[str, float]:
 def threads(library: Library, language: str, text: str) -> Result:
     """Callers with filters of their own, beside one batch of their queries with no filter."""
     plain = Shape.parse(text)
-    batch = plain.queries / time_ours(library, job_of(library, plain), language, SECONDS)[0] * 1e6
+    batch = plain.queries / _our_us(library, plain, language) * 1e6
     shapes = *_with_own_filters(plain), plain
     crowds = {it.filter: _crowd(library, job_of(library, it), language) for it in shapes}
     more = {f"{kind}_{name}": it for kind, seen in crowds.items() for name, it in seen.items()}

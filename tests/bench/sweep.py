@@ -63,15 +63,15 @@ class Sweep:
         # These load PyTorch, which must come after the number of threads is set.
         from callers import languages_of
         from job import Job
+        from plain_ways import ways
         from wall_clock import measure
 
         languages = [it for it in languages_of(shape, self.backend) if it in self.languages]
         if not languages:
             return
         try:
-            self.timings[shape] = measure(
-                self.library, Job(shape, self.backend), languages, seconds
-            )
+            job = Job(shape, self.backend)
+            self.timings[shape] = measure(self.library, job, languages, seconds, ways(job))
         except Exception as error:
             self.failures.append(f"  FAILED '{shape}'  {type(error).__name__}: {error}")
             self.tell(self.failures[-1])

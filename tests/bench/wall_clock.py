@@ -2,16 +2,17 @@
 
 import contextlib
 import gc
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import plain_ways
 from callers import open_caller
 from harness import Library
-from job import Job
+from job import Answer, Job
+from plain_ways import Way
 from shapes import WRITES
 
 # The plain ways sum in fp32, and a rank may change with the last bit of a score.
@@ -75,34 +76,44 @@ def median_us(
     return statistics.median(times[len(times) // 3 :]) * 1e6, returned, len(times) + 1
 
 
-def time_ours(library: Library, job: Job, language: str, seconds: float) -> tuple[float, float]:
-    """The time of a call, and its error."""
+def _run(library: Library, job: Job, language: str, seconds: float) -> tuple[float, Answer | None]:
+    """The time of a call, and its answer. Writes have none, so they are checked here."""
     shape = job.shape
     with contextlib.closing(open_caller(library, language, job)) as caller:
         if job.backend == "cpu":
             settle()
         if shape.operation not in WRITES:
             elapsed, returned, _ = median_us(caller.call, seconds)
-            return elapsed, job.check(language, caller.answer(returned))
+            return elapsed, caller.answer(returned)
         elapsed, _, calls = median_us(caller.call, seconds, len(job.lists))
         gained = {"add": 1, "upsert": 0, "remove": -1}[shape.operation] * calls * shape.queries
         if (count := caller.row_count()) != shape.rows + gained:
             raise RuntimeError(f"{language} left {count} rows, not {shape.rows + gained}")
-        return elapsed, 0
+        return elapsed, None
 
 
 def measure(
-    library: Library, job: Job, languages: Sequence[str], seconds: float, is_told: bool = False
+    library: Library,
+    job: Job,
+    languages: Sequence[str],
+    seconds: float,
+    ways: Iterable[Way] = (),
 ) -> Timing:
-    """Gives each side about `seconds`."""
-    timing = Timing()
-    for language in languages:
-        timing.ours[language], error = time_ours(library, job, language, seconds)
-        timing.error = max(timing.error, error)
-    tolerance = PEER_RANK_TOLERANCE if job.shape.operation == "ranks" else PEER_TOLERANCE
-    for way in plain_ways.ways(job, is_told):
+    """Gives each side about `seconds`. The checks come last, since they wake PyTorch's threads."""
+    timing, answers, peer_answers = Timing(), {}, {}
+    for _library, of_one_library in itertools.groupby(
+        list(ways), lambda way: way.name.split("_")[0]
+    ):
         if job.backend == "cpu":
             settle()
-        timing.peers[way.name], returned, _ = median_us(way.call, seconds)
-        job.check(way.name, way.answer(returned), tolerance)
+        for way in of_one_library:
+            timing.peers[way.name], returned, _ = median_us(way.call, seconds)
+            peer_answers[way.name] = way.answer(returned)
+    for language in languages:
+        timing.ours[language], answers[language] = _run(library, job, language, seconds)
+    tolerance = PEER_RANK_TOLERANCE if job.shape.operation == "ranks" else PEER_TOLERANCE
+    for name, answer in peer_answers.items():
+        job.check(name, answer, tolerance)
+    errors = [job.check(name, answer) for name, answer in answers.items() if answer]
+    timing.error = max(errors, default=0)
     return timing

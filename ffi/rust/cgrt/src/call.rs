@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
         matches!(&self.entry, Some(entry) if entry.is_captured)
     }
 
-    fn running_stream(&self) -> &Stream {
+    pub fn running_stream(&self) -> &Stream {
         self.spare.as_ref().map_or(self.stream, SpareStream::stream)
     }
 

@@ -9,8 +9,14 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 /// A waker may run its task at once, and the thread of a stream's callback may not call CUDA. So
-/// one thread wakes for all streams.
+/// one thread wakes for all streams and searches.
 static WAKER: Background = Background::new("cgrt-waker", 1);
+
+fn wake_elsewhere(waker: Option<Waker>) {
+    if let Some(Err(wake)) = waker.map(|waker| WAKER.run(Box::new(|| waker.wake()))) {
+        wake();
+    }
+}
 
 /// A value on its way to a future.
 #[derive(Debug)]
@@ -64,11 +70,7 @@ impl Stream {
             context: self.context().clone(),
         };
         let finish = move || {
-            if let Some(waker) = passed.deliver(()) {
-                if let Err(wake) = WAKER.run(Box::new(|| waker.wake())) {
-                    wake();
-                }
-            }
+            wake_elsewhere(passed.deliver(()));
         };
         self.queue_callback("Stream::completion", Box::new(finish))?;
         Ok(future)
@@ -84,41 +86,52 @@ impl Future for StreamFuture {
     }
 }
 
-/// Calls on one of this crate's threads, so that the executor's are not blocked.
+/// A search that the library has queued, or calls on one of this crate's threads.
 ///
 /// They start without being polled. If they panic, so does the task that awaits them.
 #[derive(Debug)]
 #[must_use = "the result is lost, and a search may not run"]
 pub struct Task<T>(Arc<Mailbox<std::thread::Result<Result<T>>>>);
 
-/// What becomes of calls whose [`Task`] is dropped before they start.
-#[derive(PartialEq)]
-pub(crate) enum IfDropped {
-    Run,
-    Skip,
+/// The other end of a [`Task`].
+pub(crate) struct Promise<T>(Task<T>);
+
+impl<T> Promise<T> {
+    /// Whether its task has not been dropped.
+    pub fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.0 .0) > 1
+    }
+
+    pub fn fulfil(self, result: Result<T>) {
+        wake_elsewhere(self.0 .0.deliver(Ok(result)));
+    }
 }
 
 impl<T: Send + 'static> Task<T> {
-    pub(crate) fn spawn(
-        name: &str,
-        threads: &'static Background,
-        if_dropped: IfDropped,
-        calls: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Self {
+    pub(crate) fn promised() -> (Self, Promise<T>) {
+        let outcome = Mailbox::new();
+        (Self(outcome.clone()), Promise(Self(outcome)))
+    }
+
+    pub(crate) fn failed(error: Error) -> Self {
+        let (task, promise) = Self::promised();
+        promise.fulfil(Err(error));
+        task
+    }
+
+    pub(crate) fn spawn(name: &str, calls: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        // These may wait for a writer's turn or for each other, so each gets a thread, within reason.
+        static TASKS: Background = Background::new("cgrt-task", 256);
         let outcome = Mailbox::new();
         let task = Self(outcome.clone());
         let job = move || {
-            if if_dropped == IfDropped::Skip && Arc::strong_count(&outcome) == 1 {
-                return;
-            }
             if let Some(waker) = outcome.deliver(catch_unwind(AssertUnwindSafe(calls))) {
                 waker.wake();
             }
         };
-        if threads.run(Box::new(job)).is_err() {
+        if TASKS.run(Box::new(job)).is_err() {
             let cause = "the system cannot start another thread";
-            let error = Error::new(ErrorCode::OutOfMemory, name, cause);
-            task.0.deliver(Ok(Err(error)));
+            return Self::failed(Error::new(ErrorCode::OutOfMemory, name, cause));
         }
         task
     }

@@ -6,6 +6,7 @@ use crate::handle::{defaults, Handle};
 use crate::{Context, Error, Result, StreamRole};
 use cgrt_sys::*;
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 /// A test on one attribute of a row. An attribute that was never set is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,10 +76,10 @@ impl Condition<'_> {
 }
 
 /// Ids that stay on the device, for many queries to search among or to exclude. It never changes,
-/// and fits any index of its context, however that index changes.
-#[derive(Debug)]
+/// and fits any index of its context, however that index changes. Clones share it.
+#[derive(Clone, Debug)]
 pub struct IdSet {
-    handle: Handle<cgrt_id_set>,
+    handle: Arc<Handle<cgrt_id_set>>,
     _context: Context,
 }
 
@@ -91,7 +92,8 @@ impl IdSet {
             // SAFETY: there are that many ids, and the call is done on return.
             handle: Handle::create(|made| unsafe {
                 cgrt_id_set_create(call.stream(), count, ids.as_ptr(), made)
-            })?,
+            })?
+            .into(),
             _context: context.clone(),
         })
     }

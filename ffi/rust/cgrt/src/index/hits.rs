@@ -32,7 +32,7 @@ pub struct Neighbours {
 pub(super) struct Lists {
     pub ids: Vec<u64>,
     pub scores: Vec<f32>,
-    k: usize,
+    pub k: usize,
 }
 
 impl Lists {
@@ -61,6 +61,17 @@ impl Lists {
             .zip(self.scores.chunks(self.k))
             .map(without_padding)
             .collect()
+    }
+}
+
+/// The library gives NaN scores to a query that is not finite. Each query has `each` scores.
+pub(super) fn require_no_nan(name: &str, scores: &[f32], each: usize) -> Result<()> {
+    match scores.iter().position(|score| score.is_nan()) {
+        Some(place) => {
+            let cause = format!("query {} has a NaN or an infinity", place / each);
+            Err(Error::invalid(name, cause))
+        }
+        None => Ok(()),
     }
 }
 

@@ -7,8 +7,9 @@ use super::schema::Names;
 use super::vectors::{SpaceInput, SpaceRows};
 use crate::call::Call;
 use crate::handle::{defaults, flag};
-use crate::{Condition, Error, Ids, Result, Vectors};
+use crate::{Condition, Error, IdSet, Ids, Result, Vectors};
 use cgrt_sys::*;
+use std::any::Any;
 
 #[derive(Clone, Copy, Debug)]
 struct SpaceQuery<'a> {
@@ -183,11 +184,11 @@ impl<'a> Query<'a> {
 /// A query in the library's form. The descriptor points into the rest of this, and into the query.
 pub(super) struct Described<'q> {
     pub desc: cgrt_query_desc,
-    _spaces: Vec<cgrt_space_queries>,
-    _conditions: Vec<cgrt_condition>,
-    _inputs: Vec<SpaceRows>,
-    _lists: Vec<PerQuery>,
-    _names: Names,
+    spaces: Vec<cgrt_space_queries>,
+    conditions: Vec<cgrt_condition>,
+    inputs: Vec<SpaceRows>,
+    lists: Vec<PerQuery>,
+    names: Names,
     query: &'q Query<'q>,
 }
 
@@ -301,12 +302,85 @@ impl Query<'_> {
         desc.rrf_k = self.rrf_k.unwrap_or(desc.rrf_k);
         Ok(Described {
             desc,
-            _spaces: spaces,
-            _conditions: conditions,
-            _inputs: inputs,
-            _lists: lists,
-            _names: names,
+            spaces,
+            conditions,
+            inputs,
+            lists,
+            names,
             query: self,
         })
+    }
+}
+
+/// All that a descriptor points to, with nothing borrowed.
+#[derive(Default)]
+pub(super) struct Detached(Vec<Box<dyn Any>>);
+
+impl Detached {
+    fn keep(&mut self, value: impl Any) {
+        self.0.push(Box::new(value));
+    }
+
+    /// Points `array` at a copy of itself, unless it is null.
+    ///
+    /// # Safety
+    /// It must be null or have `length` values.
+    unsafe fn copy<T: Copy + 'static>(&mut self, array: &mut *const T, length: u64) {
+        if !array.is_null() {
+            // SAFETY: as the caller promises.
+            let copy = unsafe { std::slice::from_raw_parts(*array, length as usize) }.to_vec();
+            *array = copy.as_ptr();
+            self.keep(copy);
+        }
+    }
+}
+
+impl Query<'_> {
+    /// [`describe`](Self::describe), for a search that outlives the query. The caller keeps the index.
+    pub(super) fn detach(
+        &self,
+        call: &mut Call,
+        layout: &Layout,
+    ) -> Result<(cgrt_query_desc, Detached)> {
+        if self.progress.is_some() || self.inputs().any(|it| matches!(it, Vectors::Device(_))) {
+            let cause = "a future takes vectors on the host, and no progress(); drop it to stop it";
+            return Err(Error::invalid(call.name(), cause));
+        }
+        let Described {
+            mut desc,
+            mut spaces,
+            mut conditions,
+            inputs,
+            lists,
+            names,
+            ..
+        } = self.describe(call, layout)?;
+        let mut kept = Detached::default();
+        for (raw, given) in spaces.iter_mut().zip(&self.spaces) {
+            if let Some(Vectors::Host(values)) = given.input.map(|input| input.vectors) {
+                let values = values.to_vec();
+                raw.values = values.as_ptr().cast();
+                kept.keep(values);
+            }
+        }
+        // SAFETY: `describe` has pointed each at that many values, which are still there.
+        unsafe {
+            for condition in &mut conditions {
+                kept.copy(&mut condition.values, condition.value_count);
+            }
+            kept.copy(&mut desc.query_ids, desc.query_count);
+            kept.copy(&mut desc.among_ids, desc.among_count);
+            kept.copy(&mut desc.among_offsets, desc.query_count + 1);
+            kept.copy(&mut desc.exclude_ids, desc.exclude_count);
+            kept.copy(&mut desc.exclude_offsets, desc.query_count + 1);
+        }
+        for ids in self.among.shared.iter().chain(&self.exclude.shared) {
+            if let Ids::Set(set) = ids {
+                kept.keep(IdSet::clone(set));
+            }
+        }
+        (desc.spaces, desc.conditions) = (spaces.as_ptr(), conditions.as_ptr());
+        kept.keep((spaces, conditions, inputs, lists, names));
+        Ok((desc, kept))
     }
 }

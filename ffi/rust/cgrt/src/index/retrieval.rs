@@ -1,7 +1,7 @@
 //! Answering queries: top k, ranges, scores and the neighbour graph.
 
 use super::callbacks::{ask_to_go_on, Callbacks};
-use super::hits::{copy_lists, Lists};
+use super::hits::{copy_lists, require_no_nan, Lists};
 use crate::call::Call;
 use crate::element::filled;
 use crate::error::check;
@@ -41,17 +41,14 @@ impl Index {
         self.best_rows("Index::query", query, k)
     }
 
-    /// The library gives NaN scores to a query that is not finite.
+    /// For a query on the host, the error also names the space.
     fn require_no_nan(&self, name: &str, query: &Query, scores: &[f32], each: usize) -> Result<()> {
-        match scores.iter().position(|score| score.is_nan()) {
-            Some(place) => {
-                let number = place / each;
-                query.require_finite(name, self.layout())?;
-                let cause = format!("query {number} has a NaN or an infinity");
-                Err(Error::invalid(name, cause))
-            }
-            None => Ok(()),
-        }
+        require_no_nan(name, scores, each).map_err(|error| {
+            query
+                .require_finite(name, self.layout())
+                .err()
+                .unwrap_or(error)
+        })
     }
 
     pub(super) fn best_rows(

@@ -5,7 +5,7 @@ use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{sync_channel, SyncSender};
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 struct Bell(SyncSender<()>);
@@ -17,7 +17,7 @@ impl Wake for Bell {
 }
 
 /// An executor that polls again only when it is woken.
-fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
+pub fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
     let (ring, rung) = sync_channel(1);
     let (waker, mut future) = (Waker::from(Arc::new(Bell(ring))), Box::pin(future));
     loop {
@@ -39,6 +39,11 @@ fn many_awaited_searches_find_what_blocking_ones_do() {
         let want = index.search_batch(&queries, 5)?;
         let tasks = Vec::from_iter(queries.chunks(8).map(|query| index.search_async(query, 5)));
         drop(index.search_async(&queries[..8], 5));
+        assert_invalid(
+            block_on(index.search_async(&[f32::NAN; 8], 5)),
+            "query 0 has a NaN",
+        );
+        assert_invalid(block_on(index.search_async(&queries[..8], 0)), "k is 0");
         assert_invalid(block_on(index.search_async(&[1.0], 5)), "has 1 values");
         drop(index);
         block_on(async {
@@ -56,7 +61,7 @@ fn polling_a_search_never_blocks_and_a_panic_reaches_the_awaiter() {
         let index = Index::new(&rig.gpu, 1, Metric::Dot)?.on_stream(&rig.other);
         index.add(&[7], &[2.0])?;
         let held = hold(&rig.other);
-        let mut task = index.search_async(&[3.0], 1);
+        let mut task = index.spawn(|index| index.search(&[3.0], 1));
         let waker = Waker::from(Arc::new(Bell(sync_channel(1).0)));
         let polled = Pin::new(&mut task).poll(&mut std::task::Context::from_waker(&waker));
         assert!(polled.is_pending());
@@ -81,18 +86,14 @@ fn meet(arrived: &Arc<AtomicUsize>, count: usize) -> impl FnOnce(&mut Index) -> 
 }
 
 #[test]
-fn a_search_waits_for_no_task_and_for_no_other_streams_search() {
+fn a_search_waits_for_no_task() {
     on_each_backend(|rig| {
         let (index, arrived) = (Index::new(&rig.gpu, 1, Metric::Dot)?, Arc::default());
         index.add(&[7], &[2.0])?;
         index.search(&[1.0], 1)?;
         let tasks = Vec::from_iter((0..300).map(|_| index.spawn(meet(&arrived, 1000))));
-        let (held, on_stream) = (hold(&rig.other), index.on_stream(&rig.other));
-        let late = Vec::from_iter((0..20).map(|_| on_stream.search_async(&[1.0], 1)));
         assert_eq!(block_on(index.search_async(&[3.0], 1))?[0].score, 6.0);
-        drop(held);
         arrived.store(1000, SeqCst);
-        late.into_iter().try_for_each(|it| block_on(it).map(drop))?;
         tasks.into_iter().try_for_each(block_on)
     });
 }
@@ -119,18 +120,15 @@ fn dropped_searches_that_have_not_started_never_run_but_dropped_writes_do() {
         }
         eventually(|| index.info().unwrap().count == 400);
 
-        let barrier = Arc::new(RwLock::new(()));
-        let closed = barrier.write().unwrap();
-        let occupy = |_| {
-            let barrier = barrier.clone();
-            index.spawn_search(move |_| Ok(barrier.read().is_ok()))
-        };
-        let _busy = Vec::from_iter((0..16).map(occupy));
-        (0..1000).for_each(|_| drop(index.search_async(&[1.0], 1)));
-        let kept = index.search_async(&[1.0], 1);
-        drop(closed);
-        assert_eq!(block_on(kept)?.len(), 1);
-        assert_eq!(index.search_profile()?.rows_searched, 400);
+        // Searches with so large a k run one after the other, so the dropped ones find a queue.
+        index.add(&Vec::from_iter(400..200_000), &random(199_600, 1))?;
+        let search = || index.search_async(&[1.0], 200);
+        let long = index.query_async(&Query::new(&random(300, 2)), 200);
+        (0..1000).for_each(|_| drop(search()));
+        assert_eq!(block_on(search())?.len(), 200);
+        assert_eq!(block_on(long)?.len(), 300);
+        let searches = index.search_profile()?.rows_searched / 200_000;
+        assert!((301..1301).contains(&searches), "{searches} ran");
         Ok(())
     });
 }

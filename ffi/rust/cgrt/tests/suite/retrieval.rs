@@ -1,3 +1,4 @@
+use crate::futures::block_on;
 use crate::model::*;
 use crate::support::*;
 use cgrt::*;
@@ -377,6 +378,131 @@ fn a_bad_query_gets_an_error_that_names_the_cause() {
         assert!(index
             .query(&Query::default().vectors("code", &[]), 1)?
             .is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+fn each_query_of_a_batch_can_have_its_own_filters_and_ids_to_score() {
+    on_each_backend(|rig| {
+        let dice = &mut Dice(9);
+        let (index, model) = used_index(rig, Placement::Device, dice)?;
+        let questions = [(); 3].map(|()| dice.row(1));
+        let (among, exclude) = (
+            [2, 3, 9999].map(|it| dice.ids(IDS, it)),
+            [9999, 2, 5].map(|it| dice.ids(IDS, it)),
+        );
+        let sessions = [
+            Condition::In(&[1, 2]),
+            Condition::In(&[3]),
+            Condition::In(&[]),
+        ];
+        let flags = [1, 2, 4].map(|bit| Condition::NoBits(bit << 61));
+        let batch = Batch::new(&questions);
+        let query = || batch.ask(Query::default(), TEXT);
+        let filtered = (query().among_each(&among).exclude_each(&exclude))
+            .filter_each("session", &sessions)
+            .filter_each("flags", &flags);
+        let found = index.query(&filtered, 9)?;
+        let awaited = index.query_async(&filtered, 9);
+        drop(filtered);
+        assert_eq!(block_on(awaited)?, found);
+        for (number, question) in questions.iter().enumerate() {
+            let ranking = model.ranking(|id, row| {
+                let passes = among[number].contains(&id)
+                    && !exclude[number].contains(&id)
+                    && holds(sessions[number], row.attributes[0])
+                    && holds(flags[number], row.attributes[1]);
+                if passes {
+                    row.score(question, TEXT)
+                } else {
+                    HIDDEN
+                }
+            });
+            assert_best(&found[number], &ranking, 9, 1.0);
+        }
+        let ids = [
+            found[0][1].id,
+            u64::MAX,
+            found[1][0].id,
+            found[1][2].id,
+            u64::MAX,
+            u64::MAX,
+        ];
+        let none = f32::NEG_INFINITY;
+        let scores = [
+            found[0][1].score,
+            none,
+            found[1][0].score,
+            found[1][2].score,
+            none,
+            none,
+        ];
+        assert_eq!(index.score_own(&query(), &ids, 2)?, scores);
+
+        assert_invalid(index.score_own(&query(), &ids, 3), "3 x 3");
+        let refuses = |query: Query, text| assert_invalid(index.query(&query, 1), text);
+        refuses(
+            query().among_each(&among[..2]),
+            "3 queries, but among_each() has 2",
+        );
+        refuses(query().exclude_each(&exclude).exclude(&[1]), "one list");
+        refuses(
+            query().filter_each("flags", &flags[..1]),
+            "filter_each() has 1",
+        );
+        refuses(
+            query().filter_each("flags", &[flags[0], flags[1], sessions[0]]),
+            "several kinds",
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn defaults_fuse_deeply_and_a_space_of_weight_0_is_off() {
+    on_each_backend(|rig| {
+        let dice = &mut Dice(10);
+        let (index, _) = used_index(rig, Placement::Device, dice)?;
+        let batch = Batch::new(&[(); 8].map(|()| dice.row(1)));
+        let both = || weighted(Query::default(), &batch, &[(TEXT, 1.0), (CODE, 1.0)]);
+        let deep = index.query(&both().fuse_ranks(1000), 1)?;
+        assert_eq!(index.query(&both().fuse_ranks(None), 1)?, deep);
+        assert_ne!(index.query(&both().fuse_ranks(1), 1)?, deep);
+
+        let alone = index.query(&batch.ask(Query::default(), CODE).threshold(9.0), 600)?;
+        let with_off = weighted(Query::default(), &batch, &[(CODE, 1.0), (WORDS, 0.0)]);
+        assert_eq!(index.query(&with_off.threshold(9.0), 600)?, alone);
+        assert!(alone.concat().iter().any(|hit| hit.score > 0.0));
+        Ok(())
+    });
+}
+
+#[test]
+fn an_awaited_query_outlives_all_that_it_was_given() {
+    on_each_backend(|rig| {
+        let dice = &mut Dice(11);
+        let (index, _) = used_index(rig, Placement::Device, dice)?;
+        let mut awaited = Vec::new();
+        for round in 0..60 {
+            let batch = Batch::new(&Vec::from_iter((0..round % 4).map(|_| dice.row(1))));
+            let (filters, ids) = (Filters::new(rig, dice)?, index.ids()?);
+            let query = match round % 5 {
+                0 => Query::by_ids(&ids[..3]).space("text"),
+                _ => weighted(filters.query(), &batch, &some_weights(dice)),
+            };
+            awaited.push((index.query(&query, 7)?, index.query_async(&query, 7)));
+        }
+        let with_progress = Query::default()
+            .vectors("code", &[0.0; 8])
+            .progress(&|_, _| true);
+        assert_invalid(block_on(index.query_async(&with_progress, 1)), "progress");
+        let missing = block_on(index.query_async(&Query::by_ids(&[IDS]).space("text"), 1));
+        assert!(missing.unwrap_err().is_missing_id());
+        drop(index);
+        for (want, task) in awaited {
+            assert_eq!(block_on(task)?, want);
+        }
         Ok(())
     });
 }

@@ -58,7 +58,8 @@ static void run(rig *r)
     test_guess(r, 1, 64);
     test_guess(r, 1, 128);
     test_guess(r, MANY_QUERIES, 32);
-    test_guess(r, MANY_QUERIES, 128);
+    // With more queries, a search for so many hits would start with the product.
+    test_guess(r, 64, 128);
 }
 
 int main(void)

@@ -7,7 +7,6 @@ the wall clock. For Rust, build tests/bench/rust and set CGRT_BENCH_RUST to its 
 
 import argparse
 import dataclasses
-import importlib
 import json
 import os
 import sys
@@ -79,11 +78,17 @@ class Sweep:
             self.tell(self.line(shape))
 
     def run(self, shapes: Iterable[Shape], seconds: float) -> None:
-        """The last fifth of the time goes to the worst shapes, which a glance may have wronged."""
+        """The last fifth of the time goes to the worst shapes, which a glance may have wronged.
+
+        The first shape loads the peers' libraries, so it is not counted. However short the time,
+        each operation that has a peer gets its turn.
+        """
         begun, looked_at = time.monotonic(), set[Shape]()
-        for shape in shapes:
+        for count, shape in enumerate(shapes, 1):
             self.time(shape, GLANCE_SECONDS)
-            if time.monotonic() - begun > 0.8 * seconds:
+            if count == 1:
+                begun = time.monotonic()
+            if count >= len(TURNS) and time.monotonic() - begun > 0.8 * seconds:
                 break
         while unsure := [it for it in self.worst()[:LOOKED_AT_CLOSELY] if it not in looked_at]:
             if looked_at and time.monotonic() - begun > seconds:
@@ -123,7 +128,7 @@ def main() -> int:
     parser.add_argument("--prefix", type=Path, required=True, help="where cgrt is installed")
     parser.add_argument("--backend", choices=list(LIMITS), default="cuda")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=20, help="the time for the whole sweep")
+    parser.add_argument("--seconds", type=float, default=20, help="about how long to sweep")
     parser.add_argument("--threads", type=int, help="processors for every side")
     parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=USUAL_TURNS)
     parser.add_argument("--languages", nargs="+", choices=LANGUAGES, default=LANGUAGES)
@@ -139,7 +144,6 @@ def main() -> int:
     library = Library(options.prefix.resolve(), options.smoke, options.seed)
     tell = (lambda _: None) if options.json else lambda line: print(line, flush=True)
     sweep = Sweep(library, options.backend, options.languages, tell)
-    importlib.import_module("wall_clock")
     for shape in named:
         sweep.time(shape, CLOSE_LOOK_SECONDS)
     if not named:

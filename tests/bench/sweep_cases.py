@@ -1,6 +1,5 @@
 """The sweep, as cases of the scoreboard."""
 
-import importlib
 import json
 import os
 import sys
@@ -21,7 +20,6 @@ def _passed(result: Result) -> Result:
 
 
 def on_gpu(library: Library) -> Result:
-    importlib.import_module("wall_clock")
     backend = "cpu" if library.is_smoke_test else "cuda"
     sweep = Sweep(library, backend, LANGUAGES, lambda _: None)
     sweep.run(drawn(library, backend, USUAL_TURNS), library.sweep_seconds)

@@ -60,20 +60,6 @@ cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const
     return NULL;
 }
 
-void cg_snapshot_mark_ids(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
-                          uint32_t *bitmap)
-{
-    cg_slots *table = &snapshot->index->table->slots;
-    cg_turnstile_enter(&table->lock);
-    for (uint64_t i = 0; i < count; i++) {
-        cg_slots_prepare_step(table, ids, count, i);
-        uint32_t slot = cg_slots_find(table, ids[i], snapshot->version);
-        if (slot != CG_NO_SLOT)
-            bitmap[slot / 32] |= 1U << slot % 32;
-    }
-    cg_turnstile_leave(&table->lock);
-}
-
 // The table's entries for a snapshot's slots stay as they are while it is held.
 static void list_slots(const cg_snapshot *snapshot, uint64_t *ids, uint32_t *slots)
 {

@@ -37,11 +37,6 @@ static inline const cg_kind_traits *cg_kind_traits_of(const cg_schema *schema, u
     return cg_traits_of_kind(schema->kinds[space]);
 }
 
-static inline bool cg_holds_tokens(const cg_schema *schema, uint32_t space)
-{
-    return schema->kinds[space] == CG_SPACE_TOKENS;
-}
-
 cgrt_error *cg_check_metric(cgrt_metric metric);
 cgrt_error *cg_check_placement(cgrt_placement placement);
 

@@ -22,10 +22,6 @@ cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const
 void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
                       uint32_t *slots);
 
-// Sets the bit of each id's slot in `bitmap`, which covers the view's slots. Skips unknown ids.
-void cg_snapshot_mark_ids(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
-                          uint32_t *bitmap);
-
 // Every id, rising, and its slot; each array has room for the view's `live_count`.
 cgrt_error *cg_snapshot_list(const cg_snapshot *snapshot, cgrt_stream *stream, uint64_t *ids,
                              uint32_t *slots);

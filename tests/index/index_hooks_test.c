@@ -3,10 +3,11 @@
 #include "support/changes.h"
 #include "support/corpus.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { DIM = 21 };
+enum { DIM = 21, QUERIES = 4 };
 
 typedef struct asking {
     // The call that says no, counted from 0.
@@ -52,6 +53,14 @@ static uint64_t stop_at_each(const corpus *c, cgrt_write_desc desc)
     }
 }
 
+// For searches by the rows from `first` on, or UINT64_MAX if they are not exact.
+static uint64_t rows_read_from(const corpus *c, uint64_t first)
+{
+    const cgrt_search_profile before = search_profile(c, NULL);
+    bool exact = search_is_exact(c, c->values + first * c->dim, search_desc(QUERIES, 3));
+    return exact ? search_profile(c, &before).rows_read : UINT64_MAX;
+}
+
 static void test_cancelling(const rig *r)
 {
     enum { WIDE = 1024, ROWS = 4500, FIRST = 100 };
@@ -69,13 +78,16 @@ static void test_cancelling(const rig *r)
        "an add can be stopped after storing, after encoding and before its commit");
     for (uint64_t row = 0; row < ROWS; row++)
         c.present[row] = true;
-    const cgrt_search_profile before = search_profile(&c, NULL);
-    ok(search_is_exact(&c, c.values + (size_t)(FIRST - 2) * WIDE, search_desc(4, 3)) &&
-           search_profile(&c, &before).rows_read < ROWS,
-       "once it has gone through, its new codes prune, and cover the old rows too");
+    const uint64_t read_after_adding = rows_read_from(&c, FIRST - 2);
 
     desc = (cgrt_write_desc){sizeof desc, .mode = CGRT_WRITE_OPTIMIZE};
     ok(stop_at_each(&c, desc) >= 3, "optimizing can be stopped between its slices");
+    const uint64_t read_with_new_codes = rows_read_from(&c, FIRST - 2);
+    ok(read_after_adding <= 2 * read_with_new_codes &&
+           read_with_new_codes < (uint64_t)ROWS * QUERIES,
+       "the add's codes prune like those of optimizing: searches read %" PRIu64 " and %" PRIu64
+       " rows",
+       read_after_adding, read_with_new_codes);
 
     cgrt_index *all = NULL;
     MUST(cgrt_index_snapshot(c.index, &all));

@@ -245,6 +245,8 @@ class Searcher:
         for first in range(0, shape.lines, slab):
             queries = asked if slab >= shape.lines else asked[:, first : first + slab]
             own = lists[first : first + slab] if shape.own and lists is not None else lists
+            if gathers and shape.own and shape.filter == "equal":
+                own = ids = steps.places(self.tenants == int(self.job.lists[first, 0]))[0]
             held, held_terms = gathered(own) if gathers and shape.own else (rows, terms)
             spaces = [
                 self._scores(queries[i], it, held_terms, flipped) for i, it in enumerate(held)
@@ -297,6 +299,10 @@ class Searcher:
                 scanned // shape.rows * (shape.listed if is_listed else shape.rows // shape.tenants)
             )
             plans["_gather"] = max(1, most // (each * (shape.dim if shape.own else 1))), True
+        # One query at a time pays if the queries read few rows in all, and each has k of them.
+        is_narrow = shape.filter == "equal" and shape.own and shape.queries <= 2 * shape.tenants
+        if is_narrow and np.bincount(self.job.tenants, minlength=shape.tenants).min() >= shape.k:
+            plans["_gather_each"] = 1, True
         if shape.operation == "maxsim":
             plans |= {f"{name}_flipped": (*plan, True) for name, plan in plans.items()}
         if is_told:

@@ -135,7 +135,14 @@ fn dropped_searches_that_have_not_started_never_run_but_dropped_writes_do() {
 
 #[test]
 fn threads_and_streams_go_when_they_are_idle() {
-    let thread_count = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    // The context's own workers start on demand, and stay with it.
+    let thread_count = || {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let names = threads.flat_map(|it| std::fs::read_to_string(it.path().join("comm")));
+        names
+            .filter(|name| name.starts_with("cgrt-") && name != "cgrt-worker\n")
+            .count()
+    };
     on_each_backend(|rig| {
         let index = Index::new(&rig.gpu, 1, Metric::Dot)?;
         index.add(&[7], &[2.0])?;

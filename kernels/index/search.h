@@ -25,7 +25,7 @@ typedef struct cg_part {
     // Aligned to 4 bytes only.
     const float *queries;
     uint64_t query_ld;
-    // They are in pinned memory that the host can read now.
+    // They are unpadded, in pinned memory that the host can read now.
     bool mailed;
     // In place of those, keys that are known already: [query][view's slots]. Minus infinity makes
     // a row no hit. Only the slots that are searched need be filled.
@@ -97,6 +97,7 @@ typedef struct cg_search {
     // `selection.most` is then about how many rows a query has to test.
     cg_masks masks;
     const cg_own_filter *own_filters;
+    // There is one query, and its filter is in pinned memory that the host can read now.
     bool filters_mailed;
     // NULL, or for each query a slot that is not its hit.
     const uint32_t *own_slots;

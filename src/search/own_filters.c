@@ -121,14 +121,12 @@ static cgrt_error *pack(packer *p, uint64_t first, uint64_t count, const cg_own_
 {
     cg_pass *pass = p->pass;
     uint64_t bytes = count * sizeof **filters;
-    uint64_t largest = 0;
     for (uint64_t i = 0; i < count; i++) {
         cg_test_list tests;
         cg_own_tests(pass->query, first + i, pass->packs_filters, &tests);
         bytes += room_for(&tests);
-        largest = cg_max(largest, room_for(&tests));
     }
-    void *device = pass->packs_filters && largest <= CG_MAILED_FILTER_BYTES
+    void *device = pass->packs_filters && count == 1 && bytes <= CG_MAILED_FILTER_BYTES
                        ? cg_mailbox_room(&pass->mailbox, bytes)
                        : NULL;
     if (device) {

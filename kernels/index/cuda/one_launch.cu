@@ -84,6 +84,19 @@ struct Layout {
     }
 };
 
+// Parameters are read a word at a time for each warp, unless the words are wide.
+DEVICE_INLINE const float *find_query(const Job &job, float *room)
+{
+    const uint64_t first = blockIdx.y * job.part.query_ld;
+    if (job.part.queries)
+        return job.part.queries + first;
+    for (uint32_t i = lane_id() * WARPS + warp_id(); i < job.part.query_ld / 4; i += THREADS)
+        reinterpret_cast<uint4 *>(room)[i] =
+            reinterpret_cast<const uint4 *>(job.letter)[first / 4 + i];
+    __syncthreads();
+    return room;
+}
+
 // Brings a small filter to shared memory, since each row is tested against it.
 DEVICE_INLINE void load_filter(const Job &job, char *room, cg_own_filter &filter)
 {
@@ -307,7 +320,11 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Job
     const long long started = clock64();
     const cg_index_view &view = **job.view;
     if (threadIdx.x == THREADS - 1) {
-        part = {job.part, view.spaces[job.part.space], 0, 1};
+        // nvcc 13.0 turns one assignment of the whole struct into a copy from `job` alone.
+        part.part = job.part;
+        part.view = view.spaces[job.part.space];
+        part.first_block = 0;
+        part.weight_share = 1;
         table = {view.live, view.ids, view.slots, cg_places_in(job.selection, view.slots)};
     }
     cg_batch batch = {};
@@ -319,10 +336,8 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Job
     batch.coded = &coded;
     batch.values = reinterpret_cast<float *>(memory);
     batch.digits = reinterpret_cast<uint8_t *>(memory + layout.digits);
-    const float *queries =
-        job.part.queries ? job.part.queries : reinterpret_cast<const float *>(job.letter);
     const cg_coded_query loaded =
-        load_query(job.part.shape, queries + blockIdx.y * job.part.query_ld, batch.values);
+        load_query(job.part.shape, find_query(job, batch.values), batch.values);
     if (threadIdx.x == 0)
         coded = loaded;
     load_filter(job, memory + layout.filter, filter);
@@ -395,20 +410,37 @@ uint32_t direct_rows_for(const cg_gpu &gpu, const cg_part &part, uint64_t rows)
     return smaller(larger((gpu.has_wgmma ? values : 1024) / part.shape.ld, 2U), 24U);
 }
 
+uint64_t letter_ld(const cg_part &part)
+{
+    return DIV_CEIL(part.shape.dim, 4) * 4;
+}
+
+uint64_t query_bytes(const cg_search &search)
+{
+    return search.scoring.query_count * letter_ld(search.scoring.parts[0]) * sizeof(float);
+}
+
+bool queries_fit_letter(const cg_search &search)
+{
+    return search.scoring.parts[0].mailed &&
+           query_bytes(search) <= knob("KNOB_LETTER", LETTER_BYTES);
+}
+
 // Puts in the letter what the host can read, if it fits.
 void write_letter(const cg_search &search, Job &job)
 {
-    const auto room = static_cast<uint64_t>(knob("KNOB_LETTER", LETTER_BYTES));
-    const uint64_t query_bytes = search.scoring.query_count * job.part.query_ld * sizeof(float);
-    uint64_t used = sizeof(uint64_t);
-    if (job.part.mailed && query_bytes <= room) {
-        memcpy(job.letter, job.part.queries, query_bytes);
+    const uint64_t room = LETTER_BYTES;
+    uint64_t used = sizeof(uint4);
+    if (queries_fit_letter(search)) {
+        for (uint64_t i = 0; i < search.scoring.query_count; i++)
+            memcpy(job.letter + i * letter_ld(job.part) * sizeof(float),
+                   job.part.queries + i * job.part.query_ld, job.part.shape.dim * sizeof(float));
         job.part.queries = nullptr;
-        used = DIV_CEIL(query_bytes, used) * used;
+        job.part.query_ld = letter_ld(job.part);
+        used = query_bytes(search);
     }
-    // A lone query's tests and lists follow its filter.
-    if (search.filters_mailed && search.scoring.query_count == 1 &&
-        used + sizeof *job.filters + job.filters->bytes <= room) {
+    // Its tests and lists follow the filter.
+    if (search.filters_mailed && used + sizeof *job.filters + job.filters->bytes <= room) {
         memcpy(job.letter + used, job.filters, sizeof *job.filters + job.filters->bytes);
         job.filter_at = static_cast<uint32_t>(used);
     }
@@ -444,8 +476,10 @@ cg_one_launch_plan cg_plan_one_launch(const cg_gpu *gpu, const cg_search *job)
 {
     const uint64_t queries = job->scoring.query_count;
     const uint32_t blocks = blocks_for(*gpu, queries, rows_of(*job));
-    return {blocks, queries * blocks * job->k * sizeof(cg_hit), queries * sizeof(Meeting), nullptr,
-            nullptr};
+    return {blocks,
+            queries * blocks * job->k * sizeof(cg_hit) +
+                (job->scoring.parts[0].mailed ? query_bytes(*job) : 0),
+            queries * sizeof(Meeting), nullptr, nullptr};
 }
 
 cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
@@ -474,6 +508,17 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     for (job.probes = 1; job.probes < WARP_SIZE && job.probes * warps < 2 * job.k + 4;)
         job.probes *= 2;
     write_letter(*asked, job);
+    // No cache holds pinned memory, so each block would fetch its query across the bus.
+    if (job.part.mailed && job.part.queries && plan->blocks > 1) {
+        const uint64_t queries = asked->scoring.query_count;
+        auto *copy = reinterpret_cast<float *>(job.lists + queries * plan->blocks * job.k);
+        const cudaError_t status =
+            cudaMemcpyAsync(copy, job.part.queries, queries * job.part.query_ld * sizeof(float),
+                            cudaMemcpyHostToDevice, on.stream);
+        if (status != cudaSuccess)
+            return status;
+        job.part.queries = copy;
+    }
 
     const size_t most_bytes = on.gpu->shared_per_block - STATIC_SHARED_BYTES;
     const uint32_t fixed_bytes = Layout(job).rows;

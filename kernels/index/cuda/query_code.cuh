@@ -22,9 +22,20 @@ DEVICE_INLINE cg_coded_query load_query(const cg_space_shape &shape, const float
                                         float *values)
 {
     double squares = 0;
-    for (uint32_t k = threadIdx.x; k < cg_code_length(shape.dim); k += QUERY_THREADS) {
-        const double value = values[k] = k < shape.dim ? source[k] : 0;
-        squares += value * value;
+    // The source may be across the bus, so several loads are waited for together.
+    constexpr uint32_t AT_ONCE = 4;
+    const uint32_t length = cg_code_length(shape.dim);
+    for (uint32_t first = threadIdx.x; first < length; first += AT_ONCE * QUERY_THREADS) {
+        float loaded[AT_ONCE];
+#pragma unroll
+        for (uint32_t i = 0, k = first; i < AT_ONCE; i++, k += QUERY_THREADS)
+            loaded[i] = k < shape.dim ? source[k] : 0;
+#pragma unroll
+        for (uint32_t i = 0, k = first; i < AT_ONCE; i++, k += QUERY_THREADS) {
+            if (k < length)
+                values[k] = loaded[i];
+            squares += static_cast<double>(loaded[i]) * loaded[i];
+        }
     }
     cg_coded_query coded = {};
     coded.squares = squares = block_total(squares);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 static const char *const metric_names[] = {"cosine", "dot", "L2"};
+static const char *const storage_names[] = {"fp32", "fp16", "bf16"};
 
 typedef struct shape {
     uint64_t dim;
@@ -72,6 +73,18 @@ static void one_huge_value(const model *m, float *values, uint64_t token, bool s
     values[(token + stored) * 37 % m->spaces[0].dim] *= 3000;
 }
 
+// Tensor cores cut each later term short, and always in the same direction. The first two values
+// are the worst found for the sums of Hopper and of Ampere.
+static void faint_tail(const model *m, float *values, uint64_t token, bool stored)
+{
+    (void)stored;
+    const float tail = token % 24 == 0   ? 0.010066106F
+                       : token % 24 == 1 ? 0.016273146F
+                                         : exp2f((float)(token % 24) / 3 - 17.05F);
+    for (uint64_t i = 0; i < m->spaces[0].dim; i++)
+        values[i] = i ? tail : 1;
+}
+
 static void distort(const model *m, vector_list v, uint64_t items, distortion change, bool stored)
 {
     for (uint64_t token = 0; change && token < v.offsets[items]; token++)
@@ -113,8 +126,8 @@ static void test_shapes(rig *r, cgrt_metric metric, cgrt_dtype storage)
     bool right = true;
     for (size_t i = 0; i < (is_quick() || !r->primary ? 6 : COUNT(shapes)); i++)
         right &= is_right(r, shapes[i], metric, storage, NULL);
-    ok(right, "%s, fp%d: any dimension, and any number of tokens in rows and queries",
-       metric_names[metric], storage == CGRT_DTYPE_F16 ? 16 : 32);
+    ok(right, "%s, %s: any dimension, and any number of tokens in rows and queries",
+       metric_names[metric], storage_names[storage]);
 }
 
 // Most queries have one token, so that no error hides in a sum.
@@ -132,9 +145,26 @@ static void test_values(rig *r, cgrt_metric metric, cgrt_dtype storage)
         bool right = is_right(r, (shape){128, 12, 40, 2, 6}, metric, storage, kinds[i].change);
         for (uint64_t dim = 120; dim < 600; dim += 277)
             right &= is_right(r, (shape){dim, 12, 20, 24, 1}, metric, storage, kinds[i].change);
-        ok(right, "%s, fp%d: tokens %s", metric_names[metric], storage == CGRT_DTYPE_F16 ? 16 : 32,
-           kinds[i].name);
+        ok(right, "%s, %s: tokens %s", metric_names[metric], storage_names[storage], kinds[i].name);
     }
+}
+
+static void test_faint_tails(rig *r, cgrt_metric metric, cgrt_dtype storage)
+{
+    ok(is_right(r, (shape){128, 60, 1, 24, 1}, metric, storage, faint_tail) &&
+           is_right(r, (shape){is_quick() ? 1000 : 60000, 60, 1, 24, 1}, metric, storage,
+                    faint_tail),
+       "%s, %s: tokens of a 1 and then faint values", metric_names[metric], storage_names[storage]);
+}
+
+// Such a row is scored in several launches, by groups of the query's tokens or by its own.
+static void test_costly_rows(rig *r, cgrt_metric metric, cgrt_dtype storage)
+{
+    ok(is_right(r, (shape){1000, 7, 20, 3, 600}, metric, storage, NULL) &&
+           is_right(r, (shape){33000, 2, 1100, 1, 2}, metric, storage, NULL) &&
+           is_right(r, (shape){9000, 5, 9, 2, 70}, metric, storage, NULL) &&
+           is_right(r, (shape){8200, 2100, 1, 64, 1}, metric, storage, NULL),
+       "%s, %s: rows that could outlast one launch", metric_names[metric], storage_names[storage]);
 }
 
 static void test_independence(rig *r, cgrt_metric metric, cgrt_dtype storage)
@@ -162,8 +192,8 @@ static void test_independence(rig *r, cgrt_metric metric, cgrt_dtype storage)
         for (int i = 0; i < K; i++)
             same &= alone[i] == scores[query][i];
     }
-    ok(same, "%s, fp%d: a score is the same alone as in a batch, even beside a query with a NaN",
-       metric_names[metric], storage == CGRT_DTYPE_F16 ? 16 : 32);
+    ok(same, "%s, %s: a score is the same alone as in a batch, even beside a query with a NaN",
+       metric_names[metric], storage_names[storage]);
     question_free(&q);
     model_free(&m);
 }
@@ -185,8 +215,8 @@ static void test_whole_numbers(rig *r, cgrt_metric metric, cgrt_dtype storage)
     bool exact = true;
     for (uint64_t row = 0; row < ROWS; row++)
         exact &= scores[row] == retrieval_score(&m, &q, 0, row);
-    ok(exact, "%s, fp%d: tokens of small whole numbers score exactly", metric_names[metric],
-       storage == CGRT_DTYPE_F16 ? 16 : 32);
+    ok(exact, "%s, %s: tokens of small whole numbers score exactly", metric_names[metric],
+       storage_names[storage]);
     free(ids);
     question_free(&q);
     model_free(&m);
@@ -195,9 +225,12 @@ static void test_whole_numbers(rig *r, cgrt_metric metric, cgrt_dtype storage)
 static void run(rig *r)
 {
     for (cgrt_metric metric = CGRT_METRIC_COSINE; metric <= CGRT_METRIC_L2; metric++)
-        for (cgrt_dtype storage = CGRT_DTYPE_F32; storage <= CGRT_DTYPE_F16; storage++) {
+        for (cgrt_dtype storage = CGRT_DTYPE_F32; storage <= CGRT_DTYPE_BF16; storage++) {
             test_shapes(r, metric, storage);
             test_values(r, metric, storage);
+            test_faint_tails(r, metric, storage);
+            if (r->gpu && r->primary && !is_quick() && metric == storage)
+                test_costly_rows(r, metric, storage);
             test_independence(r, metric, storage);
             if (metric != CGRT_METRIC_COSINE)
                 test_whole_numbers(r, metric, storage);

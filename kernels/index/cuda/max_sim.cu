@@ -15,10 +15,10 @@ namespace
 constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP_SIZE;
 // As many blocks as an SM holds without spilling registers. Each hides the others' waits.
-template <typename Value, bool LONG, bool L2>
+template <typename Stored, bool LONG, bool L2>
 __host__ __device__ constexpr uint32_t resident_blocks(bool on_hopper)
 {
-    return LONG ? 2 : 2 + Slice<Value>::HALVES + (on_hopper && !L2);
+    return LONG ? 2 : 2 + Slice<Stored>::HALVES + (on_hopper && !L2);
 }
 
 // A job is LONG if its tokens have several slices, or a query has more groups than this. Its
@@ -36,6 +36,26 @@ struct __align__(16) Column
     float reach;
 };
 
+// One warp may have a whole row to itself. So that it cannot hold up a launch for long, it gets no
+// more of the row than so many values, counted once for each group. Further launches go on.
+constexpr uint32_t MOST_ROW_VALUES = CG_MAX_TOKENS * 8192;
+// A job is sized by the average row, and its own may all be of the longest. A small card still ends
+// a launch of so many terms within a second, even if it measures every pair.
+constexpr uint64_t MOST_TERMS = uint64_t{1} << 42;
+constexpr uint64_t MOST_L2_TERMS = uint64_t{1} << 37;
+constexpr uint64_t MOST_PROGRESS_BYTES = uint64_t{64} << 20;
+
+struct Range {
+    uint32_t begin;
+    uint32_t end;
+};
+
+// How far a lane has come with a row: the keys of its finished groups, and its best value so far.
+struct Progress {
+    double sum = 0;
+    float best = -INFINITY;
+};
+
 struct Plan {
     cg_max_sim job;
     // Query i has the groups from first_groups[i] up to first_groups[i + 1].
@@ -47,10 +67,16 @@ struct Plan {
     // [group][slice][SLICE_FRAGMENTS] and [group][GROUP_TOKENS].
     uint4 *fragments;
     Column *columns;
+    // What one launch covers of the places, of each query's groups and of each row's tokens.
+    Range places;
+    Range groups;
+    Range tokens;
+    // [place][query][lane], if a row takes several launches. Then the job is LONG.
+    Progress *progress;
 };
 
 // A block for each query, and a warp for each token of a group.
-template <typename Value>
+template <typename Stored>
 __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
     prepare_queries(const __grid_constant__ Plan plan)
 {
@@ -58,6 +84,7 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
     const cg_max_sim &job = plan.job;
     const uint32_t query = blockIdx.x;
     bool faulty = false;
+    bool blank = true;
     uint32_t token = job.starts[query] + warp_id();
     for (uint64_t group = plan.first_groups[query]; group < plan.first_groups[query + 1];
          group++, token += GROUP_TOKENS) {
@@ -74,11 +101,12 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
             faulty = true;
             squares = dim = 0;
         }
+        blank &= squares == 0 && job.shape.metric != CG_L2;
         const double length = sqrt(squares);
         const double scale = length == 0 ? 1 : ldexp(1.0, ilogb(QUERY_LENGTH / length));
         for (uint32_t step = lane_id() / 4; step < plan.slices * SLICE_STEPS; step += SLICE_STEPS) {
             const uint32_t t = lane_id() % 4;
-            const float4 x = load4<false>(given, Slice<Value>::first_value(step, t), dim);
+            const float4 x = load4<false>(given, Slice<Stored>::first_value(step, t), dim);
             uint4 both;
             split_pair(static_cast<float>(x.x * scale), static_cast<float>(x.y * scale), both.x,
                        both.z);
@@ -96,8 +124,9 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
                                                               static_cast<float>(2 * unscaling)};
     }
     faulty = __syncthreads_or(faulty);
+    blank = __syncthreads_and(blank);
     if (threadIdx.x == 0)
-        job.faults[query] = faulty;
+        job.faults[query] = faulty ? CG_QUERY_FAULTY : blank ? CG_QUERY_BLANK : CG_QUERY_SOUND;
 }
 
 // Every lane gets the best among the 8 lanes that have the same columns.
@@ -110,21 +139,16 @@ DEVICE_INLINE float best_over_rows(float value)
 }
 
 // From the differences, so nothing cancels.
-template <typename Value>
-DEVICE_INLINE float squared_distance(const Value *stored, const float *asked, uint32_t dim)
+template <typename Stored>
+DEVICE_INLINE float squared_distance(const typename Stored::Value *stored, const float *asked,
+                                     uint32_t dim)
 {
     double total = 0;
     for (uint32_t start = 0; start < dim; start += 32) {
         float sum = 0;
 #pragma unroll 4
         for (uint32_t at = start; at < smaller(start + 32, dim); at += 4) {
-            float4 x;
-            if constexpr (Slice<Value>::HALVES) {
-                const uint2 words = *reinterpret_cast<const uint2 *>(stored + at);
-                x = widen(words.x, words.y);
-            } else {
-                x = *reinterpret_cast<const float4 *>(stored + at);
-            }
+            const float4 x = Stored::widen(load_stored<Stored>(stored, at, dim));
             const float4 difference = multiply_add(load4<false>(asked, at, dim), -1, x);
             sum = dot_add(difference, difference, sum);
         }
@@ -134,15 +158,15 @@ DEVICE_INLINE float squared_distance(const Value *stored, const float *asked, ui
 }
 
 // A row's tokens, against one group of a query's.
-template <typename Value> struct Pairs {
-    const Value *stored;
+template <typename Stored> struct Pairs {
+    const typename Stored::Value *stored;
     uint32_t count;
     const uint4 *fragments;
     const Column *columns;
     const float *asked;
 
     // A tile that runs past the row's end repeats its last token.
-    DEVICE_INLINE const Value *token(uint32_t first, int row, uint32_t ld) const
+    DEVICE_INLINE const typename Stored::Value *token(uint32_t first, int row, uint32_t ld) const
     {
         return stored + smaller<uint32_t>(first + 8 * row + lane_id() / 4, count - 1) * ld;
     }
@@ -150,11 +174,11 @@ template <typename Value> struct Pairs {
 
 // A distance from a dot product is good to a share of the two tokens' squares, which is good enough
 // only if it is not much smaller than they are. Closer pairs that could be the best are measured.
-template <typename Value>
-DEVICE_INLINE void keep_nearest(const cg_max_sim &job, const Pairs<Value> &pairs, uint32_t first,
+template <typename Stored>
+DEVICE_INLINE void keep_nearest(const cg_max_sim &job, const Pairs<Stored> &pairs, uint32_t first,
                                 const Products &products, float (&best)[OWN_COLUMNS])
 {
-    constexpr float CLOSE = 0.5F;
+    constexpr float CLOSE = 0.625F;
     constexpr float SLACK = 2e-5F;
     uint32_t doubtful = 0;
 #pragma unroll
@@ -178,7 +202,7 @@ DEVICE_INLINE void keep_nearest(const cg_max_sim &job, const Pairs<Value> &pairs
     }
     for (; doubtful; doubtful &= doubtful - 1) {
         const int pair = __ffs(static_cast<int>(doubtful)) - 1;
-        const float key = -squared_distance(
+        const float key = -squared_distance<Stored>(
             pairs.token(first, pair / OWN_COLUMNS, job.shape.ld),
             pairs.asked + column_of(pair % OWN_COLUMNS) * job.token_ld, job.shape.dim);
 #pragma unroll
@@ -189,8 +213,8 @@ DEVICE_INLINE void keep_nearest(const cg_max_sim &job, const Pairs<Value> &pairs
 }
 
 // Over this warp's tiles. Lane 4 g + t gets the best value of its own column g.
-template <typename Value, bool LONG, bool L2>
-DEVICE_INLINE float best_value(const Plan &plan, const Pairs<Value> &pairs, uint32_t in_team)
+template <typename Stored, bool LONG, bool L2>
+DEVICE_INLINE float best_value(const Plan &plan, const Pairs<Stored> &pairs, uint32_t in_team)
 {
     float best[OWN_COLUMNS];
 #pragma unroll
@@ -198,11 +222,12 @@ DEVICE_INLINE float best_value(const Plan &plan, const Pairs<Value> &pairs, uint
         best[own] = -INFINITY;
     for (uint32_t first = in_team * TILE_TOKENS; first < pairs.count;
          first += plan.team * TILE_TOKENS) {
-        const Value *rows[ROWS];
+        const typename Stored::Value *rows[ROWS];
 #pragma unroll
         for (int row = 0; row < ROWS; row++)
             rows[row] = pairs.token(first, row, plan.job.shape.ld);
-        const Products products = multiply_tile<Value, LONG>(rows, plan.job.shape, pairs.fragments);
+        const Products products =
+            multiply_tile<Stored, LONG>(rows, plan.job.shape, pairs.fragments);
         if constexpr (L2) {
             keep_nearest(plan.job, pairs, first, products, best);
         } else {
@@ -257,10 +282,45 @@ DEVICE_INLINE Row row_at(const cg_max_sim &job, uint64_t place, uint32_t places)
     return {slot, static_cast<uint32_t>(span.count), span.first};
 }
 
+// Takes a lane through this launch's share of a row.
+template <typename Stored, bool LONG, bool L2>
+DEVICE_INLINE void advance(const Plan &plan, const Row &row, const uint4 *fragments,
+                           uint32_t in_team, uint32_t &turn, Progress &progress)
+{
+    const cg_max_sim &job = plan.job;
+    const uint32_t query = blockIdx.x;
+    const uint32_t first_group = plan.first_groups[query];
+    const uint32_t all_groups = plan.first_groups[query + 1] - first_group;
+    const Range groups = LONG ? plan.groups : Range{0, STAGED_GROUPS};
+    const Range tokens =
+        LONG ? Range{smaller(plan.tokens.begin, row.count), smaller(plan.tokens.end, row.count)}
+             : Range{0, row.count};
+    const auto *stored = static_cast<const typename Stored::Value *>(job.rows) +
+                         (row.first + tokens.begin) * job.shape.ld;
+    for (uint32_t group = groups.begin; row.count && group < smaller(groups.end, all_groups);
+         group++) {
+        const Pairs<Stored> pairs = {
+            stored, tokens.end - tokens.begin, fragments + group * plan.slices * SLICE_FRAGMENTS,
+            plan.columns + (first_group + group) * GROUP_TOKENS,
+            job.tokens + (job.starts[query] + group * GROUP_TOKENS) * job.token_ld};
+        float value = best_value<Stored, LONG, L2>(plan, pairs, in_team);
+        if (plan.team > 1)
+            value = best_in_block(value, turn++);
+        if constexpr (LONG) {
+            progress.best = value = fmaxf(value, progress.best);
+            if (plan.tokens.end < CG_MAX_TOKENS)
+                return;
+            progress.best = -INFINITY;
+        }
+        const double key = value * pairs.columns[column_of(lane_id() / 4)].factor;
+        progress.sum += job.shape.metric == CG_COSINE ? fmin(fmax(key, -1.0), 1.0) : key;
+    }
+}
+
 // blockIdx.x is the query, so the blocks that read the same rows run together and share the L2
 // cache.
-template <typename Value, bool LONG, bool L2>
-__global__ void __launch_bounds__(THREADS, resident_blocks<Value, LONG, L2>(COMPILING_FOR_HOPPER))
+template <typename Stored, bool LONG, bool L2>
+__global__ void __launch_bounds__(THREADS, resident_blocks<Stored, LONG, L2>(COMPILING_FOR_HOPPER))
     score_rows(const __grid_constant__ Plan plan)
 {
     wait_for_previous_kernel();
@@ -279,32 +339,32 @@ __global__ void __launch_bounds__(THREADS, resident_blocks<Value, LONG, L2>(COMP
         __syncthreads();
     }
     // What comes from a shuffle is known to be the same in every lane, so no loop can diverge.
-    const uint32_t places = __shfl_sync(FULL_MASK, cg_max_sim_places(&job), 0);
+    const uint32_t places =
+        __shfl_sync(FULL_MASK, smaller(cg_max_sim_places(&job), plan.places.end), 0);
     const uint32_t warp = __shfl_sync(FULL_MASK, warp_id(), 0);
     const uint32_t in_team = plan.team > 1 ? warp : 0;
     const uint64_t teams = plan.team > 1 ? gridDim.y : WARPS * gridDim.y;
     uint32_t turn = 0;
     // Neighbouring places go to different blocks, so a last round that is short uses every SM.
-    for (uint64_t place = (warp - in_team) * gridDim.y + blockIdx.y; place < places;
-         place += WARP_SIZE * teams) {
+    for (uint64_t place = plan.places.begin + (warp - in_team) * gridDim.y + blockIdx.y;
+         place < places; place += WARP_SIZE * teams) {
         const Row found = row_at(job, place + lane_id() * teams, places);
         for (uint32_t lanes = __ballot_sync(FULL_MASK, found.slot != CG_NO_SLOT); lanes;
              lanes &= lanes - 1) {
-            const Row row = found.in_lane(__ffs(static_cast<int>(lanes)) - 1);
-            const Value *stored = static_cast<const Value *>(job.rows) + row.first * job.shape.ld;
-            double sum = 0;
-            for (uint32_t group = 0; row.count && group < groups; group++) {
-                const Pairs<Value> pairs = {
-                    stored, row.count, fragments + group * group_fragments,
-                    plan.columns + (first_group + group) * GROUP_TOKENS,
-                    job.tokens + (job.starts[query] + group * GROUP_TOKENS) * job.token_ld};
-                float value = best_value<Value, LONG, L2>(plan, pairs, in_team);
-                if (plan.team > 1)
-                    value = best_in_block(value, turn++);
-                const double key = value * pairs.columns[column_of(lane_id() / 4)].factor;
-                sum += job.shape.metric == CG_COSINE ? fmin(fmax(key, -1.0), 1.0) : key;
-            }
-            sum = warp_reduce(sum, Sum());
+            const int owner = __ffs(static_cast<int>(lanes)) - 1;
+            const Row row = found.in_lane(owner);
+            const bool in_steps = LONG && plan.progress && in_team == 0;
+            const uint64_t kept_at =
+                ((place + owner * teams - plan.places.begin) * job.query_count + query) *
+                    WARP_SIZE +
+                lane_id();
+            Progress progress;
+            if (in_steps && (plan.groups.begin || plan.tokens.begin))
+                progress = plan.progress[kept_at];
+            advance<Stored, LONG, L2>(plan, row, fragments, in_team, turn, progress);
+            if (in_steps)
+                plan.progress[kept_at] = progress;
+            const double sum = warp_reduce(progress.sum, Sum());
             if (in_team == 0 && lane_id() == 0)
                 job.keys[uint64_t{query} * job.slots + row.slot] =
                     row.count ? cg_max_sim_key(sum) : -INFINITY;
@@ -312,35 +372,53 @@ __global__ void __launch_bounds__(THREADS, resident_blocks<Value, LONG, L2>(COMP
     }
 }
 
-template <typename Value, bool LONG, bool L2> cudaError_t launch_rows(cg_launch on, Plan &plan)
+template <typename Stored, bool LONG, bool L2> cudaError_t launch_rows(cg_launch on, Plan &plan)
 {
     constexpr size_t GROUP_SHARED_BYTES = SLICE_FRAGMENTS * sizeof(uint4);
     constexpr size_t OTHER_SHARED_BYTES = 2048;
     const cg_max_sim &job = plan.job;
-    const uint32_t places = job.selection.slots ? job.selection.most : job.slots;
+    const uint32_t places = plan.places.end - plan.places.begin;
     const size_t staged_bytes = LONG ? 0 : plan.most_groups * GROUP_SHARED_BYTES;
     const uint32_t resident =
-        smaller<uint32_t>(resident_blocks<Value, LONG, L2>(on.gpu->has_wgmma),
+        smaller<uint32_t>(resident_blocks<Stored, LONG, L2>(on.gpu->has_wgmma),
                           on.gpu->shared_per_sm / (staged_bytes + OTHER_SHARED_BYTES));
     const uint32_t blocks = larger(on.gpu->sm_count * resident / job.query_count, 1U);
     // With few rows for each warp, the longest rows would decide the time.
     plan.team = places < 3 * blocks * WARPS ? WARPS : 1;
-    return launch_sized<score_rows<Value, LONG, L2>, STAGED_GROUPS * GROUP_SHARED_BYTES>(
+    return launch_sized<score_rows<Stored, LONG, L2>, STAGED_GROUPS * GROUP_SHARED_BYTES>(
         on, dim3(job.query_count, smaller(blocks, places)), THREADS, staged_bytes, plan);
 }
 
-template <typename Value> cudaError_t launch_stored_as(cg_launch on, Plan &plan)
+// The most that cg_max_sim_places can give.
+uint32_t most_places(const cg_max_sim &job)
 {
-    const cudaError_t status = launch<prepare_queries<Value>>(on, dim3(plan.job.query_count),
-                                                              GROUP_TOKENS * WARP_SIZE, plan);
-    if (status != cudaSuccess || !plan.job.slots)
-        return status;
+    return smaller(job.selection.slots ? job.selection.most : job.slots, job.most_places);
+}
+
+// Moves a range on by its own length, or back to the start once it has reached `end`.
+bool move_on(Range &range, uint32_t end)
+{
+    const bool more = range.end < end;
+    range =
+        more ? Range{range.end, 2 * range.end - range.begin} : Range{0, range.end - range.begin};
+    return more;
+}
+
+template <typename Stored> cudaError_t launch_stored_as(cg_launch on, Plan &plan)
+{
+    cudaError_t status = launch<prepare_queries<Stored>>(on, dim3(plan.job.query_count),
+                                                         GROUP_TOKENS * WARP_SIZE, plan);
     const bool is_long = plan.slices > 1 || plan.most_groups > STAGED_GROUPS;
-    if (plan.job.shape.metric == CG_L2)
-        return is_long ? launch_rows<Value, true, true>(on, plan)
-                       : launch_rows<Value, false, true>(on, plan);
-    return is_long ? launch_rows<Value, true, false>(on, plan)
-                   : launch_rows<Value, false, false>(on, plan);
+    const auto launch_once =
+        plan.job.shape.metric == CG_L2
+            ? is_long ? launch_rows<Stored, true, true> : launch_rows<Stored, false, true>
+        : is_long ? launch_rows<Stored, true, false>
+                  : launch_rows<Stored, false, false>;
+    for (bool more = plan.job.slots && plan.places.end; more && status == cudaSuccess;
+         more = move_on(plan.tokens, CG_MAX_TOKENS) || move_on(plan.groups, plan.most_groups) ||
+                move_on(plan.places, most_places(plan.job)))
+        status = launch_once(on, plan);
+    return status;
 }
 
 // Returns the bytes of scratch, and points the plan into `scratch`.
@@ -358,7 +436,23 @@ uint64_t lay_out(Plan &plan, const cg_max_sim &job, uintptr_t scratch)
     const uint64_t fragment_bytes = groups * plan.slices * SLICE_FRAGMENTS * sizeof(uint4);
     plan.fragments = reinterpret_cast<uint4 *>(scratch);
     plan.columns = reinterpret_cast<Column *>(scratch + fragment_bytes);
-    return fragment_bytes + groups * GROUP_TOKENS * sizeof(Column);
+    const uint64_t query_bytes = fragment_bytes + groups * GROUP_TOKENS * sizeof(Column);
+    const uint32_t most_tokens = MOST_ROW_VALUES / job.shape.ld;
+    plan.groups = {0, larger<uint32_t>(most_tokens / CG_MAX_TOKENS, 1)};
+    plan.tokens = {0, smaller<uint32_t>(most_tokens, CG_MAX_TOKENS)};
+    const uint64_t place_terms =
+        smaller<uint64_t>(groups, uint64_t{plan.groups.end} * job.query_count) * GROUP_TOKENS *
+        plan.tokens.end * job.shape.ld;
+    const uint64_t places =
+        (job.shape.metric == CG_L2 ? MOST_L2_TERMS : MOST_TERMS) / place_terms + 1;
+    plan.places.end = static_cast<uint32_t>(smaller<uint64_t>(most_places(job), places));
+    if (plan.groups.end >= plan.most_groups && plan.tokens.end == CG_MAX_TOKENS)
+        return query_bytes;
+    const uint64_t place_bytes = uint64_t{job.query_count} * WARP_SIZE * sizeof(Progress);
+    plan.places.end =
+        smaller(plan.places.end, static_cast<uint32_t>(MOST_PROGRESS_BYTES / place_bytes));
+    plan.progress = reinterpret_cast<Progress *>(scratch + query_bytes);
+    return query_bytes + plan.places.end * place_bytes;
 }
 
 } // namespace
@@ -377,7 +471,6 @@ cudaError_t cg_launch_max_sim(cg_launch on, const cg_max_sim *job, void *scratch
 {
     Plan plan;
     lay_out(plan, *job, reinterpret_cast<uintptr_t>(scratch));
-    constexpr decltype(&launch_stored_as<float>) by_storage[CG_STORAGE_TYPES] = {
-        launch_stored_as<float>, launch_stored_as<__half>};
-    return by_storage[job->shape.storage](on, plan);
+    return with_storage(job->shape.storage,
+                        [&](auto stored) { return launch_stored_as<decltype(stored)>(on, plan); });
 }

@@ -2,13 +2,20 @@
 //
 // Stored tokens go from global memory straight into mma fragments, 16 bytes a load. That shuffles
 // the order of a token's values, which a dot product does not mind if the query is shuffled alike.
-// Each value is hi + lo in fp16, after scaling by a power of two; a stored half is its own hi.
+// Each value is hi + lo in fp16, after scaling by a power of two; a value stored in 16 bits is its
+// own hi.
+//
+// Tensor cores cut each term toward zero, at 2^-24 of the largest so far. So each chunk of 64
+// values is summed alone, its small corrections first, and then added in fp32.
 #ifndef CG_KERNELS_INDEX_CUDA_TOKEN_TILE_CUH
 #define CG_KERNELS_INDEX_CUDA_TOKEN_TILE_CUH
 
 #include "cuda/mma.cuh"
 #include "cuda/split.cuh"
+#include "index/cuda/storage.cuh"
 #include "index/max_sim.h"
+
+#include <type_traits>
 
 namespace cgrt::tokens
 {
@@ -18,6 +25,7 @@ constexpr int GROUP_TOKENS = 32;
 constexpr int OCTETS = GROUP_TOKENS / 8;
 constexpr int STEP_VALUES = 16;
 constexpr int SLICE_STEPS = 8;
+constexpr int CHUNK_STEPS = CHUNK / STEP_VALUES;
 constexpr int SLICE_VALUES = SLICE_STEPS * STEP_VALUES;
 // A group's slice is [step][octet][lane]: two words of hi, then two of lo.
 constexpr int SLICE_FRAGMENTS = SLICE_STEPS * OCTETS * WARP_SIZE;
@@ -45,31 +53,11 @@ DEVICE_INLINE uint4 load_once(const void *source, bool wanted)
     return words;
 }
 
-DEVICE_INLINE float4 as_floats(uint4 words)
-{
-    return {__uint_as_float(words.x), __uint_as_float(words.y), __uint_as_float(words.z),
-            __uint_as_float(words.w)};
-}
-
-DEVICE_INLINE __half2 as_halves(uint32_t word)
+DEVICE_INLINE uint32_t scale_halves(uint32_t word, float factor)
 {
     __half2 pair;
     memcpy(static_cast<void *>(&pair), &word, sizeof pair);
-    return pair;
-}
-
-DEVICE_INLINE float4 widen(uint32_t first, uint32_t second)
-{
-    const float2 low = __half22float2(as_halves(first));
-    const float2 high = __half22float2(as_halves(second));
-    return {low.x, low.y, high.x, high.y};
-}
-
-DEVICE_INLINE uint32_t scale_halves(uint32_t word, __half2 factor)
-{
-    const __half2 scaled = __hmul2(as_halves(word), factor);
-    memcpy(&word, &scaled, sizeof word);
-    return word;
+    return word_of(__hmul2(pair, __float2half2_rn(factor)));
 }
 
 // For a power of two whose inverse is normal too.
@@ -79,15 +67,19 @@ DEVICE_INLINE float inverse_of_power(float power)
 }
 
 // One slice of a tile. Lane 4 g + t has a quarter of tokens g and g + 8, which are its rows.
-template <typename Value> struct Slice {
-    static constexpr bool HALVES = sizeof(Value) == 2;
+template <typename Stored> struct Slice {
+    using Value = typename Stored::Value;
+    using Four = typename Stored::Four;
+    // So few bits need no lo, and a load holds two steps of them.
+    static constexpr bool NARROW = sizeof(Value) == 2;
+    static constexpr bool HALVES = std::is_same_v<Value, __half>;
     static constexpr int VECTOR_VALUES = sizeof(uint4) / sizeof(Value);
     static constexpr int VECTORS = SLICE_VALUES / 4 / VECTOR_VALUES;
 
     // The first of the 4 values that lane `t` of a quad holds in a step.
     static DEVICE_INLINE uint32_t first_value(uint32_t step, uint32_t t)
     {
-        return HALVES ? step / 2 * 32 + t * 8 + step % 2 * 4 : step * 16 + t * 4;
+        return NARROW ? step / 2 * 32 + t * 8 + step % 2 * 4 : step * 16 + t * 4;
     }
 
     // Of the scaled rows; a row's `unit` undoes its scale.
@@ -100,8 +92,9 @@ template <typename Value> struct Slice {
         return dots[own / 2][row * 2 + own % 2];
     }
 
-    // Each row goes on in the larger of its two units. Zeros have no unit.
-    DEVICE_INLINE void add(Slice &other)
+    // Each row goes on in the larger of its two units. Zeros have no unit. `lost` has what rounding
+    // took from each sum, which goes into the next one.
+    DEVICE_INLINE void add(Slice &other, Slice &lost)
     {
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
@@ -109,11 +102,18 @@ template <typename Value> struct Slice {
             const float unit = fmaxf(fmaxf(units[row], added_unit), FLT_MIN);
             const float kept = units[row] * inverse_of_power(unit);
             const float added = added_unit * inverse_of_power(unit);
+            const auto add_to = [](float &total, float &rest, float term, float factor) {
+                const float before = total * factor;
+                term = fmaf(rest, factor, term);
+                total = before + term;
+                rest = term - (total - before);
+            };
             units[row] = unit;
-            squares[row] = fmaf(other.squares[row] * added, added, squares[row] * kept * kept);
+            add_to(squares[row], lost.squares[row], other.squares[row] * added * added,
+                   kept * kept);
 #pragma unroll
             for (int own = 0; own < OWN_COLUMNS; own++)
-                dot(row, own) = fmaf(other.dot(row, own), added, dot(row, own) * kept);
+                add_to(dot(row, own), lost.dot(row, own), other.dot(row, own) * added, kept);
         }
     }
 
@@ -129,99 +129,103 @@ template <typename Value> struct Slice {
             for (int row = 0; row < ROWS; row++)
                 words[row][v] = load_once(rows[row] + at, at < left);
         }
-        memset(dots, 0, sizeof dots);
-        if constexpr (HALVES)
-            multiply_halves(words, left, fragments + lane_id());
-        else
-            multiply_floats(words, left, fragments + lane_id());
-    }
-
-  private:
-    // A short slice stops halfway. The branch also keeps the compiler from loading every fragment
-    // at once, for which there are too few registers.
-    static DEVICE_INLINE bool ends_before(int step, uint32_t left)
-    {
-        return step == SLICE_STEPS / 2 && opaque(left) <= SLICE_VALUES / 2;
-    }
-
-    DEVICE_INLINE void multiply_floats(const uint4 (&words)[ROWS][VECTORS], uint32_t left,
-                                       const uint4 *fragments)
-    {
+        Four fours[ROWS][SLICE_STEPS];
+        memcpy(fours, words, sizeof words);
         float scales[ROWS];
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) {
-            float largest = 0;
-#pragma unroll
-            for (int v = 0; v < VECTORS; v++) {
-                const float4 x = as_floats(words[row][v]);
-                largest = fmaxf(
-                    largest, fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))));
-            }
-            scales[row] = cg_scale_for(warp_reduce<4>(largest, Max()));
-            units[row] = inverse_of_power(scales[row]);
-            squares[row] = 0;
-        }
-#pragma unroll
-        for (int step = 0; step < SLICE_STEPS && !ends_before(step, left); step++) {
-            uint32_t hi[4];
-            uint32_t lo[4];
-#pragma unroll
-            for (int row = 0; row < ROWS; row++) {
-                const float4 x = as_floats(words[row][step]) * scales[row];
-                squares[row] = dot_add(x, x, squares[row]);
-                split_pair(x.x, x.y, hi[row], lo[row]);
-                split_pair(x.z, x.w, hi[row + 2], lo[row + 2]);
-            }
-#pragma unroll
-            for (int octet = 0; octet < OCTETS; octet++) {
-                const uint4 both = fragments[(step * OCTETS + octet) * WARP_SIZE];
-                const uint32_t query[4] = {both.x, both.y, both.z, both.w};
-                mma_f16(dots[octet], lo, query);
-                mma_f16(dots[octet], hi, query + 2);
-                mma_f16(dots[octet], hi, query);
-            }
-        }
-#pragma unroll
         for (int row = 0; row < ROWS; row++)
+            scales[row] = choose_scale(fours[row], row);
+        multiply_chunk<0>(fours, scales, left, fragments + lane_id());
+        if (opaque(left) > CHUNK)
+            multiply_chunk<CHUNK_STEPS>(fours, scales, left, fragments + lane_id());
+#pragma unroll
+        for (int row = 0; row < ROWS && !HALVES; row++)
             squares[row] = warp_reduce<4>(squares[row], Sum());
     }
 
-    DEVICE_INLINE void multiply_halves(const uint4 (&words)[ROWS][VECTORS], uint32_t left,
-                                       const uint4 *fragments)
+  private:
+    // Two at a time, since there are no registers to keep them widened. Magnitudes are in the
+    // order of their bits.
+    static DEVICE_INLINE float largest_narrow(const Four (&fours)[SLICE_STEPS])
     {
-        __half2 scales[ROWS];
+        constexpr uint32_t MAGNITUDES = 0x7FFF7FFF;
+        Four most = {0, 0};
+#pragma unroll
+        for (const Four &four : fours)
+            most = {__vmaxu2(most.x, four.x & MAGNITUDES), __vmaxu2(most.y, four.y & MAGNITUDES)};
+        return largest_of(Stored::widen(most), 0);
+    }
+
+    // Also sets the row's unit, and starts its squares.
+    DEVICE_INLINE float choose_scale(const Four (&fours)[SLICE_STEPS], int row)
+    {
+        float size = 0;
+        if constexpr (NARROW && !HALVES) {
+            size = largest_narrow(fours);
+        } else {
+#pragma unroll
+            for (const Four &four : fours) {
+                const float4 x = Stored::widen(four);
+                size = HALVES ? dot_add(x, x, size) : largest_of(x, size);
+            }
+        }
+        size = HALVES ? warp_reduce<4>(size, Sum()) : warp_reduce<4>(size, Max());
+        // Halves are in range already, but the tensor cores would drop low bits of denormal ones.
+        const float scale = !HALVES ? cg_scale_for(size) : size < 1 ? 0x1p14F : 1;
+        units[row] = inverse_of_power(scale);
+        squares[row] = HALVES ? size * scale * scale : 0;
+        return scale;
+    }
+
+    template <int FIRST_STEP>
+    DEVICE_INLINE void multiply_chunk(const Four (&fours)[ROWS][SLICE_STEPS],
+                                      const float (&scales)[ROWS], uint32_t left,
+                                      const uint4 *fragments)
+    {
+        constexpr int AT_ONCE = FIRST_STEP || (HALVES && COMPILED_ARCH < 1000) ? 2 : 1;
+        uint32_t hi[CHUNK_STEPS][4];
+        uint32_t lo[CHUNK_STEPS][4];
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
             float sum = 0;
 #pragma unroll
-            for (int v = 0; v < VECTORS; v++) {
-                const float4 low = widen(words[row][v].x, words[row][v].y);
-                const float4 high = widen(words[row][v].z, words[row][v].w);
-                sum = dot_add(high, high, dot_add(low, low, sum));
+            for (int step = 0; step < CHUNK_STEPS; step++) {
+                const Four &four = fours[row][FIRST_STEP + step];
+                if constexpr (HALVES) {
+                    hi[step][row] = scale_halves(four.x, scales[row]);
+                    hi[step][row + 2] = scale_halves(four.y, scales[row]);
+                } else {
+                    const float4 x = Stored::widen(four) * scales[row];
+                    sum = dot_add(x, x, sum);
+                    split_pair(x.x, x.y, hi[step][row], lo[step][row]);
+                    split_pair(x.z, x.w, hi[step][row + 2], lo[step][row + 2]);
+                }
             }
-            sum = warp_reduce<4>(sum, Sum());
-            // The tensor cores would drop low bits of the sums of denormal halves.
-            const bool small = sum < 1;
-            scales[row] = __float2half2_rn(small ? 0x1p14F : 1);
-            units[row] = small ? 0x1p-14F : 1;
-            squares[row] = small ? sum * 0x1p28F : sum;
+            if constexpr (!HALVES)
+                squares[row] = FIRST_STEP ? squares[row] + sum : sum;
         }
 #pragma unroll
-        for (int step = 0; step < SLICE_STEPS && !ends_before(step, left); step++) {
-            uint32_t stored[4];
+        for (int octet = 0; octet < OCTETS; octet++) {
+            // Never taken. It keeps the compiler from loading more fragments at once than there are
+            // registers for.
+            if (octet && octet % AT_ONCE == 0 && left % CG_ROW_ALIGNMENT == octet + FIRST_STEP)
+                return;
+            float sums[4] = {};
+            uint32_t query[CHUNK_STEPS][4];
 #pragma unroll
-            for (int row = 0; row < ROWS; row++) {
-                const uint4 x = words[row][step / 2];
-                stored[row] = scale_halves(step % 2 ? x.z : x.x, scales[row]);
-                stored[row + 2] = scale_halves(step % 2 ? x.w : x.y, scales[row]);
+            for (int step = 0; step < CHUNK_STEPS; step++) {
+                const uint4 both = fragments[((FIRST_STEP + step) * OCTETS + octet) * WARP_SIZE];
+                memcpy(query[step], &both, sizeof both);
+                if constexpr (!NARROW)
+                    mma_f16(sums, lo[step], query[step]);
+                mma_f16(sums, hi[step], query[step] + 2);
             }
 #pragma unroll
-            for (int octet = 0; octet < OCTETS; octet++) {
-                const uint4 both = fragments[(step * OCTETS + octet) * WARP_SIZE];
-                const uint32_t query[4] = {both.x, both.y, both.z, both.w};
-                mma_f16(dots[octet], stored, query + 2);
-                mma_f16(dots[octet], stored, query);
-            }
+            for (int step = 0; step < CHUNK_STEPS; step++)
+                mma_f16(sums, hi[step], query[step]);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                dots[octet][i] = FIRST_STEP ? dots[octet][i] + sums[i] : sums[i];
         }
     }
 };
@@ -246,16 +250,17 @@ DEVICE_INLINE float gain_of(uint32_t metric, float squares, float unit)
 }
 
 // LONG tokens have several slices.
-template <typename Value, bool LONG>
-DEVICE_INLINE Products multiply_tile(const Value *(&rows)[ROWS], const cg_space_shape &shape,
-                                     const uint4 *fragments)
+template <typename Stored, bool LONG>
+DEVICE_INLINE Products multiply_tile(const typename Stored::Value *(&rows)[ROWS],
+                                     const cg_space_shape &shape, const uint4 *fragments)
 {
-    Slice<Value> total = {};
+    Slice<Stored> total = {};
     if constexpr (LONG) {
+        Slice<Stored> lost = {};
         for (uint32_t at = 0; at < shape.ld; at += SLICE_VALUES, fragments += SLICE_FRAGMENTS) {
-            Slice<Value> slice;
+            Slice<Stored> slice;
             slice.multiply(rows, shape.ld - at, fragments);
-            total.add(slice);
+            total.add(slice, lost);
 #pragma unroll
             for (int row = 0; row < ROWS; row++)
                 rows[row] += SLICE_VALUES;

@@ -13,12 +13,16 @@ typedef struct cg_row_scale {
     float inverse_norm;
 } cg_row_scale;
 
+// A GPU with a display kills a launch that runs for 2 s. So no launch reads more than so many bytes
+// of an operand, which may lie across PCIe, or sums more than so many terms.
+#define CG_LAUNCH_BYTES ((uint64_t)6 << 30)
+#define CG_LAUNCH_TERMS ((uint64_t)1 << 38)
+
 // How rows are rewritten for the tensor cores; cuda/split.cuh has the details.
 typedef enum cg_split_format {
     CG_SPLIT_NONE,
     CG_SPLIT_HALVES,
-    CG_SPLIT_SMALL_HALVES,
-    CG_SPLIT_BYTES
+    CG_SPLIT_SMALL_HALVES
 } cg_split_format;
 
 // All but the first three fields are optional.
@@ -47,26 +51,68 @@ static inline cg_operand cg_operand_rows(cg_operand whole, uint64_t first, uint6
     return part;
 }
 
-// out[i][j] = left[i] . right[j], or their cosine. `left` is the batch, `right` what is stored.
-typedef struct cg_product {
-    cg_operand left;
-    cg_operand right;
-    uint64_t depth;
-    float *out;
-    uint64_t out_ld;
-    float sqrt_epsilon;
-    bool cosine;
-    // `right` is stored as [depth][rows]. Not with `cosine`, and neither is `accumulate`.
-    bool right_transposed;
-    bool accumulate;
-} cg_product;
-
 // A softmax over the scores seen so far: each weight is exp(|beta| (key - peak)) / sum, where the
 // key is the score, negated if beta is negative.
 typedef struct cg_softmax_state {
     float peak;
     float sum;
 } cg_softmax_state;
+
+// What a product's results are, which decides how accurate each must be.
+typedef enum cg_product_kind {
+    // Beside the largest magnitude in its row.
+    CG_DOTS,
+    // Beside 1.
+    CG_COSINES,
+    // Hopfield's scores: beside itself, or the score of its row that gets the most weight.
+    CG_ATTENTION_SCORES,
+    // Hopfield's output, as CG_DOTS. `left` is what cg_weigh wrote, and `right` is stored as
+    // [depth][rows].
+    CG_WEIGHTED_SUMS
+} cg_product_kind;
+
+// out[i][j] = left[i] . right[j], or their cosine. `left` is the batch, `right` what is stored.
+typedef struct cg_product {
+    cg_product_kind kind;
+    cg_operand left;
+    cg_operand right;
+    uint64_t depth;
+    float *out;
+    uint64_t out_ld;
+    // For cosines.
+    float sqrt_epsilon;
+    // For scores and weighted sums.
+    float beta;
+    // For scores: an error so small moves no weight.
+    float harmless_error;
+    // For weighted sums. If `left` is split, its `data` still holds the scores, and `states` turn
+    // those into the weights.
+    bool accumulate;
+    const cg_softmax_state *states;
+} cg_product;
+
+// Up to `most` of the right rows from `first` on, with their results.
+static inline cg_product cg_product_columns(const cg_product *whole, uint64_t first, uint64_t most)
+{
+    cg_product part = *whole;
+    if (whole->kind == CG_WEIGHTED_SUMS)
+        part.right.ld = 1;
+    part.right = cg_operand_rows(part.right, first, most);
+    part.right.ld = whole->right.ld;
+    part.out += first;
+    return part;
+}
+
+// The same for left rows.
+static inline cg_product cg_product_rows(const cg_product *whole, uint64_t first, uint64_t most)
+{
+    cg_product part = *whole;
+    part.left = cg_operand_rows(whole->left, first, most);
+    if (whole->states)
+        part.states += first;
+    part.out += first * whole->out_ld;
+    return part;
+}
 
 // One Hopfield update. `states` and `raw_scores` are for cg_summary, and may be NULL.
 typedef struct cg_recall {
@@ -199,7 +245,7 @@ static inline cg_gemm cg_product_as_gemm(const cg_product *job)
                     job->accumulate ? 1.0F : 0.0F,
                     0,
                     false,
-                    !job->right_transposed};
+                    job->kind != CG_WEIGHTED_SUMS};
     return gemm;
 }
 

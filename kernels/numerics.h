@@ -37,6 +37,11 @@ CG_INLINE float cg_scale_for_exponent(uint32_t exponent)
     return cg_float_from_bits((268U - exponent) << 23);
 }
 
+CG_INLINE uint32_t cg_exponent_for_scale(float scale)
+{
+    return 268U - (cg_float_bits(scale) >> 23);
+}
+
 CG_INLINE float cg_scale_for(float largest_magnitude)
 {
     uint32_t exponent = (cg_float_bits(largest_magnitude) >> 23) & 0xFFU;
@@ -138,17 +143,34 @@ CG_INLINE uint64_t cg_padded_position(const cg_expert_run *run, uint32_t expert,
     return stride ? (run->first + expert) * stride + (position - run->starts[expert]) : position;
 }
 
+// There may be a million experts, so a GPU thread must have several loads in flight.
+#ifdef __CUDA_ARCH__
+#define CG_UNROLLED _Pragma("unroll 16")
+#else
+#define CG_UNROLLED
+#endif
+
+CG_INLINE void cg_softmax_column(const float *__restrict gates, uint64_t gate_ld, uint64_t count,
+                                 float *__restrict shares, uint64_t share_ld)
+{
+    float peak = CG_NO_PEAK;
+    CG_UNROLLED
+    for (uint64_t m = 0; m < count; m++)
+        peak = fmaxf(peak, gates[m * gate_ld]);
+    double sum = 0;
+    CG_UNROLLED
+    for (uint64_t m = 0; m < count; m++)
+        sum += (double)expf(gates[m * gate_ld] - peak);
+    const float inverse = (float)(1 / sum);
+    CG_UNROLLED
+    for (uint64_t m = 0; m < count; m++)
+        shares[m * share_ld] = expf(gates[m * gate_ld] - peak) * inverse;
+}
+
 CG_INLINE void cg_gate_column(const cg_gate *job, uint64_t column)
 {
-    const float *gates = job->gates.data + column;
-    float peak = CG_NO_PEAK;
-    for (uint64_t m = 0; m < job->gates.rows; m++)
-        peak = fmaxf(peak, gates[m * job->gates.ld]);
-    double sum = 0;
-    for (uint64_t m = 0; m < job->gates.rows; m++)
-        sum += (double)expf(gates[m * job->gates.ld] - peak);
-    for (uint64_t m = 0; m < job->gates.rows; m++)
-        job->shares[m * job->outputs + column] = expf(gates[m * job->gates.ld] - peak) / (float)sum;
+    cg_softmax_column(job->gates.data + column, job->gates.ld, job->gates.rows,
+                      job->shares + column, job->outputs);
 }
 
 #endif

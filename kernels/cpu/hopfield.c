@@ -10,7 +10,7 @@ enum {
     MAX_SLICES = 64,
     MIN_SLICE_ROWS = 256,
     GROUP_ROWS = 8,
-    MAX_RUN_ROWS = 1024
+    MAX_RUN_ROWS = 512
 };
 
 typedef struct slices {
@@ -97,6 +97,27 @@ static void recall_slice(void *argument, uint64_t slice, unsigned slot)
         recall_run(s, slice, begin, cg_min(begin + MAX_RUN_ROWS, end));
 }
 
+// For patterns so large that a sum with CG_WEIGHT_GAIN has overflowed. The query's state is final.
+static void recall_in_float64(const slices *s, uint64_t query, float *out)
+{
+    const cg_recall *job = s->job;
+    const cg_softmax_state state = s->states[query];
+    double *sums = (void *)row_of(s, 0, query);
+    for (uint64_t k = 0; k < job->dim; k++)
+        sums[k] = 0;
+    for (uint64_t row = 0; row < job->patterns.rows; row++) {
+        const float *pattern = job->patterns.data + row * job->patterns.ld;
+        const float score =
+            s->cpu->simd->dot(job->queries.data + query * job->queries.ld, pattern, job->dim);
+        const double weight =
+            cg_softmax_weight(cg_softmax_key(score, job->beta), state.peak, job->beta);
+        for (uint64_t k = 0; k < job->dim; k++)
+            sums[k] += weight * (double)pattern[k];
+    }
+    for (uint64_t k = 0; k < job->dim; k++)
+        out[k] = (float)(sums[k] / (double)state.sum);
+}
+
 void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
 {
     slices s = plan(job);
@@ -108,8 +129,10 @@ void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
         for (uint64_t slice = 1; slice < s.count; slice++)
             merge(&s, &s.states[q], row_of(&s, 0, q), s.states[slice * job->queries.rows + q],
                   row_of(&s, slice, q));
-        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / s.states[q].sum,
-                         job->out + q * job->out_ld);
+        float *out = job->out + q * job->out_ld;
+        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / (s.states[q].sum * CG_WEIGHT_GAIN), out);
+        if (s.states[q].sum > 0 && !cg_all_finite(out, job->dim))
+            recall_in_float64(&s, q, out);
         if (job->states)
             job->states[q] = s.states[q];
     }
@@ -148,7 +171,7 @@ static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)
         float *scores = recall->raw_scores + row * recall->raw_ld;
         cpu->simd->weigh(scores, recall->patterns.rows, recall->beta,
                          &(cg_softmax_state){state.peak, 0});
-        cpu->simd->scale(scores, recall->patterns.rows, 1 / state.sum, scores);
+        cpu->simd->scale(scores, recall->patterns.rows, 1 / (state.sum * CG_WEIGHT_GAIN), scores);
     }
     if (job->energies) {
         double squares = 0;

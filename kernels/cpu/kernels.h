@@ -6,6 +6,8 @@
 #include "core/workers.h"
 #include "cpu/simd.h"
 
+#include <math.h>
+
 typedef struct cg_cpu {
     const cg_simd *simd;
     cg_workers *workers;
@@ -13,9 +15,9 @@ typedef struct cg_cpu {
     void *scratch;
 } cg_cpu;
 
-// The tile core. With `cosine`, whose operands are those of `job`, the results are cosines.
+// The tile core. If `job` was made from a product, that says what the results are.
 uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job);
-void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *cosine);
+void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *product);
 
 uint64_t cg_cpu_product_scratch(const cg_cpu *cpu, const cg_product *job);
 void cg_cpu_product(const cg_cpu *cpu, const cg_product *job);
@@ -39,5 +41,13 @@ typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);
 // Shares rows of `length` values among the workers, in pieces large enough to be worth it.
 void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work,
                      const void *job);
+
+static inline bool cg_all_finite(const float *values, uint64_t count)
+{
+    bool finite = true;
+    for (uint64_t i = 0; i < count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
 
 #endif

@@ -12,7 +12,7 @@ typedef struct few_product {
 
 static bool is_few(const cg_product *job)
 {
-    return job->left.rows <= FEW_ROWS && !job->right_transposed && !job->accumulate;
+    return job->left.rows <= FEW_ROWS && job->kind != CG_WEIGHTED_SUMS;
 }
 
 static float wide_cosine(const cg_product *job, uint64_t left_row, uint64_t right_row)
@@ -35,7 +35,7 @@ static void score_right_row(const cg_cpu *cpu, const void *argument, uint64_t ro
     const few_product *few = argument;
     const cg_product *job = few->job;
     cg_row_scale right = {1, 0};
-    if (job->cosine)
+    if (job->kind == CG_COSINES)
         right = job->right.scales ? job->right.scales[row]
                                   : cpu->simd->measure(&job->right, row, job->depth);
     for (uint64_t i = 0; i < job->left.rows; i++) {
@@ -45,7 +45,7 @@ static void score_right_row(const cg_cpu *cpu, const void *argument, uint64_t ro
         // A scale other than 1 marks a row that is out of range for unscaled sums, or zero.
         bool trusted = (left.scale == 1 && right.scale == 1) ||
                        (value == 0 && (left.inverse_norm == 0 || right.inverse_norm == 0));
-        if (job->cosine)
+        if (job->kind == CG_COSINES)
             value = trusted ? cg_cosine(value, left, right, job->sqrt_epsilon)
                             : wide_cosine(job, i, row);
         job->out[i * job->out_ld + row] = value;
@@ -62,11 +62,13 @@ void cg_cpu_product(const cg_cpu *cpu, const cg_product *job)
 {
     if (!is_few(job)) {
         cg_gemm gemm = cg_product_as_gemm(job);
-        cg_cpu_tiles(cpu, &gemm, job->cosine ? job : NULL);
+        if (job->kind == CG_WEIGHTED_SUMS)
+            gemm.alpha = 1 / CG_WEIGHT_GAIN;
+        cg_cpu_tiles(cpu, &gemm, job);
         return;
     }
     few_product few = {.job = job};
-    for (uint64_t i = 0; i < job->left.rows && job->cosine; i++)
+    for (uint64_t i = 0; i < job->left.rows && job->kind == CG_COSINES; i++)
         few.left_scales[i] = cpu->simd->measure(&job->left, i, job->depth);
     cg_cpu_for_rows(cpu, job->right.rows, job->depth, score_right_row, &few);
 }

@@ -9,6 +9,11 @@
 // The columns of one task's block of sums.
 #define CG_BLOCK_COLUMNS 128
 
+// Hopfield's weights are kept times this. Even the faintest that fp32 can hold may meet a huge
+// value, so none is dropped; and as denormals they would slow every product.
+#define CG_WEIGHT_GAIN_BITS 40
+#define CG_WEIGHT_GAIN ((float)((uint64_t)1 << CG_WEIGHT_GAIN_BITS))
+
 typedef struct cg_simd {
     const char *name;
     unsigned tile_rows;
@@ -26,8 +31,8 @@ typedef struct cg_simd {
     // cg_cosine with no epsilon, in place.
     void (*cosines)(float *dots, uint64_t count, float left_inverse_norm,
                     const float *right_inverse_norms);
-    // Replaces scores by their weights against the new peak, and updates the state. Returns the
-    // factor by which earlier weights have shrunk.
+    // Replaces scores by their weights against the new peak, times CG_WEIGHT_GAIN, and updates the
+    // state. Returns the factor by which earlier weights have shrunk.
     float (*weigh)(float *scores, uint64_t count, float beta, cg_softmax_state *state);
     // total = total x kept + weights . rows
     void (*add_weighted)(float *total, float kept, const float *weights, const cg_operand *rows,

@@ -6,10 +6,12 @@
 #define TILE_COLUMNS (2 * LANES)
 
 // Longer sums move into float64 this often, so their error does not grow with the length.
-enum { SUM_BLOCK = 128 * LANES };
+enum { SUM_BLOCK = 64 * LANES };
+// Each of so many additions in a row may cost 2^-24 of the sum, which is 7.6e-6 in all.
+enum { RUN_DEPTH = 128 };
 
-static CG_TARGET void tile(const float *left, const float *right, uint64_t depth, float *sums,
-                           bool add)
+INLINE void tile_run(const float *left, const float *right, uint64_t begin, uint64_t end,
+                     float *sums, bool add)
 {
     vector near[TILE_ROWS];
     vector far[TILE_ROWS];
@@ -20,7 +22,7 @@ static CG_TARGET void tile(const float *left, const float *right, uint64_t depth
         __builtin_prefetch(sums + r * CG_BLOCK_COLUMNS + LANES, 1, 2);
     }
 #pragma GCC unroll 2
-    for (uint64_t k = 0; k < depth; k++) {
+    for (uint64_t k = begin; k < end; k++) {
         // The next left panel lies right behind this one.
         __builtin_prefetch(left + (CG_PANEL_DEPTH + k) * TILE_ROWS, 0, 2);
         const vector right_near = load(right + k * 2 * LANES);
@@ -38,6 +40,14 @@ static CG_TARGET void tile(const float *left, const float *right, uint64_t depth
         store(row, add ? near[r] + load(row) : near[r]);
         store(row + LANES, add ? far[r] + load(row + LANES) : far[r]);
     }
+}
+
+static CG_TARGET void tile(const float *left, const float *right, uint64_t depth, float *sums,
+                           bool add)
+{
+    for (uint64_t begin = 0; begin == 0 || begin < depth; begin += RUN_DEPTH)
+        tile_run(left, right, begin, depth - begin > RUN_DEPTH ? begin + RUN_DEPTH : depth, sums,
+                 add || begin > 0);
 }
 
 #if LANES >= 8
@@ -134,12 +144,15 @@ static CG_TARGET void cosines(float *dots, uint64_t count, float left_inverse_no
     }
 }
 
-// For x <= 0, within 2e-7. Results under 1e-26 become 0, since denormals would slow what follows.
+// Below this, e^x is 0 in fp32.
+#define LEAST_LOGIT (-104.0F)
+
+// CG_WEIGHT_GAIN e^x for x <= 0, within 2e-7.
 INLINE vector exponential(vector x)
 {
     const float rounder = 0x1.8p23F;
     const vector shifted =
-        MULTIPLY_ADD(at_least(x, splat(-80)), splat(0x1.715476p0F), splat(rounder));
+        MULTIPLY_ADD(at_least(x, splat(LEAST_LOGIT)), splat(0x1.715476p0F), splat(rounder));
     const vector whole = shifted - rounder;
     const vector rest =
         MULTIPLY_ADD(whole, splat(-0x1.7f7d1cp-20F), MULTIPLY_ADD(whole, splat(-0x1.62e4p-1F), x));
@@ -148,8 +161,8 @@ INLINE vector exponential(vector x)
 #pragma GCC unroll 7
     for (int i = 0; i < 7; i++)
         series = MULTIPLY_ADD(series, rest, splat(taylor[i]));
-    const vector power = (vector)((((mask)shifted + 127) & 0xFF) << 23);
-    return choose(x < splat(-60), splat(0), series * power);
+    const vector power = (vector)((((mask)shifted + 127 + CG_WEIGHT_GAIN_BITS) & 0xFF) << 23);
+    return choose(x < splat(LEAST_LOGIT), splat(0), series * power);
 }
 
 static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softmax_state *state)
@@ -163,13 +176,13 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     double sum = (double)(state->sum * kept);
     for (uint64_t i = 0; i < count;) {
         vector sums = splat(0);
-        for (const uint64_t end = i + SUM_BLOCK / 4; i < count && i < end; i += LANES) {
+        for (const uint64_t end = i + SUM_BLOCK / 2; i < count && i < end; i += LANES) {
             const vector gaps =
                 at_least(load_some(scores + i, count - i, 0) * sign - peak, splat(-FLT_MAX));
             store_some(scores + i, count - i, exponential(gaps * fabsf(beta)));
             sums += load_some(scores + i, count - i, 0);
         }
-        sum += (double)lane_sum(sums);
+        sum += (double)(lane_sum(sums) / CG_WEIGHT_GAIN);
     }
     *state = (cg_softmax_state){peak, (float)sum};
     return kept;

@@ -10,11 +10,14 @@
 
 // The slots bound the scratch memory on a machine with very many threads.
 enum { MAX_BLOCK_ROWS = 516, MAX_SLOTS = 512, TASKS_PER_THREAD = 4 };
+// The sums of a longer product move into float64 this often, so their error does not grow.
+enum { FP32_PANELS = 8 };
 
 typedef struct tiling {
     const cg_cpu *cpu;
     const cg_gemm *job;
     const cg_product *cosine;
+    const cg_product *weighted;
     uint64_t panels;
     uint64_t slab_rows;
     uint64_t block_rows;
@@ -53,7 +56,8 @@ static tiling plan(const cg_cpu *cpu, const cg_gemm *job)
     uint64_t row_blocks = cg_max(cg_div_ceil(t.slab_rows, MAX_BLOCK_ROWS), for_threads);
     t.block_rows = cg_round_up(cg_div_ceil(t.slab_rows, row_blocks), tile_rows);
     t.slots = cg_min(cg_min(threads, MAX_SLOTS), row_blocks * t.column_blocks);
-    t.slot_floats = PANEL_FLOATS + t.block_rows * CG_BLOCK_COLUMNS;
+    t.slot_floats =
+        PANEL_FLOATS + t.block_rows * CG_BLOCK_COLUMNS * (t.panels > FP32_PANELS ? 3 : 1);
     return t;
 }
 
@@ -136,6 +140,16 @@ static void pack_right_tile(const tiling *t, const block *b, uint64_t panel, uin
     }
 }
 
+// For a pattern so large that a sum with CG_WEIGHT_GAIN has overflowed.
+static float weighted_sum_in_float64(const cg_product *job, uint64_t row, uint64_t column)
+{
+    double sum = 0;
+    for (uint64_t k = 0; k < job->depth && isfinite(sum); k++)
+        sum += (double)job->left.data[row * job->left.ld + k] *
+               (double)job->right.data[k * job->right.ld + column];
+    return (float)(sum / (double)CG_WEIGHT_GAIN);
+}
+
 static void store_row(const tiling *t, const block *b, uint64_t slab_row, float *sums)
 {
     const cg_gemm *job = t->job;
@@ -148,15 +162,39 @@ static void store_row(const tiling *t, const block *b, uint64_t slab_row, float 
             sums[j] = cg_cosine(sums[j], t->left_scales[slab_row],
                                 (cg_row_scale){b->factors[j], b->inverse_norms[j]},
                                 t->cosine->sqrt_epsilon);
+    float alpha = job->alpha;
+    if (t->weighted && !cg_all_finite(sums, b->columns)) {
+        for (uint64_t j = 0; j < b->columns; j++)
+            sums[j] = isfinite(sums[j])
+                          ? sums[j] * alpha
+                          : weighted_sum_in_float64(t->weighted, t->first_row + slab_row,
+                                                    b->first_column + j);
+        alpha = 1;
+    }
     if (job->dtype == CGRT_DTYPE_F32 && job->beta == 0) {
-        t->cpu->simd->scale(sums, b->columns, job->alpha, (float *)job->c + start);
+        t->cpu->simd->scale(sums, b->columns, alpha, (float *)job->c + start);
         return;
     }
     for (uint64_t j = 0; j < b->columns; j++) {
         float before =
             job->beta == 0 ? 0 : job->beta * cg_element_get(job->c, start + j, job->dtype);
-        cg_element_set(job->c, start + j, job->dtype, job->alpha * sums[j] + before);
+        cg_element_set(job->c, start + j, job->dtype, alpha * sums[j] + before);
     }
+}
+
+// Adds the sums into their totals, and replaces them by those.
+static void add_to_totals(const tiling *t, uint64_t panel, uint64_t rows, uint64_t columns,
+                          float *sums)
+{
+    double *totals = (void *)(sums + t->block_rows * CG_BLOCK_COLUMNS);
+    if (panel < FP32_PANELS)
+        memset(totals, 0, rows * CG_BLOCK_COLUMNS * sizeof *totals);
+    for (uint64_t i = 0; i < rows * CG_BLOCK_COLUMNS; i += CG_BLOCK_COLUMNS)
+        for (uint64_t j = 0; j < columns; j += 8)
+            for (uint64_t lane = 0; lane < 8; lane++) {
+                totals[i + j + lane] += (double)sums[i + j + lane];
+                sums[i + j + lane] = (float)totals[i + j + lane];
+            }
 }
 
 static void run_task(const tiling *t, uint64_t task, float *right)
@@ -181,7 +219,10 @@ static void run_task(const tiling *t, uint64_t task, float *right)
         for (uint64_t i = 0; i < rows; i += simd->tile_rows)
             for (uint64_t j = 0; j < b.columns; j += simd->tile_columns)
                 simd->tile(left + i * CG_PANEL_DEPTH, right + j * CG_PANEL_DEPTH,
-                           panel_depth(t, panel), sums + i * CG_BLOCK_COLUMNS + j, panel > 0);
+                           panel_depth(t, panel), sums + i * CG_BLOCK_COLUMNS + j,
+                           panel % FP32_PANELS > 0);
+        if (t->panels > FP32_PANELS && ((panel + 1) % FP32_PANELS == 0 || panel + 1 == t->panels))
+            add_to_totals(t, panel, rows, b.columns, sums);
     }
     for (uint64_t i = 0; i < rows; i++)
         store_row(t, &b, first_row + i, sums + i * CG_BLOCK_COLUMNS);
@@ -202,10 +243,11 @@ static void drain_tasks(void *argument, uint64_t item, unsigned slot)
         run_task(t, task, t->slot_memory + item * t->slot_floats);
 }
 
-void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *cosine)
+void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *product)
 {
     tiling t = plan(cpu, job);
-    t.cosine = cosine;
+    t.cosine = product && product->kind == CG_COSINES ? product : NULL;
+    t.weighted = product && product->kind == CG_WEIGHTED_SUMS ? product : NULL;
     t.left = cpu->scratch;
     t.slot_memory = t.left + left_floats(&t);
     t.left_scales = (cg_row_scale *)(t.slot_memory + t.slots * t.slot_floats);

@@ -92,6 +92,22 @@ struct Sum {
     }
 };
 
+// Adds `term` to `total`, and leaves in it what the rounding lost.
+DEVICE_INLINE void add_exactly(float &total, float &term)
+{
+    const float next = total + term;
+    term = fabsf(next) <= FLT_MAX ? term - (next - total) : 0;
+    total = next;
+}
+
+DEVICE_INLINE void add_exactly(float4 &total, float4 &term)
+{
+    add_exactly(total.x, term.x);
+    add_exactly(total.y, term.y);
+    add_exactly(total.z, term.z);
+    add_exactly(total.w, term.w);
+}
+
 // A sum whose error does not grow with its length. It stands in for float64, which a GeForce runs
 // at 1/64 of the speed.
 struct CompensatedSum {
@@ -104,6 +120,14 @@ struct CompensatedSum {
         const float next = total + term;
         excess = next - total - term;
         total = next;
+    }
+
+    // The same for a term that may be infinite.
+    DEVICE_INLINE void add(float value)
+    {
+        float term = value - excess;
+        add_exactly(total, term);
+        excess = -term;
     }
 };
 

@@ -11,11 +11,13 @@ namespace
 
 constexpr uint32_t MAX_THREADS = 512;
 constexpr uint32_t FAN_IN = 12;
-// Bounds the length of a sequential fp32 sum, as long as there are slices to spare.
+// These bound the length of a sequential fp32 sum: a slice is summed in runs of so many groups, and
+// has so many rows as long as there are slices to spare.
+constexpr uint32_t RUN_GROUPS = 64;
 constexpr uint64_t SLICE_ROWS = 2048;
 constexpr uint64_t MAX_SLICES = 2048;
 
-// One running state and weighted row for each slice and query.
+// One running state and weighted mean for each slice and query.
 struct Partials {
     float4 *rows;
     float2 *states;
@@ -71,15 +73,16 @@ DEVICE_INLINE void merge_node(const cg_recall &job, const Partials &partials, ui
                 if (i < members && vector < partials.row_vectors)
                     rows[i] = __ldcg(partials.row(first + i * stride, query) + vector);
             merged.peak = warp_reduce(state.x, Max());
-            const float factor = cg_softmax_weight(state.x, merged.peak, job.beta);
-            merged.sum = warp_reduce(state.y * factor, Sum());
+            const float sum = state.y * cg_softmax_weight(state.x, merged.peak, job.beta);
+            merged.sum = warp_reduce(sum, Sum());
+            const float factor = merged.sum == 0 && !root ? 0 : sum * __frcp_rn(merged.sum);
             float4 total = {0, 0, 0, 0};
 #pragma unroll
             for (int i = 0; i < static_cast<int>(FAN_IN); i++)
                 total = multiply_add(rows[i], __shfl_sync(FULL_MASK, factor, i), total);
             if (root)
                 store4(job.out + query * job.out_ld, vector * 4, dim,
-                       is_vectorisable(job.out, job.out_ld, dim), total * (1 / merged.sum));
+                       is_vectorisable(job.out, job.out_ld, dim), total);
             else if (vector < partials.row_vectors)
                 partials.row(first, query)[vector] = total;
         }
@@ -96,7 +99,8 @@ DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan,
                               const Partials &partials)
 {
     unsigned *tickets = plan.tickets;
-    for (uint32_t count = plan.slices, index = blockIdx.x, stride = 1;; stride *= FAN_IN) {
+    for (uint32_t count = plan.slices, index = plan.first_slice + blockIdx.x, stride = 1;;
+         stride *= FAN_IN) {
         const uint32_t node = index / FAN_IN;
         const uint32_t members = smaller(FAN_IN, count - node * FAN_IN);
         if (!arrives_last(tickets + node, members))
@@ -110,6 +114,18 @@ DEVICE_INLINE void merge_tree(const cg_recall &job, const cg_recall_plan &plan,
     }
 }
 
+// A weighted row is kept halved so often that its weights add up to less than 1. Then it cannot
+// overflow, and halving rounds nothing.
+DEVICE_INLINE uint32_t halvings_for(float sum)
+{
+    return (cg_float_bits(fmaxf(sum, 1)) >> 23) - 126;
+}
+
+DEVICE_INLINE float half_to_the(uint32_t power)
+{
+    return cg_float_from_bits((127 - power) << 23);
+}
+
 // Lane l of every warp follows query l / ROWS and the group's row l % ROWS, modulo QUERIES ROWS.
 template <int QUERIES, int VECTORS, int ROWS, bool VECTOR>
 __global__ void __launch_bounds__(MAX_THREADS)
@@ -120,7 +136,8 @@ __global__ void __launch_bounds__(MAX_THREADS)
     __shared__ float of_warp[2][MAX_THREADS / WARP_SIZE][PAIRS];
     wait_for_previous_kernel();
     const auto dim = static_cast<uint32_t>(job.dim);
-    const uint64_t begin = blockIdx.x * plan.slice_rows;
+    const uint32_t slice = plan.first_slice + blockIdx.x;
+    const uint64_t begin = slice * plan.slice_rows;
     const uint64_t end = smaller(begin + plan.slice_rows, job.patterns.rows);
     const uint32_t own_query = lane_id() % PAIRS / ROWS;
     const auto vector_of = [](int v) { return v * blockDim.x + threadIdx.x; };
@@ -143,9 +160,36 @@ __global__ void __launch_bounds__(MAX_THREADS)
                           vector_of(i % VECTORS) * 4, i / VECTORS < job.queries.rows ? dim : 0);
 
     float4 weighted[QUERIES][VECTORS] = {};
+    // Of this run, and of the runs before it.
     cg_softmax_state state = {CG_NO_PEAK, 0};
-    int buffer = 0;
-    for (uint64_t first = begin; first < end; first += ROWS, buffer ^= 1) {
+    cg_softmax_state earlier = state;
+    const Partials partials(job, plan);
+    const auto end_run = [&](bool first_run, bool last_run) {
+        const float kept = cg_softmax_weight(earlier.peak, state.peak, job.beta);
+        const float sum = fmaf(earlier.sum, kept, state.sum);
+        const uint32_t halved = halvings_for(sum);
+        // A slice whose scores are all minus infinity has no weight at all.
+        const float to_mean = !last_run ? 1 : sum == 0 ? 0 : __frcp_rn(sum * half_to_the(halved));
+        const float old_factor = kept * half_to_the(halved - halvings_for(earlier.sum)) * to_mean;
+        const float new_factor = half_to_the(halved - halvings_for(state.sum)) * to_mean;
+#pragma unroll
+        for (uint32_t i = 0; i < QUERIES * VECTORS; i++) {
+            const uint32_t query = i / VECTORS;
+            const float old_share = __shfl_sync(FULL_MASK, old_factor, query * ROWS);
+            float4 &run = weighted[query][i % VECTORS];
+            run = run * __shfl_sync(FULL_MASK, new_factor, query * ROWS);
+            if (query < partials.queries && vector_of(i % VECTORS) < partials.row_vectors) {
+                float4 &total = partials.row(slice, query)[opaque(vector_of(i % VECTORS))];
+                total = first_run ? run : multiply_add(total, old_share, run);
+            }
+            run = {0, 0, 0, 0};
+        }
+        earlier = {state.peak, sum};
+        state.sum = 0;
+    };
+    uint32_t groups = 0;
+    for (uint64_t first = begin; first < end; first += ROWS) {
+        const uint32_t buffer = groups++ % 2;
         float4 rows[ROWS][VECTORS];
         memcpy(rows, next, sizeof rows);
         load_group(first + ROWS);
@@ -170,9 +214,12 @@ __global__ void __launch_bounds__(MAX_THREADS)
             job.raw_scores[own_query * job.raw_ld + own_row] = score;
         const float key = own_row < end ? cg_softmax_key(score, job.beta) : CG_NO_PEAK;
         const float peak = fmaxf(state.peak, warp_reduce<ROWS>(key, Max()));
-        const float weight = own_row < end ? cg_softmax_weight(key, peak, job.beta) : 0;
-        const float kept = cg_softmax_weight(state.peak, peak, job.beta);
+        float weight = own_row < end ? cg_softmax_weight(key, peak, job.beta) : 0;
+        float kept = cg_softmax_weight(state.peak, peak, job.beta);
+        const uint32_t halved = halvings_for(state.sum);
         state = {peak, fmaf(state.sum, kept, warp_reduce<ROWS>(weight, Sum()))};
+        weight *= half_to_the(halvings_for(state.sum));
+        kept *= half_to_the(halvings_for(state.sum) - halved);
 #pragma unroll
         for (int i = 0; i < QUERIES * VECTORS; i++) {
             const int query = i / VECTORS;
@@ -184,16 +231,12 @@ __global__ void __launch_bounds__(MAX_THREADS)
             weighted[query][i % VECTORS] = multiply_add(
                 weighted[query][i % VECTORS], __shfl_sync(FULL_MASK, kept, query * ROWS), group);
         }
+        if (groups % RUN_GROUPS == 0 || first + ROWS >= end)
+            end_run(groups <= RUN_GROUPS, first + ROWS >= end);
     }
 
-    const Partials partials(job, plan);
-#pragma unroll
-    for (uint32_t i = 0; i < QUERIES * VECTORS; i++)
-        if (i / VECTORS < partials.queries && vector_of(i % VECTORS) < partials.row_vectors)
-            partials.row(blockIdx.x, i / VECTORS)[vector_of(i % VECTORS)] =
-                weighted[i / VECTORS][i % VECTORS];
     if (threadIdx.x < PAIRS && threadIdx.x % ROWS == 0 && own_query < partials.queries)
-        *partials.state(blockIdx.x, own_query) = {state.peak, state.sum};
+        *partials.state(slice, own_query) = {earlier.peak, earlier.sum};
     merge_tree(job, plan, partials);
 }
 
@@ -201,12 +244,13 @@ template <int QUERIES, int VECTORS, int ROWS>
 cudaError_t launch_shape(cg_launch on, const cg_recall &job, const cg_recall_plan &plan)
 {
     const float kept = kept_share(*on.gpu, job.patterns.rows, job.dim);
+    const dim3 grid(smaller(plan.slices - plan.first_slice, plan.most_slices));
     if (is_vectorisable(job.queries.data, job.queries.ld, job.dim) &&
         is_vectorisable(job.patterns.data, job.patterns.ld, job.dim))
-        return launch<recall_few<QUERIES, VECTORS, ROWS, true>>(on, dim3(plan.slices), plan.threads,
-                                                                job, plan, kept);
-    return launch<recall_few<QUERIES, VECTORS, ROWS, false>>(on, dim3(plan.slices), plan.threads,
-                                                             job, plan, kept);
+        return launch<recall_few<QUERIES, VECTORS, ROWS, true>>(on, grid, plan.threads, job, plan,
+                                                                kept);
+    return launch<recall_few<QUERIES, VECTORS, ROWS, false>>(on, grid, plan.threads, job, plan,
+                                                             kept);
 }
 
 struct Shape {
@@ -246,6 +290,9 @@ cg_recall_plan cg_plan_recall(const cg_gpu *gpu, const cg_recall *job)
         smaller(DIV_CEIL(job->patterns.rows, wave * SLICE_ROWS), DIV_CEIL(MAX_SLICES, wave));
     plan.slice_rows = larger<uint64_t>(DIV_CEIL(job->patterns.rows, waves * wave), 8);
     plan.slices = static_cast<uint32_t>(DIV_CEIL(job->patterns.rows, plan.slice_rows));
+    const uint64_t wave_bytes = wave * plan.slice_rows * job->dim * sizeof(float);
+    plan.most_slices = static_cast<uint32_t>(
+        larger<uint64_t>(smaller(CG_LAUNCH_BYTES / wave_bytes, waves), 1) * wave);
     plan.partial_bytes =
         plan.slices * job->queries.rows * (DIV_CEIL(job->dim, 4) * sizeof(float4) + sizeof(float2));
     plan.ticket_bytes = plan.slices * sizeof(unsigned);
@@ -254,5 +301,9 @@ cg_recall_plan cg_plan_recall(const cg_gpu *gpu, const cg_recall *job)
 
 cudaError_t cg_launch_recall(cg_launch on, const cg_recall *job, const cg_recall_plan *plan)
 {
-    return shape_for(*job)->launch(on, *job, *plan);
+    cudaError_t status = cudaSuccess;
+    for (cg_recall_plan part = *plan; status == cudaSuccess && part.first_slice < part.slices;
+         part.first_slice += part.most_slices)
+        status = shape_for(*job)->launch(on, *job, part);
+    return status;
 }

@@ -67,8 +67,8 @@ __global__ void __launch_bounds__(MAX_THREADS) weigh(const __grid_constant__ cg_
         if (!job.split)
             store4(scores, column_of(i), columns, true, values[i] * factor);
         else if (column_of(i) < DIV_CEIL(columns, CHUNK) * CHUNK)
-            store_split(job.split, job.split_format, recall.queries.rows, columns, row,
-                        column_of(i), values[i] * factor);
+            store_split(job.split, job.split_format, recall.queries.rows, row, column_of(i),
+                        values[i] * factor);
     }
     if (!job.first_slab)
         for (uint64_t k = threadIdx.x; k < recall.dim; k += blockDim.x)

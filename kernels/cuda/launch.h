@@ -39,18 +39,29 @@ cudaError_t cg_launch_copy_rows(cg_launch on, const cg_copy_rows *job);
 
 #define CG_FEW_ROWS 8
 
-// For at most CG_FEW_ROWS left rows, with neither `right_transposed` nor `accumulate`.
+// For at most CG_FEW_ROWS left rows, and not for weighted sums.
 cudaError_t cg_launch_few_product(cg_launch on, const cg_product *job);
 
-// How a product is cut up. With several parts along the depth, each goes to its own
-// [left rows][right rows] slice of `partials`, and cg_launch_sum_parts finishes the job.
+// How a product is cut up along its depth, and what its tiles leave to be finished.
 typedef struct cg_tiling {
     uint32_t width;
     uint32_t parts;
+    // [part][left rows][right rows], or NULL if the one part goes straight to the output.
     float *partials;
+    // The rest is for the tensor cores. Both arrays are [part][raw_pitch], with a value for each
+    // row of the operand that was not split beforehand: the biased exponent that its scale was for,
+    // and for cosines its scaled sum of squares. The partials of cosines are still scaled.
+    uint8_t *raw_exponents;
+    float *raw_squares;
+    uint32_t raw_pitch;
+    // The most that one term of a scaled sum loses to fp16's range.
+    float term_error;
+    // The cosines of a row that no scale can bring up to fp16's top must be computed again.
+    bool fails_tiny_rows;
 } cg_tiling;
 
-cudaError_t cg_launch_sum_parts(cg_launch on, const cg_product *job, cg_tiling tiling);
+cudaError_t cg_launch_finish_dots(cg_launch on, const cg_product *job, cg_tiling tiling);
+cudaError_t cg_launch_finish_cosines(cg_launch on, const cg_product *job, cg_tiling tiling);
 
 // A cosine needs the scales of both operands.
 cg_tiling cg_plan_portable(const cg_gpu *gpu, const cg_product *job);
@@ -62,8 +73,7 @@ cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling ti
 // The size of a split operand; 0 for CG_SPLIT_NONE.
 uint64_t cg_split_bytes(cg_split_format format, uint64_t rows, uint64_t depth);
 
-// The left operand is split: into bytes for a cosine, else into small halves. The right one's rows
-// start on 16 bytes.
+// The left operand is split into small halves. The right one's rows start on 16 bytes.
 cg_tiling cg_plan_mma(const cg_gpu *gpu, const cg_product *job);
 cudaError_t cg_launch_mma(cg_launch on, const cg_product *job, cg_tiling tiling);
 
@@ -75,7 +85,7 @@ cudaError_t cg_launch_mma(cg_launch on, const cg_product *job, cg_tiling tiling)
 // No more lines than there are rows: the copy engine takes longer to fill in zeros than to load.
 static inline uint32_t cg_hopper_box_lines(const cg_product *job, uint64_t raw_rows)
 {
-    if (job->right_transposed)
+    if (job->kind == CG_WEIGHTED_SUMS)
         return CG_SPLIT_CHUNK;
     return raw_rows < CG_HOPPER_ROWS ? (uint32_t)raw_rows : CG_HOPPER_ROWS;
 }
@@ -85,7 +95,7 @@ cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tili
                              const CUtensorMap *raw_map);
 
 // `out` holds the dots of scaled left rows with unscaled right rows, and gets their cosines.
-cudaError_t cg_launch_finish_cosines(cg_launch on, const cg_product *job);
+cudaError_t cg_launch_library_cosines(cg_launch on, const cg_product *job);
 
 cudaError_t cg_launch_weigh(cg_launch on, const cg_weigh *job);
 cudaError_t cg_launch_summary(cg_launch on, const cg_summary *job);
@@ -94,6 +104,9 @@ cudaError_t cg_launch_summary(cg_launch on, const cg_summary *job);
 typedef struct cg_recall_plan {
     uint32_t slices;
     uint32_t threads;
+    // Of one launch.
+    uint32_t first_slice;
+    uint32_t most_slices;
     uint64_t slice_rows;
     uint64_t partial_bytes;
     uint64_t ticket_bytes;

@@ -38,25 +38,19 @@ struct RawRows {
         exponents += (after - before) << r * 8;
         return rescale_between(before, after);
     }
-
-    // After the last chunk. `row` is the operand's own number for it.
-    DEVICE_INLINE cg_row_scale measured(uint32_t r, const float *norms, uint32_t row) const
-    {
-        return cg_row_scale_of(scale(r), __shfl_sync(FULL_MASK, squares, r, OWN_ROWS), norms, row);
-    }
 };
 
 // Row r is in fragment r / 2.
 struct RawChunk {
     uint32_t hi[OWN_ROWS / 2][4 * STEPS];
-    uint32_t rest[OWN_ROWS / 2][4 * STEPS];
-    // For cosines, the chunk's weight. For dots, what takes the totals to the chunk's scale.
+    uint32_t lo[OWN_ROWS / 2][4 * STEPS];
+    // What takes the totals to the chunk's scale.
     float factor[OWN_ROWS];
 
     DEVICE_INLINE void set(uint32_t r, uint32_t pair, SplitPair words)
     {
         hi[r / 2][pair * 2 + r % 2] = words.hi;
-        rest[r / 2][pair * 2 + r % 2] = words.rest;
+        lo[r / 2][pair * 2 + r % 2] = words.lo;
     }
 };
 
@@ -74,77 +68,29 @@ DEVICE_INLINE void find_largest(const float2 (&values)[OWN_ROWS][OWN_PAIRS],
 }
 
 // A row's scale follows its largest value so far.
-DEVICE_INLINE void split_for_dots(const float2 (&values)[OWN_ROWS][OWN_PAIRS], RawRows &rows,
-                                  RawChunk &chunk)
+template <bool WITH_SQUARES>
+DEVICE_INLINE void split_chunk(const float2 (&values)[OWN_ROWS][OWN_PAIRS], RawRows &rows,
+                               RawChunk &chunk)
 {
     float largest[OWN_ROWS];
+    float squares[OWN_ROWS] = {};
     find_largest(values, largest);
 #pragma unroll
     for (uint32_t r = 0; r < OWN_ROWS; r++) {
         chunk.factor[r] = rows.raise(r, cg_float_bits(largest[r]) >> 23);
         const float scale = rows.scale(r);
 #pragma unroll
-        for (uint32_t i = 0; i < OWN_PAIRS; i++)
-            chunk.set(r, i,
-                      split_into_small_halves(values[r][i].x * scale, values[r][i].y * scale));
-    }
-}
-
-// Each chunk is stretched on its own, so a row's scale has only to keep the sums in range. It
-// changes when a value outgrows it by far, which most rows do once, in their first chunk; then
-// `rescale_totals(r, factor)` is called.
-template <typename Rescale>
-DEVICE_INLINE void split_for_cosines(float2 (&values)[OWN_ROWS][OWN_PAIRS], RawRows &rows,
-                                     RawChunk &chunk, Rescale rescale_totals)
-{
-    constexpr float MOST_SCALED = 0x1p35F;
-    float largest[OWN_ROWS];
-    find_largest(values, largest);
-    bool outgrown = false;
-#pragma unroll
-    for (uint32_t r = 0; r < OWN_ROWS; r++)
-        outgrown |= largest[r] * rows.scale(r) > MOST_SCALED;
-    if (__any_sync(FULL_MASK, outgrown)) {
-#pragma unroll
-        for (uint32_t r = 0; r < OWN_ROWS; r++) {
-            const float rescale = rows.raise(r, cg_float_bits(largest[r]) >> 23);
-            if (r == lane_id() % OWN_ROWS)
-                rows.squares = rows.squares * rescale * rescale;
-            rescale_totals(r, rescale);
-        }
-    }
-    // One factor both scales and stretches, unless that is past fp32's range.
-    float stretch[OWN_ROWS];
-    bool overflowed = false;
-#pragma unroll
-    for (uint32_t r = 0; r < OWN_ROWS; r++) {
-        const ChunkScale own(largest[r] * rows.scale(r));
-        chunk.factor[r] = own.weight;
-        stretch[r] = own.stretch * rows.scale(r);
-        overflowed |= stretch[r] > FLT_MAX;
-    }
-    if (overflowed) {
-#pragma unroll
-        for (uint32_t r = 0; r < OWN_ROWS; r++) {
-            stretch[r] = __fdividef(1, chunk.factor[r]);
-#pragma unroll
-            for (float2 &pair : values[r])
-                pair = {pair.x * rows.scale(r), pair.y * rows.scale(r)};
-        }
-    }
-    float squares[OWN_ROWS] = {};
-#pragma unroll
-    for (uint32_t r = 0; r < OWN_ROWS; r++) {
-#pragma unroll
         for (uint32_t i = 0; i < OWN_PAIRS; i++) {
-            const float first = values[r][i].x * stretch[r];
-            const float second = values[r][i].y * stretch[r];
+            const float first = values[r][i].x * scale;
+            const float second = values[r][i].y * scale;
             squares[r] = fmaf(first, first, fmaf(second, second, squares[r]));
-            chunk.set(r, i, split_into_bytes<false>(first, second, i * 8));
+            chunk.set(r, i, split_into_small_halves(first, second));
         }
-        squares[r] = squares[r] * chunk.factor[r] * chunk.factor[r];
+        if (WITH_SQUARES && r == opaque(threadIdx.x) % OWN_ROWS)
+            rows.squares = rows.squares * chunk.factor[r] * chunk.factor[r];
     }
-    rows.squares += warp_sum_each<OWN_ROWS, OWN_ROWS>(squares);
+    if (WITH_SQUARES)
+        rows.squares += warp_sum_each<OWN_ROWS, OWN_ROWS>(squares);
 }
 
 } // namespace cgrt::mma

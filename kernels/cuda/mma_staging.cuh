@@ -37,9 +37,7 @@ constexpr uint32_t WARP_BYTES = row_run_offset(WARP_ROWS / OWN_ROWS);
 
 constexpr uint32_t PIECE_ROWS = WIDTH_STEP;
 constexpr uint32_t PIECE_GROUPS = PIECE_ROWS / GROUP_ROWS;
-// In a slot, the chunk weights follow the words.
-constexpr uint32_t PIECE_WORD_BYTES = PIECE_GROUPS * GROUP_BYTES;
-constexpr uint32_t SLOT_BYTES = PIECE_WORD_BYTES + PIECE_ROWS * sizeof(float);
+constexpr uint32_t SLOT_BYTES = PIECE_GROUPS * GROUP_BYTES;
 constexpr size_t SHARED_BYTES = WARPS * WARP_BYTES + 2 * SLOT_BYTES;
 // The driver keeps 1 KB for each block, and a GeForce's SM has 100 in all.
 static_assert(BLOCKS_PER_SM * (SHARED_BYTES + 1024) <= PORTABLE_SHARED_BYTES + 1024);
@@ -49,7 +47,6 @@ struct Job {
     const float *raw_norms;
     const cg_row_scale *split_scales;
     const uint8_t *split_words;
-    const uint8_t *split_weights;
     float *out;
     uint64_t raw_ld;
     uint64_t out_ld;
@@ -62,7 +59,7 @@ struct Job {
     uint32_t padded_split_rows;
     uint32_t depth;
     float sqrt_epsilon;
-    bool accumulate;
+    cg_tiling tiling;
 };
 
 DEVICE_INLINE uint32_t piece_slot(uint32_t index)
@@ -140,17 +137,14 @@ template <bool TRANSPOSED> DEVICE_INLINE void load_raw(float2 (&values)[OWN_ROWS
 
 // Starts to copy a piece of split rows. Past the last row it copies whatever follows, which
 // SPLIT_SLACK_BYTES allows for; those results are not stored.
-template <bool WITH_WEIGHTS>
 DEVICE_INLINE void copy_piece(const Job &job, uint32_t slot, uint32_t first_row, uint32_t chunk)
 {
     const uint32_t own = opaque(threadIdx.x) * ASYNC_COPY_BYTES;
     const uint64_t row = uint64_t{chunk} * job.padded_split_rows + first_row;
     const uint8_t *source = job.split_words + row * (GROUP_BYTES / GROUP_ROWS) + own;
 #pragma unroll
-    for (uint32_t done = 0; done < PIECE_WORD_BYTES; done += THREADS * ASYNC_COPY_BYTES)
+    for (uint32_t done = 0; done < SLOT_BYTES; done += THREADS * ASYNC_COPY_BYTES)
         copy_async(slot + own + done, source + done);
-    if (WITH_WEIGHTS && own < PIECE_ROWS * sizeof(float))
-        copy_async(slot + own + PIECE_WORD_BYTES, job.split_weights + row * sizeof(float) + own);
 }
 
 } // namespace cgrt::mma

@@ -34,12 +34,12 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare_rows(const cg_prepare job
         largest = largest_of(load4<VECTOR>(source, at, depth), largest);
     const float scale = cg_scale_for(block_reduce(largest, Max(), 0.0F));
 
-    float squares = 0;
+    CompensatedSum squares;
     const auto emit = [&](uint32_t at, float4 value) {
         const float4 scaled = value * scale;
-        squares += dot_add(scaled, scaled, 0);
+        squares.add_product(dot_add(scaled, scaled, 0), 1);
         if (job.split && at < padded_depth)
-            store_split(job.split, FORMAT, job.source.rows, depth, row, at, scaled);
+            store_split(job.split, FORMAT, job.source.rows, row, at, scaled);
         if (job.scaled)
             store4(job.scaled + row * job.scaled_ld, at, depth,
                    is_vectorisable(job.scaled, job.scaled_ld, depth), scaled);
@@ -50,10 +50,10 @@ __global__ void __launch_bounds__(MAX_THREADS) prepare_rows(const cg_prepare job
     for (uint32_t at = first + KEPT * step; at < padded_depth; at += step)
         emit(at, load4<VECTOR>(source, at, depth));
 
-    squares = block_reduce(squares, Sum(), 0.0F);
+    const float all_squares = block_reduce(squares.total, Sum(), 0.0F);
     cg_row_scale *scales = job.split ? static_cast<cg_row_scale *>(job.split) : job.scales;
     if (threadIdx.x == 0)
-        scales[row] = cg_row_scale_of(scale, squares, job.source.norms, row);
+        scales[row] = cg_row_scale_of(scale, all_squares, job.source.norms, row);
 }
 
 template <cg_split_format FORMAT> cudaError_t launch_format(cg_launch on, const cg_prepare *job)
@@ -73,16 +73,13 @@ using namespace cgrt;
 
 uint64_t cg_split_bytes(cg_split_format format, uint64_t rows, uint64_t depth)
 {
-    const uint64_t chunks = DIV_CEIL(depth, CHUNK);
     if (format == CG_SPLIT_NONE)
         return 0;
-    return weight_offset(rows, chunks, format == CG_SPLIT_BYTES ? chunks : 0) + SPLIT_SLACK_BYTES;
+    return split_offset(rows, DIV_CEIL(depth, CHUNK), 0) + SPLIT_SLACK_BYTES;
 }
 
 cudaError_t cg_launch_prepare(cg_launch on, const cg_prepare *job)
 {
-    if (job->split_format == CG_SPLIT_BYTES)
-        return launch_format<CG_SPLIT_BYTES>(on, job);
     if (job->split_format == CG_SPLIT_SMALL_HALVES)
         return launch_format<CG_SPLIT_SMALL_HALVES>(on, job);
     return launch_format<CG_SPLIT_HALVES>(on, job);

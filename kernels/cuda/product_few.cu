@@ -2,7 +2,7 @@
 // cache, which keeps the left rows. A team of one warp, or of the whole block when rows are few
 // and long, owns ROWS right rows. Norms come from the same pass, unscaled; the rare pair whose
 // sums left fp32's range is done again with scaled rows.
-#include "cuda/common.cuh"
+#include "cuda/scaled_cosine.cuh"
 
 namespace cgrt
 {
@@ -12,47 +12,13 @@ namespace
 constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP_SIZE;
 constexpr uint32_t WARP_STEP = WARP_SIZE * 4;
+// A lane adds so many steps in a row, which bounds its rounding error at any depth.
+constexpr uint32_t SPAN_STEPS = 12;
 
-// All lanes of a warp call this for the same pair.
-__device__ __noinline__ float scaled_cosine(const cg_product &job, uint64_t left_row,
-                                            uint64_t right_row)
-{
-    const float *left = job.left.data + left_row * job.left.ld;
-    const float *right = job.right.data + right_row * job.right.ld;
-    const auto depth = static_cast<uint32_t>(job.depth);
-    float left_largest = 0;
-    float right_largest = 0;
-#pragma unroll 2
-    for (uint32_t k = lane_id(); k < depth; k += WARP_SIZE) {
-        left_largest = fmaxf(left_largest, fabsf(left[k]));
-        right_largest = fmaxf(right_largest, fabsf(right[k]));
-    }
-    const float left_scale = cg_scale_for(warp_reduce(left_largest, Max()));
-    const float right_scale = cg_scale_for(warp_reduce(right_largest, Max()));
-    CompensatedSum dot;
-    CompensatedSum left_squares;
-    CompensatedSum right_squares;
-#pragma unroll 2
-    for (uint32_t k = lane_id(); k < depth; k += WARP_SIZE) {
-        const float a = left[k] * left_scale;
-        const float b = right[k] * right_scale;
-        dot.add_product(a, b);
-        left_squares.add_product(a, a);
-        right_squares.add_product(b, b);
-    }
-    return cg_cosine(warp_reduce(dot.total, Sum()),
-                     cg_row_scale_of(left_scale, warp_reduce(left_squares.total, Sum()),
-                                     job.left.norms, left_row),
-                     cg_row_scale_of(right_scale, warp_reduce(right_squares.total, Sum()),
-                                     job.right.norms, right_row),
-                     job.sqrt_epsilon);
-}
-
-// Sums over the warp, then over the team. The team's first warp gets values[lane % COUNT].
-template <int COUNT> DEVICE_INLINE float team_sum_each(float (&values)[COUNT], int team_warps)
+// The team's first warp gets the sums, lane by lane.
+DEVICE_INLINE float team_sum(float total, int team_warps)
 {
     __shared__ float of_warp[WARPS][WARP_SIZE];
-    float total = warp_sum_each(values);
     if (team_warps > 1) {
         __syncthreads();
         of_warp[warp_id()][lane_id()] = total;
@@ -63,11 +29,11 @@ template <int COUNT> DEVICE_INLINE float team_sum_each(float (&values)[COUNT], i
     return total;
 }
 
-// As many as leave a thread the registers that it needs, which are a few more on sm_100.
+// As many as leave a thread the registers that it needs, which are a few more on some GPUs.
 constexpr int blocks_per_sm(int lefts)
 {
     if (lefts < CG_FEW_ROWS)
-        return lefts == 1 ? 5 : 4;
+        return lefts == 1 && COMPILED_ARCH >= 900 ? 5 : 4;
     return COMPILED_ARCH / 100 == 10 ? 2 : 3;
 }
 
@@ -76,6 +42,7 @@ __global__ void __launch_bounds__(THREADS, blocks_per_sm(LEFTS))
     few_product(const __grid_constant__ cg_product job, const int team_warps,
                 const float kept_share)
 {
+    static_assert(SPAN_STEPS % UNROLL == 0);
     const uint64_t policy = cache_policy(kept_share);
     wait_for_previous_kernel();
     const uint64_t first_row =
@@ -90,45 +57,56 @@ __global__ void __launch_bounds__(THREADS, blocks_per_sm(LEFTS))
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
         right_rows[r] = job.right.data + smaller(first_row + r, job.right.rows - 1) * job.right.ld;
-    float dots[LEFTS * ROWS] = {};
-    float left_squares[LEFTS] = {};
-    float right_squares[ROWS] = {};
-    for (uint32_t at = member * UNROLL * WARP_STEP + lane_id() * 4; at < depth;
-         at += team_warps * UNROLL * WARP_STEP) {
-        float4 right[UNROLL][ROWS];
+    CompensatedSum dot;
+    CompensatedSum left_total;
+    CompensatedSum right_total;
+    for (uint32_t begin = 0; begin < depth; begin += team_warps * SPAN_STEPS * WARP_STEP) {
+        const uint32_t end = smaller(begin + team_warps * SPAN_STEPS * WARP_STEP, depth);
+        float dots[LEFTS * ROWS] = {};
+        float left_squares[LEFTS] = {};
+        float right_squares[ROWS] = {};
+        for (uint32_t at = begin + member * UNROLL * WARP_STEP + lane_id() * 4; at < end;
+             at += team_warps * UNROLL * WARP_STEP) {
+            float4 right[UNROLL][ROWS];
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++)
-#pragma unroll
-            for (int r = 0; r < ROWS; r++)
-                right[u][r] =
-                    stream4<VECTOR>(right_rows[r] + at, u * WARP_STEP, depth - at, policy);
-#pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-#pragma unroll
-            for (int l = 0; l < LEFTS; l++) {
-                const float4 left = load4<VECTOR>(
-                    job.left.data + smaller<uint64_t>(l, job.left.rows - 1) * job.left.ld + at,
-                    u * WARP_STEP, depth - at);
-                if (COSINE)
-                    left_squares[l] = dot_add(left, left, left_squares[l]);
+            for (int u = 0; u < UNROLL; u++)
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
-                    dots[l * ROWS + r] = dot_add(left, right[u][r], dots[l * ROWS + r]);
-            }
+                    right[u][r] =
+                        stream4<VECTOR>(right_rows[r] + at, u * WARP_STEP, depth - at, policy);
 #pragma unroll
-            for (int r = 0; r < ROWS && COSINE; r++)
-                right_squares[r] = dot_add(right[u][r], right[u][r], right_squares[r]);
+            for (int u = 0; u < UNROLL; u++) {
+#pragma unroll
+                for (int l = 0; l < LEFTS; l++) {
+                    const float4 left = load4<VECTOR>(
+                        job.left.data + smaller<uint64_t>(l, job.left.rows - 1) * job.left.ld + at,
+                        u * WARP_STEP, depth - at);
+                    if (COSINE)
+                        left_squares[l] = dot_add(left, left, left_squares[l]);
+#pragma unroll
+                    for (int r = 0; r < ROWS; r++)
+                        dots[l * ROWS + r] = dot_add(left, right[u][r], dots[l * ROWS + r]);
+                }
+#pragma unroll
+                for (int r = 0; r < ROWS && COSINE; r++)
+                    right_squares[r] = dot_add(right[u][r], right[u][r], right_squares[r]);
+            }
+        }
+        dot.add(warp_sum_each(dots));
+        if (COSINE) {
+            left_total.add(warp_sum_each(left_squares));
+            right_total.add(warp_sum_each(right_squares));
         }
     }
 
     const uint64_t left_row = lane_id() / ROWS;
     const uint64_t right_row = first_row + lane_id() % ROWS;
     const bool stores = member == 0 && left_row < job.left.rows && right_row < job.right.rows;
-    float result = team_sum_each(dots, team_warps);
+    float result = team_sum(dot.total, team_warps);
     if (COSINE) {
         const float left =
-            __shfl_sync(FULL_MASK, team_sum_each(left_squares, team_warps), lane_id() / ROWS);
-        const float right = team_sum_each(right_squares, team_warps);
+            __shfl_sync(FULL_MASK, team_sum(left_total.total, team_warps), lane_id() / ROWS);
+        const float right = team_sum(right_total.total, team_warps);
         if (stores)
             result =
                 cg_cosine(result, cg_row_scale_of(1, left, job.left.norms, left_row),
@@ -155,7 +133,7 @@ cudaError_t launch_shape(cg_launch on, const cg_product &job)
     const int team_warps = long_rows || idle_warps ? WARPS : 1;
     const dim3 grid(static_cast<unsigned>(DIV_CEIL(teams * team_warps, WARPS)));
     const float kept = kept_share(*on.gpu, job.right.rows, job.depth);
-    if (job.cosine)
+    if (job.kind == CG_COSINES)
         return launch<few_product<LEFTS, ROWS, UNROLL, true, VECTOR>>(on, grid, THREADS, job,
                                                                       team_warps, kept);
     return launch<few_product<LEFTS, ROWS, UNROLL, false, VECTOR>>(on, grid, THREADS, job,

@@ -8,8 +8,7 @@
 //
 // Tensor cores round toward zero, so each chunk of 64 columns is summed alone, small terms first,
 // and then added into fp32 totals. A raw row's scale follows its largest value so far; when that
-// grows, the same multiply-add rescales the totals. The mma product's int8 corrections are slower
-// here: they add more work between the products than the tensor cores save.
+// grows, the same multiply-add rescales the totals.
 #include "cuda/hopper.cuh"
 #include "cuda/tiles.cuh"
 
@@ -34,6 +33,12 @@ template <int WIDTH> struct Layout {
     static constexpr size_t BYTES = SPLIT_BARRIERS + SplitRing::BARRIER_BYTES + SWIZZLE_BYTES;
 };
 
+// A total takes so many chunks. Plain dots at one width have the registers for a second level of
+// totals, which spares a long product from being cut into parts.
+constexpr uint32_t MOST_CHUNKS = 96;
+constexpr uint32_t TWO_LEVEL_WIDTH = 96;
+constexpr uint32_t RUN_CHUNKS = 64;
+
 struct Units {
     uint32_t raw_tiles;
     uint32_t split_tiles;
@@ -56,11 +61,11 @@ struct Job {
     uint32_t box_bytes;
     uint32_t split_rows;
     Units units;
+    cg_tiling tiling;
     float sqrt_epsilon;
     float raw_kept;
     float split_kept;
     bool raw_is_left;
-    bool accumulate;
     bool pairs_aligned;
 };
 
@@ -213,7 +218,7 @@ DEVICE_INLINE void split_chunk(uint32_t shared, RawRing &ring, RawRows &rows, Fr
             const float second = values[i][r].y * scale;
             const SplitPair words = split_into_halves(first, second);
             fragments.hi[i * 2 + r] = words.hi;
-            fragments.lo[i * 2 + r] = words.rest;
+            fragments.lo[i * 2 + r] = words.lo;
             if (MODE == Mode::COSINE)
                 squares = fmaf(first, first, fmaf(second, second, squares));
         }
@@ -243,13 +248,8 @@ DEVICE_INLINE void start_products(float (&sums)[COUNT], Fragments &fragments, ui
     wgmma_commit();
 }
 
-DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both,
-                              bool accumulate)
+DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both)
 {
-    if (accumulate) {
-        first += place[0];
-        second += both ? place[1] : 0;
-    }
     if (both && job.pairs_aligned) {
         *reinterpret_cast<float2 *>(place) = {first, second};
         return;
@@ -270,9 +270,12 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         raw[r] = {cg_scale_for_exponent(rows.exponent(r)), 0};
+        const float squares = MODE == Mode::COSINE ? warp_reduce<4>(rows.squares[r], Sum()) : 0;
         if (MODE == Mode::COSINE)
-            raw[r] = cg_row_scale_of(raw[r].scale, warp_reduce<4>(rows.squares[r], Sum()),
-                                     job.raw_norms, smaller(raw_row + r, job.raw_rows - 1));
+            raw[r] = cg_row_scale_of(raw[r].scale, squares, job.raw_norms,
+                                     smaller(raw_row + r, job.raw_rows - 1));
+        if (first_split == 0 && raw_row + r < job.raw_rows)
+            report_raw_row(job.tiling, unit.part, raw_row + r, rows.exponent(r), squares);
     }
     float4 scales[COUNT / 4];
 #pragma unroll
@@ -290,15 +293,14 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
                                              : unscale(totals[i], own.scale, other.scale);
         }
     };
-    if (MODE != Mode::COSINE || job.sqrt_epsilon == 0)
+    if (MODE != Mode::COSINE || (job.sqrt_epsilon == 0 && !job.tiling.partials))
         finish(0);
-    else
+    else if (!job.tiling.partials)
         finish(job.sqrt_epsilon);
 
     if (raw_row >= job.raw_rows)
         return;
     float *out = job.out + unit.part * job.part_stride;
-    const bool accumulate = MODE != Mode::COSINE && job.accumulate;
     const bool two_raw = raw_row + 1 < job.raw_rows;
     if (MODE == Mode::DOT && job.raw_is_left) {
         out += raw_row * job.out_ld + first_split;
@@ -306,12 +308,12 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
         for (uint32_t i = 0; i < COUNT; i += 2)
             if (first_split + i / 4 * 8 < job.split_rows && (i % 4 == 0 || two_raw))
                 store_pair(job, out + i / 2 % 2 * job.out_ld + i / 4 * 8, totals[i], totals[i + 1],
-                           first_split + i / 4 * 8 + 1 < job.split_rows, accumulate);
+                           first_split + i / 4 * 8 + 1 < job.split_rows);
         return;
     }
     out += first_split * job.out_ld + raw_row;
-    const bool plain = two_raw && job.pairs_aligned && !accumulate &&
-                       unit.first_split + COUNT * 2 <= job.split_rows;
+    const bool plain =
+        two_raw && job.pairs_aligned && unit.first_split + COUNT * 2 <= job.split_rows;
     const auto for_each_pair = [&](auto store) {
 #pragma unroll
         for (uint32_t i = 0; i < COUNT / 2; i++)
@@ -324,7 +326,7 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
     else
         for_each_pair([&](uint32_t row, float first, float second) {
             if (first_split + row < job.split_rows)
-                store_pair(job, out + row * job.out_ld, first, second, two_raw, accumulate);
+                store_pair(job, out + row * job.out_ld, first, second, two_raw);
         });
 }
 
@@ -341,27 +343,47 @@ template <int WIDTH, Mode MODE> DEVICE_INLINE void consume(const Job &job, uint3
         float totals[WIDTH / 2] = {};
         float sums[WIDTH / 2] = {};
         RawRows rows;
-        for (uint32_t chunk = unit.begin; chunk < unit.end; chunk++) {
-            Fragments fragments;
-            split_chunk<MODE>(shared, raw_ring, rows, fragments);
-            split_ring.wait_filled();
-            if (must_stagger && uniform_warp_id() >= 4)
-                asm volatile("bar.sync 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
-            start_products(sums, fragments,
-                           shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
-            if (must_stagger && uniform_warp_id() < 4)
-                asm volatile("bar.arrive 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
-            must_stagger = false;
-            wgmma_wait();
-            pin(sums);
-            pin(fragments.hi);
-            pin(fragments.lo);
-            split_ring.release();
+        const auto add_chunks = [&](uint32_t begin, uint32_t end) {
+            for (uint32_t chunk = begin; chunk < end; chunk++) {
+                Fragments fragments;
+                split_chunk<MODE>(shared, raw_ring, rows, fragments);
+                split_ring.wait_filled();
+                if (must_stagger && uniform_warp_id() >= 4)
+                    asm volatile("bar.sync 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
+                start_products(sums, fragments,
+                               shared + L::SPLIT_TILES + split_ring.stage * L::SPLIT_STAGE_BYTES);
+                if (must_stagger && uniform_warp_id() < 4)
+                    asm volatile("bar.arrive 1, %0;" ::"n"(2 * WARPGROUP) : "memory");
+                must_stagger = false;
+                wgmma_wait();
+                pin(sums);
+                pin(fragments.hi);
+                pin(fragments.lo);
+                split_ring.release();
 #pragma unroll
-            for (int i = 0; i < WIDTH / 2; i++)
-                totals[i] = fmaf(totals[i], fragments.rescale[i / 2 % 2], sums[i]);
+                for (int i = 0; i < WIDTH / 2; i++)
+                    totals[i] = fmaf(totals[i], fragments.rescale[i / 2 % 2], sums[i]);
+            }
+        };
+        if constexpr (WIDTH == TWO_LEVEL_WIDTH && MODE == Mode::DOT) {
+            float all[WIDTH / 2] = {};
+#pragma unroll 1
+            for (uint32_t begin = unit.begin; begin < unit.end; begin += RUN_CHUNKS) {
+                const RawRows before = rows;
+                add_chunks(begin, smaller(begin + RUN_CHUNKS, unit.end));
+#pragma unroll
+                for (int i = 0; i < WIDTH / 2; i++) {
+                    const int r = i / 2 % 2;
+                    all[i] = fmaf(all[i], rescale_between(before.exponent(r), rows.exponent(r)),
+                                  totals[i]);
+                    totals[i] = 0;
+                }
+            }
+            store_tile<MODE>(job, unit, rows, all);
+        } else {
+            add_chunks(unit.begin, unit.end);
+            store_tile<MODE>(job, unit, rows, totals);
         }
-        store_tile<MODE>(job, unit, rows, totals);
     });
 }
 
@@ -431,17 +453,25 @@ using namespace cgrt;
 
 cg_tiling cg_plan_hopper(const cg_gpu *gpu, const cg_product *job)
 {
-    return cheapest_tiling(
+    const auto most_chunks = [&](uint32_t width) {
+        const bool dots = job->kind == CG_DOTS || job->kind == CG_ATTENTION_SCORES;
+        return dots && width == TWO_LEVEL_WIDTH ? RUN_CHUNKS * (MOST_CHUNKS - RUN_CHUNKS)
+                                                : MOST_CHUNKS;
+    };
+    cg_tiling tiling = cheapest_tiling(
         *gpu, *job, DIV_CEIL(raw_operand(*job).rows, RAW_ROWS), split_operand(*job).rows,
-        [](uint64_t units, uint64_t width, uint64_t chunks) {
+        most_chunks, [](uint64_t units, uint64_t width, uint64_t chunks) {
             return units * (chunks * larger(12 * width, 600 + 6 * width) + 1000 + 12 * width);
         });
+    // A tiny value is off by up to 2^-25, and the other factor is under 2^15.
+    tiling.term_error = 0x1p-10F;
+    return tiling;
 }
 
 cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tiling,
                              const CUtensorMap *raw_map)
 {
-    const bool partial = tiling.parts > 1;
+    const bool partial = tiling.partials != nullptr;
     Job tiles = {};
     tiles.split = static_cast<const uint8_t *>(split_operand(*job).split);
     tiles.raw_norms = raw_operand(*job).norms;
@@ -461,7 +491,7 @@ cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tili
     const float kept = share < 0.1F ? 1 : share;
     tiles.raw_kept = !tiles.raw_is_left && tiles.units.split_tiles == 1 ? kept : 1;
     tiles.split_kept = tiles.raw_is_left && tiles.units.raw_tiles == 1 ? kept : 1;
-    tiles.accumulate = job->accumulate && !partial;
+    tiles.tiling = tiling;
     tiles.pairs_aligned =
         reinterpret_cast<uintptr_t>(tiles.out) % sizeof(float2) == 0 && tiles.out_ld % 2 == 0;
     const dim3 grid(smaller<unsigned>(tiles.units.count(), on.gpu->sm_count));

@@ -1,7 +1,7 @@
 // The fp32 tile core that runs on every GPU. Bound by FMA issue. A block owns WIDTH left rows by
 // 128 right rows, and a thread up to 8 by 8 of those, fed from double-buffered shared memory.
-// Every 128 columns the registers are added into totals in shared memory, so that rounding error
-// grows with the number of those folds rather than with the depth.
+// Every 128 columns the registers are added into totals in shared memory, and go on from what
+// that addition lost, so rounding error does not grow with the depth.
 #include "cuda/common.cuh"
 
 namespace cgrt
@@ -93,18 +93,16 @@ DEVICE_INLINE void store_results(const cg_product &job, const cg_tiling &tiling,
     const auto columns = static_cast<uint32_t>(job.right.rows);
     if (row >= job.left.rows || column >= columns)
         return;
-    const bool partial = tiling.parts > 1;
+    const bool partial = tiling.partials != nullptr;
     const uint64_t ld = partial ? columns : job.out_ld;
     float *base = partial ? tiling.partials + blockIdx.y * job.left.rows * ld : job.out;
     const bool vector = is_vectorisable(base, ld, columns);
-    if (job.cosine) {
+    if (job.kind == CG_COSINES) {
         const auto cosine = [&](float dot, uint32_t i) {
             return cg_cosine(dot, job.left.scales[row],
                              job.right.scales[smaller(column + i, columns - 1)], job.sqrt_epsilon);
         };
         value = {cosine(value.x, 0), cosine(value.y, 1), cosine(value.z, 2), cosine(value.w, 3)};
-    } else if (job.accumulate && !partial) {
-        value = value + load4(base + row * ld, column, columns, vector);
     }
     store4(base + row * ld, column, columns, vector, value);
 }
@@ -127,16 +125,17 @@ __global__ void __launch_bounds__(THREADS, WIDTH < 128 || (COMPILING_FOR_HOPPER 
     const uint32_t begin = steps * blockIdx.y / tiling.parts;
     const uint32_t end = steps * (blockIdx.y + 1) / tiling.parts;
 
-    Fetch<false, VECTOR> left(job.left, first_left, WIDTH, depth, job.cosine);
-    Fetch<TRANSPOSED, VECTOR> right(job.right, first_right, RIGHT_ROWS, depth, job.cosine);
+    Fetch<false, VECTOR> left(job.left, first_left, WIDTH, depth, job.kind == CG_COSINES);
+    Fetch<TRANSPOSED, VECTOR> right(job.right, first_right, RIGHT_ROWS, depth,
+                                    job.kind == CG_COSINES);
     left.load(begin * STEP, job.left.ld, depth);
     right.load(begin * STEP, job.right.ld, depth);
 #pragma unroll
     for (int i = 0; i < LEFTS * 2; i++)
         shared.totals[i][threadIdx.x] = {0, 0, 0, 0};
 
+    float4 sums[LEFTS][2] = {};
     for (uint32_t step = begin; step < end;) {
-        float4 sums[LEFTS][2] = {};
         for (const uint32_t fold = smaller(step + STEPS_PER_FOLD, end); step < fold; step++) {
             left.store(shared.left[step % 2]);
             right.store(shared.right[step % 2]);
@@ -159,8 +158,11 @@ __global__ void __launch_bounds__(THREADS, WIDTH < 128 || (COMPILING_FOR_HOPPER 
         // Else the compiler would try to keep the totals in registers too.
         const uint32_t thread = opaque(threadIdx.x);
 #pragma unroll
-        for (int i = 0; i < LEFTS * 2; i++)
-            shared.totals[i][thread] = shared.totals[i][thread] + sums[i / 2][i % 2];
+        for (int i = 0; i < LEFTS * 2; i++) {
+            float4 total = shared.totals[i][thread];
+            add_exactly(total, sums[i / 2][i % 2]);
+            shared.totals[i][thread] = total;
+        }
     }
 
 #pragma unroll 2
@@ -196,17 +198,23 @@ cg_tiling cg_plan_portable(const cg_gpu *gpu, const cg_product *job)
 {
     const uint64_t slots =
         smaller<uint64_t>(gpu->shared_per_sm / sizeof(Shared<128>), 2) * gpu->sm_count;
-    const bool narrow = job->left.rows <= 64 || (job->cosine && tile_count(*job, 128) * 4 < slots);
+    const bool narrow =
+        job->left.rows <= 64 || (job->kind == CG_COSINES && tile_count(*job, 128) * 4 < slots);
     const uint32_t width = narrow ? 32 : 128;
     const uint64_t folds = DIV_CEIL(job->depth, uint64_t{STEP} * STEPS_PER_FOLD);
     const uint64_t parts =
-        job->cosine ? 1 : larger<uint64_t>(smaller(slots / tile_count(*job, width), folds), 1);
-    return {width, static_cast<uint32_t>(parts), nullptr};
+        job->kind == CG_COSINES
+            ? 1
+            : larger<uint64_t>(smaller(slots / tile_count(*job, width), folds), 1);
+    cg_tiling tiling = {};
+    tiling.width = width;
+    tiling.parts = static_cast<uint32_t>(parts);
+    return tiling;
 }
 
 cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling tiling)
 {
-    if (job->right_transposed)
+    if (job->kind == CG_WEIGHTED_SUMS)
         return tiling.width == 32 ? launch_shape<32, true>(on, *job, tiling)
                                   : launch_shape<128, true>(on, *job, tiling);
     return tiling.width == 32 ? launch_shape<32, false>(on, *job, tiling)

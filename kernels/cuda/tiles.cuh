@@ -27,24 +27,42 @@ DEVICE_INLINE float unscale(float dot, float first_scale, float second_scale)
            cg_float_from_bits((twice_biased + 1) / 2 << 23);
 }
 
+// Tells the finishing kernel how a part scaled a raw row.
+DEVICE_INLINE void report_raw_row(const cg_tiling &tiling, uint32_t part, uint32_t row,
+                                  uint32_t exponent, float squares)
+{
+    const uint64_t at = uint64_t{part} * tiling.raw_pitch + row;
+    if (tiling.raw_exponents)
+        tiling.raw_exponents[at] = static_cast<uint8_t>(exponent);
+    if (tiling.raw_squares)
+        tiling.raw_squares[at] = squares;
+}
+
 constexpr uint32_t WIDTH_STEP = 32;
 
 // The tiling with the fewest cycles on the busiest SM. `sm_cycles(units, width, chunks)` is a rough
 // count for an SM with so many units, good enough to rank them.
-template <typename Cycles>
+//
+// Each chunk that is added to a total may cost 2^-24 of it, so no part has more than
+// `most_chunks(width)`.
+// A cosine loses half as much again in its norm.
+template <typename Chunks, typename Cycles>
 cg_tiling cheapest_tiling(const cg_gpu &gpu, const cg_product &job, uint64_t raw_tiles,
-                          uint64_t split_rows, Cycles sm_cycles)
+                          uint64_t split_rows, Chunks most_chunks, Cycles sm_cycles)
 {
     constexpr uint64_t MOST_PARTIALS = uint64_t{1} << 23;
+    const bool cosines = job.kind == CG_COSINES;
     const uint64_t outputs = job.left.rows * job.right.rows;
     const uint64_t most_parts =
-        job.cosine ? 1
-                   : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job.depth, 2 * CHUNK), 48),
-                                       MOST_PARTIALS / outputs);
+        cosines ? 1
+                : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job.depth, 2 * CHUNK), 48),
+                                    MOST_PARTIALS / outputs);
     cg_tiling best = {};
     uint64_t fewest = UINT64_MAX;
     for (uint32_t width = MAX_WIDTH; width > 0; width -= WIDTH_STEP) {
-        for (uint32_t parts = 1; parts == 1 || parts <= most_parts; parts++) {
+        const uint32_t part_depth = most_chunks(width) * (cosines ? 2 : 3) / 3 * CHUNK;
+        const auto least_parts = static_cast<uint32_t>(DIV_CEIL(job.depth, part_depth));
+        for (uint32_t parts = least_parts; parts == least_parts || parts <= most_parts; parts++) {
             const uint64_t units = raw_tiles * DIV_CEIL(split_rows, width) * parts;
             const uint64_t summing = parts > 1 ? 3000 + parts * outputs / 300 : 0;
             const uint64_t cycles = sm_cycles(DIV_CEIL(units, gpu.sm_count), uint64_t{width},
@@ -52,7 +70,8 @@ cg_tiling cheapest_tiling(const cg_gpu &gpu, const cg_product &job, uint64_t raw
                                     summing;
             if (cycles < fewest) {
                 fewest = cycles;
-                best = {width, parts, nullptr};
+                best.width = width;
+                best.parts = parts;
             }
         }
     }
@@ -67,9 +86,9 @@ cudaError_t with_width_and_mode(const cg_product &job, uint32_t width, Launch la
         if (width < WIDTH)
             return with_width_and_mode<WIDTH - WIDTH_STEP>(job, width, launch_kernel);
     constexpr std::integral_constant<int, WIDTH> constant;
-    if (job.cosine)
+    if (job.kind == CG_COSINES)
         return launch_kernel(constant, std::integral_constant<Mode, Mode::COSINE>());
-    if (job.right_transposed)
+    if (job.kind == CG_WEIGHTED_SUMS)
         return launch_kernel(constant, std::integral_constant<Mode, Mode::DOT_TRANSPOSED>());
     return launch_kernel(constant, std::integral_constant<Mode, Mode::DOT>());
 }

@@ -46,8 +46,10 @@ static uint64_t pattern_slab(uint64_t patterns)
     return cg_round_up(cg_div_ceil(patterns, cg_div_ceil(patterns, CG_MAX_SLAB)), 128);
 }
 
-static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job)
+static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job, bool with_energies)
 {
+    // An energy holds a score itself, however small beta is.
+    const float harmless_error = with_energies ? 0 : 0x1p-20F / fmaxf(fabsf(job->beta), FLT_MIN);
     uint64_t slab = pattern_slab(job->patterns.rows);
     cg_split_plan split =
         call->ops->kernel.plan_split(call->path, CG_LEFT, job->queries.rows, slab);
@@ -57,17 +59,21 @@ static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job)
         CG_TRY(call->scratch.take(&call->scratch, split.bytes, &weigh.split));
     for (uint64_t first = 0; first < job->patterns.rows; first += slab) {
         cg_operand patterns = cg_operand_rows(job->patterns, first, slab);
-        CG_TRY(cg_run_product(call, &(cg_product){.left = job->queries,
+        CG_TRY(cg_run_product(call, &(cg_product){.kind = CG_ATTENTION_SCORES,
+                                                  .left = job->queries,
                                                   .right = patterns,
                                                   .depth = job->dim,
                                                   .out = weigh.scores,
-                                                  .out_ld = slab}));
+                                                  .out_ld = slab,
+                                                  .beta = job->beta,
+                                                  .harmless_error = harmless_error}));
         weigh.recall = *job;
         weigh.recall.patterns = patterns;
         weigh.recall.raw_scores = job->raw_scores ? job->raw_scores + first : NULL;
         weigh.first_slab = first == 0;
         CG_TRY(call->ops->kernel.weigh(call->queue, &weigh));
-        cg_product sum = {.left = {.data = weigh.scores,
+        cg_product sum = {.kind = CG_WEIGHTED_SUMS,
+                          .left = {.data = weigh.scores,
                                    .rows = job->queries.rows,
                                    .ld = slab,
                                    .split = weigh.split},
@@ -75,8 +81,9 @@ static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job)
                           .depth = patterns.rows,
                           .out = job->out,
                           .out_ld = job->out_ld,
-                          .right_transposed = true,
-                          .accumulate = first > 0};
+                          .beta = job->beta,
+                          .accumulate = first > 0,
+                          .states = job->states};
         CG_TRY(cg_run_product(call, &sum));
     }
     return NULL;
@@ -93,7 +100,7 @@ static cgrt_error *update(cg_kernel_call *call, cg_summary step)
     job->states = states;
     CG_TRY(call->ops->kernel.recall(call->queue, call->path, job, &call->scratch, &done));
     if (!done)
-        CG_TRY(update_in_slabs(call, job));
+        CG_TRY(update_in_slabs(call, job, step.energies != NULL));
     return summarised ? call->ops->kernel.summary(call->queue, &step) : NULL;
 }
 

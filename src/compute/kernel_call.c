@@ -112,12 +112,13 @@ cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job)
 {
     // A split operand is within the limits already.
     uint64_t left_slab = job->left.split ? job->left.rows : cg_rows_per_block(job->depth);
+    const uint64_t longest = cg_min(CG_LAUNCH_BYTES / sizeof(float),
+                                    CG_LAUNCH_TERMS / cg_min(left_slab, job->left.rows));
+    const uint64_t right_slab = cg_min(cg_round_down(longest / job->depth, 128), CG_MAX_RIGHT_ROWS);
     for (uint64_t i = 0; i < job->left.rows; i += left_slab) {
-        for (uint64_t j = 0; j < job->right.rows; j += CG_MAX_RIGHT_ROWS) {
-            cg_product slab = *job;
-            slab.left = cg_operand_rows(job->left, i, left_slab);
-            slab.right = cg_operand_rows(job->right, j, CG_MAX_RIGHT_ROWS);
-            slab.out += i * job->out_ld + j;
+        const cg_product rows = cg_product_rows(job, i, left_slab);
+        for (uint64_t j = 0; j < job->right.rows; j += right_slab) {
+            const cg_product slab = cg_product_columns(&rows, j, right_slab);
             unsigned kept = call->taken_count;
             CG_TRY(cg_scratch_release(
                 call, kept,

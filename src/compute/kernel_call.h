@@ -87,7 +87,7 @@ static inline uint64_t cg_rows_per_block(uint64_t length)
     return cg_round_down(rows, rows >= 128 ? 128 : 8);
 }
 
-// A product of any size, cut into slabs that keep the scratch memory bounded.
+// A product of any size, cut into slabs that bound the scratch memory and each launch.
 cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job);
 
 #endif

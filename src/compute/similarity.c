@@ -89,7 +89,7 @@ static cgrt_error *score(cgrt_similarity *handle, cgrt_stream *stream,
                       .out = cg_array_output(&arrays[SCORES]),
                       .out_ld = arrays[SCORES].ld,
                       .sqrt_epsilon = (float)sqrt(desc.epsilon),
-                      .cosine = true};
+                      .kind = CG_COSINES};
     job.left.norms = arrays[QUERY_NORMS].data;
     job.right.norms = arrays[CORPUS_NORMS].data;
     if (handle) {

@@ -61,7 +61,7 @@ class Work:
 
 
 def similarity(queries: int, rows: int) -> Work:
-    return Work(queries, rows * DIM, 4 * rows * (DIM + queries), fp16_into_fp32=1, int8=2)
+    return Work(queries, rows * DIM, 4 * rows * (DIM + queries), fp16_into_fp32=1, fp16_into_fp16=2)
 
 
 def hopfield(queries: int, rows: int) -> Work:

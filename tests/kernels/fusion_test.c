@@ -218,6 +218,51 @@ static void test_outlier_dimensions(const rig *r, uint64_t batch)
        error);
 }
 
+// A huge input meets weights of 0, a huge weight meets inputs of 0, or both. One row is all zeros.
+static void test_idle_outliers(const rig *r, uint64_t batch)
+{
+    static const uint64_t dims[][2] = {{300, 212}, {7001, 30}, {40, 3}};
+    static const float outliers[] = {1e7F, 1e10F, 1e12F, 1e30F};
+    double error = 0;
+    for (uint64_t i = 0; i < COUNT(dims) * COUNT(outliers); i++) {
+        problem p = problem_new(r, batch, dims[i % 3], 2, i % 2 ? 40 : 133, 0, PACKED);
+        const uint64_t last = p.weights.rows - 1;
+        const uint64_t which = 1 + (i + i / 3) % 3;
+        matrix_fill_row(&p.weights, 5, 0);
+        for (uint64_t row = 0; row < batch; row++) {
+            row_of(&p.input, row)[5] = which & 1 && row % 3 == 0 ? outliers[i / 3] : 1;
+            row_of(&p.input, row)[last] = 0;
+        }
+        if (which & 2)
+            row_of(&p.weights, last)[p.weights.columns - 1] = outliers[i / 3];
+        matrix_fill_row(&p.input, 2, 0);
+        matrix_push(&p.weights);
+        matrix_push(&p.input);
+        error = fmax(error, error_of(p));
+    }
+    ok(error <= TOLERANCE, "%d rows: huge values that add nothing (%.1e)", (int)batch, error);
+}
+
+// After the first, each term or run of terms is just too small to change an fp32 sum.
+static void test_faint_tails(const rig *r, uint64_t batch)
+{
+    static const uint64_t dims[] = {30000};
+    double error = 0;
+    for (uint64_t lowest = 0; lowest < 40; lowest += batch) {
+        problem p = problem_new(r, batch, dims, 1, 4, 0, PACKED);
+        for (uint64_t d = 0; d < dims[0]; d++)
+            matrix_fill_row(&p.weights, d, d ? 0x1p-12F : 1);
+        for (uint64_t i = 0; i < batch; i++) {
+            matrix_fill_row(&p.input, i, exp2f((float)(lowest + i) / 4 - 21.1F));
+            row_of(&p.input, i)[0] = 1;
+        }
+        matrix_push(&p.weights);
+        matrix_push(&p.input);
+        error = fmax(error, error_of(p));
+    }
+    ok(error <= TOLERANCE, "%d rows: a 1 and then many faint values (%.1e)", (int)batch, error);
+}
+
 static void test_updates(const rig *r, uint64_t batch)
 {
     static const uint64_t dims[] = {300, 20, 500};
@@ -252,6 +297,16 @@ static void test_updates(const rig *r, uint64_t batch)
 
 static void test_large(const rig *r)
 {
+    // The scales grow along the rows, and the last output has a huge weight that meets zeros.
+    static const uint64_t long_dims[] = {8999, 1};
+    problem rising = problem_new(r, r->gpu ? 1024 : 40, long_dims, 2, 1536, 0, PACKED);
+    for (uint64_t i = 0; i < rising.input.rows; i++)
+        for (uint64_t d = 0; d < rising.input.columns; d++)
+            row_of(&rising.input, i)[d] *= d == 8999 ? 0 : exp2f((float)d / 3000);
+    row_of(&rising.weights, 8999)[1535] = 1e15F;
+    matrix_push(&rising.input);
+    matrix_push(&rising.weights);
+    ok(error_of(rising) <= TOLERANCE, "a large batch of long, rising rows beside a huge weight");
     static const uint64_t batches[] = {1, 64, 300};
     for (size_t b = 0; b < COUNT(batches); b++) {
         double error = error_of(problem_new(r, batches[b], USUAL_DIMS, COUNT(USUAL_DIMS), 1536,
@@ -298,6 +353,10 @@ static void run(rig *r)
     for (uint64_t batch = 4; batch <= 40; batch *= 10) {
         test_awkward_values(r, batch);
         test_outlier_dimensions(r, batch);
+        test_idle_outliers(r, batch);
+        // cuBLAS makes one long fp32 sum.
+        if (path_of(r, batch) != CGRT_KERNEL_PATH_LIBRARY)
+            test_faint_tails(r, batch);
         test_updates(r, batch);
     }
     test_refusals(r);

@@ -230,6 +230,67 @@ static void test_outlier_dimensions(const rig *r)
     ok(error <= TOLERANCE, "queries with outliers where the patterns are small (%.1e)", error);
 }
 
+// Where a huge value stands, and why it adds little or nothing to the result.
+typedef enum outlier { REPELS, UNSEEN, IN_QUERY, FAINTLY_WEIGHED, OUTLIERS } outlier;
+
+static double outlier_error(const rig *r, uint64_t batch, uint64_t count, outlier kind, float huge)
+{
+    const uint64_t dim = 37 + batch % 2 * 27;
+    const float beta = 8;
+    matrix patterns = embeddings(r, count, dim, PACKED, 5);
+    matrix queries = embeddings(r, batch, dim, PACKED, 6);
+    float *special = row_of(&patterns, count - 2);
+    for (uint64_t j = 0; j < count; j++)
+        row_of(&patterns, j)[0] = row_of(&patterns, j)[1] = 0;
+    for (uint64_t i = 0; i < batch; i++) {
+        row_of(&queries, i)[0] = kind == REPELS ? -2 : kind == IN_QUERY ? huge : 0;
+        row_of(&queries, i)[1] = 1;
+    }
+    // The special pattern scores about 0.5 + special[1], and the others 0.5.
+    special[0] = kind == IN_QUERY ? 0 : huge;
+    special[1] = kind == UNSEEN ? -30 : kind == FAINTLY_WEIGHED ? -logf(huge) / beta : 0;
+    matrix_push(&patterns);
+    matrix_push(&queries);
+    const double error =
+        error_of(&queries, &patterns,
+                 (options){beta, 1, .output_only = batch == 8 || batch > 20 || huge > 1e18F});
+    if (!(error <= TOLERANCE))
+        note("%d x %d, kind %d, %g: error %g", (int)batch, (int)count, kind, huge, error);
+    matrix_free(&patterns);
+    matrix_free(&queries);
+    return error;
+}
+
+static void test_idle_outliers(const rig *r)
+{
+    static const char *const names[] = {
+        "a pattern whose score it sinks", "a pattern with no weight",
+        "a query, where all patterns are 0", "a pattern with a weight as tiny"};
+    static const float sizes[] = {1e7F, 1e12F, 1e30F, 3e38F};
+    static const uint64_t batches[] = {1, 8, 20, 41};
+    for (outlier kind = 0; kind < OUTLIERS; kind++) {
+        double error = outlier_error(r, 11, 17000, kind, 1e12F);
+        // At 3e38 a weight as tiny is denormal, and fp32 itself is too coarse.
+        for (size_t i = 0; i < COUNT(batches) * (COUNT(sizes) - (kind == FAINTLY_WEIGHED)); i++)
+            error = fmax(error, outlier_error(r, batches[i % COUNT(batches)], 1500, kind,
+                                              sizes[i / COUNT(batches)]));
+        ok(error <= TOLERANCE, "one huge value in %s (%.1e)", names[kind], error);
+    }
+}
+
+static void test_huge_patterns(const rig *r)
+{
+    double error = 0;
+    for (size_t b = 0; b < COUNT(BATCHES); b++) {
+        matrix patterns = matrix_random(r, 700, 24, PACKED, 7, 5, 1e37F);
+        matrix queries = matrix_random(r, BATCHES[b], 24, PACKED, 8, 0, 1e-30F);
+        error = fmax(error, error_of(&queries, &patterns, (options){.beta = 1e-9, .steps = 1}));
+        matrix_free(&patterns);
+        matrix_free(&queries);
+    }
+    ok(error <= TOLERANCE, "the mean of patterns whose sum would overflow (%.1e)", error);
+}
+
 static uint64_t strongest(const matrix *attention, uint64_t row)
 {
     uint64_t best = 0;
@@ -302,6 +363,33 @@ static void test_repeatable(const rig *r, uint64_t rows)
     matrix_free(&patterns);
 }
 
+// The first pattern takes nearly all the weight. Each few of the rest are just too faint to change
+// an fp32 sum.
+static double faint_tail_error(const rig *r, uint64_t batch, double faintness)
+{
+    matrix patterns = matrix_new(r, 1000000, 4, PACKED);
+    matrix queries = matrix_new(r, batch, 4, PACKED);
+    for (uint64_t j = 0; j < patterns.rows; j++)
+        matrix_fill_row(&patterns, j, j ? -1 : 1);
+    for (uint64_t i = 0; i < batch; i++)
+        matrix_fill_row(&queries, i, 1);
+    matrix_push(&patterns);
+    matrix_push(&queries);
+    const double error =
+        error_of(&queries, &patterns, (options){.beta = faintness * log(2) / 8, .steps = 1});
+    matrix_free(&patterns);
+    matrix_free(&queries);
+    return error;
+}
+
+static void test_faint_tails(const rig *r)
+{
+    double error = 0;
+    for (int i = 0; i < 8; i++)
+        error = fmax(error, faint_tail_error(r, (uint64_t[]){1, 8, 12}[i % 3], 24.1 + 1.5 * i));
+    ok(error <= TOLERANCE, "one pattern and a million faint ones (%.1e)", error);
+}
+
 static void test_large(const rig *r)
 {
     ok(random_error(r, 1, 100000, 192, (options){.beta = 20, .steps = 1}) <= TOLERANCE &&
@@ -309,6 +397,9 @@ static void test_large(const rig *r)
        "100,000 patterns");
     ok(random_error(r, 2, 3000000, 4, (options){.beta = 1, .steps = 1}) <= TOLERANCE,
        "3,000,000 patterns");
+    ok(random_error(r, 1, 80000, 1100, (options){.beta = 40, .steps = 1}) <= TOLERANCE &&
+           random_error(r, 7, 40000, 1100, (options){.beta = 40, .steps = 1}) <= TOLERANCE,
+       "many long patterns for a few queries");
     ok(random_error(r, 66000, 30, 8, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
        "66,000 queries");
     ok(random_error(r, 200, 10000, 1536, (options){.beta = 20, .steps = 1}) <= TOLERANCE,
@@ -353,10 +444,15 @@ static void run(rig *r)
     test_shapes(r);
     test_awkward_values(r);
     test_outlier_dimensions(r);
+    test_idle_outliers(r);
+    test_huge_patterns(r);
     test_real_embeddings(r);
     test_refusals(r);
     if (r->primary && !is_quick())
         test_large(r);
+    // cuBLAS makes one long fp32 sum.
+    if (r->primary && !is_quick() && path_of(r, 1) != CGRT_KERNEL_PATH_LIBRARY)
+        test_faint_tails(r);
 }
 
 int main(void)

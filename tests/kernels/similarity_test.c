@@ -197,7 +197,6 @@ static void test_awkward_values(const rig *r)
     matrix_free(&rows);
 }
 
-// The tensor cores keep the small terms of a cosine in 8 bits, on a scale that an outlier sets.
 static void test_outlier_dimensions(const rig *r)
 {
     static const uint64_t dims[] = {64, 100, 1536};
@@ -227,6 +226,66 @@ static void test_outlier_dimensions(const rig *r)
     // A sum in fp32 has the same weakness, and cuBLAS's is one long sum.
     ok(flat <= (path_of(r, 120) == CGRT_KERNEL_PATH_LIBRARY ? 3 : 1) * TOLERANCE,
        "outlier dimensions among equal values (%.1e)", flat);
+}
+
+// After a 1, each term or run of terms is just too small to change an fp32 sum.
+static void test_faint_tails(const rig *r)
+{
+    static const uint64_t dims[] = {256, 4000, 20001, 300000};
+    for (size_t d = 0; d < COUNT(dims) - (is_quick() || !r->primary); d++) {
+        matrix rows = matrix_new(r, dims[d] > 100000 ? 20 : 40, dims[d], PACKED);
+        for (uint64_t i = 0; i < rows.rows; i++) {
+            matrix_fill_row(&rows, i,
+                            exp2f(5.8F * (float)i / (float)rows.rows - 17) * (i % 2 ? -1.0F : 1));
+            row_of(&rows, i)[0] = 1;
+        }
+        const double error = pairwise_error(&rows, (options){0});
+        ok(error <= TOLERANCE, "a 1 and then %d faint values (%.1e)", (int)dims[d] - 1, error);
+        matrix_free(&rows);
+    }
+}
+
+// Changes one value at a time to whatever makes a vector's cosine with itself the lowest.
+static void test_built_against_rounding(const rig *r)
+{
+    enum { DIM = 64, TRIALS = 128 };
+    matrix rows = matrix_new(r, TRIALS, DIM, PACKED);
+    matrix_fill_row(&rows, 0, 0.13F);
+    rows.host[0] = 1;
+    uint64_t worst = 0;
+    double error = 0;
+    for (uint64_t turn = 0; turn < (uint64_t)(r->gpu ? 3 : 1) * (DIM - 1); turn++) {
+        for (uint64_t i = 0; i < TRIALS; i++)
+            memmove(row_of(&rows, i), row_of(&rows, worst), DIM * sizeof(float));
+        for (uint64_t i = 1; i < TRIALS; i++)
+            row_of(&rows, i)[1 + turn % (DIM - 1)] =
+                (float)(0.128 + 0.016 * fmod((double)(turn * TRIALS + i) * 0.6180339887, 1));
+        matrix_push(&rows);
+        matrix scores = score(&rows, &rows, (options){0});
+        error = matrix_pull(&scores) ? error : INFINITY;
+        for (uint64_t i = worst = 0; i < TRIALS; i++)
+            worst = row_of(&scores, i)[i] < row_of(&scores, worst)[worst] ? i : worst;
+        error = worse(error, row_of(&scores, worst)[worst], 1, 1);
+        matrix_free(&scores);
+    }
+    ok(error <= TOLERANCE, "a vector built against the rounding (%.1e)", error);
+    matrix_free(&rows);
+}
+
+// A long row is summed in parts, and each has a scale of its own.
+static void test_long_ramps(const rig *r)
+{
+    matrix rows = matrix_random(r, 20, 9000, PACKED, 8, 1, 1);
+    for (uint64_t i = 0; i < rows.rows; i++)
+        for (uint64_t k = 0; k < rows.columns; k++)
+            row_of(&rows, i)[k] *= exp2f(((float)i - 9) * (float)k / 900);
+    matrix_fill_row(&rows, 3, 0);
+    matrix_scale_row(&rows, 9, 1e-42F);
+    row_of(&rows, 4)[8000] = NAN;
+    const double error = fmax(pairwise_error(&rows, (options){.epsilon = 1e-8}),
+                              pairwise_error(&rows, (options){.through_handle = true}));
+    ok(error <= TOLERANCE, "long rows that rise or fall steeply (%.1e)", error);
+    matrix_free(&rows);
 }
 
 static void test_given_norms_are_used(const rig *r)
@@ -386,6 +445,11 @@ static void run(rig *r)
     test_real_embeddings(r);
     test_awkward_values(r);
     test_outlier_dimensions(r);
+    test_long_ramps(r);
+    // cuBLAS makes one long fp32 sum.
+    if (path_of(r, 20) != CGRT_KERNEL_PATH_LIBRARY)
+        test_faint_tails(r);
+    test_built_against_rounding(r);
     test_given_norms_are_used(r);
     test_refusals(r);
     if (r->primary && !is_quick())

@@ -153,8 +153,7 @@ struct cg_gpu_path {
     bool recalls_in_one_pass;
     // The rest is for cg_split_product.
     bool takes_split_right;
-    cg_split_format cosine_format;
-    cg_split_format dot_format;
+    cg_split_format split_format;
     cg_tiling (*plan)(const cg_gpu *gpu, const cg_product *job);
     cg_tile_launch *launch;
 };

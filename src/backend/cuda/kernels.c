@@ -48,7 +48,7 @@ static cgrt_error *check_path(cg_backend *backend, cgrt_kernel_path path)
 static cg_split_plan plan_split(cgrt_kernel_path path, cg_side side, uint64_t rows, uint64_t depth)
 {
     const cg_split_format format =
-        side == CG_LEFT || paths[path].takes_split_right ? paths[path].dot_format : CG_SPLIT_NONE;
+        side == CG_LEFT || paths[path].takes_split_right ? paths[path].split_format : CG_SPLIT_NONE;
     return (cg_split_plan){format, cg_split_bytes(format, rows, depth)};
 }
 

@@ -29,21 +29,32 @@ static cgrt_error *measure(cg_queue *queue, cg_operand *operand, uint64_t depth,
     return NULL;
 }
 
+// The most values that the parts of one launch may have.
+enum { MOST_PARTIALS = 1 << 24 };
+
+// A sum that is added to the output is made apart from it, so that it can be checked first.
+static bool needs_partials(const cg_product *job, const cg_tiling *tiling)
+{
+    return tiling->parts > 1 || job->accumulate;
+}
+
 static cgrt_error *take_partials(const cg_product *job, cg_tiling *tiling, cg_scratch *scratch)
 {
     void *partials = NULL;
-    if (tiling->parts > 1)
+    if (needs_partials(job, tiling))
         CG_TRY(scratch->take(
             scratch, tiling->parts * job->left.rows * job->right.rows * sizeof(float), &partials));
     tiling->partials = partials;
     return NULL;
 }
 
-static cgrt_error *sum_parts(cg_queue *queue, const cg_product *job, cg_tiling tiling)
+static cgrt_error *finish(cg_queue *queue, const cg_product *job, cg_tiling tiling)
 {
-    return tiling.parts > 1 ? CG_CUDA(cg_launch_sum_parts(cg_launch_on(queue), job, tiling),
-                                      "adding a product's parts")
-                            : NULL;
+    if (!tiling.partials && !tiling.raw_exponents)
+        return NULL;
+    return CG_CUDA((job->kind == CG_COSINES ? cg_launch_finish_cosines : cg_launch_finish_dots)(
+                       cg_launch_on(queue), job, tiling),
+                   "finishing a product");
 }
 
 cgrt_error *cg_portable_product(cg_queue *queue, const cg_gpu_path *path, cg_product job,
@@ -51,16 +62,16 @@ cgrt_error *cg_portable_product(cg_queue *queue, const cg_gpu_path *path, cg_pro
 {
     (void)path;
     cg_launch on = cg_launch_on(queue);
-    if (job.left.rows <= CG_FEW_ROWS && !job.right_transposed && !job.accumulate)
+    if (job.left.rows <= CG_FEW_ROWS && job.kind != CG_WEIGHTED_SUMS)
         return CG_CUDA(cg_launch_few_product(on, &job), "launching the one-pass product");
-    if (job.cosine) {
+    if (job.kind == CG_COSINES) {
         CG_TRY(measure(queue, &job.left, job.depth, false, scratch));
         CG_TRY(measure(queue, &job.right, job.depth, false, scratch));
     }
     cg_tiling tiling = cg_plan_portable(on.gpu, &job);
     CG_TRY(take_partials(&job, &tiling, scratch));
     CG_TRY(CG_CUDA(cg_launch_portable(on, &job, tiling), "launching the fp32 product"));
-    return sum_parts(queue, &job, tiling);
+    return finish(queue, &job, tiling);
 }
 
 cgrt_error *cg_library_product(cg_queue *queue, const cg_gpu_path *path, cg_product job,
@@ -69,21 +80,22 @@ cgrt_error *cg_library_product(cg_queue *queue, const cg_gpu_path *path, cg_prod
     // cuBLAS counts in 32 bits.
     if (cg_max(cg_max(job.left.ld, job.right.ld), job.out_ld) > INT32_MAX)
         return cg_portable_product(queue, path, job, scratch);
-    if (job.cosine) {
+    if (job.kind == CG_COSINES) {
         CG_TRY(measure(queue, &job.left, job.depth, true, scratch));
         CG_TRY(measure(queue, &job.right, job.depth, false, scratch));
     }
     cg_gemm gemm = cg_product_as_gemm(&job);
     CG_TRY(cg_cublas_gemm_in_pieces(queue, &gemm, LIBRARY_DEPTH, scratch));
-    return job.cosine ? CG_CUDA(cg_launch_finish_cosines(cg_launch_on(queue), &job),
-                                "finishing the cosines")
-                      : NULL;
+    return job.kind == CG_COSINES ? CG_CUDA(cg_launch_library_cosines(cg_launch_on(queue), &job),
+                                            "finishing the cosines")
+                                  : NULL;
 }
 
 static cgrt_error *describe_raw(const cg_product *job, const cg_operand *raw, CUtensorMap *map)
 {
-    const cuuint64_t sizes[] = {job->right_transposed ? raw->rows : job->depth,
-                                job->right_transposed ? job->depth : raw->rows};
+    const bool transposed = job->kind == CG_WEIGHTED_SUMS;
+    const cuuint64_t sizes[] = {transposed ? raw->rows : job->depth,
+                                transposed ? job->depth : raw->rows};
     const cuuint64_t stride = raw->ld * sizeof(float);
     const cuuint32_t box[] = {CG_BOX_FLOATS, cg_hopper_box_lines(job, raw->rows)};
     const cuuint32_t steps[] = {1, 1};
@@ -108,36 +120,77 @@ cgrt_error *cg_start_mma_tiles(cg_queue *queue, const cg_product *job, cg_tiling
     return CG_CUDA(cg_launch_mma(cg_launch_on(queue), job, tiling), "launching the mma product");
 }
 
-// Asynchronous copies need rows aligned to 16 bytes, so others pass through scratch in slabs.
-static cgrt_error *multiply_realigned(cg_queue *queue, const cg_gpu_path *path, cg_product *job,
-                                      cg_operand *raw, cg_scratch *scratch)
+// The operand that the tensor-core kernels split as they go.
+static cg_operand *raw_of(cg_product *job)
 {
-    const cg_operand whole = *raw;
-    float *out = job->out;
-    uint64_t slab =
-        cg_min(whole.rows,
-               cg_round_down(CG_SCRATCH_BLOCK / sizeof(float) / cg_round_up(job->depth, 4), 4));
-    uint64_t ld = cg_round_up(job->right_transposed ? slab : job->depth, 4);
+    return job->right.split ? &job->left : &job->right;
+}
+
+static cg_product raw_slab(const cg_product *job, uint64_t first, uint64_t most)
+{
+    return (job->right.split ? cg_product_rows : cg_product_columns)(job, first, most);
+}
+
+static cgrt_error *take_reports(const cg_product *job, uint64_t raw_rows, cg_tiling *tiling,
+                                cg_scratch *scratch)
+{
+    const bool cosines = job->kind == CG_COSINES;
+    if (cosines && !tiling->partials && !tiling->fails_tiny_rows)
+        return NULL;
+    tiling->raw_pitch = (uint32_t)cg_round_up(raw_rows, 4);
+    const uint64_t count = (uint64_t)tiling->parts * tiling->raw_pitch;
+    void *memory = NULL;
+    CG_TRY(scratch->take(scratch, count * (1 + cosines * sizeof(float)), &memory));
+    tiling->raw_exponents = memory;
+    tiling->raw_squares = cosines ? (void *)(tiling->raw_exponents + count) : NULL;
+    return NULL;
+}
+
+// Copies the raw operand to `aligned`, and points the job there.
+static cgrt_error *realign(cg_queue *queue, cg_product *job, float *aligned)
+{
+    cg_operand *raw = raw_of(job);
+    cg_copy_rows copy = {*raw, job->depth, aligned, 0};
+    if (job->kind == CG_WEIGHTED_SUMS) {
+        copy.source.rows = job->depth;
+        copy.columns = raw->rows;
+    }
+    copy.destination_ld = cg_round_up(copy.columns, 4);
+    raw->data = aligned;
+    raw->ld = copy.destination_ld;
+    return queue->backend->ops->kernel.copy_rows(queue, &copy);
+}
+
+// The raw operand goes in slabs if its parts would not fit in scratch memory. It also does if its
+// rows must first be aligned to 16 bytes, as asynchronous copies need.
+static cgrt_error *multiply_split(cg_queue *queue, const cg_gpu_path *path, cg_product *job,
+                                  cg_scratch *scratch)
+{
+    const cg_gpu *gpu = &cg_cuda_of(queue)->gpu;
+    const cg_operand *raw = raw_of(job);
+    const uint64_t padded_depth = cg_round_up(job->depth, 4);
+    const bool unaligned = cg_address(raw->data) % 16 || raw->ld % 4;
+    cg_tiling tiling = path->plan(gpu, job);
+    uint64_t slab = unaligned ? CG_SCRATCH_BLOCK / sizeof(float) / padded_depth : raw->rows;
+    if (needs_partials(job, &tiling))
+        slab = cg_min(slab, MOST_PARTIALS / tiling.parts /
+                                (raw == &job->left ? job->right.rows : job->left.rows));
+    slab = slab >= raw->rows ? raw->rows : cg_max(cg_round_down(slab, slab >= 128 ? 128 : 4), 4);
+    cg_product part = raw_slab(job, 0, slab);
+    if (slab < raw->rows)
+        tiling = path->plan(gpu, &part);
     void *aligned = NULL;
-    CG_TRY(scratch->take(scratch, (job->right_transposed ? job->depth : slab) * ld * sizeof(float),
-                         &aligned));
-    raw->rows = slab;
-    cg_tiling tiling = path->plan(&cg_cuda_of(queue)->gpu, job);
-    CG_TRY(take_partials(job, &tiling, scratch));
-    for (uint64_t first = 0; first < whole.rows; first += slab) {
-        *raw = cg_operand_rows(whole, first, slab);
-        cg_copy_rows copy = {*raw, job->depth, aligned, ld};
-        if (job->right_transposed)
-            copy = (cg_copy_rows){{.data = whole.data + first, .rows = job->depth, .ld = whole.ld},
-                                  raw->rows,
-                                  aligned,
-                                  ld};
-        CG_TRY(queue->backend->ops->kernel.copy_rows(queue, &copy));
-        raw->data = aligned;
-        raw->ld = ld;
-        job->out = out + first * (raw == &job->left ? job->out_ld : 1);
-        CG_TRY(path->launch(queue, job, tiling));
-        CG_TRY(sum_parts(queue, job, tiling));
+    if (unaligned)
+        CG_TRY(
+            scratch->take(scratch, cg_round_up(slab, 4) * padded_depth * sizeof(float), &aligned));
+    CG_TRY(take_partials(&part, &tiling, scratch));
+    CG_TRY(take_reports(job, slab, &tiling, scratch));
+    for (uint64_t first = 0; first < raw->rows; first += slab) {
+        part = raw_slab(job, first, slab);
+        if (unaligned)
+            CG_TRY(realign(queue, &part, aligned));
+        CG_TRY(path->launch(queue, &part, tiling));
+        CG_TRY(finish(queue, &part, tiling));
     }
     return NULL;
 }
@@ -146,7 +199,7 @@ cgrt_error *cg_split_product(cg_queue *queue, const cg_gpu_path *path, cg_produc
                              cg_scratch *scratch)
 {
     if (!job.left.split && !job.right.split) {
-        cg_split_format format = job.cosine ? path->cosine_format : path->dot_format;
+        const cg_split_format format = path->split_format;
         void *split = NULL;
         CG_TRY(scratch->take(scratch, cg_split_bytes(format, job.left.rows, job.depth), &split));
         CG_TRY(queue->backend->ops->kernel.prepare(queue, &(cg_prepare){.source = job.left,
@@ -155,11 +208,5 @@ cgrt_error *cg_split_product(cg_queue *queue, const cg_gpu_path *path, cg_produc
                                                                         .split_format = format}));
         job.left.split = split;
     }
-    cg_operand *raw = job.right.split ? &job.left : &job.right;
-    if (cg_address(raw->data) % 16 || raw->ld % 4)
-        return multiply_realigned(queue, path, &job, raw, scratch);
-    cg_tiling tiling = path->plan(&cg_cuda_of(queue)->gpu, &job);
-    CG_TRY(take_partials(&job, &tiling, scratch));
-    CG_TRY(path->launch(queue, &job, tiling));
-    return sum_parts(queue, &job, tiling);
+    return multiply_split(queue, path, &job, scratch);
 }

@@ -25,7 +25,7 @@ static void softmax_row(const cg_cpu *cpu, const void *argument, uint64_t row)
         cpu->simd->weigh(values, count, 1, &(cg_softmax_state){state.peak, 0});
         for (uint64_t i = 0; i < count; i++)
             cg_element_set(job->output, row * job->output_ld + first + i, job->dtype,
-                           values[i] / state.sum);
+                           values[i] / (state.sum * CG_WEIGHT_GAIN));
     }
 }
 

@@ -1,6 +1,7 @@
 """Every kind of search, against NumPy in float64."""
 
 import operator
+import os
 from types import SimpleNamespace
 
 import cgrt
@@ -124,8 +125,10 @@ def test_each_query_scores_its_own_ids(notes):
     assert_allclose(found, [notes.scores[0, :2], [notes.scores[1, 5], -np.inf]], 1e-6)
 
 
-def test_a_range_that_cannot_fit_is_refused():
-    index = cgrt.Index(1, device="cpu")
+def test_a_range_that_cannot_fit_is_refused(device):
+    if device == "cpu" and os.environ.get("CGRT_TEST_QUICK") == "1":
+        pytest.skip("it counts a billion hits")
+    index = cgrt.Index(1, device=device)
     index.add(range(1 << 20), np.ones((1 << 20, 1), "f4"))
     with pytest.raises(cgrt.OutOfMemoryError):
         index.range_search(np.ones((1 << 20, 1), "f4"), 0)

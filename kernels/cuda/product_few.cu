@@ -34,7 +34,7 @@ constexpr int blocks_per_sm(int lefts)
 {
     if (lefts < CG_FEW_ROWS)
         return lefts == 1 && COMPILED_ARCH >= 900 ? 5 : 4;
-    return COMPILED_ARCH / 100 == 10 ? 2 : 3;
+    return COMPILED_ARCH < 900 || COMPILED_ARCH / 100 == 10 ? 2 : 3;
 }
 
 template <int LEFTS, int ROWS, int UNROLL, bool COSINE, bool VECTOR>

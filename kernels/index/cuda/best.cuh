@@ -57,9 +57,29 @@ struct Best {
         }
     }
 
+    // For a few hits, the network's barriers cost more than comparing every pair. No id is there
+    // twice.
+    static DEVICE_INLINE void sort_by_ranks(cg_hit *hits, uint32_t count)
+    {
+        const bool owns = threadIdx.x < count;
+        const cg_hit own = owns ? hits[threadIdx.x] : cg_hit{};
+        uint32_t rank = 0;
+#pragma unroll 4
+        for (uint32_t i = 0; owns && i < count; i++) {
+            const cg_hit other = hits[i];
+            rank += (other.key > own.key) | ((other.key == own.key) & (other.id < own.id));
+        }
+        __syncthreads();
+        if (owns)
+            hits[rank] = own;
+        __syncthreads();
+    }
+
     // A bitonic network whose comparisons all point one way, so missing places need no filler.
     static __device__ __noinline__ void sort_hits(cg_hit *hits, uint32_t count)
     {
+        if (count <= smaller(blockDim.x, 160U))
+            return sort_by_ranks(hits, count);
         for (uint32_t run = 2; run / 2 < count; run *= 2) {
             for (uint32_t gap = run / 2; gap > 0; gap /= 2) {
                 for (uint32_t pair = threadIdx.x;; pair += blockDim.x) {

@@ -27,7 +27,7 @@ constexpr uint32_t MOST_K = 128;
 constexpr uint32_t MOST_DIM = 4096;
 // An H100's warps then take a million rows at once.
 constexpr uint32_t MOST_WARP_ROWS = 640;
-constexpr size_t STATIC_SHARED_BYTES = size_t{20} * 1024;
+constexpr size_t STATIC_SHARED_BYTES = size_t{22} * 1024;
 // A block waits so many cycles for the others, and half as long again as it has worked.
 constexpr long long PATIENCE = 4000;
 constexpr uint32_t LETTER_BYTES = 6656;
@@ -35,7 +35,7 @@ constexpr uint32_t LETTER_BYTES = 6656;
 enum Count { SEARCHED, CLIMBED, KEPT, READ, IN_FLOAT64, SCANNING_BLOCKS, COUNTS };
 
 // Where a query's blocks meet. It is all zeros before and after.
-struct Meeting {
+struct alignas(16) Meeting {
     // Each is the ordered key of a row that no other hand holds.
     uint32_t hands[THREADS];
     uint32_t counts[COUNTS];
@@ -62,6 +62,8 @@ struct Job {
     uint32_t warp_rows;
     uint32_t direct_rows;
     uint32_t probes;
+    // A multiple of four.
+    uint32_t hands;
     uint32_t run_shift;
     // A parameter reaches every block sooner than pinned memory does. So with no `part.queries`,
     // the letter begins with them. Unless `filter_at` is 0, the only query's filter follows there.
@@ -149,7 +151,14 @@ struct Slice : Rater {
         const uint32_t hand =
             (warp_id() * gridDim.x + blockIdx.x) * job.probes + lane_id() % job.probes;
         if (!isnan(key))
-            atomicMax(&meeting.hands[hand % THREADS], ordered(key));
+            atomicMax(&meeting.hands[hand % job.hands], ordered(key));
+    }
+
+    DEVICE_INLINE void add_best_to_hands(float key) const
+    {
+        for (uint32_t offset = job.probes; offset < WARP_SIZE; offset *= 2)
+            key = fmaxf(key, __shfl_xor_sync(FULL_MASK, key, offset));
+        add_to_hand(static_cast<uint32_t>(lane_id()) < job.probes ? key : NAN);
     }
 
     DEVICE_INLINE void arrive(bool waits)
@@ -169,13 +178,33 @@ struct Slice : Rater {
         arrived = true;
     }
 
-    DEVICE_INLINE void raise_floor_to_hands()
+    DEVICE_INLINE uint32_t own_hand() const
     {
+        return threadIdx.x < job.hands
+                   ? static_cast<volatile uint32_t *>(meeting.hands)[threadIdx.x]
+                   : 0;
+    }
+
+    // Each thread ranks its own hand, which takes far fewer barriers than a search bit by bit.
+    DEVICE_INLINE void raise_floor_to_hands(uint32_t own)
+    {
+        __shared__ __align__(16) uint32_t hands[THREADS];
+        __shared__ uint32_t kth;
+        hands[threadIdx.x] = own;
         __syncthreads();
-        const float own = unordered(static_cast<volatile uint32_t *>(meeting.hands)[threadIdx.x]);
-        const float kth = kth_largest(THREADS, job.k, [&](uint32_t) { return own; });
-        if (kth > best.floor.key)
-            best.floor = {CG_NO_ID, kth};
+        uint32_t above = 0;
+        uint32_t reaching = 0;
+#pragma unroll 8
+        for (uint32_t i = 0; threadIdx.x < job.hands && i < job.hands / 4; i++) {
+            const uint4 four = reinterpret_cast<const uint4 *>(hands)[i];
+            above += (four.x > own) + (four.y > own) + (four.z > own) + (four.w > own);
+            reaching += (four.x >= own) + (four.y >= own) + (four.z >= own) + (four.w >= own);
+        }
+        if (above < job.k && reaching >= job.k)
+            atomicExch(&kth, own);
+        __syncthreads();
+        if (unordered(kth) > best.floor.key)
+            best.floor = {CG_NO_ID, unordered(kth)};
     }
 
     // Scores the likeliest rows, and prunes the rest by the hands. A probe's key is a hit, unless
@@ -199,7 +228,8 @@ struct Slice : Rater {
         }
         add_to_hand(task.batch.rows_are_near ? hit.key : refine(task, probes, slot).lower);
         arrive(true);
-        raise_floor_to_hands();
+        __syncthreads();
+        raise_floor_to_hands(own_hand());
         best.offer(hit);
         const float threshold = task.threshold_for(best.floor.key);
         rows.keep_reaching(threshold);
@@ -248,7 +278,7 @@ struct Slice : Rater {
             const uint32_t slot = rows.slot_at(first + lane_id());
             const cg_hit hit = rate_hit(slot, scans && looks, near && looks && needs_rows(task));
             if (!scans && first == 0)
-                add_to_hand(hit.key);
+                add_best_to_hands(hit.key);
             best.offer(hit);
         }
         arrive(false);
@@ -274,15 +304,18 @@ struct Slice : Rater {
             atomicAdd(&meeting.counts[threadIdx.x], counts[threadIdx.x]);
         if (!is_last_block(&meeting.tickets, gridDim.x))
             return false;
-        if (threadIdx.x < COUNTS)
-            counts[threadIdx.x] = __ldcg(&meeting.counts[threadIdx.x]);
+        // All that the block needs is sent for at once, though the list's length is not yet known.
+        const uint32_t hand = own_hand();
+        const uint32_t total = threadIdx.x < COUNTS ? __ldcg(&meeting.counts[threadIdx.x]) : 0;
         const uint32_t hits = __ldcg(&meeting.hits);
-        best = Best(best.hits, job.k, best.floor.key);
-        for (uint32_t i = threadIdx.x; i < hits; i += THREADS)
+        for (uint32_t i = threadIdx.x; i < smaller(gridDim.x * job.k, 4 * THREADS); i += THREADS)
             prefetch_near(lists + i);
+        best = Best(best.hits, job.k, best.floor.key);
         if (hits > 2 * job.k + WARP_SIZE)
-            raise_floor_to_hands();
+            raise_floor_to_hands(hand);
         best.offer_each(hits, [&](uint32_t i) { return lists[i]; });
+        if (threadIdx.x < COUNTS)
+            counts[threadIdx.x] = total;
         __syncthreads();
         for (uint32_t i = threadIdx.x; i < sizeof meeting / sizeof(uint32_t); i += THREADS)
             reinterpret_cast<uint32_t *>(&meeting)[i] = 0;
@@ -292,7 +325,7 @@ struct Slice : Rater {
     DEVICE_INLINE void add_to_profile() const
     {
         const uint32_t half = counts[SEARCHED] / 2;
-        const cg_plan plan = !counts[SCANNING_BLOCKS] || counts[KEPT] > half
+        const cg_plan plan = !counts[SCANNING_BLOCKS] || counts[READ] > half
                                  ? CG_PLAN_DIRECT
                                  : (counts[CLIMBED] > half ? CG_PLAN_FINE : CG_PLAN_COARSE);
         atomicAdd(&job.counters->queries[plan], 1);
@@ -507,6 +540,7 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     job.run_shift = DIV_CEIL(rows, warps) <= larger(job.direct_rows, 2 * GROUP_SLOTS) ? 0 : shift;
     for (job.probes = 1; job.probes < WARP_SIZE && job.probes * warps < 2 * job.k + 4;)
         job.probes *= 2;
+    job.hands = job.k <= 16 ? 64 : (job.k <= 40 ? 128 : THREADS);
     write_letter(*asked, job);
     // No cache holds pinned memory, so each block would fetch its query across the bus.
     if (job.part.mailed && job.part.queries && plan->blocks > 1) {

@@ -294,7 +294,7 @@ static void run(rig *r)
     test_random_edits(r);
     test_device_rows(r);
     test_refusals(r);
-    test_filter_stays_effective(r);
+    with_stepped_searches(r, test_filter_stays_effective);
     test_threads(r);
     test_saving(r, CGRT_DTYPE_F32);
     test_saving(r, CGRT_DTYPE_F16);

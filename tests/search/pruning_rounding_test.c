@@ -124,7 +124,10 @@ static void run(rig *r)
             right &= case_holds(r, rows_lie, number, plans_taken);
         ok(right, "no hit is lost to rounding among %s", names[rows_lie]);
     }
-    ok(plans_taken[0] && plans_taken[1], "those cases were pruned by codes, and by the product");
+    // Unless a path is forced, a GPU takes such small searches in one launch, which has no product.
+    const bool has_product = !r->gpu || r->forced;
+    ok(plans_taken[0] && (plans_taken[1] || !has_product),
+       "those cases were pruned by codes, and by the product");
 }
 
 int main(void)

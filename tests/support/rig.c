@@ -44,7 +44,9 @@ static bool run_on(suite run, cgrt_backend backend, cgrt_kernel_path path, const
         return true;
     const char *variant = isa ? isa : cgrt_kernel_path_get_name(path);
     tap_group("%s%s%s", name, isa || path ? " " : "", isa || path ? variant : "");
-    rig r = {.gpu = backend == CGRT_BACKEND_CUDA, .primary = !isa};
+    rig r = {.gpu = backend == CGRT_BACKEND_CUDA,
+             .forced = path != CGRT_KERNEL_PATH_AUTO,
+             .primary = !isa};
     if (isa)
         setenv("CGRT_CPU_ISA", isa, 1);
     cgrt_error *error = make_context(backend, path, &r.context);
@@ -99,6 +101,20 @@ cgrt_context *context_like(const rig *r)
     cgrt_context *context = NULL;
     MUST(make_context(cgrt_context_get_backend(r->context), CGRT_KERNEL_PATH_AUTO, &context));
     return context;
+}
+
+void with_stepped_searches(const rig *r, void (*run)(const rig *r))
+{
+    rig stepped = *r;
+    stepped.forced = r->gpu;
+    MUST(make_context(cgrt_context_get_backend(r->context),
+                      r->gpu ? CGRT_KERNEL_PATH_PORTABLE : CGRT_KERNEL_PATH_AUTO,
+                      &stepped.context));
+    stepped.stream = role_stream(&stepped, CGRT_ROLE_SIMILARITY);
+    stepped.pool = NULL;
+    run(&stepped);
+    cgrt_stream_destroy(stepped.stream);
+    cgrt_context_destroy(stepped.context);
 }
 
 cgrt_kernel_path path_of(const rig *r, uint64_t batch)

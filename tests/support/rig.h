@@ -12,6 +12,8 @@ typedef struct rig {
     cgrt_stream *stream;
     cgrt_pool *pool;
     bool gpu;
+    // Its context has a kernel path forced.
+    bool forced;
     // False where the rig only repeats another with narrower SIMD, so large cases add nothing.
     bool primary;
 } rig;
@@ -23,6 +25,10 @@ void for_each_path(suite run);
 void on_gpu(suite run);
 
 cgrt_context *context_like(const rig *r);
+
+// Runs a suite on a context like the rig's, where a GPU searches in steps however small the search
+// is. Only then do the rows that it reads show how well the codes prune.
+void with_stepped_searches(const rig *r, void (*run)(const rig *r));
 cgrt_kernel_path path_of(const rig *r, uint64_t batch);
 cgrt_stream *role_stream(const rig *r, cgrt_role role);
 

@@ -72,6 +72,8 @@ void skip_gpu(const char *what, const char *reason)
 
 int tap_done(void)
 {
+    if (!tests)
+        skip_gpu("the suite", "it has no test for the backend and the path that were chosen");
     printf("1..%u\n", tests);
     fflush(stdout);
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -9,7 +9,7 @@ CGRT_BEGIN_DECLS
 /** The fp32 vectors of a write, for one space. */
 typedef struct cgrt_space_rows {
     uint64_t struct_size;
-    /** NULL names the only space. */
+    /** NULL names the only space, or else the unnamed one. */
     const char *space;
     /** One vector for each id, or all their tokens end to end, in any kind of memory. */
     const void *values;
@@ -20,6 +20,12 @@ typedef struct cgrt_space_rows {
      * token_offsets[i] up to token_offsets[i + 1]. Otherwise NULL.
      */
     const uint64_t *token_offsets;
+    /**
+     * For an optional space: NULL, or whether each row has a vector, in host memory. A row that has
+     * none loses any that it had. It still has a place in `values`, which may hold anything. If no
+     * row has one, `values` may be NULL.
+     */
+    const bool *present;
 } cgrt_space_rows;
 
 /** Fills in the defaults; `size` is sizeof *rows. */
@@ -30,7 +36,7 @@ typedef struct cgrt_attribute_values {
     uint64_t struct_size;
     /** Its name in the schema. */
     const char *attribute;
-    /** One for each id, in host memory. */
+    /** One for each id, of the attribute's own type, in host memory. */
     const uint64_t *values;
 } cgrt_attribute_values;
 
@@ -38,7 +44,7 @@ typedef struct cgrt_attribute_values {
 CGRT_API void cgrt_attribute_values_init(cgrt_attribute_values *values, uint64_t size);
 
 typedef uint32_t cgrt_write_mode;
-/** Every id is new. Each dense space must be given; tokens left out are none, attributes 0. */
+/** Every id is new. Each dense space that is not optional must be given; the rest is empty or 0. */
 #define CGRT_WRITE_ADD 0
 /** Every id is present. What is left out keeps its value, so attributes can be set alone. */
 #define CGRT_WRITE_REPLACE 1
@@ -47,6 +53,8 @@ typedef uint32_t cgrt_write_mode;
 #define CGRT_WRITE_REMOVE 3
 /** Changes no row, but does what cgrt_index_optimize() does. It takes only `progress`. */
 #define CGRT_WRITE_OPTIMIZE 4
+/** Changes no row, but gives the index the spaces and attributes of `additions`. */
+#define CGRT_WRITE_GROW 5
 
 /**
  * A replacement or a removal skips ids that are not in the index, instead of failing. Such a
@@ -98,6 +106,11 @@ typedef struct cgrt_write_desc {
     cgrt_index *source;
     /** NULL, or called after the last call of `progress`. */
     cgrt_commit_hook before_commit;
+    /**
+     * For CGRT_WRITE_GROW: attributes, and spaces that are named and that a row may lack. Either
+     * count may be 0. The rows that are there get the value 0, and no vectors.
+     */
+    const cgrt_index_schema *additions;
 } cgrt_write_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */
@@ -119,8 +132,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stre
  * Writes every row of `source` into `index`, as one write with CGRT_WRITE_ADD or _UPSERT. It is
  * short for cgrt_index_write() with a `source`.
  *
- * The two have one context, and the same names, dimensions and metrics. `source` is unchanged, and
- * so is the mark of `index`. It fails as cgrt_index_write() does. Thread-safe.
+ * The two have one context, and the same names, dimensions, metrics and attribute types. `source`
+ * is unchanged, and so is the mark of `index`. It fails as cgrt_index_write() does. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stream *stream,
                                                     cgrt_index *source, cgrt_write_mode mode);
@@ -149,7 +162,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_list_ids(cgrt_index *index, cgrt_s
 /**
  * Copies the vectors of `count` ids in one dense space, as fp32, to `vectors` in any kind of
  * memory, `ld` values apart or CGRT_AUTO. `space` may be NULL if there is only one. `ids` is in
- * host memory, and may repeat an id; a missing one fails as in cgrt_index_write(). Thread-safe.
+ * host memory, and may repeat an id; a missing one fails as in cgrt_index_write(). A row that has
+ * no vector in an optional space gets NaNs, which no stored vector holds. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_vectors(cgrt_index *index, cgrt_stream *stream,
                                                           const char *space, uint64_t count,
@@ -165,7 +179,7 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_tokens(cgrt_index *index, cgrt
                                                          const uint64_t *ids, uint64_t capacity,
                                                          void *tokens, uint64_t *token_offsets);
 
-/** The same for an attribute, into host memory. */
+/** The same for an attribute, as values of its own type, into host memory. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_attribute(cgrt_index *index, cgrt_stream *stream,
                                                             const char *attribute, uint64_t count,
                                                             const uint64_t *ids, uint64_t *values);

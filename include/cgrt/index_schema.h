@@ -21,6 +21,11 @@ typedef uint32_t cgrt_placement;
 
 /** A row holds 0 to CGRT_INDEX_MAX_TOKENS vectors of this space, and is scored by MaxSim. */
 #define CGRT_SPACE_TOKENS 1
+/**
+ * A row may have no vector in this space. It is then no hit of the space, nor of a sum that weights
+ * it. A token space is always so, and drops this flag.
+ */
+#define CGRT_SPACE_OPTIONAL 2
 
 /** One kind of vector. */
 typedef struct cgrt_space_config {
@@ -35,12 +40,22 @@ typedef struct cgrt_space_config {
     cgrt_dtype storage;
     /** CGRT_PLACEMENT_DEVICE by default. */
     cgrt_placement placement;
-    /** 0 or CGRT_SPACE_TOKENS. */
+    /** Any of the CGRT_SPACE_ flags; none by default. */
     uint32_t flags;
 } cgrt_space_config;
 
 /** Fills in the defaults; `size` is sizeof *config. */
 CGRT_API void cgrt_space_config_init(cgrt_space_config *config, uint64_t size);
+
+/**
+ * How an attribute's values compare. Wherever a call takes or gives a value as a uint64_t, that
+ * holds the 8 bytes of the attribute's own type. A value that was never set is 0.
+ */
+typedef uint32_t cgrt_attribute_type;
+#define CGRT_ATTRIBUTE_UINT64 0
+#define CGRT_ATTRIBUTE_INT64 1
+/** A double. NaN is refused, and minus zero is stored as zero. */
+#define CGRT_ATTRIBUTE_FLOAT64 2
 
 /** In every array of sized structs, the elements lie the first one's `struct_size` apart. */
 typedef struct cgrt_index_schema {
@@ -48,9 +63,11 @@ typedef struct cgrt_index_schema {
     /** 1 to CGRT_INDEX_MAX_SPACES, with distinct names. */
     const cgrt_space_config *spaces;
     uint64_t space_count;
-    /** Up to CGRT_INDEX_MAX_ATTRIBUTES uint64 columns, named like spaces but never "". */
+    /** Up to CGRT_INDEX_MAX_ATTRIBUTES columns of numbers, named like spaces but never "". */
     const char *const *attributes;
     uint64_t attribute_count;
+    /** One for each attribute, or NULL if all are CGRT_ATTRIBUTE_UINT64. */
+    const cgrt_attribute_type *attribute_types;
 } cgrt_index_schema;
 
 /** Fills in the defaults; `size` is sizeof *schema. */
@@ -60,7 +77,7 @@ CGRT_API void cgrt_index_schema_init(cgrt_index_schema *schema, uint64_t size);
  * Makes an empty index with these spaces and attributes, and keeps the context alive for it. The
  * schema is not used after the call.
  *
- * The calls of index.h that take vectors but name no space work on an index with one space.
+ * A call that takes vectors but names no space means the only space, or else the unnamed one.
  * Fails with CGRT_ERROR_INVALID_ARGUMENT for a schema past a limit. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_create_with_schema(cgrt_context *context,
@@ -68,8 +85,9 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_create_with_schema(cgrt_context *c
                                                                  cgrt_index **index);
 
 /**
- * Describes an index. The arrays and names belong to it, and last as long as it does. The spaces
- * have this library's `struct_size`. Thread-safe.
+ * Describes an index as it is now. The arrays and names belong to it, and stay as they are for as
+ * long as it lasts. If it grows, a later call gives the same spaces and attributes first, and then
+ * the new ones. The spaces have this library's `struct_size`. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_schema(cgrt_index *index,
                                                          cgrt_index_schema *schema);

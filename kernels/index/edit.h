@@ -69,7 +69,7 @@ CG_INLINE cg_row_fault cg_fault_of(const cg_space_shape *shape, uint32_t largest
                                                                       : CG_ROW_FINE;
 }
 
-// Gives stored vectors as unpadded fp32.
+// Gives stored vectors as unpadded fp32. Those with no place become NaNs.
 typedef struct cg_fetch_rows {
     cg_space_shape shape;
     const void *rows;
@@ -77,14 +77,15 @@ typedef struct cg_fetch_rows {
     float *vectors;
 } cg_fetch_rows;
 
-// Items are 8 bytes, or a multiple of 16, and so aligned. One that has no source becomes zeros, and
-// one that has no destination is skipped.
+// Items are 8 bytes, or a multiple of 16, and so aligned. One that has no source becomes `blank`
+// and then zeros, and one that has no destination is skipped.
 typedef struct cg_copy_items {
     uint32_t item_bytes;
     const void *from;
     cg_places from_places;
     void *to;
     cg_places to_places;
+    uint64_t blank;
 } cg_copy_items;
 
 // The items are the words of `to`. Those past `from_words` become zero.

@@ -39,6 +39,9 @@ typedef struct cg_space_view {
     const void *rows;
     const cg_token_span *spans;
     cg_codes codes;
+    // Laid out as the view's `live`: the live slots that have a vector in an optional space. The
+    // others' rows and codes may hold anything. For any other space, this is `live` itself.
+    const uint32_t *present;
 } cg_space_view;
 
 // A row's place in every column is its slot. A slot that is not live may hold anything, even NaNs,
@@ -52,6 +55,7 @@ typedef struct cg_index_view {
     // Bit slot % 32 of word slot / 32.
     const uint32_t *live;
     const uint64_t *ids;
+    // Keys, which compare as unsigned numbers whatever the type.
     const uint64_t *attributes[CG_MAX_ATTRIBUTES];
     cg_space_view spaces[CG_MAX_SPACES];
 } cg_index_view;

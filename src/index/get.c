@@ -25,6 +25,7 @@ static cgrt_error *deliver_vectors(getting *g)
 {
     cgrt_stream *stream = g->work.call.stream;
     CG_TRY(cg_vector_list_open(&g->list, g->snapshot, &g->work, g->column, g->count, g->slots));
+    cg_vector_list_include_absent(&g->list, g->count);
     if (g->token_offsets) {
         memcpy(g->token_offsets, g->list.tokens.offsets, (g->count + 1) * sizeof *g->token_offsets);
         if (g->list.count > g->capacity)
@@ -73,11 +74,11 @@ static cgrt_error *get(cgrt_index *index, cgrt_stream *stream, getting g,
 static cgrt_error *get_from_space(cgrt_index *index, cgrt_stream *stream, const char *space,
                                   getting g)
 {
-    CG_TRY(cg_find_space(&index->schema, space, &g.column));
-    const cg_kind_traits *kind = cg_kind_traits_of(&index->schema, g.column);
+    CG_TRY(cg_find_space(cg_index_schema(index), space, &g.column));
+    const cg_kind_traits *kind = cg_kind_traits_of(cg_index_schema(index), g.column);
     if (kind->has_offsets != (g.token_offsets != NULL))
-        return cg_invalid("space \"%s\" holds %s; use %s", index->schema.space_names[g.column],
-                          kind->holds, kind->getter);
+        return cg_invalid("space \"%s\" holds %s; use %s",
+                          cg_index_schema(index)->space_names[g.column], kind->holds, kind->getter);
     if (g.token_offsets)
         CG_TRY(cg_check_host_ids(index->context, "token_offsets", g.token_offsets, g.count + 1));
     return get(index, stream, g, deliver_vectors);
@@ -116,7 +117,7 @@ cgrt_error *cgrt_index_get_tokens(cgrt_index *index, cgrt_stream *stream, const 
 static cgrt_error *get_attribute(cgrt_index *index, cgrt_stream *stream, const char *attribute,
                                  getting g)
 {
-    CG_TRY(cg_find_attribute(&index->schema, attribute, &g.column));
+    CG_TRY(cg_find_attribute(cg_index_schema(index), attribute, &g.column));
     CG_TRY(cg_check_host_ids(index->context, "values", g.values, g.count));
     return get(index, stream, g, deliver_attribute);
 }

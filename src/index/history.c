@@ -26,7 +26,7 @@ typedef struct cg_replay {
 // Kernels may read the live bits of a whole tile of slots at once.
 enum { LIVE_WORDS_ALIGNMENT = 64 };
 
-cgrt_error *cg_snapshot_make(cgrt_index *index, uint64_t version, uint64_t slots,
+cgrt_error *cg_snapshot_make(cgrt_index *index, cg_schema *schema, uint64_t version, uint64_t slots,
                              cg_snapshot **snapshot)
 {
     cg_snapshot *made = calloc(1, sizeof *made);
@@ -34,19 +34,25 @@ cgrt_error *cg_snapshot_make(cgrt_index *index, uint64_t version, uint64_t slots
         return cg_error_no_host_memory();
     made->live_words = cg_round_up(slots / 32 + 1, LIVE_WORDS_ALIGNMENT);
     uint64_t live_at = cg_round_up(sizeof made->view, CG_ALIGNMENT);
-    cgrt_error *error =
-        cg_area_create(&index->ledger, CG_SITE_DEVICE,
-                       live_at + made->live_words * sizeof(uint32_t), false, &made->memory);
+    uint64_t bitmaps = 1 + (uint64_t)__builtin_popcount(schema->optional_spaces);
+    cgrt_error *error = cg_area_create(&index->ledger, CG_SITE_DEVICE,
+                                       live_at + bitmaps * made->live_words * sizeof(uint32_t),
+                                       false, &made->memory);
     if (error) {
         free(made);
         return error;
     }
     made->index = index;
+    made->schema = schema;
     made->version = version;
     made->view.self = (const cg_index_view *)made->memory->start;
     made->view.live = (const uint32_t *)(made->memory->start + live_at);
     made->view.slots = (uint32_t)slots;
-    cg_table_describe(index->table, &index->schema, made);
+    cg_table_describe(index->table, made);
+    const uint32_t *last_bitmap = made->view.live;
+    for (uint32_t i = 0; i < schema->space_count; i++)
+        made->view.spaces[i].present =
+            cg_is_optional(schema, i) ? last_bitmap += made->live_words : made->view.live;
     *snapshot = made;
     return NULL;
 }
@@ -68,13 +74,15 @@ cgrt_error *cg_history_open(cgrt_index *index)
                           &history->fixed_memory));
     history->fixed = (cg_fixed_words *)history->fixed_memory->start;
     index->counters = &history->fixed->counters;
-    CG_TRY(cg_snapshot_make(index, 0, 0, &history->latest));
+    CG_TRY(cg_snapshot_make(index, index->schema, 0, 0, &history->latest));
     const struct {
         cg_index_view view;
         char padding[(CG_ALIGNMENT - sizeof(cg_index_view) % CG_ALIGNMENT) % CG_ALIGNMENT];
-        uint32_t live[LIVE_WORDS_ALIGNMENT];
+        uint32_t bitmaps[1 + CG_MAX_SPACES][LIVE_WORDS_ALIGNMENT];
     } empty = {.view = history->latest->view};
-    CG_TRY(cg_area_fill(history->latest->memory, &empty, sizeof empty));
+    uint64_t unused = CG_MAX_SPACES - (uint64_t)__builtin_popcount(index->schema->optional_spaces);
+    CG_TRY(cg_area_fill(history->latest->memory, &empty,
+                        sizeof empty - unused * sizeof *empty.bitmaps));
     return cg_area_fill(history->fixed_memory, &(cg_fixed_words){.latest = empty.view.self},
                         sizeof *history->fixed);
 }
@@ -360,6 +368,7 @@ void cg_history_append(cg_history *history, cg_snapshot *snapshot, cg_dead_slots
     pthread_mutex_lock(&history->lock);
     snapshot->older = history->latest;
     history->latest = snapshot;
+    snapshot->index->schema = snapshot->schema;
     pthread_mutex_unlock(&history->lock);
 }
 

@@ -24,6 +24,7 @@ typedef struct cg_id_run {
 
 struct cg_snapshot {
     cgrt_index *index;
+    cg_schema *schema;
     uint64_t version;
     uint64_t mark;
     uint64_t next_id;
@@ -32,7 +33,7 @@ struct cg_snapshot {
     cg_row_home homes[CG_MAX_SPACES];
     char *host_rows[CG_MAX_SPACES];
     uint64_t vector_counts[CG_MAX_SPACES];
-    // The device's copy of the view, and then the live bits.
+    // The device's copy of the view, then the live bits, and then each optional space's.
     cg_area *memory;
     uint64_t live_words;
     // Set in the copy that a frozen handle gives its readers. That has none of the fields below.
@@ -77,8 +78,8 @@ typedef struct cg_history {
 cgrt_error *cg_history_open(cgrt_index *index);
 void cg_history_close(cgrt_index *index);
 
-// A snapshot of the table's columns as they are now, with its live bits still undefined.
-cgrt_error *cg_snapshot_make(cgrt_index *index, uint64_t version, uint64_t slots,
+// A snapshot of the table's columns as they are now, with its bitmaps still undefined.
+cgrt_error *cg_snapshot_make(cgrt_index *index, cg_schema *schema, uint64_t version, uint64_t slots,
                              cg_snapshot **snapshot);
 void cg_snapshot_discard(cg_snapshot *snapshot);
 

@@ -37,13 +37,20 @@ static void close_index(cgrt_index *index)
     cg_history_close(index);
     cg_table_close(index->table);
     cg_known_files_free(index->known_files);
-    cg_schema_free(&index->schema);
+    cg_change_log_close(&index->changes);
+    for (cg_schema *schema = index->schema, *older = NULL; schema; schema = older) {
+        older = schema->older;
+        cg_schema_destroy(schema);
+    }
     free(index);
 }
 
 static cgrt_error *set_up(cgrt_index *index, const cgrt_index_schema *schema)
 {
-    CG_TRY(cg_schema_copy(&index->schema, schema));
+    cg_schema *copy = NULL;
+    cgrt_error *error = cg_schema_create(NULL, schema, &copy);
+    index->schema = copy;
+    CG_TRY(error);
     if (!index->context->backend->device_pages)
         return cg_error(
             CGRT_ERROR_UNSUPPORTED,
@@ -62,6 +69,7 @@ cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema
     made->live = made;
     made->handles = 1;
     cg_caretaker_init(&made->caretaker);
+    cg_change_log_init(&made->changes, &made->ledger);
     cgrt_error *error = set_up(made, schema);
     if (error) {
         close_index(made);
@@ -114,14 +122,14 @@ cgrt_error *cgrt_index_snapshot(cgrt_index *index, cgrt_index **snapshot)
     } *made = malloc(sizeof *made);
     if (!made)
         return cg_error_no_host_memory();
+    cg_snapshot_freeze(index, &made->copy);
     made->handle = (cgrt_index){.context = index->context,
-                                .schema = index->schema,
+                                .schema = made->copy.schema,
                                 .counters = index->counters,
                                 .history = index->history,
                                 .table = index->table,
                                 .live = index->live,
                                 .frozen = &made->copy};
-    cg_snapshot_freeze(index, &made->copy);
     index->live->handles++;
     *snapshot = &made->handle;
     return NULL;
@@ -170,7 +178,7 @@ cgrt_error *cgrt_index_get_schema(cgrt_index *index, cgrt_index_schema *schema)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(schema);
-    return cg_result_in(cg_schema_describe(&index->schema, schema), __func__);
+    return cg_result_in(cg_schema_describe(cg_index_schema(index), schema), __func__);
 }
 
 cgrt_error *cg_index_write_info(const cgrt_index_info *ours, cgrt_index_info *theirs)
@@ -180,7 +188,7 @@ cgrt_error *cg_index_write_info(const cgrt_index_info *ours, cgrt_index_info *th
 
 static cgrt_error *get_info(cgrt_index *index, cgrt_index_info *info)
 {
-    const cg_space_shape *first = index->schema.shapes;
+    const cg_space_shape *first = cg_index_schema(index)->shapes;
     cg_snapshot *snapshot = cg_snapshot_take(index);
     const cgrt_index_info ours = {.count = snapshot->view.live_count,
                                   .dim = first->dim,

@@ -4,15 +4,17 @@
 
 #include "index/area.h"
 #include "index/caretaker.h"
+#include "index/change_log.h"
 #include "index/schema.h"
 #include "index/snapshot.h"
 #include "index/transport.h"
 
-// A handle from cgrt_index_snapshot shares all that `live` points to, and has no ledger or
-// caretaker.
+// A handle from cgrt_index_snapshot shares all that `live` points to, and has no ledger,
+// caretaker or log of changes.
 struct cgrt_index {
     cgrt_context *context;
-    cg_schema schema;
+    // That of the snapshot that it shows.
+    cg_schema *_Atomic schema;
     // In device memory, and zero at first. A kernel may use them while it may use a snapshot.
     cg_search_counters *counters;
     cg_ledger ledger;
@@ -26,7 +28,15 @@ struct cgrt_index {
     // Of the live one; NULL until it meets a file.
     struct cg_known_files *_Atomic known_files;
     cg_caretaker caretaker;
+    cg_change_log changes;
 };
+
+// It lasts as long as the index. Each of its spaces and attributes is in every snapshot that is
+// taken afterwards, under the same number.
+static inline const cg_schema *cg_index_schema(const cgrt_index *index)
+{
+    return index->schema;
+}
 
 cgrt_error *cg_index_open(cgrt_context *context, const cgrt_index_schema *schema,
                           cgrt_index **index);

@@ -1,5 +1,5 @@
 // A dense space: each row has one vector, which lies at its slot, and a code.
-#include "index/write.h"
+#include "index/presence.h"
 
 static cgrt_error *open_dense(cg_space *space)
 {
@@ -17,7 +17,7 @@ static cgrt_error *carry(cg_write *write, cg_space *space)
 {
     const cg_vectors vectors = cg_space_vectors(space);
     return cg_vectors_copy(write->work, &vectors, write->count, cg_old_places(write),
-                           cg_new_places(write));
+                           (cg_places){.slots = cg_vector_slots(write, space)});
 }
 
 const cg_kind_traits cg_dense_kind = {

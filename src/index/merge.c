@@ -39,6 +39,10 @@ static cgrt_error *match(merging *m, const cg_schema *target, const cg_schema *s
     for (uint32_t i = 0; i < source->attribute_count; i++) {
         uint32_t attribute = 0;
         CG_TRY(cg_find_attribute(target, source->attributes[i], &attribute));
+        if (target->attribute_types[attribute] != source->attribute_types[i])
+            return cg_invalid("attribute \"%s\" is %s, but %s in the source", source->attributes[i],
+                              cg_attribute_type_name(target->attribute_types[attribute]),
+                              cg_attribute_type_name(source->attribute_types[i]));
         m->attributes[attribute] = i;
     }
     return NULL;
@@ -50,6 +54,8 @@ static cgrt_error *give_space(const merging *m, cg_write *write, uint32_t space,
     CG_TRY(cg_vector_list_open(list, m->source, write->work, m->spaces[space], m->rows.count,
                                m->rows.slots));
     CG_TRY(cg_write_open_space(write, space, list->tokens.offsets));
+    if (list->present)
+        CG_TRY(cg_write_presence(write, list->present, true));
     for (uint64_t first = 0; first < list->count; first += cg_vector_list_batch(list, first)) {
         float *values = NULL;
         CG_TRY(cg_vector_list_fetch(list, write->work, first, &values));
@@ -63,7 +69,7 @@ static cgrt_error *give_attributes(const merging *m, cg_write *write)
 {
     uint64_t *values = calloc(m->rows.count + 1, sizeof *values);
     cgrt_error *error = values ? NULL : cg_error_no_host_memory();
-    for (uint32_t i = 0; i < write->index->schema.attribute_count && !error; i++) {
+    for (uint32_t i = 0; i < write->schema->attribute_count && !error; i++) {
         error = cg_read_attribute(m->source, write->work, m->attributes[i], m->rows.count,
                                   m->rows.slots, values);
         if (!error)
@@ -80,7 +86,7 @@ static cgrt_error *prepare(merging *m, cg_write *write)
     write->ids = m->rows.ids;
     write->given_spaces = write->given_attributes = UINT32_MAX;
     CG_TRY(cg_write_place(write));
-    for (uint32_t i = 0; i < write->index->schema.space_count; i++) {
+    for (uint32_t i = 0; i < write->schema->space_count; i++) {
         cg_vector_list list;
         cgrt_error *error = give_space(m, write, i, &list);
         cg_vector_list_close(&list);
@@ -97,7 +103,7 @@ cgrt_error *cg_write_merge(cg_write *write, cgrt_index *source)
             cg_invalid("the source belongs to another context; save it, and load it in this one"));
     cg_snapshot *snapshot = cg_snapshot_take(source);
     merging m = {.source = snapshot};
-    cgrt_error *error = match(&m, &write->index->schema, &source->schema);
+    cgrt_error *error = match(&m, write->schema, snapshot->schema);
     error = cg_write_end(write, error ? error : prepare(&m, write));
     cg_row_list_close(&m.rows);
     cg_snapshot_release(snapshot);

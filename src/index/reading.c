@@ -4,6 +4,11 @@
 
 #include <stdlib.h>
 
+const cg_schema *cg_snapshot_schema(const cg_snapshot *snapshot)
+{
+    return snapshot->schema;
+}
+
 const cg_index_view *cg_snapshot_view(const cg_snapshot *snapshot)
 {
     return &snapshot->view;
@@ -16,13 +21,30 @@ cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space)
 
 static cg_vectors vectors_of(const cg_snapshot *snapshot, uint32_t space)
 {
-    return (cg_vectors){snapshot->index->schema.shapes[space], snapshot->homes[space],
+    return (cg_vectors){snapshot->schema->shapes[space], snapshot->homes[space],
                         (char *)snapshot->view.spaces[space].rows, snapshot->host_rows[space]};
 }
 
 uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space)
 {
     return snapshot->vector_counts[space];
+}
+
+void cg_snapshot_presence(const cg_snapshot *snapshot, uint32_t space, uint64_t count,
+                          const uint32_t *slots, bool *present)
+{
+    if (!cg_is_optional(snapshot->schema, space)) {
+        for (uint64_t i = 0; i < count; i++)
+            present[i] = slots[i] != CG_NO_SLOT;
+        return;
+    }
+    cg_slots *table = &snapshot->index->table->slots;
+    cg_turnstile_enter(&table->lock);
+    for (uint64_t i = 0; i < count; i++) {
+        cg_slots_take_turns(table, i);
+        present[i] = cg_slot_has_vector(table, slots[i], space);
+    }
+    cg_turnstile_leave(&table->lock);
 }
 
 void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
@@ -161,8 +183,38 @@ cgrt_error *cg_snapshot_spans(const cg_snapshot *snapshot, cgrt_stream *stream, 
 cgrt_error *cg_read_attribute(const cg_snapshot *snapshot, cg_index_work *work, uint32_t attribute,
                               uint64_t count, const uint32_t *slots, uint64_t *values)
 {
-    return cg_work_gather(work, count, snapshot->view.attributes[attribute],
-                          (cg_places){.slots = slots}, sizeof *values, values);
+    cgrt_attribute_type type = snapshot->schema->attribute_types[attribute];
+    CG_TRY(cg_work_gather(work, count, snapshot->view.attributes[attribute],
+                          (cg_places){.slots = slots}, sizeof *values, values));
+    for (uint64_t i = 0; type != CGRT_ATTRIBUTE_UINT64 && i < count; i++)
+        values[i] = cg_attribute_value(type, values[i]);
+    return NULL;
+}
+
+static cgrt_error *leave_out_absent(cg_vector_list *list, const cg_snapshot *snapshot,
+                                    uint32_t space)
+{
+    uint64_t rows = list->count;
+    list->present = calloc(rows + 1, sizeof *list->present);
+    list->own_slots = calloc(rows + 1, sizeof *list->own_slots);
+    if (!list->present || !list->own_slots)
+        return cg_error_no_host_memory();
+    cg_snapshot_presence(snapshot, space, rows, list->slots, list->present);
+    list->count = 0;
+    for (uint64_t row = 0; row < rows; row++)
+        if (list->present[row])
+            list->own_slots[list->count++] = list->slots[row];
+    list->slots = list->own_slots;
+    return NULL;
+}
+
+void cg_vector_list_include_absent(cg_vector_list *list, uint64_t rows)
+{
+    if (!list->present)
+        return;
+    for (uint64_t row = rows; row-- > 0;)
+        list->own_slots[row] = list->present[row] ? list->own_slots[--list->count] : CG_NO_SLOT;
+    list->count = rows;
 }
 
 cgrt_error *cg_vector_list_open(cg_vector_list *list, const cg_snapshot *snapshot,
@@ -171,7 +223,9 @@ cgrt_error *cg_vector_list_open(cg_vector_list *list, const cg_snapshot *snapsho
 {
     *list = (cg_vector_list){vectors_of(snapshot, space), rows, .slots = slots};
     list->batch = cg_vector_batch(&list->vectors.shape);
-    if (!cg_kind_traits_of(&snapshot->index->schema, space)->has_offsets)
+    if (cg_is_optional(snapshot->schema, space))
+        return leave_out_absent(list, snapshot, space);
+    if (!cg_kind_traits_of(snapshot->schema, space)->has_offsets)
         return NULL;
     CG_TRY(cg_token_list_open(&list->tokens, rows));
     CG_TRY(read_spans(snapshot, work, space, rows, slots, list->tokens.spans));
@@ -183,6 +237,10 @@ cgrt_error *cg_vector_list_open(cg_vector_list *list, const cg_snapshot *snapsho
 void cg_vector_list_close(cg_vector_list *list)
 {
     cg_token_list_close(&list->tokens);
+    free(list->present);
+    free(list->own_slots);
+    list->present = NULL;
+    list->own_slots = NULL;
 }
 
 uint64_t cg_vector_list_batch(const cg_vector_list *list, uint64_t first)

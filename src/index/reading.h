@@ -26,6 +26,10 @@ typedef struct cg_vector_list {
     const uint32_t *slots;
     // Closed in a dense space.
     cg_token_list tokens;
+    // In an optional space: whether each row has a vector, and the list's own `slots`, which are of
+    // those that do. Otherwise NULL.
+    bool *present;
+    uint32_t *own_slots;
 } cg_vector_list;
 
 // It is to be closed in any case, and `slots` must last until then.
@@ -34,6 +38,10 @@ cgrt_error *cg_vector_list_open(cg_vector_list *list, const cg_snapshot *snapsho
                                 const uint32_t *slots);
 void cg_vector_list_close(cg_vector_list *list);
 
+// Makes an optional space's list have a vector for each of the rows that it was opened with. Those
+// that are absent are fetched as NaNs.
+void cg_vector_list_include_absent(cg_vector_list *list, uint64_t rows);
+
 // These three take the batch that starts at vector `first`. The last gives it as unpadded fp32, in
 // the work's buffer for values.
 uint64_t cg_vector_list_batch(const cg_vector_list *list, uint64_t first);
@@ -41,6 +49,7 @@ cg_places cg_vector_list_places(const cg_vector_list *list, uint64_t first);
 cgrt_error *cg_vector_list_fetch(const cg_vector_list *list, cg_index_work *work, uint64_t first,
                                  float **values);
 
+// Gives values of the attribute's type, not keys.
 cgrt_error *cg_read_attribute(const cg_snapshot *snapshot, cg_index_work *work, uint32_t attribute,
                               uint64_t count, const uint32_t *slots, uint64_t *values);
 

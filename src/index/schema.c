@@ -56,7 +56,7 @@ static cgrt_error *check_space(const cgrt_space_config *config)
 
 static cgrt_error *read_kind(uint32_t flags, cg_space_kind *kind)
 {
-    switch (flags) {
+    switch (flags & ~(uint32_t)CGRT_SPACE_OPTIONAL) {
     case 0:
         *kind = CG_SPACE_DENSE;
         return NULL;
@@ -64,7 +64,7 @@ static cgrt_error *read_kind(uint32_t flags, cg_space_kind *kind)
         *kind = CG_SPACE_TOKENS;
         return NULL;
     default:
-        return cg_invalid("a space's flags are %#x; use 0 or CGRT_SPACE_TOKENS", flags);
+        return cg_invalid("a space's flags are %#x; use 0, CGRT_SPACE_OPTIONAL or _TOKENS", flags);
     }
 }
 
@@ -100,48 +100,110 @@ static cgrt_error *add_name(const char *kind, const char **names, uint32_t *coun
     return NULL;
 }
 
-static cgrt_error *add_space(cg_schema *schema, const cgrt_space_config *theirs)
+static cgrt_error *add_space(cg_schema *schema, const cgrt_space_config *spaces, uint64_t listed)
 {
     uint32_t number = schema->space_count;
     cgrt_space_config *config = &schema->spaces[number];
-    CG_TRY(cg_sized_read_element(&space_layout, "spaces", theirs, number, config));
+    CG_TRY(cg_sized_read_element(&space_layout, "spaces", spaces, listed, config));
     CG_TRY(check_space(config));
     CG_TRY(read_kind(config->flags, &schema->kinds[number]));
     CG_TRY(add_name("space", schema->space_names, &schema->space_count,
                     config->name ? config->name : ""));
     config->struct_size = sizeof *config;
     config->name = schema->space_names[number];
+    if (cg_kind_traits_of(schema, number)->is_optional)
+        config->flags &= ~(uint32_t)CGRT_SPACE_OPTIONAL;
+    if (config->flags & CGRT_SPACE_OPTIONAL)
+        schema->optional_spaces |= 1U << number;
     schema->shapes[number] = shape_of(config);
     return NULL;
 }
 
+static cgrt_error *add_attribute(cg_schema *schema, const cgrt_index_schema *given, uint64_t listed)
+{
+    cgrt_attribute_type type =
+        given->attribute_types ? given->attribute_types[listed] : CGRT_ATTRIBUTE_UINT64;
+    if (!given->attributes[listed] || !*given->attributes[listed])
+        return cg_invalid("attribute %" PRIu64 " has no name", listed);
+    if (!cg_attribute_type_name(type))
+        return cg_invalid("the type of attribute %" PRIu64
+                          " is %u; use CGRT_ATTRIBUTE_UINT64, _INT64 or _FLOAT64",
+                          listed, type);
+    schema->attribute_types[schema->attribute_count] = type;
+    return add_name("attribute", schema->attributes, &schema->attribute_count,
+                    given->attributes[listed]);
+}
+
+static cgrt_error *add_all(cg_schema *schema, const cgrt_index_schema *given)
+{
+    for (uint64_t i = 0; i < given->space_count; i++)
+        CG_TRY(add_space(schema, given->spaces, i));
+    for (uint64_t i = 0; i < given->attribute_count; i++)
+        CG_TRY(add_attribute(schema, given, i));
+    return NULL;
+}
+
+static cgrt_error *check_counts(const cgrt_index_schema *kept, const cgrt_index_schema *given)
+{
+    bool has_room_for_spaces = given->space_count <= CGRT_INDEX_MAX_SPACES - kept->space_count;
+    bool has_room_for_attributes =
+        given->attribute_count <= CGRT_INDEX_MAX_ATTRIBUTES - kept->attribute_count;
+    if (kept->space_count && !(has_room_for_spaces && has_room_for_attributes))
+        return cg_invalid("%" PRIu64 " spaces and %" PRIu64 " attributes do not fit beside %" PRIu64
+                          " and %" PRIu64 "; an index has %d and %d at most",
+                          given->space_count, given->attribute_count, kept->space_count,
+                          kept->attribute_count, CGRT_INDEX_MAX_SPACES, CGRT_INDEX_MAX_ATTRIBUTES);
+    if (!has_room_for_spaces || !(kept->space_count + given->space_count))
+        return cg_invalid("space_count is %" PRIu64 "; an index has 1 to %d spaces",
+                          given->space_count, CGRT_INDEX_MAX_SPACES);
+    if (!has_room_for_attributes)
+        return cg_invalid("attribute_count is %" PRIu64 "; an index has %d attributes at most",
+                          given->attribute_count, CGRT_INDEX_MAX_ATTRIBUTES);
+    return given->attribute_count && !given->attributes ? cg_invalid("attributes is NULL") : NULL;
+}
+
+static cgrt_error *check_late_space(const cg_schema *schema, uint32_t space)
+{
+    // A call that names no space would come to mean another one, of another size.
+    if (!*schema->space_names[space])
+        return cg_invalid("a space that is added to an index needs a name");
+    if (cg_is_required(schema, space))
+        return cg_invalid("the index's rows would have no vector in space \"%s\"; make it "
+                          "optional, with CGRT_SPACE_OPTIONAL",
+                          schema->space_names[space]);
+    return NULL;
+}
+
+static cgrt_index_schema description_of(const cg_schema *schema)
+{
+    return (cgrt_index_schema){0,
+                               schema->spaces,
+                               schema->space_count,
+                               schema->attributes,
+                               schema->attribute_count,
+                               schema->attribute_types};
+}
+
 cgrt_error *cg_schema_copy(cg_schema *schema, const cgrt_index_schema *theirs)
 {
+    const cgrt_index_schema kept =
+        schema->older ? description_of(schema->older) : (cgrt_index_schema){0};
     cgrt_index_schema given;
     CG_TRY(cg_sized_read(&schema_layout, theirs, &given));
-    if (given.space_count < 1 || given.space_count > CGRT_INDEX_MAX_SPACES)
-        return cg_invalid("space_count is %" PRIu64 "; an index has 1 to %d spaces",
-                          given.space_count, CGRT_INDEX_MAX_SPACES);
-    if (given.attribute_count > CGRT_INDEX_MAX_ATTRIBUTES)
-        return cg_invalid("attribute_count is %" PRIu64 "; an index has %d attributes at most",
-                          given.attribute_count, CGRT_INDEX_MAX_ATTRIBUTES);
-    if (given.attribute_count && !given.attributes)
-        return cg_invalid("attributes is NULL");
-    schema->spaces = calloc(given.space_count, sizeof *schema->spaces);
-    schema->shapes = calloc(given.space_count, sizeof *schema->shapes);
-    schema->space_names = (const char **)calloc(given.space_count + given.attribute_count,
-                                                sizeof *schema->space_names);
-    if (!schema->spaces || !schema->shapes || !schema->space_names)
+    CG_TRY(check_counts(&kept, &given));
+    uint64_t spaces = kept.space_count + given.space_count;
+    uint64_t attributes = kept.attribute_count + given.attribute_count;
+    schema->spaces = calloc(spaces, sizeof *schema->spaces);
+    schema->shapes = calloc(spaces, sizeof *schema->shapes);
+    schema->space_names = (const char **)calloc(spaces + attributes, sizeof *schema->space_names);
+    schema->attribute_types = calloc(attributes + 1, sizeof *schema->attribute_types);
+    if (!schema->spaces || !schema->shapes || !schema->space_names || !schema->attribute_types)
         return cg_error_no_host_memory();
-    schema->attributes = schema->space_names + given.space_count;
-    while (schema->space_count < given.space_count)
-        CG_TRY(add_space(schema, given.spaces));
-    for (uint64_t i = 0; i < given.attribute_count; i++) {
-        if (!given.attributes[i] || !*given.attributes[i])
-            return cg_invalid("attribute %" PRIu64 " has no name", i);
-        CG_TRY(add_name("attribute", schema->attributes, &schema->attribute_count,
-                        given.attributes[i]));
-    }
+    schema->attributes = schema->space_names + spaces;
+    CG_TRY(add_all(schema, &kept));
+    CG_TRY(add_all(schema, &given));
+    for (uint64_t i = kept.space_count; schema->older && i < spaces; i++)
+        CG_TRY(check_late_space(schema, (uint32_t)i));
     return NULL;
 }
 
@@ -150,16 +212,31 @@ void cg_schema_free(cg_schema *schema)
     for (uint32_t i = 0; i < schema->space_count + schema->attribute_count; i++)
         free((void *)schema->space_names[i]);
     free((void *)schema->space_names);
+    free(schema->attribute_types);
     free(schema->shapes);
     free(schema->spaces);
 }
 
+cgrt_error *cg_schema_create(cg_schema *older, const cgrt_index_schema *theirs, cg_schema **schema)
+{
+    *schema = calloc(1, sizeof **schema);
+    if (!*schema)
+        return cg_error_no_host_memory();
+    (*schema)->older = older;
+    return cg_schema_copy(*schema, theirs);
+}
+
+void cg_schema_destroy(cg_schema *schema)
+{
+    if (schema)
+        cg_schema_free(schema);
+    free(schema);
+}
+
 cgrt_error *cg_schema_describe(const cg_schema *schema, cgrt_index_schema *theirs)
 {
-    return cg_sized_write(&schema_layout,
-                          &(cgrt_index_schema){0, schema->spaces, schema->space_count,
-                                               schema->attributes, schema->attribute_count},
-                          theirs);
+    const cgrt_index_schema ours = description_of(schema);
+    return cg_sized_write(&schema_layout, &ours, theirs);
 }
 
 static cgrt_error *find(const char *kind, const char *const *names, uint32_t count,
@@ -180,8 +257,10 @@ static cgrt_error *find(const char *kind, const char *const *names, uint32_t cou
 
 cgrt_error *cg_find_space(const cg_schema *schema, const char *name, uint32_t *space)
 {
-    return find("space", schema->space_names, schema->space_count,
-                !name && schema->space_count == 1 ? schema->space_names[0] : name, space);
+    uint32_t count = schema->space_count;
+    if (!name && (*space = count == 1 ? 0 : position_of(schema->space_names, count, "")) < count)
+        return NULL;
+    return find("space", schema->space_names, count, name, space);
 }
 
 cgrt_error *cg_find_attribute(const cg_schema *schema, const char *name, uint32_t *attribute)

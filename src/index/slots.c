@@ -1,6 +1,7 @@
 #include "index/slots.h"
 
 #include <cgrt/index.h>
+#include <string.h>
 
 static uint32_t *heads(const cg_slots *slots)
 {
@@ -73,6 +74,17 @@ void cg_slots_destroy(cg_slots *slots)
     cg_area_destroy(slots->entries);
     cg_area_destroy(slots->buckets);
     cg_area_destroy(slots->taken);
+    cg_area_destroy(slots->presence);
+}
+
+cgrt_error *cg_slots_keep_presence(cg_slots *slots)
+{
+    if (slots->presence)
+        return NULL;
+    uint64_t bytes = slots->end * sizeof(uint32_t);
+    CG_TRY(cg_host_array_fit(slots->ledger, &slots->presence, bytes, 0, &slots->lock));
+    memset(slots->presence->start, 0, bytes);
+    return NULL;
 }
 
 static cgrt_error *fit(cg_slots *slots, uint64_t end, uint64_t buckets)
@@ -81,6 +93,9 @@ static cgrt_error *fit(cg_slots *slots, uint64_t end, uint64_t buckets)
                              slots->end * sizeof(cg_slot), &slots->lock));
     CG_TRY(cg_host_array_fit(slots->ledger, &slots->buckets, buckets * sizeof(uint32_t),
                              slots->bucket_count * sizeof(uint32_t), &slots->lock));
+    if (slots->presence)
+        CG_TRY(cg_host_array_fit(slots->ledger, &slots->presence, end * sizeof(uint32_t),
+                                 slots->end * sizeof(uint32_t), &slots->lock));
     return cg_host_array_fit(slots->ledger, &slots->taken, cg_div_ceil(end, 64) * sizeof(uint64_t),
                              cg_div_ceil(slots->end, 64) * sizeof(uint64_t), NULL);
 }

@@ -35,6 +35,9 @@ typedef struct cg_slots {
     // Every taken slot is below `end`, and every one below `first_free` is taken.
     uint64_t end;
     uint64_t first_free;
+    // NULL until there is an optional space. Then, for each slot, a bit for each such space that it
+    // has a vector in. They do not change while a snapshot shows the slot.
+    cg_area *presence;
 } cg_slots;
 
 void cg_slots_init(cg_slots *slots, cg_ledger *ledger);
@@ -44,6 +47,9 @@ void cg_slots_destroy(cg_slots *slots);
 // second gives back spare memory, with about so much work at most.
 cgrt_error *cg_slots_reserve(cg_slots *slots, uint64_t count);
 void cg_slots_trim(cg_slots *slots, uint64_t effort);
+
+// Begins to keep `presence`, with no bit set, unless it is kept already.
+cgrt_error *cg_slots_keep_presence(cg_slots *slots);
 
 // CG_NO_SLOT if the id is not in that version.
 uint32_t cg_slots_find(const cg_slots *slots, uint64_t id, uint64_t version);
@@ -65,6 +71,17 @@ uint64_t cg_slots_live_end(const cg_slots *slots, uint64_t end);
 static inline cg_slot *cg_slot_at(const cg_slots *slots, uint64_t slot)
 {
     return (cg_slot *)slots->entries->start + slot;
+}
+
+static inline uint32_t *cg_presence_at(const cg_slots *slots, uint64_t slot)
+{
+    return (uint32_t *)slots->presence->start + slot;
+}
+
+// Whether a slot, which may be CG_NO_SLOT, has a vector in that optional space.
+static inline bool cg_slot_has_vector(const cg_slots *slots, uint32_t slot, uint32_t space)
+{
+    return slot != CG_NO_SLOT && *cg_presence_at(slots, slot) >> space & 1;
 }
 
 // In the latest version, or in the one that the writer is making.

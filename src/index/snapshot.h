@@ -3,9 +3,8 @@
 #define CG_INDEX_SNAPSHOT_H
 
 #include "compute/kernel_call.h"
+#include "index/schema.h"
 #include "index/search.h"
-
-#include <cgrt/index_schema.h>
 
 typedef struct cg_snapshot cg_snapshot;
 
@@ -26,12 +25,18 @@ void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_
 cgrt_error *cg_snapshot_list(const cg_snapshot *snapshot, cgrt_stream *stream, uint64_t *ids,
                              uint32_t *slots);
 
+const cg_schema *cg_snapshot_schema(const cg_snapshot *snapshot);
+
 // The host's copy of the view.
 const cg_index_view *cg_snapshot_view(const cg_snapshot *snapshot);
 cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space);
 
-// At least as many as the space holds, and seldom many more.
+// At least as many as the space holds, and seldom many more. Exact for an optional space.
 uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space);
+
+// Whether each of these slots has a vector in a dense space. CG_NO_SLOT has none.
+void cg_snapshot_presence(const cg_snapshot *snapshot, uint32_t space, uint64_t count,
+                          const uint32_t *slots, bool *present);
 
 // Before a started call enqueues kernels that read the snapshot: gives their cell, and keeps all
 // that they read until the stream has passed them. Release the snapshot after finishing the call.
@@ -40,7 +45,7 @@ uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space);
 cgrt_error *cg_snapshot_lend(cg_snapshot *snapshot, cg_kernel_call *call, cg_view_cell *cell);
 
 // Enqueues a copy of stored vectors, as unpadded fp32, into device memory. `numbers`, in host
-// memory, are slots or, in a token space, the places of tokens.
+// memory, are slots or, in a token space, the places of tokens. UINT64_MAX gives NaNs.
 cgrt_error *cg_snapshot_fetch(const cg_snapshot *snapshot, cg_kernel_call *call, uint32_t space,
                               uint64_t count, const uint64_t *numbers, float *vectors);
 

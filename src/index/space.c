@@ -24,6 +24,8 @@ cgrt_error *cg_space_open(cg_space *space, cg_column *columns, const cg_schema *
     cg_ledger *ledger = columns->ledger;
     space->kind = cg_kind_traits_of(schema, number);
     space->shape = schema->shapes[number];
+    space->number = number;
+    space->is_optional = cg_is_optional(schema, number);
     space->columns = columns;
     if (cg_device_has_own_memory(ledger->context)) {
         if (schema->spaces[number].placement == CGRT_PLACEMENT_HOST)
@@ -59,9 +61,10 @@ static cg_codes codes_in(const cg_column *columns, const void *codebook)
 cg_space_view cg_space_view_of(const cg_space *space)
 {
     const cg_column *columns = space->columns;
-    return (cg_space_view){
-        cg_column_start(&columns[CG_ROWS_COLUMN]), cg_column_start(&columns[CG_SPANS_COLUMN]),
-        codes_in(&columns[CG_FIRST_CODE_COLUMN], cg_column_start(&columns[CG_CODEBOOK_COLUMN]))};
+    return (cg_space_view){cg_column_start(&columns[CG_ROWS_COLUMN]),
+                           cg_column_start(&columns[CG_SPANS_COLUMN]),
+                           .codes = codes_in(&columns[CG_FIRST_CODE_COLUMN],
+                                             cg_column_start(&columns[CG_CODEBOOK_COLUMN]))};
 }
 
 uint64_t cg_space_code_bytes(const cg_space *space)
@@ -72,17 +75,21 @@ uint64_t cg_space_code_bytes(const cg_space *space)
     return bytes;
 }
 
-// Where a loop finds its slots: in a write's list, or else among the table's live ones.
+// Where a loop finds its slots: in a write's list, or else among the table's live ones that have
+// a vector in the space.
 typedef struct slot_source {
     const cg_slots *table;
     const uint32_t *list;
 } slot_source;
 
-static uint32_t slot_from(slot_source source, uint64_t i)
+static uint32_t slot_from(const cg_space *space, slot_source source, uint64_t i)
 {
     if (source.list)
         return source.list[i];
-    return source.table && cg_slot_is_live(source.table, i) ? (uint32_t)i : CG_NO_SLOT;
+    if (!source.table || i >= source.table->end ||
+        (space->is_optional && !cg_slot_has_vector(source.table, (uint32_t)i, space->number)))
+        return CG_NO_SLOT;
+    return cg_slot_is_live(source.table, i) ? (uint32_t)i : CG_NO_SLOT;
 }
 
 // Encodes items `first` to `end` of the source, but only the slots below `limit`.
@@ -97,7 +104,7 @@ static cgrt_error *encode(const cg_space *space, cg_index_work *work, slot_sourc
     while (first < end && !error) {
         uint64_t count = 0;
         for (; first < end && count < batch; first++)
-            if ((slots[count] = slot_from(source, first)) < limit)
+            if ((slots[count] = slot_from(space, source, first)) < limit)
                 count++;
         cg_encode job = {.codes = codes};
         if (count && !(error = cg_vectors_batch(work, &vectors, count, slots, &job.batch)))
@@ -121,7 +128,8 @@ cgrt_error *cg_space_encode(cg_space *space, cg_index_work *work, uint64_t count
 }
 
 // One slot from each of equal stretches, at a scrambled place so that periodic data fools nothing.
-static uint64_t draw_sample(slot_source source, uint64_t count, uint64_t most, uint32_t *sample)
+static uint64_t draw_sample(const cg_space *space, slot_source source, uint64_t count,
+                            uint64_t most, uint32_t *sample)
 {
     enum { MOST_TRIES = 64 };
     uint64_t stretches = cg_min(count, most);
@@ -132,7 +140,7 @@ static uint64_t draw_sample(slot_source source, uint64_t count, uint64_t most, u
         uint64_t scrambled = (i + 1) * (i + 1) * 0x9E3779B97F4A7C15U >> 33;
         sample[drawn] = CG_NO_SLOT;
         for (uint64_t t = 0; t < cg_min(length, MOST_TRIES) && sample[drawn] == CG_NO_SLOT; t++)
-            sample[drawn] = slot_from(source, start + (scrambled + t) % length);
+            sample[drawn] = slot_from(space, source, start + (scrambled + t) % length);
         drawn += sample[drawn] != CG_NO_SLOT;
     }
     return drawn;
@@ -152,7 +160,7 @@ static cgrt_error *train(const cg_space *space, cg_index_work *work, slot_source
     const cg_vectors vectors = cg_space_vectors(space);
     const cg_column *old = &space->columns[CG_CODEBOOK_COLUMN];
     uint32_t sample[CG_TRAINING_ROWS];
-    uint64_t drawn = draw_sample(source, count, sample_size(space, work), sample);
+    uint64_t drawn = draw_sample(space, source, count, sample_size(space, work), sample);
     if (!drawn)
         return NULL;
     cg_train job = {.old_codebook = cg_column_start(old)};
@@ -179,14 +187,33 @@ cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, uint64_t count,
     return error;
 }
 
+// An optional space's vectors may be few, and all in one stretch of the slots.
+static cgrt_error *train_on_table(cg_space *space, cg_index_work *work, const cg_slots *slots,
+                                  uint64_t end, uint32_t *worth_recoding)
+{
+    const slot_source table = {.table = slots};
+    if (!space->is_optional)
+        return train(space, work, table, end, &space->shadow.codebook, worth_recoding);
+    uint32_t *list = malloc((end + 1) * sizeof *list);
+    if (!list)
+        return cg_error_no_host_memory();
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < end; i++)
+        if ((list[count] = slot_from(space, table, i)) != CG_NO_SLOT)
+            count++;
+    cgrt_error *error = train(space, work, (slot_source){.list = list}, count,
+                              &space->shadow.codebook, worth_recoding);
+    free(list);
+    return error;
+}
+
 cgrt_error *cg_space_begin_recoding(cg_space *space, cg_index_work *work, const cg_slots *slots,
                                     uint64_t end, bool forced)
 {
     uint32_t worth_recoding = 0;
     cg_space_drop_shadow(space);
     space->changes = 0;
-    CG_TRY(train(space, work, (slot_source){.table = slots}, end, &space->shadow.codebook,
-                 &worth_recoding));
+    CG_TRY(train_on_table(space, work, slots, end, &worth_recoding));
     if (!worth_recoding && !forced)
         cg_space_drop_shadow(space);
     return NULL;

@@ -29,6 +29,9 @@ typedef struct cg_shadow {
 typedef struct cg_space {
     const cg_kind_traits *kind;
     cg_space_shape shape;
+    uint32_t number;
+    // The slots' `presence` says which have a vector.
+    bool is_optional;
     // CG_SPACE_COLUMNS of the table's.
     cg_column *columns;
     // Only the token kind looks at this.
@@ -59,7 +62,8 @@ cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, uint64_t count,
 cgrt_error *cg_space_encode(cg_space *space, cg_index_work *work, uint64_t count,
                             const uint32_t *slots);
 
-// Trains on a sample of the live slots below `end`. Begins a shadow if that is worth it or forced.
+// Trains on a sample of the live vectors below slot `end`. Begins a shadow if that is worth it or
+// forced.
 cgrt_error *cg_space_begin_recoding(cg_space *space, cg_index_work *work, const cg_slots *slots,
                                     uint64_t end, bool forced);
 

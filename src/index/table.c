@@ -2,29 +2,68 @@
 
 #include <stdlib.h>
 
+static cgrt_error *make_room(cg_table *table, const cg_schema *schema)
+{
+    cg_column *columns = calloc(
+        1 + schema->attribute_count + schema->space_count * CG_SPACE_COLUMNS, sizeof *columns);
+    cg_space *spaces =
+        columns ? realloc(table->spaces, schema->space_count * sizeof *spaces) : NULL;
+    if (!spaces) {
+        free(columns);
+        return cg_error_no_host_memory();
+    }
+    for (uint32_t i = 0; i < table->column_count; i++)
+        columns[i] = table->columns[i];
+    for (uint32_t i = 0; i < table->space_count; i++)
+        spaces[i].columns = columns + (spaces[i].columns - table->columns);
+    free(table->columns);
+    table->columns = columns;
+    table->spaces = spaces;
+    return NULL;
+}
+
+static cg_column *add_columns(cg_table *table, uint32_t count, uint32_t slot_bytes)
+{
+    for (uint32_t i = 0; i < count; i++)
+        table->columns[table->column_count++] = (cg_column){
+            table->slots.ledger, CG_SITE_DEVICE, .slot_bytes = slot_bytes, .group_slots = 1};
+    return &table->columns[table->column_count - count];
+}
+
+cgrt_error *cg_table_extend(cg_table *table, const cg_schema *schema)
+{
+    CG_TRY(make_room(table, schema));
+    if (!table->column_count)
+        add_columns(table, 1, sizeof(uint64_t));
+    while (table->attribute_count < schema->attribute_count) {
+        table->attribute_columns[table->attribute_count++] = (uint16_t)table->column_count;
+        add_columns(table, 1, sizeof(uint64_t));
+    }
+    while (table->space_count < schema->space_count) {
+        uint32_t number = table->space_count++;
+        table->spaces[number] = (cg_space){0};
+        CG_TRY(cg_space_open(&table->spaces[number], add_columns(table, CG_SPACE_COLUMNS, 0),
+                             schema, number));
+    }
+    return schema->optional_spaces ? cg_slots_keep_presence(&table->slots) : NULL;
+}
+
+static void cut_back(cg_table *table, uint32_t spaces, uint32_t columns)
+{
+    while (table->space_count > spaces)
+        cg_space_close(&table->spaces[--table->space_count]);
+    while (table->column_count > columns)
+        cg_column_destroy(&table->columns[--table->column_count]);
+}
+
 cgrt_error *cg_table_open(cgrt_index *index)
 {
-    const cg_schema *schema = &index->schema;
     cg_table *table = index->table = calloc(1, sizeof *table);
     if (!table)
         return cg_error_no_host_memory();
     pthread_mutex_init(&table->writers.lock, NULL);
     cg_slots_init(&table->slots, &index->ledger);
-
-    uint32_t numbers = 1 + schema->attribute_count;
-    uint32_t count = numbers + schema->space_count * CG_SPACE_COLUMNS;
-    table->columns = calloc(count, sizeof *table->columns);
-    table->spaces = calloc(schema->space_count, sizeof *table->spaces);
-    if (!table->columns || !table->spaces)
-        return cg_error_no_host_memory();
-    table->column_count = count;
-    table->space_count = schema->space_count;
-    for (uint32_t i = 0; i < count; i++)
-        table->columns[i] = (cg_column){&index->ledger, CG_SITE_DEVICE, .group_slots = 1,
-                                        .slot_bytes = i < numbers ? sizeof(uint64_t) : 0};
-    for (uint32_t i = 0; i < schema->space_count; i++)
-        CG_TRY(cg_space_open(&table->spaces[i], &table->columns[numbers + i * CG_SPACE_COLUMNS],
-                             schema, i));
+    CG_TRY(cg_table_extend(table, cg_index_schema(index)));
     cg_table_show(table, 0);
     return NULL;
 }
@@ -33,10 +72,7 @@ void cg_table_close(cg_table *table)
 {
     if (!table)
         return;
-    for (uint32_t i = 0; i < table->space_count; i++)
-        cg_space_close(&table->spaces[i]);
-    for (uint32_t i = 0; i < table->column_count; i++)
-        cg_column_destroy(&table->columns[i]);
+    cut_back(table, 0, 0);
     cg_slots_destroy(&table->slots);
     free(table->spaces);
     free(table->columns);
@@ -112,11 +148,11 @@ void cg_table_trim(cg_table *table, uint64_t effort, uint64_t *allowance)
     }
 }
 
-void cg_table_describe(const cg_table *table, const cg_schema *schema, cg_snapshot *snapshot)
+void cg_table_describe(const cg_table *table, cg_snapshot *snapshot)
 {
     cg_index_view *view = &snapshot->view;
     view->ids = cg_column_start(cg_ids_column(table));
-    for (uint32_t i = 0; i < schema->attribute_count; i++)
+    for (uint32_t i = 0; i < table->attribute_count; i++)
         view->attributes[i] = cg_column_start(cg_attribute_column(table, i));
     for (uint32_t i = 0; i < table->space_count; i++) {
         const cg_space *space = &table->spaces[i];
@@ -131,6 +167,9 @@ void cg_table_describe(const cg_table *table, const cg_schema *schema, cg_snapsh
 cg_area *cg_table_show(cg_table *table, uint64_t version)
 {
     cg_area *left = NULL;
+    table->shown_columns = table->column_count;
+    table->shown_spaces = table->space_count;
+    table->shown_attributes = table->attribute_count;
     for (uint32_t i = 0; i < table->column_count; i++) {
         cg_area *old = cg_column_show(&table->columns[i], version);
         if (old) {
@@ -143,6 +182,8 @@ cg_area *cg_table_show(cg_table *table, uint64_t version)
 
 void cg_table_undo(cg_table *table)
 {
+    cut_back(table, table->shown_spaces, table->shown_columns);
+    table->attribute_count = table->shown_attributes;
     for (uint32_t i = 0; i < table->column_count; i++)
         cg_column_undo(&table->columns[i]);
 }

@@ -12,11 +12,18 @@ typedef struct cg_table {
     cg_slots slots;
     // The device's `first_fault` is known to tell of none, so a write need not clear it.
     bool has_no_fault;
-    // The ids, then the attributes, then each space's.
+    // The ids, then each attribute's and each space's as they came. Both arrays move when the
+    // schema grows.
     cg_column *columns;
     uint32_t column_count;
     cg_space *spaces;
     uint32_t space_count;
+    uint32_t attribute_count;
+    uint16_t attribute_columns[CG_MAX_ATTRIBUTES];
+    // As of the latest snapshot.
+    uint32_t shown_columns;
+    uint32_t shown_spaces;
+    uint32_t shown_attributes;
 } cg_table;
 
 static inline cg_column *cg_ids_column(const cg_table *table)
@@ -26,7 +33,7 @@ static inline cg_column *cg_ids_column(const cg_table *table)
 
 static inline cg_column *cg_attribute_column(const cg_table *table, uint32_t attribute)
 {
-    return &table->columns[1 + attribute];
+    return &table->columns[table->attribute_columns[attribute]];
 }
 
 static inline cg_space *cg_spaces_end(const cg_table *table)
@@ -37,6 +44,9 @@ static inline cg_space *cg_spaces_end(const cg_table *table)
 // Sets the index's `table`, which is to be closed in any case.
 cgrt_error *cg_table_open(cgrt_index *index);
 void cg_table_close(cg_table *table);
+
+// Adds, on trial, the spaces and attributes of the schema that it lacks. Their columns are empty.
+cgrt_error *cg_table_extend(cg_table *table, const cg_schema *schema);
 
 // Makes room on the host, so that `count` takes cannot fail. The next three need the slots' lock.
 cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count);
@@ -54,7 +64,7 @@ cgrt_error *cg_table_reserve_columns(cg_table *table, cg_index_work *work);
 void cg_table_trim(cg_table *table, uint64_t effort, uint64_t *allowance);
 
 // Fills in the columns of a snapshot's view.
-void cg_table_describe(const cg_table *table, const cg_schema *schema, cg_snapshot *snapshot);
+void cg_table_describe(const cg_table *table, cg_snapshot *snapshot);
 
 // Both end the trial of changes to the columns. The first returns a list of the areas they left.
 cg_area *cg_table_show(cg_table *table, uint64_t version);

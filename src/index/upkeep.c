@@ -200,20 +200,30 @@ static void drop_shadows(cg_table *table)
         cg_space_drop_shadow(space);
 }
 
-// The one that has begun, so that no two have second codes. Otherwise the most changed, if it is
-// due.
+// Recoding passes over every slot, which a few vectors of an optional space are not worth.
+static bool is_due_for_recoding(const upkeep *u, const cg_space *space)
+{
+    enum { SLOTS_A_VECTOR_IS_WORTH = 64 };
+    uint64_t rows = latest_view(u)->live_count;
+    if (space->is_optional)
+        rows = cg_max(u->history->latest->vector_counts[space->number],
+                      rows / SLOTS_A_VECTOR_IS_WORTH);
+    return space->kind->has_codes && space->changes * RETRAIN_DIVISOR >= rows;
+}
+
+// The one that has begun, so that no two have second codes. Otherwise the most changed of those
+// that are due.
 static cg_space *space_to_recode(const upkeep *u)
 {
     cg_space *chosen = NULL;
     for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++) {
         if (space->shadow.codebook)
             return space;
-        if (space->kind->has_codes && space->changes > (chosen ? chosen->changes : 0))
+        if (space->changes > (chosen ? chosen->changes : 0) && is_due_for_recoding(u, space))
             chosen = space;
     }
-    bool is_due = chosen && chosen->changes * RETRAIN_DIVISOR >= latest_view(u)->live_count;
     // The last one's old codes go back first.
-    return is_due && !u->history->unused_areas ? chosen : NULL;
+    return u->history->unused_areas ? NULL : chosen;
 }
 
 // Takes the rows that it reads from `bytes`.
@@ -412,14 +422,14 @@ static cgrt_error *compact_and_recode(cg_writer *writer, cg_pace *pace)
 {
     cg_table *table = writer->index->table;
     CG_TRY(settle(writer, true, pace));
-    for (cg_space *space = table->spaces; space < table->spaces + table->space_count; space++) {
+    for (uint32_t i = 0; i < table->space_count; i++) {
         pace->stages_done++;
-        if (!space->kind->has_codes)
+        if (!table->spaces[i].kind->has_codes)
             continue;
         CG_TRY(cg_writer_yield(writer, pace));
         upkeep u = plan_slice(writer);
         drop_shadows(table);
-        CG_TRY(recode(&u, space));
+        CG_TRY(recode(&u, &table->spaces[i]));
         CG_TRY(settle(writer, false, pace));
     }
     return cg_pace_finish(pace);

@@ -5,16 +5,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The host's twin of cg_work_copy, for rows that kernels cannot reach.
+// The host's twin of cg_work_copy, for rows that kernels cannot reach. One with no source gets
+// every bit set, which is a NaN in each type of storage.
 static cgrt_error *copy_on_host(cg_index_work *work, uint64_t count, cg_copy_items job)
 {
     CG_TRY(cg_work_wait(work));
     for (uint64_t i = 0; i < count; i++) {
         uint64_t from = cg_place_of(&job.from_places, i);
         uint64_t to = cg_place_of(&job.to_places, i);
-        if (to != CG_NO_PLACE && from != CG_NO_PLACE)
-            memcpy((char *)job.to + to * job.item_bytes,
-                   (const char *)job.from + from * job.item_bytes, job.item_bytes);
+        if (to == CG_NO_PLACE)
+            continue;
+        char *row = (char *)job.to + to * job.item_bytes;
+        if (from == CG_NO_PLACE)
+            memset(row, UINT8_MAX, job.item_bytes);
+        else
+            memcpy(row, (const char *)job.from + from * job.item_bytes, job.item_bytes);
     }
     return NULL;
 }
@@ -34,7 +39,7 @@ cgrt_error *cg_vectors_copy(cg_index_work *work, const cg_vectors *vectors, uint
          first += slice) {
         uint64_t items = cg_min(count - first, slice);
         const cg_copy_items job = {row_bytes, vectors->rows, cg_places_from(from, first),
-                                   vectors->rows, cg_places_from(to, first)};
+                                   vectors->rows, .to_places = cg_places_from(to, first)};
         CG_TRY((vectors->home == CG_ROWS_PAGEABLE ? copy_on_host : cg_work_copy)(work, items, job));
         CG_TRY(cg_work_step(work, items * row_bytes, 0));
     }
@@ -48,7 +53,7 @@ cgrt_error *cg_vectors_download(cg_index_work *work, const cg_vectors *vectors, 
     if (vectors->home == CG_ROWS_ON_DEVICE && cg_device_has_own_memory(work->call.stream->context))
         return cg_work_gather(work, count, vectors->rows, places, row_bytes, host);
     return copy_on_host(work, count,
-                        (cg_copy_items){row_bytes, vectors->host_rows, places, host, {0}});
+                        (cg_copy_items){row_bytes, vectors->host_rows, places, .to = host});
 }
 
 // Brings rows from the host to the device, end to end.
@@ -59,7 +64,7 @@ static cgrt_error *stage(cg_index_work *work, const cg_vectors *vectors, uint64_
     if (vectors->home == CG_ROWS_PINNED) {
         CG_TRY(cg_work_buffer(work, CG_FOR_STAGING, count * row_bytes, staged));
         return cg_work_copy(work, count,
-                            (cg_copy_items){row_bytes, vectors->rows, places, *staged, {0}});
+                            (cg_copy_items){row_bytes, vectors->rows, places, .to = *staged});
     }
     void *packed = malloc(count * row_bytes);
     if (!packed)
@@ -91,8 +96,9 @@ static cgrt_error *store_pageable(cg_index_work *work, const cg_vectors *vectors
     if (!error)
         error = cg_work_download(work, own + count, job.rows, count * row_bytes);
     if (!error)
-        error = copy_on_host(work, count,
-                             (cg_copy_items){row_bytes, own + count, {0}, vectors->rows, places});
+        error = copy_on_host(
+            work, count,
+            (cg_copy_items){row_bytes, own + count, {0}, vectors->rows, .to_places = places});
     free(own);
     return error;
 }

@@ -26,7 +26,7 @@ uint64_t cg_vector_slice(const cg_index_work *work, const cg_vectors *vectors);
 cgrt_error *cg_vectors_store(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                              cg_store_rows job);
 
-// As unpadded fp32, into device memory.
+// As unpadded fp32, into device memory. A vector with no place gives NaNs.
 cgrt_error *cg_vectors_fetch(cg_index_work *work, const cg_vectors *vectors, uint64_t count,
                              cg_places places, float *values);
 

@@ -174,7 +174,8 @@ cgrt_error *cg_work_scatter(cg_index_work *work, uint64_t count, const void *hos
                               items * item_bytes, &staged));
         CG_TRY(cg_work_copy(
             work, items,
-            (cg_copy_items){item_bytes, staged, {0}, column, cg_places_from(places, first)}));
+            (cg_copy_items){
+                item_bytes, staged, {0}, column, .to_places = cg_places_from(places, first)}));
     }
     return NULL;
 }
@@ -193,7 +194,7 @@ cgrt_error *cg_work_gather(cg_index_work *work, uint64_t count, const void *colu
         CG_TRY(cg_work_buffer(work, CG_FOR_STAGING, items * item_bytes, &staged));
         CG_TRY(cg_work_copy(
             work, items,
-            (cg_copy_items){item_bytes, column, cg_places_from(places, first), staged, {0}}));
+            (cg_copy_items){item_bytes, column, cg_places_from(places, first), .to = staged}));
         CG_TRY(
             cg_work_download(work, (char *)host + first * item_bytes, staged, items * item_bytes));
     }

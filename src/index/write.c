@@ -1,6 +1,7 @@
 // A transaction's slots, and its commit.
 #include "index/write.h"
 
+#include "index/presence.h"
 #include "index/upkeep.h"
 #include "memory/reclaim.h"
 
@@ -69,8 +70,8 @@ cg_write cg_write_begin(cg_writer *writer)
 {
     const cg_snapshot *latest = writer->index->history->latest;
     return (cg_write){
-        writer->index,   writer->index->table,     &writer->work, latest->version + 1, latest->mark,
-        latest->next_id, .refused_row = UINT64_MAX};
+        writer->index, writer->index->table, &writer->work,  latest->version + 1,
+        latest->mark,  latest->next_id,      latest->schema, .refused_row = UINT64_MAX};
 }
 
 static cgrt_error *refuse_id(const cg_write *write, uint64_t row, const char *reason)
@@ -90,14 +91,14 @@ static cgrt_error *refuse_incomplete(const cg_write *write, uint64_t row, const 
 
 static cgrt_error *check_new_id(const cg_write *write, uint64_t row)
 {
-    const cg_schema *schema = &write->index->schema;
+    const cg_schema *schema = write->schema;
     if (write->ids[row] == CG_NO_ID)
         return cg_invalid("row %" PRIu64 " has id UINT64_MAX, which stands for no hit",
                           write->first_number + row);
     if (cg_slots_find(&write->table->slots, write->ids[row], write->version) != CG_NO_SLOT)
         return refuse_id(write, row, "listed twice");
     for (uint32_t i = 0; i < schema->space_count; i++)
-        if (!(write->given_spaces >> i & 1) && !cg_kind_traits_of(schema, i)->is_optional)
+        if (!(write->given_spaces >> i & 1) && cg_is_required(schema, i))
             return refuse_incomplete(write, row, schema->space_names[i]);
     return NULL;
 }
@@ -127,6 +128,7 @@ static cgrt_error *place_row(cg_write *write, uint64_t row)
     if (write->mode != CGRT_WRITE_REMOVE && (old == CG_NO_SLOT || !write->keeps_slots)) {
         write->new_slots[row] = cg_table_take_slot(write->table, write->ids[row], write->version);
         write->new_count++;
+        cg_presence_place_row(write, row);
     }
     return NULL;
 }
@@ -170,7 +172,7 @@ static bool copying_attributes_is_cheaper(const cg_write *write)
 }
 
 // Rows matter more than memory that is waiting to go back, or than better codes.
-static cgrt_error *reserve_columns(cg_write *write)
+cgrt_error *cg_write_reserve_columns(cg_write *write)
 {
     cgrt_error *error = cg_table_reserve_columns(write->table, write->work);
     if (!error || !cg_is_exhaustion(error) || !cg_give_up_upkeep_memory(write->index))
@@ -188,11 +190,12 @@ cgrt_error *cg_write_place(cg_write *write)
                          copying_attributes_is_cheaper(write);
     if (!removes && !(write->keeps_slots && write->mode == CGRT_WRITE_REPLACE))
         CG_TRY(cg_table_reserve_slots(write->table, write->count));
-    write->new_slots = calloc(write->count, 2 * sizeof *write->new_slots);
+    write->new_slots = calloc(write->count, 3 * sizeof *write->new_slots);
     if (!write->new_slots)
         return cg_error_no_host_memory();
     memset(write->new_slots, UINT8_MAX, write->count * 2 * sizeof *write->new_slots);
     write->old_slots = write->new_slots + write->count;
+    write->spare_slots = write->old_slots + write->count;
     for (uint64_t first = 0; first < write->count; first += CG_LIST_BATCH) {
         uint64_t count = cg_min(write->count - first, CG_LIST_BATCH);
         CG_TRY(place_rows(write, first, first + count));
@@ -203,15 +206,10 @@ cgrt_error *cg_write_place(cg_write *write)
         revive_old_slots(write);
     if (!write->new_count)
         return NULL;
-    CG_TRY(reserve_columns(write));
+    CG_TRY(cg_write_reserve_columns(write));
     return cg_work_scatter(write->work, write->count, write->ids, sizeof *write->ids,
                            cg_column_start(cg_ids_column(write->table)),
                            (cg_places){.slots = write->new_slots});
-}
-
-static uint64_t dying_count(const cg_write *write)
-{
-    return write->keeps_slots ? 0 : write->old_count;
 }
 
 static uint64_t next_live_end(const cg_write *write)
@@ -223,30 +221,9 @@ static uint64_t next_live_end(const cg_write *write)
     return cg_slots_live_end(&write->table->slots, end);
 }
 
-static cgrt_error *fill_live_bits(const cg_write *write, const cg_snapshot *next)
-{
-    const cg_snapshot *latest = write->index->history->latest;
-    uint32_t *bits = (uint32_t *)next->view.live;
-    CG_TRY(cg_work_edit(write->work,
-                        (cg_edit_rows){CG_CARRY_BITS, next->live_words,
-                                       .carry = {latest->view.live, latest->live_words, bits}}));
-    // The old slots follow the new ones in one array.
-    uint64_t end = dying_count(write) ? 2 * write->count : write->count;
-    for (uint64_t first = write->new_count ? 0 : write->count; first < end;
-         first += CG_LIST_BATCH) {
-        uint64_t count = cg_min(end - first, CG_LIST_BATCH);
-        void *list = NULL;
-        CG_TRY(cg_work_upload(write->work, CG_FOR_SOURCES, write->new_slots + first,
-                              count * sizeof *write->new_slots, &list));
-        CG_TRY(cg_work_edit(write->work, (cg_edit_rows){CG_FLIP_BITS, count,
-                                                        .flip = {bits, next->live_words, list}}));
-    }
-    return NULL;
-}
-
 static cgrt_error *list_dead(const cg_write *write, cg_dead_slots **list)
 {
-    if (!dying_count(write))
+    if (!cg_dying_count(write))
         return NULL;
     cg_dead_slots *dead = *list = malloc(sizeof *dead + write->old_count * sizeof *dead->slots);
     if (!dead)
@@ -263,7 +240,7 @@ static cg_id_run next_id_run(const cg_write *write)
 {
     const cg_slots *slots = &write->table->slots;
     cg_id_run run = write->index->history->latest->id_run;
-    for (uint64_t row = 0; dying_count(write) && row < write->count; row++)
+    for (uint64_t row = 0; cg_dying_count(write) && row < write->count; row++)
         run.length = cg_min(run.length, write->old_slots[row]);
     if (!run.length && cg_slot_is_live(slots, 0))
         run.first = cg_slot_at(slots, 0)->id;
@@ -291,11 +268,10 @@ static cgrt_error *publish(cg_write *write, cg_snapshot **next, cg_dead_slots **
     cg_history *history = write->index->history;
     CG_TRY(cg_write_complete(write));
     CG_TRY(list_dead(write, dead));
-    CG_TRY(cg_snapshot_make(write->index, write->version, next_live_end(write), next));
+    CG_TRY(
+        cg_snapshot_make(write->index, write->schema, write->version, next_live_end(write), next));
     CG_TRY(cg_history_check_replays(history, *next));
-    (*next)->view.live_count =
-        (uint32_t)(history->latest->view.live_count + write->new_count - dying_count(write));
-    CG_TRY(fill_live_bits(write, *next));
+    CG_TRY(cg_fill_bitmaps(write, *next));
     (*next)->id_run = next_id_run(write);
     CG_TRY(ask_before_commit(write));
     (*next)->mark = write->mark;
@@ -320,16 +296,33 @@ static void undo(cg_write *write)
     cg_turnstile_leave(&slots->lock);
     cg_table_undo(write->table);
     cg_table_trim(write->table, write->count, &(uint64_t){0});
+    if (write->schema != write->index->schema)
+        cg_schema_destroy(write->schema);
 }
 
 static void count_changes(const cg_write *write)
 {
-    bool replaced_all = write->new_count == write->index->history->latest->view.live_count;
-    for (uint32_t i = 0; i < write->table->space_count; i++) {
-        cg_space *space = &write->table->spaces[i];
-        if (write->mode == CGRT_WRITE_REMOVE || write->given_spaces >> i & 1)
-            space->changes = replaced_all ? 0 : space->changes + write->changed;
+    for (cg_space *space = write->table->spaces; space < cg_spaces_end(write->table); space++) {
+        if (write->mode != CGRT_WRITE_REMOVE && !(write->given_spaces >> space->number & 1))
+            continue;
+        const cg_vector_turnover turnover = cg_turnover_in(write, space);
+        bool replaced_all = turnover.dying == turnover.before;
+        space->changes = replaced_all ? 0 : space->changes + cg_max(turnover.born, turnover.dying);
     }
+}
+
+static void log_changes(const cg_write *write, const cg_snapshot *next)
+{
+    if (write->relocates || !write->changed)
+        return;
+    bool only_attributes = !write->given_spaces && write->old_count == write->changed;
+    cg_change *change = cg_change_log_begin(&write->index->changes, write->changed);
+    for (uint64_t row = 0; change && row < write->count; row++)
+        if (!cg_is_skipped(write, row))
+            change->ids[change->count++] = write->ids[row];
+    if (change)
+        change->has_vectors = !only_attributes;
+    cg_change_log_end(&write->index->changes, change, write->version, next->view.live_count);
 }
 
 cgrt_error *cg_write_end(cg_write *write, cgrt_error *error)
@@ -345,9 +338,10 @@ cgrt_error *cg_write_end(cg_write *write, cgrt_error *error)
         free(dead);
         undo(write);
     } else {
+        count_changes(write);
+        log_changes(write, next);
         cg_history_append(write->index->history, next, dead,
                           cg_table_show(write->table, write->version));
-        count_changes(write);
     }
     cg_token_list_close(&write->tokens);
     free(write->new_slots);

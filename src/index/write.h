@@ -38,6 +38,8 @@ typedef struct cg_write {
     uint64_t mark;
     // Placing the rows raises it.
     uint64_t next_id;
+    // The index's, unless the write grows it.
+    cg_schema *schema;
     // NULL, or called with the `user_data` of the work's pace.
     cgrt_commit_hook before_commit;
 
@@ -59,6 +61,8 @@ typedef struct cg_write {
     // For each row, or CG_NO_SLOT. With `keeps_slots`, a row that is there already stays put.
     uint32_t *new_slots;
     uint32_t *old_slots;
+    // As long as each of those, for a list that is needed for a moment.
+    uint32_t *spare_slots;
     bool keeps_slots;
     uint64_t new_count;
     uint64_t old_count;
@@ -69,6 +73,9 @@ typedef struct cg_write {
     // The space that is being given.
     uint32_t space;
     cg_token_list tokens;
+    // Where each of its vectors goes, if they lie at their slots.
+    const uint32_t *vector_slots;
+    uint64_t vector_count;
     bool has_unchecked_vectors;
     // One space has two sets of codes until the commit, so no other may.
     bool has_recoded;
@@ -84,6 +91,16 @@ static inline cg_places cg_old_places(const cg_write *write)
     return (cg_places){.slots = write->old_slots};
 }
 
+static inline bool cg_is_skipped(const cg_write *write, uint64_t row)
+{
+    return write->new_slots[row] == CG_NO_SLOT && write->old_slots[row] == CG_NO_SLOT;
+}
+
+static inline uint64_t cg_dying_count(const cg_write *write)
+{
+    return write->keeps_slots ? 0 : write->old_count;
+}
+
 // Vectors that the device can read. They may lie in the very slots that they go to.
 typedef struct cg_source {
     const void *values;
@@ -93,8 +110,14 @@ typedef struct cg_source {
 
 cg_write cg_write_begin(cg_writer *writer);
 
+// Adds spaces and attributes to the index: once at most, and before the rows are placed.
+cgrt_error *cg_write_grow(cg_write *write, const cgrt_index_schema *additions);
+
 // Checks the ids, and takes the slots and the room that they need.
 cgrt_error *cg_write_place(cg_write *write);
+
+// Makes every column reach every slot that is taken.
+cgrt_error *cg_write_reserve_columns(cg_write *write);
 
 // A space's vectors are given between these two, a batch at a time, and are numbered from 0.
 // `token_offsets`, for a token space, are as in cgrt_space_rows.
@@ -102,6 +125,11 @@ cgrt_error *cg_write_open_space(cg_write *write, uint32_t space, const uint64_t 
 cgrt_error *cg_write_vectors(cg_write *write, uint64_t first, uint64_t count, cg_source source);
 cgrt_error *cg_write_close_space(cg_write *write);
 
+// Between opening a dense space and giving its vectors, unless every row has one. With `is_packed`,
+// only the rows that have one are counted among the vectors.
+cgrt_error *cg_write_presence(cg_write *write, const bool *present, bool is_packed);
+
+// Takes values of the attribute's type, not keys.
 cgrt_error *cg_write_attribute(cg_write *write, uint32_t attribute, const uint64_t *values);
 
 // Fills in what was not given, checks the vectors, and encodes them.

@@ -30,9 +30,28 @@ typedef struct request {
     uint32_t given_attributes;
     cg_array vectors[CG_MAX_SPACES];
     const uint64_t *token_offsets[CG_MAX_SPACES];
+    const bool *present[CG_MAX_SPACES];
     const uint64_t *values[CG_MAX_ATTRIBUTES];
     uint64_t vectors_in_all;
 } request;
+
+static cgrt_error *read_presence(request *r, const cg_schema *schema, cgrt_stream *stream,
+                                 uint32_t space, const bool *present, uint64_t *vectors)
+{
+    const cg_kind_traits *kind = cg_kind_traits_of(schema, space);
+    if (kind->has_offsets)
+        return cg_invalid("space \"%s\" holds %s, so its offsets say which rows have none, and it "
+                          "takes no `present`",
+                          schema->space_names[space], kind->holds);
+    CG_TRY(cg_check_host_memory(stream->context, "present", present, r->desc.count));
+    r->present[space] = present;
+    const unsigned char *has_vector = (const unsigned char *)present;
+    for (uint64_t row = 0; row < r->desc.count; row++)
+        if (has_vector[row])
+            return NULL;
+    *vectors = 0;
+    return NULL;
+}
 
 static cgrt_error *read_space(request *r, const cg_schema *schema, cgrt_stream *stream,
                               uint64_t number)
@@ -58,6 +77,8 @@ static cgrt_error *read_space(request *r, const cg_schema *schema, cgrt_stream *
     } else {
         r->vectors_in_all += count;
     }
+    if (r->desc.count && rows.present)
+        CG_TRY(read_presence(r, schema, stream, space, rows.present, &count));
     r->vectors[space] = (cg_array){.name = "vectors",
                                    .data = rows.values,
                                    .rows = count,
@@ -72,7 +93,7 @@ static cgrt_error *read_attribute(request *r, const cgrt_index *index, uint64_t 
     cgrt_attribute_values given;
     uint32_t attribute = 0;
     CG_TRY(cg_sized_read_element(&values_layout, "attributes", r->desc.attributes, number, &given));
-    CG_TRY(cg_find_attribute(&index->schema, given.attribute, &attribute));
+    CG_TRY(cg_find_attribute(cg_index_schema(index), given.attribute, &attribute));
     if (r->given_attributes >> attribute & 1)
         return cg_invalid("attribute \"%s\" is given twice", given.attribute);
     r->given_attributes |= 1U << attribute;
@@ -83,9 +104,10 @@ static cgrt_error *read_attribute(request *r, const cgrt_index *index, uint64_t 
 static cgrt_error *check_mode(const cgrt_write_desc *desc)
 {
     bool has_values = desc->space_count || desc->attribute_count;
-    if (desc->mode > CGRT_WRITE_OPTIMIZE)
-        return cg_invalid("mode is %u; use CGRT_WRITE_ADD, _REPLACE, _UPSERT, _REMOVE or _OPTIMIZE",
-                          desc->mode);
+    if (desc->mode > CGRT_WRITE_GROW)
+        return cg_invalid(
+            "mode is %u; use CGRT_WRITE_ADD, _REPLACE, _UPSERT, _REMOVE, _OPTIMIZE or _GROW",
+            desc->mode);
     if (desc->flags & ~(uint32_t)(CGRT_WRITE_IGNORE_MISSING | CGRT_WRITE_SET_MARK))
         return cg_invalid("flags is %#x; use CGRT_WRITE_IGNORE_MISSING and CGRT_WRITE_SET_MARK",
                           desc->flags);
@@ -95,6 +117,10 @@ static cgrt_error *check_mode(const cgrt_write_desc *desc)
         return cg_invalid("a write with a source takes no ids, vectors or attributes");
     if (desc->mode == CGRT_WRITE_REMOVE && has_values)
         return cg_invalid("a removal takes no vectors and no attributes");
+    if ((desc->mode == CGRT_WRITE_GROW) != (desc->additions != NULL))
+        return cg_invalid("CGRT_WRITE_GROW needs `additions`, and no other mode takes them");
+    if (desc->additions && (desc->count || has_values))
+        return cg_invalid("a write with additions takes no ids, vectors or attributes");
     if (desc->mode == CGRT_WRITE_OPTIMIZE &&
         (desc->count || has_values || desc->flags || desc->before_commit))
         return cg_invalid("optimizing takes no ids, vectors, attributes, flags or commit hook");
@@ -109,7 +135,7 @@ static cgrt_error *read_request(request *r, const cgrt_index *index, cgrt_stream
     CG_TRY(cg_check_host_ids(index->context, "ids", desc->ids, desc->count));
     // Too long a list ends at the first name that is unknown or repeated.
     for (uint64_t i = 0; i < desc->space_count; i++)
-        CG_TRY(read_space(r, &index->schema, stream, i));
+        CG_TRY(read_space(r, cg_index_schema(index), stream, i));
     for (uint64_t i = 0; i < desc->attribute_count; i++)
         CG_TRY(read_attribute(r, index, i));
     return NULL;
@@ -119,8 +145,10 @@ static cgrt_error *give_space(request *r, cg_write *write, uint32_t space)
 {
     const cg_array *array = &r->vectors[space];
     uint64_t start = r->token_offsets[space] ? r->token_offsets[space][0] : 0;
-    uint64_t batch = cg_vector_batch(&write->index->schema.shapes[space]);
+    uint64_t batch = cg_vector_batch(&write->schema->shapes[space]);
     CG_TRY(cg_write_open_space(write, space, r->token_offsets[space]));
+    if (r->present[space])
+        CG_TRY(cg_write_presence(write, r->present[space], false));
     for (uint64_t first = start; first < array->rows; first += batch) {
         uint64_t count = cg_min(array->rows - first, batch);
         void *buffer = NULL;
@@ -137,6 +165,8 @@ static cgrt_error *give_space(request *r, cg_write *write, uint32_t space)
 
 static cgrt_error *prepare(request *r, cg_write *write)
 {
+    if (r->desc.additions)
+        return cg_write_grow(write, r->desc.additions);
     write->count = r->desc.count;
     write->ids = r->desc.ids;
     write->ignores_missing = r->desc.flags & CGRT_WRITE_IGNORE_MISSING;
@@ -194,7 +224,7 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_write_
     CG_TRY(read_request(&r, index, stream));
     cg_writer writer;
     uint64_t rows = 0;
-    CG_TRY(cg_writer_enter_paced(&writer, index, stream, pace_of(&r, &index->schema)));
+    CG_TRY(cg_writer_enter_paced(&writer, index, stream, pace_of(&r, cg_index_schema(index))));
     CG_TRY(cg_writer_leave(&writer, r.desc.mode == CGRT_WRITE_OPTIMIZE
                                         ? cg_optimize(&writer)
                                         : transact(&r, &writer, &rows)));

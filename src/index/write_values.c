@@ -1,7 +1,9 @@
 // What a transaction's rows hold: given by the caller, or carried over from their old slots.
+#include "index/presence.h"
 #include "index/upkeep.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static cgrt_error *check_offsets(cg_write *write, const uint64_t *offsets)
 {
@@ -22,6 +24,8 @@ cgrt_error *cg_write_open_space(cg_write *write, uint32_t space, const uint64_t 
 {
     cg_space *target = &write->table->spaces[space];
     write->space = space;
+    write->vector_slots = write->new_slots;
+    write->vector_count = write->count;
     if (!write->count)
         return NULL;
     if (target->kind->has_offsets)
@@ -46,11 +50,11 @@ cgrt_error *cg_write_vectors(cg_write *write, uint64_t first, uint64_t count, cg
                         .source_ld = source.ld,
                         .source_storage = source.storage,
                         .places = has_offsets ? cg_token_list_places(&write->tokens, first, count)
-                                              : cg_places_from(cg_new_places(write), first),
+                                              : (cg_places){.slots = write->vector_slots + first},
                         .first_fault = first_fault,
                         .first_number = first,
                         .space = write->space}));
-    uint64_t in_all = has_offsets ? write->tokens.offsets[write->count] : write->count;
+    uint64_t in_all = has_offsets ? write->tokens.offsets[write->count] : write->vector_count;
     return cg_work_step(write->work, count * space->shape.ld * sizeof(float),
                         (double)count / (double)in_all);
 }
@@ -74,6 +78,19 @@ static fault_text describe_fault(unsigned fault, cg_storage storage)
     return made;
 }
 
+static bool is_packed(const cg_write *write)
+{
+    return write->vector_slots && write->vector_count < write->count;
+}
+
+static uint64_t row_of_packed(const cg_write *write, uint64_t number)
+{
+    uint64_t row = 0;
+    while (write->new_slots[row] != write->vector_slots[number])
+        row++;
+    return row;
+}
+
 static cgrt_error *check_vectors(cg_write *write)
 {
     if (!write->has_unchecked_vectors)
@@ -92,8 +109,10 @@ static cgrt_error *check_vectors(cg_write *write)
     if (write->table->spaces[space].kind->has_offsets) {
         row = cg_token_list_row_of(&write->tokens, number);
         snprintf(token, sizeof token, "token %" PRIu64 " of ", number - write->tokens.offsets[row]);
+    } else if (space == write->space && is_packed(write)) {
+        row = row_of_packed(write, number);
     }
-    const char *name = write->index->schema.space_names[space];
+    const char *name = write->schema->space_names[space];
     write->refused_row = row;
     return cg_invalid(
         "%srow %" PRIu64 " (id %" PRIu64 ") %s%s%s%s", token, write->first_number + row,
@@ -104,24 +123,55 @@ static cgrt_error *check_vectors(cg_write *write)
 
 cgrt_error *cg_write_close_space(cg_write *write)
 {
-    // Only the list can tell which row a bad token is in.
-    if (write->tokens.spans)
+    // Only the list can tell which row a bad token, or a packed vector, is in.
+    if (write->tokens.spans || is_packed(write))
         CG_TRY(check_vectors(write));
+    write->vector_slots = NULL;
     cg_token_list_close(&write->tokens);
     return NULL;
 }
 
-cgrt_error *cg_write_attribute(cg_write *write, uint32_t attribute, const uint64_t *values)
+static cgrt_error *store_keys(cg_write *write, uint32_t attribute, const uint64_t *keys)
 {
     cg_column *column = cg_attribute_column(write->table, attribute);
     // A row that stays put can still be read, so its new value goes into a copy of the column.
     if (write->keeps_slots && write->old_count) {
         CG_TRY(cg_column_fork(column, write->work));
-        CG_TRY(cg_work_scatter(write->work, write->count, values, sizeof *values,
+        CG_TRY(cg_work_scatter(write->work, write->count, keys, sizeof *keys,
                                cg_column_start(column), cg_old_places(write)));
     }
-    return cg_work_scatter(write->work, write->new_count ? write->count : 0, values, sizeof *values,
+    return cg_work_scatter(write->work, write->new_count ? write->count : 0, keys, sizeof *keys,
                            cg_column_start(column), cg_new_places(write));
+}
+
+static cgrt_error *make_keys(cg_write *write, uint32_t attribute, const uint64_t *values,
+                             uint64_t *keys)
+{
+    for (uint64_t row = 0; row < write->count; row++) {
+        if (cg_attribute_key(write->schema->attribute_types[attribute], values[row], &keys[row]) ||
+            cg_is_skipped(write, row))
+            continue;
+        write->refused_row = row;
+        return cg_invalid("row %" PRIu64 " (id %" PRIu64
+                          ") has a NaN in attribute \"%s\", and a NaN has no place in an order",
+                          write->first_number + row, write->ids[row],
+                          write->schema->attributes[attribute]);
+    }
+    return NULL;
+}
+
+cgrt_error *cg_write_attribute(cg_write *write, uint32_t attribute, const uint64_t *values)
+{
+    if (write->schema->attribute_types[attribute] == CGRT_ATTRIBUTE_UINT64)
+        return store_keys(write, attribute, values);
+    uint64_t *keys = calloc(write->count + 1, sizeof *keys);
+    if (!keys)
+        return cg_error_no_host_memory();
+    cgrt_error *error = make_keys(write, attribute, values, keys);
+    if (!error)
+        error = store_keys(write, attribute, keys);
+    free(keys);
+    return error;
 }
 
 static cgrt_error *carry_attribute(cg_write *write, uint32_t attribute)
@@ -130,24 +180,30 @@ static cgrt_error *carry_attribute(cg_write *write, uint32_t attribute)
     return cg_work_copy(write->work, write->count,
                         (cg_copy_items){sizeof(uint64_t), write->old_count ? column : NULL,
                                         write->old_count ? cg_old_places(write) : (cg_places){0},
-                                        column, cg_new_places(write)});
+                                        column, cg_new_places(write),
+                                        cg_key_of_zero(write->schema->attribute_types[attribute])});
 }
 
 static cgrt_error *encode_space(cg_write *write, cg_space *space, bool given)
 {
-    if (given && write->old_count == write->index->history->latest->view.live_count) {
-        CG_TRY(cg_space_train(space, write->work, write->count, write->new_slots));
+    const cg_vector_turnover turnover = cg_turnover_in(write, space);
+    uint64_t count = 0;
+    const uint32_t *slots = cg_packed_vector_slots(write, space, &count);
+    if (!count)
+        return NULL;
+    if (given && turnover.dying == turnover.before) {
+        CG_TRY(cg_space_train(space, write->work, count, slots));
     } else if (given && !write->has_recoded) {
         CG_TRY(cg_recode_within_write(write, space, &write->has_recoded));
         if (write->has_recoded)
             return NULL;
     }
-    return cg_space_encode(space, write->work, write->count, write->new_slots);
+    return cg_space_encode(space, write->work, count, slots);
 }
 
 cgrt_error *cg_write_complete(cg_write *write)
 {
-    const cg_schema *schema = &write->index->schema;
+    const cg_schema *schema = write->schema;
     if (!write->new_count)
         return NULL;
     CG_TRY(check_vectors(write));

@@ -106,7 +106,7 @@ static cgrt_error *add_condition(cg_checked_query *query, uint64_t number)
                           "query_values for the other comparisons",
                           number);
     uint32_t column = 0;
-    CG_TRY(cg_find_attribute(&query->index->schema, theirs.attribute, &column));
+    CG_TRY(cg_find_attribute(cg_index_schema(query->index), theirs.attribute, &column));
     if (theirs.comparison == CGRT_IN)
         return add_list(query, "a condition's values", "value_offsets",
                         (cg_query_test){column, .list = theirs.values,

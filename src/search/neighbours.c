@@ -104,7 +104,7 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
     const cg_checked_query *query = pass->query;
     const cg_backend_ops *ops = pass->call.ops;
     const uint32_t space = query->parts[0].space;
-    *job = (cg_self_join){.shape = query->index->schema.shapes[space],
+    *job = (cg_self_join){.shape = cg_index_schema(query->index)->shapes[space],
                           .home = cg_snapshot_row_home(pass->snapshot, space),
                           .rows = pass->view->spaces[space].rows,
                           .ids = pass->view->ids,

@@ -139,7 +139,7 @@ cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_r
 cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked)
 {
     return (cg_part){.space = asked->space,
-                     .shape = pass->query->index->schema.shapes[asked->space],
+                     .shape = cg_index_schema(pass->query->index)->shapes[asked->space],
                      .home = cg_snapshot_row_home(pass->snapshot, asked->space),
                      .weight = asked->weight};
 }

@@ -91,7 +91,7 @@ static cgrt_error *check_token_offsets(const cg_checked_query *query, const char
 static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *theirs,
                             uint64_t *given)
 {
-    const cg_schema *schema = &query->index->schema;
+    const cg_schema *schema = cg_index_schema(query->index);
     uint32_t space = 0;
     CG_TRY(cg_find_space(schema, theirs->space, &space));
     const char *name = schema->spaces[space].name;
@@ -175,7 +175,7 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
         return cg_invalid("a filter is given for each query, but a graph's rows share theirs");
     query->as_distances = ours->combination == CGRT_COMBINE_AUTO && query->part_count == 1 &&
                           query->parts[0].weight == 1 &&
-                          index->schema.shapes[query->parts[0].space].metric == CG_L2;
+                          cg_index_schema(index)->shapes[query->parts[0].space].metric == CG_L2;
     query->least_key = ours->flags & CGRT_QUERY_THRESHOLD
                            ? cg_score_of(ours->threshold, query->as_distances)
                            : -INFINITY;

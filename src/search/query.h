@@ -85,7 +85,7 @@ static inline bool cg_query_is_filtered(const cg_checked_query *query)
 
 static inline cg_space_kind cg_part_kind(const cg_checked_query *query, const cg_query_part *part)
 {
-    return cg_kind_of(&query->index->schema, part->space);
+    return cg_kind_of(cg_index_schema(query->index), part->space);
 }
 
 static inline bool cg_has_token_part(const cg_checked_query *query)

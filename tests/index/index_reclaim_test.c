@@ -44,7 +44,7 @@ static void test_lost_tokens(const rig *r, token_layout l)
     float *values = test_alloc(offsets[l.rows] * TOKEN_DIM, sizeof *values);
     for (uint64_t i = 0; i < offsets[l.rows]; i++)
         values[i * TOKEN_DIM] = (float)i;
-    cgrt_space_rows rows = {sizeof rows, NULL, values, TOKEN_DIM, offsets};
+    cgrt_space_rows rows = {sizeof rows, NULL, values, TOKEN_DIM, .token_offsets = offsets};
     cgrt_write_desc desc = {sizeof desc, l.rows, ids, &rows, .space_count = 1};
     MUST(cgrt_index_write(index, r->stream, &desc, NULL));
 

@@ -173,7 +173,8 @@ static void test_one_attribute(const rig *r)
 {
     const uint64_t rows = r->gpu ? 2500000 : 50000;
     const cgrt_space_config space = {sizeof space, .dim = 1};
-    const cgrt_index_schema schema = {sizeof schema, &space, 1, (const char *[]){"flag"}, 1};
+    const cgrt_index_schema schema = {sizeof schema, &space, 1, (const char *[]){"flag"},
+                                      .attribute_count = 1};
     flagging f = {.r = r};
     MUST(cgrt_index_create_with_schema(r->context, &schema, &f.index));
     uint64_t *ids = test_alloc(rows, sizeof *ids);

@@ -110,8 +110,8 @@ static void test_refused_descriptors(trial *t)
     right &= is_invalid(end_trial(t), "spaces[1] has another struct_size");
     begin_trial(t, CGRT_WRITE_UPSERT, 0)->mode = CGRT_WRITE_REMOVE;
     right &= is_invalid(end_trial(t), "a removal takes no vectors");
-    begin_trial(t, CGRT_WRITE_UPSERT, 0)->mode = 5;
-    right &= is_invalid(end_trial(t), "mode is 5") && t->refused_row == UINT64_MAX;
+    begin_trial(t, CGRT_WRITE_UPSERT, 0)->mode = 6;
+    right &= is_invalid(end_trial(t), "mode is 6") && t->refused_row == UINT64_MAX;
     float vector[NARROW] = {0};
     right &= is_invalid(cgrt_index_add(t->index, t->r->stream, 1, t->c.ids, vector, CGRT_AUTO),
                         "no space is named");

@@ -1,9 +1,36 @@
 #include "model.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-const char *const attribute_names[MODEL_ATTRIBUTES] = {"session", "time"};
+const char *const attribute_names[MODEL_MOST_ATTRIBUTES] = {"session", "time", "balance", "rating"};
+const cgrt_attribute_type attribute_types[MODEL_MOST_ATTRIBUTES] = {
+    CGRT_ATTRIBUTE_UINT64, CGRT_ATTRIBUTE_UINT64, CGRT_ATTRIBUTE_INT64, CGRT_ATTRIBUTE_FLOAT64};
+
+uint64_t bits_of_double(double value)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+double double_of_bits(uint64_t bits)
+{
+    double value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+int compare_values(cgrt_attribute_type type, uint64_t a, uint64_t b)
+{
+    if (type == CGRT_ATTRIBUTE_FLOAT64)
+        return (double_of_bits(a) > double_of_bits(b)) - (double_of_bits(a) < double_of_bits(b));
+    if (type == CGRT_ATTRIBUTE_INT64)
+        return ((int64_t)a > (int64_t)b) - ((int64_t)a < (int64_t)b);
+    return (a > b) - (a < b);
+}
 
 cgrt_space_config space_of(const char *name, uint64_t dim, cgrt_metric metric, cgrt_dtype storage,
                            uint32_t flags)
@@ -21,6 +48,22 @@ cgrt_space_config space_of(const char *name, uint64_t dim, cgrt_metric metric, c
 uint64_t below(model *m, uint64_t limit)
 {
     return (random_next(&m->seed) >> 8) % limit;
+}
+
+uint64_t random_attribute(model *m, uint64_t attribute)
+{
+    static const int64_t whole_edges[] = {INT64_MIN, INT64_MIN + 1, INT64_MAX - 1, INT64_MAX};
+    static const double real_edges[] = {-(double)INFINITY, -DBL_MAX, -DBL_TRUE_MIN,   -0.0,
+                                        DBL_TRUE_MIN,      DBL_MAX,  (double)INFINITY};
+    if (attribute == 0)
+        return below(m, 10);
+    if (attribute_types[attribute] == CGRT_ATTRIBUTE_UINT64)
+        return below(m, 50) ? random_next(&m->seed) : UINT64_MAX;
+    const int64_t small = (int64_t)below(m, 21) - 10;
+    if (attribute_types[attribute] == CGRT_ATTRIBUTE_INT64)
+        return (uint64_t)(below(m, 8) ? small : whole_edges[below(m, COUNT(whole_edges))]);
+    return bits_of_double(below(m, 8) ? (double)small / 4
+                                      : real_edges[below(m, COUNT(real_edges))]);
 }
 
 static void draw(model *m, uint64_t space, vector_list v, uint64_t first, uint64_t count)
@@ -59,25 +102,41 @@ void model_redraw(model *m, uint64_t first, uint64_t count)
     for (uint64_t space = 0; space < m->space_count; space++)
         draw(m, space, m->stored[space], first, count);
     for (uint64_t row = first; row < first + count; row++) {
-        m->attributes[0][row] = below(m, 10);
-        m->attributes[1][row] = below(m, 50) ? random_next(&m->seed) : UINT64_MAX;
+        for (uint64_t i = 0; i < m->attribute_count; i++)
+            m->attributes[i][row] = random_attribute(m, i);
+        for (uint64_t space = 0; space < m->space_count; space++)
+            m->has_vector[space][row] = !is_optional(m, space) || below(m, 3);
     }
+}
+
+static void add_space(model *m, cgrt_space_config config, uint64_t most_tokens)
+{
+    const uint64_t space = m->space_count++;
+    m->spaces[space] = config;
+    m->stored[space] = vectors_new(m, space, m->rows, most_tokens);
+    m->has_vector[space] = test_alloc(m->rows + 1, sizeof(bool));
+    memset(m->has_vector[space], !is_optional(m, space), m->rows);
+}
+
+void model_grow(model *m, const cgrt_index_schema *additions)
+{
+    for (uint64_t i = 0; i < additions->space_count; i++)
+        add_space(m, additions->spaces[i], 0);
+    for (uint64_t i = 0; i < additions->attribute_count; i++)
+        m->attributes[m->attribute_count++] = test_alloc(m->rows + 1, sizeof(uint64_t));
 }
 
 static model undrawn(const rig *r, const cgrt_space_config *spaces, uint64_t space_count,
                      uint64_t rows, uint64_t most_tokens, bool whole_numbers)
 {
     model m = {.r = r,
-               .space_count = space_count,
                .rows = rows,
                .present = test_alloc(rows + 1, sizeof *m.present),
                .whole_numbers = whole_numbers,
                .seed = rows * 31 + spaces[0].dim};
-    memcpy(m.spaces, spaces, space_count * sizeof *spaces);
     for (uint64_t space = 0; space < space_count; space++)
-        m.stored[space] = vectors_new(&m, space, rows, most_tokens);
-    for (uint64_t i = 0; i < MODEL_ATTRIBUTES; i++)
-        m.attributes[i] = test_alloc(rows + 1, sizeof(uint64_t));
+        add_space(&m, spaces[space], most_tokens);
+    model_grow(&m, &(cgrt_index_schema){.attribute_count = MODEL_ATTRIBUTES});
     cgrt_index_schema schema;
     cgrt_index_schema_init(&schema, sizeof schema);
     schema.spaces = spaces;
@@ -105,9 +164,11 @@ model model_blank(const rig *r, const cgrt_space_config *spaces, uint64_t space_
 void model_free(model *m)
 {
     cgrt_index_destroy(m->index);
-    for (uint64_t space = 0; space < m->space_count; space++)
+    for (uint64_t space = 0; space < m->space_count; space++) {
         vector_list_free(m->stored[space]);
-    for (uint64_t i = 0; i < MODEL_ATTRIBUTES; i++)
+        free(m->has_vector[space]);
+    }
+    for (uint64_t i = 0; i < m->attribute_count; i++)
         free(m->attributes[i]);
     free(m->present);
 }

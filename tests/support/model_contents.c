@@ -1,7 +1,9 @@
 // Whether an index holds what a model does.
 #include "question.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Fills `ids`, in rising order. A later row has a lower id.
 static bool ids_match(const model *m, uint64_t *ids, uint64_t *count)
@@ -20,6 +22,22 @@ static bool ids_match(const model *m, uint64_t *ids, uint64_t *count)
     return right && listed == *count;
 }
 
+static bool schema_matches(const model *m)
+{
+    cgrt_index_schema schema;
+    cgrt_index_schema_init(&schema, sizeof schema);
+    MUST(cgrt_index_get_schema(m->index, &schema));
+    bool right =
+        schema.space_count == m->space_count && schema.attribute_count == m->attribute_count;
+    for (uint64_t i = 0; right && i < m->space_count; i++)
+        right = schema.spaces[i].flags == m->spaces[i].flags &&
+                schema.spaces[i].dim == m->spaces[i].dim;
+    for (uint64_t i = 0; right && i < m->attribute_count; i++)
+        right = strcmp(schema.attributes[i], attribute_names[i]) == 0 &&
+                schema.attribute_types[i] == attribute_types[i];
+    return right;
+}
+
 static bool attribute_matches(const model *m, uint64_t attribute, uint64_t count,
                               const uint64_t *ids)
 {
@@ -27,8 +45,12 @@ static bool attribute_matches(const model *m, uint64_t attribute, uint64_t count
     MUST(cgrt_index_get_attribute(m->index, m->r->stream, attribute_names[attribute], count, ids,
                                   values));
     bool right = true;
-    for (uint64_t i = 0; i < count; i++)
-        right &= values[i] == m->attributes[attribute][row_of_id(ids[i])];
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t wanted = m->attributes[attribute][row_of_id(ids[i])];
+        if (attribute_types[attribute] == CGRT_ATTRIBUTE_FLOAT64 && double_of_bits(wanted) == 0)
+            wanted = 0;
+        right &= values[i] == wanted;
+    }
     free(values);
     return right;
 }
@@ -52,7 +74,9 @@ static bool space_matches(const model *m, uint64_t space, uint64_t count, const 
     for (uint64_t i = 0, next = 0; i < count && right; i++) {
         const uint64_t *own = stored.offsets + row_of_id(ids[i]);
         for (uint64_t k = 0; k < (own[1] - own[0]) * dim; k++)
-            right &= got.values[next * dim + k] == stored.values[own[0] * dim + k];
+            right &= m->has_vector[space][row_of_id(ids[i])]
+                         ? got.values[next * dim + k] == stored.values[own[0] * dim + k]
+                         : isnan(got.values[next * dim + k]) != 0;
         next += own[1] - own[0];
         right &= first_vector(got, i + 1) == next;
     }
@@ -79,7 +103,9 @@ static const char *first_difference(const model *original, cgrt_index *index, cg
     uint64_t *ids = test_alloc(m.rows + 1, sizeof *ids);
     uint64_t count = 0;
     const char *found = ids_match(&m, ids, &count) ? NULL : "the ids or the mark";
-    for (uint64_t i = 0; !found && i < MODEL_ATTRIBUTES; i++)
+    if (!schema_matches(&m))
+        found = "the schema";
+    for (uint64_t i = 0; !found && i < m.attribute_count; i++)
         found = attribute_matches(&m, i, count, ids) ? NULL : attribute_names[i];
     for (uint64_t i = 0; !found && i < m.space_count; i++)
         found = space_matches(&m, i, count, ids) ? NULL : m.spaces[i].name;

@@ -52,6 +52,9 @@ static void store_row(model *m, uint64_t space, uint64_t row, const cgrt_space_r
                       uint64_t place)
 {
     const uint64_t dim = m->spaces[space].dim;
+    m->has_vector[space][row] = !given->present || given->present[place];
+    if (!m->has_vector[space][row])
+        return;
     const uint64_t ld = given->ld == CGRT_AUTO ? dim : given->ld;
     float *next = m->stored[space].values + m->stored[space].offsets[row] * dim;
     for (uint64_t i = given_start(given, place); i < given_start(given, place + 1);
@@ -86,7 +89,7 @@ static void resize_rows(model *m, uint64_t space, const cgrt_space_rows *given,
 
 static void store_attributes(model *m, const cgrt_write_desc *write, uint64_t row, uint64_t place)
 {
-    for (uint64_t a = 0; a < MODEL_ATTRIBUTES; a++) {
+    for (uint64_t a = 0; a < m->attribute_count; a++) {
         if (!m->present[row])
             m->attributes[a][row] = 0;
         for (uint64_t i = 0; i < write->attribute_count; i++)
@@ -98,6 +101,8 @@ static void store_attributes(model *m, const cgrt_write_desc *write, uint64_t ro
 uint64_t model_apply(model *m, const cgrt_write_desc *write)
 {
     const bool adds = write->mode == CGRT_WRITE_ADD || write->mode == CGRT_WRITE_UPSERT;
+    if (write->additions)
+        model_grow(m, write->additions);
     uint64_t *places = test_alloc(m->rows + 1, sizeof *places);
     memset(places, 0xFF, m->rows * sizeof *places);
     for (uint64_t i = 0; i < write->count; i++)
@@ -107,9 +112,12 @@ uint64_t model_apply(model *m, const cgrt_write_desc *write)
         const cgrt_space_rows *given = given_rows(m, write, space);
         if (holds_tokens(m, space) && (given || adds))
             resize_rows(m, space, given, places);
-        for (uint64_t row = 0; given && row < m->rows; row++)
-            if (places[row] != NOT_WRITTEN)
+        for (uint64_t row = 0; row < m->rows; row++) {
+            if (places[row] != NOT_WRITTEN && given)
                 store_row(m, space, row, given, places[row]);
+            else if (places[row] != NOT_WRITTEN && !m->present[row])
+                m->has_vector[space][row] = !is_optional(m, space);
+        }
     }
     uint64_t changed = 0;
     for (uint64_t row = 0; row < m->rows; row++) {
@@ -135,9 +143,10 @@ void model_write(model *m, uint64_t first, uint64_t count)
         rows[space].space = m->spaces[space].name;
         rows[space].values = holds_tokens(m, space) ? v.values : v.values + first * dim;
         rows[space].token_offsets = holds_tokens(m, space) ? v.offsets + first : NULL;
+        rows[space].present = is_optional(m, space) ? m->has_vector[space] + first : NULL;
     }
-    cgrt_attribute_values attributes[MODEL_ATTRIBUTES];
-    for (uint64_t i = 0; i < MODEL_ATTRIBUTES; i++) {
+    cgrt_attribute_values attributes[MODEL_MOST_ATTRIBUTES];
+    for (uint64_t i = 0; i < m->attribute_count; i++) {
         cgrt_attribute_values_init(&attributes[i], sizeof attributes[i]);
         attributes[i].attribute = attribute_names[i];
         attributes[i].values = m->attributes[i] + first;
@@ -155,7 +164,7 @@ void model_write(model *m, uint64_t first, uint64_t count)
     desc.spaces = rows;
     desc.space_count = m->space_count;
     desc.attributes = attributes;
-    desc.attribute_count = MODEL_ATTRIBUTES;
+    desc.attribute_count = m->attribute_count;
     MUST(cgrt_index_write(m->index, m->r->stream, &desc, NULL));
     for (uint64_t space = 0; space < m->space_count; space++)
         round_rows(m, space, first, count);
@@ -173,6 +182,26 @@ void model_remove_every(model *m, uint64_t first, uint64_t step)
     }
     MUST(cgrt_index_remove(m->index, m->r->stream, count, ids));
     free(ids);
+}
+
+static void grow_both(model *m, cgrt_index_schema additions)
+{
+    additions.struct_size = sizeof additions;
+    const cgrt_write_desc desc = {sizeof desc, .mode = CGRT_WRITE_GROW, .additions = &additions};
+    MUST(cgrt_index_write(m->index, m->r->stream, &desc, NULL));
+    model_grow(m, &additions);
+}
+
+void model_add_attribute(model *m)
+{
+    grow_both(m, (cgrt_index_schema){.attributes = attribute_names + m->attribute_count,
+                                     .attribute_count = 1,
+                                     .attribute_types = attribute_types + m->attribute_count});
+}
+
+void model_add_space(model *m, cgrt_space_config space)
+{
+    grow_both(m, (cgrt_index_schema){.spaces = &space, .space_count = 1});
 }
 
 void model_save_and_load(model *m)

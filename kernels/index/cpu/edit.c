@@ -81,9 +81,15 @@ static void fetch_row(const cg_cpu *cpu, const void *argument, uint64_t item)
 {
     (void)cpu;
     const cg_fetch_rows *job = argument;
-    const void *row = cg_stored_row(job->rows, &job->shape, cg_place_of(&job->places, item));
-    cg_load_values(job->shape.storage, row, 0, job->shape.dim,
-                   job->vectors + item * job->shape.dim);
+    uint64_t place = cg_place_of(&job->places, item);
+    float *vector = job->vectors + item * job->shape.dim;
+    if (place != CG_NO_PLACE) {
+        cg_load_values(job->shape.storage, cg_stored_row(job->rows, &job->shape, place), 0,
+                       job->shape.dim, vector);
+        return;
+    }
+    for (uint32_t k = 0; k < job->shape.dim; k++)
+        vector[k] = NAN;
 }
 
 static void copy_item(const cg_cpu *cpu, const void *argument, uint64_t item)
@@ -96,7 +102,7 @@ static void copy_item(const cg_cpu *cpu, const void *argument, uint64_t item)
         return;
     char *destination = (char *)job->to + to * job->item_bytes;
     if (from == CG_NO_PLACE)
-        memset(destination, 0, job->item_bytes);
+        memcpy(memset(destination, 0, job->item_bytes), &job->blank, sizeof job->blank);
     else
         memcpy(destination, (const char *)job->from + from * job->item_bytes, job->item_bytes);
 }

@@ -62,10 +62,12 @@ __global__ void __launch_bounds__(THREADS)
     const uint64_t item = thread_number() / WARP_SIZE;
     if (item >= count)
         return;
-    const void *row = cg_stored_row(job.rows, &job.shape, cg_place_of(&job.places, item));
+    const uint64_t place = cg_place_of(&job.places, item);
+    const void *row = cg_stored_row(job.rows, &job.shape, place);
 #pragma unroll 4
     for (uint32_t k = lane_id(); k < job.shape.dim; k += WARP_SIZE)
-        job.vectors[item * job.shape.dim + k] = load_value(job.shape.storage, row, k);
+        job.vectors[item * job.shape.dim + k] =
+            place == CG_NO_PLACE ? NAN : load_value(job.shape.storage, row, k);
 }
 
 template <typename Unit>
@@ -74,6 +76,8 @@ __global__ void __launch_bounds__(THREADS)
 {
     wait_for_previous_kernel();
     const uint32_t units = job.item_bytes / sizeof(Unit);
+    Unit blank{};
+    memcpy(&blank, &job.blank, sizeof job.blank);
     for (uint64_t i = thread_number(); i < count * units; i += uint64_t{gridDim.x} * THREADS) {
         const uint64_t item = i / units;
         const uint64_t unit = i - item * units;
@@ -81,7 +85,7 @@ __global__ void __launch_bounds__(THREADS)
         const uint64_t to = cg_place_of(&job.to_places, item);
         if (to != CG_NO_PLACE)
             static_cast<Unit *>(job.to)[to * units + unit] =
-                from == CG_NO_PLACE ? Unit{}
+                from == CG_NO_PLACE ? (unit ? Unit{} : blank)
                                     : static_cast<const Unit *>(job.from)[from * units + unit];
     }
 }

@@ -115,8 +115,8 @@ static cgrt_error *read_schema(loading *l)
     }
     for (uint32_t i = 0; i < attribute_count; i++)
         attributes[i] = l->attribute_names[i];
-    const cgrt_index_schema schema = {sizeof schema, spaces, space_count, attributes,
-                                      attribute_count};
+    const cgrt_index_schema schema = {sizeof schema, spaces,          space_count,
+                                      attributes,    attribute_count, NULL};
     CG_TRY(as_damage(l, cg_schema_copy(&l->schema, &schema)));
     uint32_t placed = 0;
     for (uint64_t i = 0; i < l->desc.placement_count; i++)

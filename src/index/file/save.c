@@ -178,6 +178,12 @@ static cgrt_error *open_file(saving *s)
 
 static cgrt_error *write_snapshot(saving *s, bool tells_size)
 {
+    bool has_types = false;
+    for (uint32_t i = 0; i < s->schema->attribute_count; i++)
+        has_types |= s->schema->attribute_types[i] != CGRT_ATTRIBUTE_UINT64;
+    if (has_types || s->schema->optional_spaces)
+        return cg_error(CGRT_ERROR_UNSUPPORTED,
+                        "a file cannot hold optional spaces or typed attributes");
     CG_TRY(cg_row_list_open(&s->rows, s->snapshot));
     uint64_t block_bytes = (s->rows.count + 1) * sizeof(uint64_t);
     for (uint32_t i = 0; i < s->schema->space_count; i++) {
@@ -207,7 +213,7 @@ static cgrt_error *write_snapshot(saving *s, bool tells_size)
 static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
                         uint64_t *bytes)
 {
-    saving s = {.schema = &index->schema, .to_path.index = index};
+    saving s = {.to_path.index = index};
     CG_TRY(cg_sized_read(&desc_layout, desc, &s.desc));
     if (!!s.desc.path + !!s.desc.write + !!s.desc.memory > 1)
         return cg_invalid("set only one of path, write and memory");
@@ -220,6 +226,7 @@ static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_
     CG_TRY(cg_index_begin(index, stream));
     s.progress = (cg_progress){s.desc.progress, .user_data = s.desc.user_data};
     s.snapshot = cg_snapshot_take(index);
+    s.schema = s.snapshot->schema;
     s.work = cg_work_begin(stream);
     cgrt_error *error = cg_work_end(&s.work, write_snapshot(&s, bytes != NULL));
     cg_snapshot_release(s.snapshot);

@@ -99,6 +99,10 @@ pub const CGRT_INDEX_MAX_NAME: u32 = 63;
 pub const CGRT_PLACEMENT_DEVICE: u32 = 0;
 pub const CGRT_PLACEMENT_HOST: u32 = 1;
 pub const CGRT_SPACE_TOKENS: u32 = 1;
+pub const CGRT_SPACE_OPTIONAL: u32 = 2;
+pub const CGRT_ATTRIBUTE_UINT64: u32 = 0;
+pub const CGRT_ATTRIBUTE_INT64: u32 = 1;
+pub const CGRT_ATTRIBUTE_FLOAT64: u32 = 2;
 pub const CGRT_FILE_DIRECT: u32 = 1;
 pub const CGRT_RING_MAX_ENTRIES: u32 = 1048576;
 pub const CGRT_NO_TIMEOUT: u64 = 9223372036854775807;
@@ -120,6 +124,7 @@ pub const CGRT_WRITE_REPLACE: u32 = 1;
 pub const CGRT_WRITE_UPSERT: u32 = 2;
 pub const CGRT_WRITE_REMOVE: u32 = 3;
 pub const CGRT_WRITE_OPTIMIZE: u32 = 4;
+pub const CGRT_WRITE_GROW: u32 = 5;
 pub const CGRT_WRITE_IGNORE_MISSING: u32 = 1;
 pub const CGRT_WRITE_SET_MARK: u32 = 2;
 pub const CGRT_LOG_OFF: u32 = 0;
@@ -1059,6 +1064,7 @@ pub struct cgrt_space_config {
 extern "C" {
     pub fn cgrt_space_config_init(config: *mut cgrt_space_config, size: u64);
 }
+pub type cgrt_attribute_type = u32;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct cgrt_index_schema {
@@ -1067,6 +1073,7 @@ pub struct cgrt_index_schema {
     pub space_count: u64,
     pub attributes: *const *const ::std::os::raw::c_char,
     pub attribute_count: u64,
+    pub attribute_types: *const cgrt_attribute_type,
 }
 extern "C" {
     pub fn cgrt_index_schema_init(schema: *mut cgrt_index_schema, size: u64);
@@ -1252,6 +1259,7 @@ pub struct cgrt_space_rows {
     pub values: *const ::std::os::raw::c_void,
     pub ld: u64,
     pub token_offsets: *const u64,
+    pub present: *const bool,
 }
 extern "C" {
     pub fn cgrt_space_rows_init(rows: *mut cgrt_space_rows, size: u64);
@@ -1288,6 +1296,7 @@ pub struct cgrt_write_desc {
     pub refused_row: *mut u64,
     pub source: *mut cgrt_index,
     pub before_commit: cgrt_commit_hook,
+    pub additions: *const cgrt_index_schema,
 }
 extern "C" {
     pub fn cgrt_write_desc_init(desc: *mut cgrt_write_desc, size: u64);

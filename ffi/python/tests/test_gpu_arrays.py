@@ -115,6 +115,20 @@ def test_a_search_joins_the_current_stream_without_a_copy(gpu):
         assert_hits([host(part) for part in found], WANT)
 
 
+def test_a_stream_that_pytorch_does_not_own_may_be_destroyed(gpu):
+    torch, cupy = module("torch"), module("cupy")
+    index, queries = cgrt.Index(24), torch.as_tensor(ROWS[:40]).cuda()
+    index.add(IDS, ROWS)
+    for _ in range(3):
+        native = cupy.cuda.runtime.streamCreate()
+        with torch.cuda.stream(torch.cuda.ExternalStream(native)):
+            assert_hits([host(part) for part in index.search(queries, 5)], WANT)
+        assert native not in index._device.lasting_streams
+        cupy.cuda.runtime.streamDestroy(native)
+    for _ in range(2):
+        assert_hits([host(part) for part in index.search(queries, 5)], WANT)
+
+
 def test_cupy_and_torch_in_one_call_keep_their_order(gpu):
     torch, cupy = module("torch"), module("cupy")
     queries, source = torch.zeros(9, 24).cuda(), torch.as_tensor(ROWS[:9]).cuda()

@@ -19,6 +19,7 @@ from ._native import (
     UINT64S,
     check,
     ffi,
+    handle,
     lib,
     output,
 )
@@ -81,11 +82,15 @@ def leading_array(values: Iterable[Any]) -> tuple[Framework | None, int | None]:
     for value in values:
         if type(value) is np.ndarray:
             continue
-        # Token vectors come as a list of arrays.
-        place = _place_of(value[0] if isinstance(value, (list, tuple)) and value else value)
-        if place[1] is not None:
-            return place
-        first = first or place[0]
+        if framework := framework_of(type(value)):
+            gpu = framework.gpu_of(value)
+        else:
+            # Token vectors come as a list of arrays.
+            is_list = isinstance(value, (list, tuple)) and value
+            framework, gpu = _place_of(value[0] if is_list else value)
+        if gpu is not None:
+            return framework, gpu
+        first = first or framework
     return first, None
 
 
@@ -99,24 +104,41 @@ class Call:
     """With PyTorch or CuPy arrays on the device, the call joins their current stream and does not
     wait. Otherwise it runs on the thread's stream, and is done when the with block ends."""
 
-    __slots__ = "_alive", "_blocks", "_framework", "_gpu", "device", "joined", "stream", "waits"
+    __slots__ = (
+        "_alive",
+        "_blocks",
+        "_borrowed",
+        "_framework",
+        "_gpu",
+        "device",
+        "joined",
+        "stream",
+        "waits",
+    )
 
     def __init__(self, device: Device, arrays: Iterable[Any] = ()) -> None:
         self.device = device
+        self.stream: Any
         self._alive: list[object] = []
         self._blocks: tuple[Any, ...] = ()
         self._framework, self._gpu = framework, gpu = leading_array(arrays)
         #: The framework whose stream the call has joined, if any.
         self.joined: Framework | None = None
-        self.waits = True
+        self.waits, self._borrowed = True, False
         if framework is None or gpu is None or device.gpu is None:
             self.stream = device.threads.stream
             return
         if gpu != device.gpu:
             raise self._other_gpu("an array", gpu)
-        self.joined, self.waits, self.stream = framework, False, device.default_stream
-        if native := framework.current_stream(gpu):
-            self.stream = output(lib.cgrt_stream_borrow, device.context, ffi.cast(ADDRESS, native))
+        self.joined, self.waits, native = framework, False, framework.current_stream(gpu)
+        self.stream = device.lasting_streams.get(native)
+        if self.stream is None:
+            address = ffi.cast(ADDRESS, native)
+            self.stream = handle("stream", lib.cgrt_stream_borrow, device.context, address)
+            if native and not framework.stream_lasts(gpu):
+                self._borrowed = True
+            else:
+                device.lasting_streams[native] = self.stream
 
     def __enter__(self) -> "Call":
         return self
@@ -124,8 +146,8 @@ class Call:
     def __exit__(self, kind: object, problem: object, traceback: object) -> None:
         for block in self._blocks:
             check(lib.cgrt_pool_free(self.device.pool, self.stream, block))
-        if self.joined and self.stream is not self.device.default_stream:
-            lib.cgrt_stream_destroy(self.stream)
+        if self._borrowed:
+            ffi.release(self.stream)
 
     def _other_gpu(self, name: str, gpu: int) -> ArgumentError:
         return ArgumentError(f"{name} is on cuda:{gpu}, but the call is on {self.device.name}")
@@ -202,6 +224,10 @@ class Call:
     def matrix(self, name: str, value: Any, columns: int | None = None) -> Matrix:
         """The values where they are, if that is possible. `columns` is only a hint."""
         if type(value) is not np.ndarray and self.device.gpu is not None:
+            if (joined := self.joined) and type(value) is joined.array_type:
+                address = joined.ready_address(value, self.device.gpu)
+                if address and 0 < len(shape := value.shape) <= 2:
+                    return Matrix(ffi.cast(FLOAT_POINTER, address), shape, shape[-1])
             framework, gpu = _place_of(value)
             if gpu is not None:
                 if gpu != self.device.gpu:
@@ -232,7 +258,7 @@ class Call:
             whole = arrays[0] if arrays else np.empty((0, dim), FLOAT32)
         else:
             whole = (self.joined if self.joined and on_device else np).concatenate(arrays)
-        return self.matrix(name, whole), _arrays.offsets_of(arrays)
+        return self.matrix(name, self.hold(whole)), _arrays.offsets_of(arrays)
 
     def result(self, shape: tuple[int, ...], dtype: np.dtype[Any] = FLOAT32) -> tuple[Any, Any]:
         """An empty array of float32 or uint64 for C to fill, and a pointer to it."""

@@ -5,7 +5,7 @@ import re
 import threading
 from typing import Any, TypedDict
 
-from ._native import NULL, check, handle, lib, sized, text
+from ._native import check, handle, lib, sized, text
 from .errors import ArgumentError
 
 
@@ -34,9 +34,9 @@ class Device:
         self.gpu: int | None = self._info.ordinal if is_cuda else None
         self.name = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
         self.threads = ThreadStream(self.context)
-        if is_cuda:
-            #: Where PyTorch and CuPy work unless told otherwise. Any other stream may be destroyed.
-            self.default_stream = handle("stream", lib.cgrt_stream_borrow, self.context, NULL)
+        #: The wrappers of CUDA streams that are never destroyed, by address. Scratch memory is
+        #: reused at once only on a wrapper that stays.
+        self.lasting_streams: dict[int, Any] = {}
         self._pools: list[Any] = []
 
     @property

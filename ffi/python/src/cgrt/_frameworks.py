@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+FLOAT32 = np.dtype(np.float32)
 #: An array's address, its shape, and its strides in values; None for an array without gaps.
 Layout = tuple[int, tuple[int, ...], tuple[int, ...] | None]
 
@@ -15,12 +16,34 @@ Layout = tuple[int, tuple[int, ...], tuple[int, ...] | None]
 class Torch:
     def __init__(self, module: Any) -> None:
         self.module = module
-        self._dtypes = {np.dtype("float32"): module.float32, np.dtype("uint64"): module.uint64}
+        self.array_type = module.Tensor
+        self._float32, self._strided = module.float32, module.strided
+        # This takes a third less time than torch.empty.
+        self._empty = module.empty_strided
+        self._gpus = functools.cache(functools.partial(module.device, "cuda"))
         # The public call makes a Stream object, which takes as long as a launch.
         self.current_stream: Any = getattr(module._C, "_cuda_getCurrentRawStream", None)
 
     def gpu_of(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None
+
+    def stream_lasts(self, gpu: int) -> bool:
+        """Whether the current stream is PyTorch's own, which it never destroys."""
+        stream = self.module.cuda.current_stream(gpu)
+        return bool(stream.stream_id != stream.cuda_stream)
+
+    def ready_address(self, array: Any, gpu: int) -> int:
+        """The address of an array that C can read on that GPU just as it is, or else 0."""
+        is_ready = (
+            array.dtype is self._float32
+            and array.is_cuda
+            and array.get_device() == gpu
+            and array.layout is self._strided
+            and not array.is_nested
+            and array.is_contiguous()
+            and not array.is_neg()
+        )
+        return array.data_ptr() if is_ready else 0
 
     def as_float32(self, array: Any) -> Any:
         """None for an array that does not hold plain real numbers."""
@@ -42,9 +65,9 @@ class Torch:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> tuple[Any, int]:
         """A new vector or matrix, and its address."""
-        # This takes a third less time than torch.empty.
         strides = (1,) if len(shape) == 1 else (shape[1] or 1, 1)
-        array = self.module.empty_strided(shape, strides, dtype=self._dtypes[dtype], device=gpu)
+        kind = self._float32 if dtype is FLOAT32 else self.module.uint64
+        array = self._empty(shape, strides, dtype=kind, device=self._gpus(gpu))
         return array, array.data_ptr()
 
     def to_host(self, array: Any) -> Any:
@@ -61,12 +84,21 @@ class Torch:
 class CuPy:
     def __init__(self, module: Any) -> None:
         self.module = module
+        self.array_type = module.ndarray
 
     def gpu_of(self, array: Any) -> int | None:
         return array.data.device_id  # type: ignore[no-any-return]
 
     def current_stream(self, gpu: int) -> int:
         return self.module.cuda.get_current_stream(gpu).ptr  # type: ignore[no-any-return]
+
+    def stream_lasts(self, gpu: int) -> bool:
+        return False
+
+    def ready_address(self, array: Any, gpu: int) -> int:
+        memory = array.data
+        is_ready = array.dtype is FLOAT32 and memory.device_id == gpu and array.flags.c_contiguous
+        return memory.ptr if is_ready else 0
 
     def as_float32(self, array: Any) -> Any:
         if array.dtype.char == "f":

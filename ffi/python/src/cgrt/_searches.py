@@ -90,15 +90,13 @@ class Searches(Writes):
         return None if math.isnan(scores.item(0) if is_one else scores.max()) else (scores, ids)
 
     def _search_gpu(self, queries: Any, k: int) -> tuple[Any, Any] | None:
-        """The same for an array of PyTorch or CuPy, on the default stream."""
+        """The same for an array of PyTorch or CuPy, on a stream that has been seen before."""
         framework, gpu = framework_of(type(queries)), self._device.gpu
-        if not framework or gpu is None or framework.gpu_of(queries) != gpu:
+        if not framework or gpu is None or not (address := framework.ready_address(queries, gpu)):
             return None
-        if framework.current_stream(gpu) or (floats := framework.as_float32(queries)) is None:
-            return None
-        address, given, strides = framework.layout(floats)
-        plain = _plain_search(given, k, self._plain_dim, False)
-        if not plain or strides or not address:
+        stream = self._device.lasting_streams.get(framework.current_stream(gpu))
+        plain = _plain_search(queries.shape, k, self._plain_dim, False)
+        if not plain or stream is None:
             return None
         shape, new_desc = plain
         scores, scores_place = framework.empty(shape, FLOAT32, gpu)
@@ -106,7 +104,7 @@ class Searches(Writes):
         desc, space, cast = new_desc(), _new_space(), ffi.cast
         desc.spaces, space.values = space, cast(FLOAT_POINTER, address)
         places = cast(UINT64_POINTER, ids_place), cast(FLOAT_POINTER, scores_place), NULL
-        if error := lib.cgrt_index_query(self._handle, self._device.default_stream, desc, *places):
+        if error := lib.cgrt_index_query(self._handle, stream, desc, *places):
             check(error)
         return scores, ids
 

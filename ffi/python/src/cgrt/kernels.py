@@ -21,6 +21,8 @@ CPU_SLICE_COST, GPU_SLICE_COST = 1 << 34, 1 << 42
 FEWEST_SLICE_ROWS = 32
 #: Runs a kernel on some rows: it gets their count, their address, and one for each result.
 Launch = Callable[..., None]
+_new_similarity_desc = copier(sized("similarity_desc"))
+_new_hopfield_desc = copier(sized("hopfield_desc"))
 
 
 def _apply(call: Call, launch: Launch, inputs: Matrix, row_cost: int, *widths: int) -> list[Any]:
@@ -56,8 +58,10 @@ def _apply(call: Call, launch: Launch, inputs: Matrix, row_cost: int, *widths: i
 
 
 def _similarity_desc(corpus: Matrix, epsilon: float) -> Any:
-    shape = {"corpus_count": corpus.rows, "dim": corpus.columns, "corpus_ld": corpus.ld}
-    return sized("similarity_desc", epsilon=_checks.real("epsilon", epsilon), **shape)
+    desc = _new_similarity_desc()
+    desc.corpus_count, desc.dim, desc.corpus_ld = corpus.rows, corpus.columns, corpus.ld
+    desc.epsilon = _checks.real("epsilon", epsilon)
+    return desc
 
 
 def _cosines(call: Call, desc: Any, queries: Any, corpus: Any, prepared: Any) -> Any:
@@ -121,8 +125,9 @@ class Similarity:
 
 
 def _hopfield_desc(patterns: Matrix) -> Any:
-    shape = {"pattern_count": patterns.rows, "dim": patterns.columns, "pattern_ld": patterns.ld}
-    return sized("hopfield_desc", **shape)
+    desc = _new_hopfield_desc()
+    desc.pattern_count, desc.dim, desc.pattern_ld = patterns.rows, patterns.columns, patterns.ld
+    return desc
 
 
 def _recall(

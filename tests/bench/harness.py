@@ -60,7 +60,7 @@ class Library:
         return int(getattr(self.declared.lib, f"CGRT_{name.upper()}"))
 
     def struct_type(self, name: str) -> Any:
-        return _mirror(self.declared.ffi.typeof(f"cgrt_{name}"))
+        return _mirror(self.declared.parser.typeof(f"cgrt_{name}"))
 
     def call(self, name: str, *arguments: Any) -> None:
         self.invoke(getattr(self.native, f"cgrt_{name}"), *arguments)

@@ -43,8 +43,9 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_query(MPI_Comm communicator, cgrt_in
                                                   uint64_t *ids, float *scores, uint64_t *counts);
 
 /**
- * Each rank reads only its slice of the index saved at `path`, and gets it as `shard`. Together
- * they verify the checksum: damage gives CGRT_ERROR_IO. `progress` may be NULL.
+ * Each rank reads only its slice of the index saved at `path`, and gets it as `shard`. Damage
+ * gives CGRT_ERROR_IO. If the ranks see different states of the file, they try again, and then give
+ * CGRT_ERROR_CONFLICT. `progress` may be NULL.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_load(MPI_Comm communicator, cgrt_stream *stream,
                                                  const char *path, cgrt_progress_callback progress,

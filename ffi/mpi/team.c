@@ -94,6 +94,8 @@ cgrt_error *cgrt_mpi_agree(MPI_Comm communicator, cgrt_error *error)
     return unusable;
 }
 
+enum { MOST_LOADS = 3 };
+
 static cgrt_error *load(MPI_Comm communicator, const char *caller, cgrt_stream *stream,
                         const cgrt_load_desc *desc, cgrt_index **shard)
 {
@@ -109,21 +111,30 @@ static cgrt_error *load(MPI_Comm communicator, const char *caller, cgrt_stream *
     own.struct_size = sizeof own;
     own.part = (uint64_t)all.rank;
     own.parts = (uint64_t)all.size;
-    cgrt_index *made = NULL;
-    uint32_t residue = 0;
-    cgrt_error *error =
-        team_agree(&all, cgrt_index_load_from(stream, &own, &residue, shard ? &made : NULL));
-    if (!error)
-        error = team_result(
-            &all, MPI_Allreduce(MPI_IN_PLACE, &residue, 1, MPI_UINT32_T, MPI_BXOR, communicator));
-    if (!error && residue)
-        error = team_error(&all, CGRT_ERROR_IO, "%s is damaged: its checksum does not match",
-                           own.path ? own.path : "the index");
-    if (error || !shard)
+    // A writer may change the file between two ranks' opening it.
+    for (int tries = 1;; tries++) {
+        cgrt_index *made = NULL;
+        uint32_t residue = 0;
+        cgrt_error *error =
+            team_agree(&all, cgrt_index_load_from(stream, &own, &residue, shard ? &made : NULL));
+        if (!error)
+            error = team_result(&all, MPI_Allreduce(MPI_IN_PLACE, &residue, 1, MPI_UINT32_T,
+                                                    MPI_BXOR, communicator));
+        if (!error && !residue && shard) {
+            *shard = made;
+            return NULL;
+        }
         cgrt_index_destroy(made);
-    else
-        *shard = made;
-    return error;
+        CGRT_CHECK(error);
+        cgrt_error *last =
+            tries < MOST_LOADS && own.path
+                ? NULL
+                : team_error(&all, CGRT_ERROR_CONFLICT,
+                             "the ranks read different states of %s; give all the same file, and "
+                             "hold its lock if it keeps changing",
+                             own.path ? own.path : "the index");
+        CGRT_CHECK(team_agree(&all, last));
+    }
 }
 
 cgrt_error *cgrt_mpi_load_from(MPI_Comm communicator, cgrt_stream *stream,

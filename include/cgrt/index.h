@@ -209,10 +209,10 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load(cgrt_stream *stream, const ch
                                                    cgrt_index **index);
 
 /**
- * The same for slice `part`, from 0, of `parts` even slices of the rows. It reads no others.
+ * The same for slice `part`, from 0, of `parts` even slices of the rows, which it verifies.
  *
- * The checksums cover them all, so the caller verifies them: the file is whole if the exclusive or
- * of every part's `residue` is 0.
+ * `residue` may be NULL. If a writer changes the file between the loads of two parts, the exclusive
+ * or of all the parts' residues is not 0.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load_part(cgrt_stream *stream, const char *path,
                                                         uint64_t part, uint64_t parts,

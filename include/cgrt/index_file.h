@@ -16,6 +16,12 @@ typedef int32_t (*cgrt_read_callback)(void *bytes, uint64_t capacity, uint64_t *
 
 /** The save replaces the file even if that loses something which the index does not hold. */
 #define CGRT_SAVE_OVERWRITE 1
+/**
+ * The save appends what has changed since the index was loaded from `path` or saved to it, and
+ * syncs. It writes the whole index to any other file, and when the changes outweigh the rest. Rows
+ * that were removed or replaced stay in the file, unread, until a whole save.
+ */
+#define CGRT_SAVE_CHANGES 2
 
 /** Callbacks run on the calling thread, and may use the index. */
 typedef struct cgrt_save_desc {
@@ -30,7 +36,7 @@ typedef struct cgrt_save_desc {
     cgrt_progress_hook progress;
     /** For both callbacks. */
     void *user_data;
-    /** 0 or CGRT_SAVE_OVERWRITE. */
+    /** 0, CGRT_SAVE_OVERWRITE or CGRT_SAVE_CHANGES. */
     uint64_t flags;
 } cgrt_save_desc;
 
@@ -89,8 +95,9 @@ CGRT_API void cgrt_load_desc_init(cgrt_load_desc *desc, uint64_t size);
 /**
  * Opens a saved index of any version on the stream's context. The caller destroys it.
  *
- * `residue` is as in cgrt_index_load_part(), and may be NULL for a whole file. Damage gives
- * CGRT_ERROR_IO, and a later version CGRT_ERROR_UNSUPPORTED. Thread-safe.
+ * `residue` is as in cgrt_index_load_part(), and may be NULL. Damage gives CGRT_ERROR_IO, and a
+ * later version CGRT_ERROR_UNSUPPORTED. A save of changes that never finished is left out.
+ * Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_load_from(cgrt_stream *stream,
                                                         const cgrt_load_desc *desc,

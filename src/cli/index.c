@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,10 +15,15 @@ static const char *destination(const arguments *given)
     return output_path(path ? path : given->files[0]);
 }
 
-static void save_and_close(cgrt_index *index, session *work, const arguments *given)
+static void save_and_close(cgrt_index *index, session *work, const arguments *given, uint64_t flags)
 {
-    cgrt_error *error =
-        cgrt_index_save(index, work->stream, destination(given), show_progress, "saving");
+    cgrt_save_desc desc;
+    cgrt_save_desc_init(&desc, sizeof desc);
+    desc.path = destination(given);
+    desc.progress = progress_hook;
+    desc.user_data = "saving";
+    desc.flags = flags;
+    cgrt_error *error = cgrt_index_save_to(index, work->stream, &desc, NULL);
     if (error)
         fail("%s", error_cause(error));
     output_unlock();
@@ -45,7 +52,7 @@ void command_index_build(const arguments *given)
 {
     input source = input_open(given, given->files[0]);
     session work = session_open(given, CGRT_DEVICE_AUTO);
-    save_and_close(corpus_build(&searcher_alone, &work, given, &source), &work, given);
+    save_and_close(corpus_build(&searcher_alone, &work, given, &source), &work, given, 0);
 }
 
 void command_index_add(const arguments *given)
@@ -61,7 +68,8 @@ void command_index_add(const arguments *given)
     cgrt_index_info_init(&info, sizeof info);
     check(cgrt_index_get_info(index, &info));
     corpus_write(&searcher_alone, &work, given, &source, index, info.next_id);
-    save_and_close(index, &work, given);
+    // Rows that are replaced must not linger in the file.
+    save_and_close(index, &work, given, given->options[OPTION_UPSERT] ? 0 : CGRT_SAVE_CHANGES);
 }
 
 void command_index_remove(const arguments *given)
@@ -80,7 +88,7 @@ void command_index_remove(const arguments *given)
         fail("%s: %s%s", ids.name, error_cause(error),
              cgrt_error_get_native_code(error) == ENOENT ? "; --missing-ok skips such ids" : "");
     free(ids.values);
-    save_and_close(index, &work, given);
+    save_and_close(index, &work, given, 0);
 }
 
 void command_index_ids(const arguments *given)
@@ -102,7 +110,7 @@ void command_index_ids(const arguments *given)
 }
 
 // One of so many parts has the file's schema and mark, and at most one of its rows.
-static cgrt_index *load_without_rows(const char *path)
+static cgrt_index *load_without_rows(const void *file, uint64_t bytes)
 {
     cgrt_context *context = NULL;
     cgrt_context_config config;
@@ -111,10 +119,14 @@ static cgrt_index *load_without_rows(const char *path)
     config.kernel_path = CGRT_KERNEL_PATH_CPU;
     cgrt_stream *stream = NULL;
     cgrt_index *index = NULL;
-    uint32_t residue = 0;
+    cgrt_load_desc desc;
+    cgrt_load_desc_init(&desc, sizeof desc);
+    desc.memory = file;
+    desc.bytes = bytes;
+    desc.parts = CGRT_INDEX_MAX_ROWS;
     check(cgrt_context_create(&config, &context));
     check(cgrt_stream_get(context, CGRT_ROLE_GENERAL, &stream));
-    check(cgrt_index_load_part(stream, path, 0, CGRT_INDEX_MAX_ROWS, NULL, NULL, &residue, &index));
+    check(cgrt_index_load_from(stream, &desc, NULL, &index));
     cgrt_stream_destroy(stream);
     cgrt_context_destroy(context);
     return index;
@@ -140,21 +152,25 @@ static void report_schema(report *out, cgrt_index *index)
 }
 
 // The file is read twice, so this gives NULL if a save has replaced it meanwhile. Keeping it open
-// stops the new file from getting its inode.
+// stops the new file from getting its inode, and mapping it leaves out later records.
 static cgrt_index *inspect(const char *path, cgrt_index_info *info)
 {
-    int held = open(path, O_PATH | O_CLOEXEC);
+    int held = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     check(cgrt_index_inspect(path, show_progress, "checking", info));
-    cgrt_index *index = load_without_rows(path);
     struct stat before;
     struct stat after;
-    bool is_replaced = held >= 0 && fstat(held, &before) == 0 && stat(path, &after) == 0 &&
-                       before.st_ino != after.st_ino;
+    cgrt_index *index = NULL;
+    if (held >= 0 && fstat(held, &before) == 0 && stat(path, &after) == 0 &&
+        before.st_ino == after.st_ino) {
+        void *file = mmap(NULL, info->bytes, PROT_READ, MAP_PRIVATE, held, 0);
+        if (file == MAP_FAILED)
+            fail("%s: %s", path, strerror(errno));
+        index = load_without_rows(file, info->bytes);
+        munmap(file, info->bytes);
+    }
     if (held >= 0)
         close(held);
-    if (is_replaced)
-        cgrt_index_destroy(index);
-    return is_replaced ? NULL : index;
+    return index;
 }
 
 void command_index_info(const arguments *given)

@@ -221,17 +221,6 @@ cgrt_error *cg_file_replace(cgrt_file_writer *writer)
     return NULL;
 }
 
-// Returns 0 or an errno value.
-static int sync_folder(const cgrt_file_writer *writer)
-{
-    int folder = openat(writer->place.folder, ".", O_RDONLY | O_CLOEXEC);
-    // A folder that may not be read can be synced only with its whole file system.
-    int number = (folder >= 0 ? fsync(folder) : syncfs(writer->descriptor)) == 0 ? 0 : errno;
-    cg_close(folder);
-    // Some file systems have no such call for folders.
-    return number == EINVAL || number == ENOTSUP ? 0 : number;
-}
-
 static void close_file(cgrt_file_writer *writer)
 {
     cg_file_turn_end(writer->turn);
@@ -242,7 +231,8 @@ static void close_file(cgrt_file_writer *writer)
 
 cgrt_error *cg_file_finish(cgrt_file_writer *writer)
 {
-    int number = writer->place.folder >= 0 ? sync_folder(writer) : 0;
+    int number =
+        writer->place.folder >= 0 ? cg_file_place_sync(&writer->place, writer->descriptor) : 0;
     close_file(writer);
     return number ? cg_error_errno(number,
                                    "%s is in place, but a crash could bring the old file back, "

@@ -31,6 +31,7 @@ struct cgrt_file_lock {
 
 // For the list and all that is in it. Nobody waits for a file while holding it.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 static cgrt_file_lock *locks;
 
 static void enter(void)
@@ -50,6 +51,7 @@ static void forget_in_child(void)
         cg_close(locks->descriptor);
         locks->descriptor = -1;
     }
+    pthread_cond_init(&released, NULL);
     leave();
 }
 
@@ -136,8 +138,10 @@ static cgrt_file_lock *find_idle(const cg_file_place *place)
     return NULL;
 }
 
-// Leaves `taken` alone if somebody else has the turn.
-static cgrt_error *try_to_take(cgrt_file_lock *own, bool needs_lock, cgrt_file_lock **taken)
+// If somebody else has the turn, it leaves `taken` alone, and pauses. A release in this process
+// ends the pause early.
+static cgrt_error *try_to_take(cgrt_file_lock *own, bool needs_lock, uint64_t pause_us,
+                               cgrt_file_lock **taken)
 {
     enter();
     cgrt_file_lock *idle = own->has_writer ? find_idle(&own->place) : NULL;
@@ -149,6 +153,10 @@ static cgrt_error *try_to_take(cgrt_file_lock *own, bool needs_lock, cgrt_file_l
     } else if (has_turn) {
         own->next = locks;
         *taken = locks = own;
+    } else if (!error) {
+        const uint64_t end = cg_monotonic_ns() + pause_us * 1000;
+        const struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
+        pthread_cond_clockwait(&released, &mutex, CLOCK_MONOTONIC, &until);
     }
     leave();
     return error;
@@ -179,12 +187,9 @@ static cgrt_error *take(const cg_file_place *place, const cg_turn_request *reque
     if (!taken && (own->place.folder = fcntl(place->folder, F_DUPFD_CLOEXEC, 0)) < 0)
         error = cg_error_errno(errno, "%s", place->path);
     for (uint64_t pause = FIRST_PAUSE_US; !error && !taken; pause += pause / 2) {
-        error = try_to_take(own, request->needs_lock, &taken);
-        if (error || taken)
-            break;
         pause = cg_min(pause, LONGEST_PAUSE_US);
-        usleep((useconds_t)pause);
-        if (request->waiting &&
+        error = try_to_take(own, request->needs_lock, pause, &taken);
+        if (!error && !taken && request->waiting &&
             !request->waiting(request->total, request->total, request->user_data))
             error = cg_error(CGRT_ERROR_CANCELLED, "stopped while waiting for the lock on %s",
                              place->path);
@@ -209,6 +214,7 @@ static void release(cgrt_file_lock *lock, bool *claim)
                 break;
             }
     }
+    pthread_cond_broadcast(&released);
     leave();
     if (is_over)
         discard(lock);

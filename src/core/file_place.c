@@ -133,3 +133,13 @@ cgrt_error *cg_file_place_check_writable(const cg_file_place *place)
                               place->path);
     return NULL;
 }
+
+int cg_file_place_sync(const cg_file_place *place, int descriptor)
+{
+    int folder = openat(place->folder, ".", O_RDONLY | O_CLOEXEC);
+    // A folder that may not be read can be synced only with its whole file system.
+    int number = (folder >= 0 ? fsync(folder) : syncfs(descriptor)) == 0 ? 0 : errno;
+    cg_close(folder);
+    // Some file systems have no such call for folders.
+    return number == EINVAL || number == ENOTSUP ? 0 : number;
+}

@@ -40,6 +40,9 @@ bool cg_file_place_status(const cg_file_place *place, struct stat *status);
 // A rename asks only for rights to the folder, so it would replace a read-only file.
 cgrt_error *cg_file_place_check_writable(const cg_file_place *place);
 
+// Makes the name last through a crash. `descriptor` is the file's. Returns 0 or an errno value.
+int cg_file_place_sync(const cg_file_place *place, int descriptor);
+
 static inline bool cg_is_same_inode(const struct stat *one, const struct stat *other)
 {
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;

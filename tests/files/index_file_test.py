@@ -51,9 +51,9 @@ def section(tag, number, body):
     return content + struct.pack("<I", zlib.crc32(content))
 
 
-def sectioned_file(count, sections):
+def sectioned_file(count, sections, version=2):
     body = b"".join(sections)
-    header = b"CGRTINDX" + struct.pack("<2I2QI", 2, 0, 40 + len(body), count, 0)
+    header = b"CGRTINDX" + struct.pack("<2I2QI", version, 0, 40 + len(body), count, 0)
     return header + struct.pack("<I", zlib.crc32(header)) + body
 
 
@@ -114,7 +114,7 @@ def test_optional_sections():
     run("index", "build", "units.npy", "--ids", "own.txt", "--rows", "host", "-o", "own.index")
     run("index", "remove", "own.index", "--ids", "seven.txt")
     added = [section(b"host", 0, b""), section(b"next", 0, struct.pack("<Q", 8))]
-    documented = sectioned_file(2, [head, *added, mark, ids, rows])
+    documented = sectioned_file(2, [head, *added, mark, ids, rows], 3)
     tap.ok(Path("own.index").read_bytes() == documented, "placement and the next id are kept")
 
 
@@ -150,7 +150,7 @@ def test_bf16(backend):
     run("index", "build", "near.npy", "--storage", "bf16", "-o", "b.index", backend=backend)
     _, mark, ids, rows = plain_sections(range(50), (bits >> 16).astype("<u2"))
     head = section(b"SPAC", 0, struct.pack("<4I", 11, 0, 2, 0))
-    right = Path("b.index").read_bytes() == sectioned_file(50, [head, mark, ids, rows])
+    right = Path("b.index").read_bytes() == sectioned_file(50, [head, mark, ids, rows], 3)
     right &= json.loads(run("index", "info", "b.index", "--json").stdout)["storage"] == "bf16"
     scores = cosines(np.load("q.npy"), bits.view("<f4"))
     tap.ok(right and matches(hits("b.index", "q.npy", backend=backend), scores), f"{backend}: bf16")
@@ -169,7 +169,7 @@ def test_commands(backend):
         direct = hits("c.npy", "q.npy", "--metric", metric, backend=backend)
         right = matches(direct, scores[number], sign) and direct[0].shape == (4, 10)
         right &= matches(hits("c.index", "q.npy", "-k", 400, backend="cpu"), scores[number], sign)
-        documented = sectioned_file(300, plain_sections(range(300), corpus, number))
+        documented = sectioned_file(300, plain_sections(range(300), corpus, number), 3)
         as_documented = Path("c.index").read_bytes() == documented
         tap.ok(right and as_documented, f"{backend}: {metric}, from vectors and from an index")
 
@@ -203,7 +203,7 @@ def test_bad_files():
         ("a truncated index", good[:-5], "truncated"),
         ("a flipped bit in a row", good[:-9] + b"\x7f" + good[-8:], "checksum"),
         ("a flipped bit in the header", good[:12] + b"\1" + good[13:], "header's checksum"),
-        ("a newer version", index_file([1], rows[:1], version=3), "version 3"),
+        ("a newer version", index_file([1], rows[:1], version=4), "version 4"),
         ("a header that claims billions of rows", index_file([], rows, count=2**31), "truncated"),
         ("a header out of range", index_file([1], rows[:1], dim=2**31), "out of range"),
     ]:

@@ -1,10 +1,9 @@
 // Several writers of one index file: indexes, threads and processes. Files do not depend on the
 // backend, and a child of fork() cannot use CUDA, so this runs on the CPU.
-#include "support/tap.h"
+#include "support/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -20,6 +19,8 @@ enum { WRITERS = 3, ROUNDS = 20 };
 static cgrt_context *context;
 static cgrt_stream *stream;
 static bool has_no_locks;
+// Of save(). Most tests run with and without CGRT_SAVE_CHANGES.
+static uint64_t save_flags;
 
 // The library's calls come here. Like NFS, it refuses to lock a read-only descriptor.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
@@ -66,7 +67,8 @@ static cgrt_index *load(const char *path)
 
 static cgrt_error *save(cgrt_index *index, const char *path)
 {
-    return cgrt_index_save(index, stream, path, NULL, NULL);
+    const cgrt_save_desc desc = {sizeof desc, path, .flags = save_flags};
+    return cgrt_index_save_to(index, stream, &desc, NULL);
 }
 
 static cgrt_error *overwrite(cgrt_index *index, const char *path)
@@ -113,8 +115,7 @@ static void test_conflicts(void)
     MUST(save(index, "backup"));
     ok(rows_in("file") == 2 && rows_in("backup") == 2, "unless it overwrites, or the file is gone");
     cgrt_index_destroy(index);
-    uint32_t residue = 0;
-    MUST(cgrt_index_load_part(stream, "file", 0, 2, NULL, NULL, &residue, &index));
+    MUST(cgrt_index_load_part(stream, "file", 0, 2, NULL, NULL, NULL, &index));
     ok(is_invalid(save(index, "file"), "only a part") && rows_in("file") == 2,
        "a part does not replace the whole");
     cgrt_index_destroy(index);
@@ -188,6 +189,60 @@ static void test_overtaking(void)
     cgrt_index_destroy(index);
 }
 
+static cgrt_index *index_of_many(uint64_t rows)
+{
+    cgrt_index *index = index_of(1000);
+    for (uint64_t i = 1; i < rows; i++)
+        add(index, 1000 + i);
+    return index;
+}
+
+static ino_t inode_of(const char *path)
+{
+    struct stat status;
+    MUST_SYSTEM(stat(path, &status) == 0);
+    return status.st_ino;
+}
+
+static void test_appenders(void)
+{
+    cgrt_index *index = index_of_many(100);
+    MUST(save(index, "file"));
+    const ino_t first = inode_of("file");
+    cgrt_index *other = load("file");
+    add(other, 1);
+    MUST(save(other, "file"));
+    add(index, 2);
+    bool noticed =
+        conflicts(index, "file") && fails_with(cgrt_index_save(index, stream, "file", NULL, NULL),
+                                               CGRT_ERROR_CONFLICT, "another writer");
+    ok(noticed && rows_in("file") == 101 && inode_of("file") == first,
+       "another writer's record is noticed by both kinds of save");
+    MUST(cgrt_index_save(other, stream, "file", save_later_state, other));
+    ok(rows_in("file") == 102 && inode_of("file") != first,
+       "a whole save still rewrites the file if a record overtakes it, and keeps that record");
+    MUST_SYSTEM(link("file", "hard") == 0);
+    add(other, 3);
+    MUST(save(other, "file"));
+    ok(rows_in("file") == 103 && rows_in("hard") == 102, "another hard link keeps its contents");
+    cgrt_index_destroy(other);
+    cgrt_index_destroy(index);
+}
+
+static void test_many_files(void)
+{
+    cgrt_index *index = index_of(1);
+    MUST(save(index, "file"));
+    for (int i = 0; i < 1100; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "copy-%d", i);
+        MUST(save(index, name));
+    }
+    put("file", 2);
+    ok(conflicts(index, "file"), "no file is forgotten, however many came after it");
+    cgrt_index_destroy(index);
+}
+
 static void *add_and_save(void *index)
 {
     static _Atomic uint64_t next_id = 1;
@@ -202,11 +257,20 @@ static void test_threads(void)
 {
     cgrt_index *index = index_of(0);
     pthread_t threads[WRITERS];
+    MUST(save(index, "threads"));
     for (int i = 0; i < WRITERS; i++)
         MUST_SYSTEM(pthread_create(&threads[i], NULL, add_and_save, index) == 0);
+    bool only_grows = true;
+    for (uint64_t seen = 0, round = 0; seen <= (uint64_t)WRITERS * ROUNDS && round < 2000;
+         round++) {
+        uint64_t rows = rows_in("threads");
+        only_grows &= rows >= seen;
+        seen = rows;
+    }
     for (int i = 0; i < WRITERS; i++)
         pthread_join(threads[i], NULL);
-    ok(rows_in("threads") == 1 + WRITERS * ROUNDS, "threads that save one index lose no row");
+    ok(only_grows && rows_in("threads") == 1 + WRITERS * ROUNDS,
+       "threads that save one index lose no row, and a reader beside them sees whole states");
     cgrt_index_destroy(index);
 }
 
@@ -270,6 +334,10 @@ static void test_processes(void)
        "processes that lock a file, from before it exists, lose no row");
     ok(run_writers("shared", rows, 1) && rows_in("shared") == 2 * rows,
        "nor do those that try again after a conflict");
+    save_flags = CGRT_SAVE_CHANGES;
+    ok(run_writers("shared", 2 * rows, 1) && rows_in("shared") == 3 * rows,
+       "nor do those that save only their changes");
+    save_flags = 0;
     cgrt_file_lock *lock = NULL;
     MUST(cgrt_file_lock_create("shared", NULL, NULL, &lock));
     fflush(stdout);
@@ -306,28 +374,28 @@ static void test_locks(void)
     cgrt_index_destroy(index);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *where)
-{
-    (void)status;
-    (void)kind;
-    (void)where;
-    return remove(path);
-}
-
 int main(void)
 {
     char folder[] = "/tmp/cgrt-test-XXXXXX";
     MUST_SYSTEM(mkdtemp(folder) && chdir(folder) == 0);
     test_processes();
     open_context();
-    test_conflicts();
-    test_other_names();
-    test_disguised_change();
-    test_overtaking();
-    test_threads();
-    test_locks();
+    test_many_files();
+    for (save_flags = 0; save_flags <= CGRT_SAVE_CHANGES; save_flags += CGRT_SAVE_CHANGES) {
+        const char *kind = save_flags ? "changes" : "whole";
+        tap_group("%s", kind);
+        MUST_SYSTEM(mkdir(kind, 0700) == 0 && chdir(kind) == 0);
+        test_conflicts();
+        test_other_names();
+        test_disguised_change();
+        test_overtaking();
+        test_threads();
+        test_locks();
+        if (save_flags)
+            test_appenders();
+    }
     cgrt_stream_destroy(stream);
     cgrt_context_destroy(context);
-    MUST_SYSTEM(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);
+    remove_folder(folder);
     return tap_done();
 }

@@ -109,8 +109,8 @@ static void seal_index(uint8_t *bytes, size_t size)
     cg_file_header header;
     memcpy(&header, bytes, sizeof header);
     if (header.version > 1)
-        header.file_bytes = size;
-    header.checksum = cg_header_checksum(&header);
+        header.base_bytes = size;
+    header.checksum = cg_header_checksum(header);
     memcpy(bytes, &header, sizeof header);
     if (header.version > 1)
         seal_sections(bytes + sizeof header, size - sizeof header);

@@ -3,8 +3,8 @@
 #include "core/system.h"
 #include "memory/memory.h"
 #include "support/child.h"
+#include "support/folder.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -156,14 +156,6 @@ static void test_address_limit(void)
 #endif
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 int main(int count, char **words)
 {
     play_if_child(count, words, play);
@@ -174,7 +166,7 @@ int main(int count, char **words)
     test_version_1();
     test_version_2();
     test_defaults_follow();
-    MUST_SYSTEM(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+    remove_folder(root);
     for_each_backend(test_addresses);
     test_address_limit();
     return tap_done();

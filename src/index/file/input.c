@@ -15,21 +15,38 @@
 // So many bytes are still in the cache when they are summed.
 #define SUMMED_BYTES (256 * CG_KIB)
 
+// Without O_NONBLOCK, a named pipe would hang instead of being refused.
+#define OPEN_FLAGS (O_CLOEXEC | O_NONBLOCK)
+
+static cgrt_error *examine(cg_input *input)
+{
+    struct stat status;
+    if (input->descriptor < 0 || fstat(input->descriptor, &status) != 0)
+        return cg_error_errno(errno, "%s", input->name);
+    input->size = (uint64_t)status.st_size;
+    input->has_other_links = status.st_nlink > 1;
+    return S_ISREG(status.st_mode)
+               ? NULL
+               : cg_error(CGRT_ERROR_IO, "%s is not a regular file", input->name);
+}
+
 cgrt_error *cg_input_open(cg_input *input, const cgrt_load_desc *desc)
 {
     *input = (cg_input){desc, desc->path ? desc->path : "the data", .descriptor = -1,
                         .size = desc->memory ? desc->bytes : CG_UNKNOWN_SIZE};
     if (!desc->path)
         return NULL;
-    // Without O_NONBLOCK, a named pipe would hang here instead of being refused.
-    input->descriptor = open(desc->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    if (input->descriptor < 0 || fstat(input->descriptor, &status) != 0)
-        return cg_error_errno(errno, "%s", desc->path);
-    input->size = (uint64_t)status.st_size;
-    return S_ISREG(status.st_mode)
-               ? NULL
-               : cg_error(CGRT_ERROR_IO, "%s is not a regular file", desc->path);
+    input->descriptor = open(desc->path, O_RDONLY | OPEN_FLAGS);
+    return examine(input);
+}
+
+cgrt_error *cg_input_open_place(cg_input *input, const cg_file_place *place, int access)
+{
+    static const cgrt_load_desc plain_file;
+    *input = (cg_input){&plain_file, place->path,
+                        .descriptor =
+                            openat(place->folder, cg_file_place_name(place), access | OPEN_FLAGS)};
+    return input->descriptor < 0 && errno == ENOENT ? NULL : examine(input);
 }
 
 void cg_input_close(cg_input *input)

@@ -2,6 +2,7 @@
 #ifndef CG_INDEX_FILE_INPUT_H
 #define CG_INDEX_FILE_INPUT_H
 
+#include "core/file_place.h"
 #include "index/work.h"
 
 #include <cgrt/index_file.h>
@@ -14,6 +15,7 @@ typedef struct cg_input {
     const char *name;
     int descriptor;
     uint64_t size;
+    bool has_other_links;
     // How much the callback has given. It cannot go back, so reads go front to back.
     uint64_t position;
     // GPUDirect Storage's hold on the file, or NULL. It is sought at the first upload.
@@ -23,8 +25,10 @@ typedef struct cg_input {
     cgrt_route route;
 } cg_input;
 
-// It is to be closed in any case.
+// It is to be closed in any case. The second takes O_RDONLY or O_RDWR, and leaves `descriptor` at
+// -1 if there is no file.
 cgrt_error *cg_input_open(cg_input *input, const cgrt_load_desc *desc);
+cgrt_error *cg_input_open_place(cg_input *input, const cg_file_place *place, int access);
 void cg_input_close(cg_input *input);
 
 CG_NONNULL_RESULT cgrt_error *cg_input_damaged(const cg_input *input, const char *how);

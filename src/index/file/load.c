@@ -1,8 +1,9 @@
-// Reading a saved index, or a part of one, as one write into an empty index. Inspecting a file
-// takes the same way, with no index to write to.
+// Reading a saved index, or a part of one, as one write into an empty index, and then its records.
+// Inspecting a file takes the same way, with no index to write to.
+#include "index/changes.h"
 #include "index/file/known_files.h"
 #include "index/file/names.h"
-#include "index/file/sections.h"
+#include "index/file/replay.h"
 #include "index/upkeep.h"
 
 #include <errno.h>
@@ -23,16 +24,16 @@ typedef struct loading {
     cg_sections file;
     cg_file_place source;
 
-    cg_space_record records[CG_MAX_SPACES];
-    char attribute_names[CG_MAX_ATTRIBUTES][CGRT_INDEX_MAX_NAME + 1];
-    cg_schema schema;
-    uint64_t mark;
+    cg_saved_schema saved;
+    cg_schema *schema;
+    // Only its count, mark and next id are used.
+    cg_record_summary summary;
 
     // The part's.
     uint64_t first_row;
     uint64_t rows;
     uint64_t *ids;
-    // One more than the rows: token offsets, or an attribute's values.
+    // One more than the rows: a space's offsets, or an attribute's values.
     uint64_t *numbers;
     // NULL while inspecting.
     cg_write *write;
@@ -43,11 +44,9 @@ static bool has_sections(const loading *l)
     return l->file.header.version > 1;
 }
 
-// What would be the caller's mistake in any other write is damage here.
 static cgrt_error *as_damage(loading *l, cgrt_error *error)
 {
-    cgrt_error_code code = cgrt_error_get_code(error);
-    if (code != CGRT_ERROR_INVALID_ARGUMENT && code != CGRT_ERROR_UNSUPPORTED)
+    if (!cg_means_damage(error))
         return error;
     cgrt_error *damage = cg_section_refuse(&l->file, cgrt_error_get_message(error));
     cgrt_error_destroy(error);
@@ -60,74 +59,66 @@ static cgrt_error *read_named(loading *l, const char *tag, uint32_t number, void
 {
     cg_sections *file = &l->file;
     CG_TRY(cg_section_expect(file, tag, number, name_at, name_at + CGRT_INDEX_MAX_NAME));
-    CG_TRY(cg_section_read(file, body, file->head.length, true));
+    CG_TRY(cg_section_read(file, body, file->head.length));
     if (name_at + strlen((const char *)body + name_at) != file->head.length)
         return cg_section_refuse(file, "a name holds a zero byte");
     return cg_sections_next(file);
 }
 
-static cgrt_error *read_names(loading *l, uint32_t *spaces, uint32_t *attributes)
+static cgrt_error *read_attribute_name(loading *l, uint32_t number)
 {
-    cg_sections *file = &l->file;
-    for (; *spaces < CG_MAX_SPACES && (!*spaces || cg_section_is(file, CG_TAG_SPACE)); ++*spaces)
-        CG_TRY(read_named(l, CG_TAG_SPACE, *spaces, &l->records[*spaces],
-                          offsetof(cg_space_record, name)));
-    for (; *attributes < CG_MAX_ATTRIBUTES && cg_section_is(file, CG_TAG_ATTRIBUTE); ++*attributes)
-        CG_TRY(read_named(l, CG_TAG_ATTRIBUTE, *attributes, l->attribute_names[*attributes], 0));
-    char *names[CG_MAX_SPACES + CG_MAX_ATTRIBUTES];
-    for (uint32_t i = 0; i < *spaces + *attributes; i++)
-        names[i] = i < *spaces ? l->records[i].name : l->attribute_names[i - *spaces];
-    cg_repair_names(names, *spaces);
-    cg_repair_names(names + *spaces, *attributes);
-    CG_TRY(cg_section_expect(file, CG_TAG_MARK, 0, sizeof l->mark, sizeof l->mark));
-    CG_TRY(cg_section_read(file, &l->mark, sizeof l->mark, true));
-    return cg_sections_next(file);
+    cg_saved_attribute *attribute = &l->saved.attributes[number];
+    return l->file.header.version < 3 ? read_named(l, CG_TAG_ATTRIBUTE, number, attribute->name, 0)
+                                      : read_named(l, CG_TAG_ATTRIBUTE, number, attribute,
+                                                   offsetof(cg_saved_attribute, name));
 }
 
-static cgrt_placement placement_of(const loading *l, uint32_t space)
+static cgrt_error *read_names(loading *l)
 {
-    cgrt_placement wanted = l->desc.placement;
-    for (uint64_t i = 0; i < l->desc.placement_count; i++)
-        if (strcmp(l->desc.placed_spaces[i], l->records[space].name) == 0)
-            wanted = l->desc.placements[i];
-    if (wanted != CGRT_PLACEMENT_SAVED)
-        return wanted;
-    return l->file.is_on_host[space] ? CGRT_PLACEMENT_HOST : CGRT_PLACEMENT_DEVICE;
+    cg_sections *file = &l->file;
+    cg_saved_schema *saved = &l->saved;
+    char *names[CG_MAX_SPACES + CG_MAX_ATTRIBUTES];
+    for (uint32_t i = 0; i < CG_MAX_SPACES && (!i || cg_section_is(file, CG_TAG_SPACE)); i++) {
+        CG_TRY(read_named(l, CG_TAG_SPACE, i, &saved->spaces[i], offsetof(cg_saved_space, name)));
+        names[saved->space_count++] = saved->spaces[i].name;
+    }
+    for (uint32_t i = 0; i < CG_MAX_ATTRIBUTES && cg_section_is(file, CG_TAG_ATTRIBUTE); i++) {
+        CG_TRY(read_attribute_name(l, i));
+        names[saved->space_count + saved->attribute_count++] = saved->attributes[i].name;
+    }
+    cg_repair_names(names, saved->space_count);
+    cg_repair_names(names + saved->space_count, saved->attribute_count);
+    CG_TRY(cg_section_expect(file, CG_TAG_MARK, 0, sizeof(uint64_t), sizeof(uint64_t)));
+    CG_TRY(cg_section_read(file, &l->summary.mark, sizeof(uint64_t)));
+    return cg_sections_next(file);
 }
 
 static cgrt_error *read_schema(loading *l)
 {
     const cg_file_header *header = &l->file.header;
-    uint32_t space_count = !has_sections(l);
-    uint32_t attribute_count = 0;
+    cg_saved_schema *saved = &l->saved;
     if (has_sections(l))
-        CG_TRY(read_names(l, &space_count, &attribute_count));
+        CG_TRY(read_names(l));
     else
-        l->records[0] = (cg_space_record){header->first_version.dim, header->metric,
-                                          header->first_version.storage, 0, ""};
-    cgrt_space_config spaces[CG_MAX_SPACES];
-    const char *attributes[CG_MAX_ATTRIBUTES];
-    for (uint32_t i = 0; i < space_count; i++) {
-        const cg_space_record *record = &l->records[i];
-        spaces[i] =
-            (cgrt_space_config){sizeof *spaces,  record->name,       record->dim,  record->metric,
-                                record->storage, placement_of(l, i), record->flags};
+        saved->spaces[saved->space_count++] = (cg_saved_space){
+            header->first_version.dim, header->metric, header->first_version.storage, 0, ""};
+    for (uint32_t i = 0; i < saved->space_count; i++)
+        saved->placements[i] = l->file.is_on_host[i] ? CGRT_PLACEMENT_HOST : CGRT_PLACEMENT_DEVICE;
+    CG_TRY(as_damage(l, cg_saved_schema_add(saved, &l->desc, &l->schema)));
+    uint64_t least_row_bytes = (1 + (uint64_t)saved->attribute_count) * sizeof(uint64_t);
+    for (uint32_t i = 0; i < saved->space_count; i++) {
+        const cg_item_layout items = cg_item_layout_of(l->schema, i);
+        least_row_bytes += items.has_offsets ? sizeof(uint64_t) : items.bytes;
     }
-    for (uint32_t i = 0; i < attribute_count; i++)
-        attributes[i] = l->attribute_names[i];
-    const cgrt_index_schema schema = {sizeof schema, spaces,          space_count,
-                                      attributes,    attribute_count, NULL};
-    CG_TRY(as_damage(l, cg_schema_copy(&l->schema, &schema)));
-    uint32_t placed = 0;
-    for (uint64_t i = 0; i < l->desc.placement_count; i++)
-        CG_TRY(cg_find_space(&l->schema, l->desc.placed_spaces[i], &placed));
-    uint64_t least_row_bytes = (1 + (uint64_t)attribute_count) * sizeof(uint64_t);
-    for (uint32_t i = 0; i < space_count; i++)
-        least_row_bytes += cg_kind_traits_of(&l->schema, i)->has_offsets
-                               ? sizeof(uint64_t)
-                               : cg_file_vector_bytes(&l->schema.shapes[i]);
-    if (header->count * least_row_bytes > l->file.file_bytes)
+    if (header->count * least_row_bytes > l->file.extent.base_bytes)
         return cg_input_damaged(&l->file.input, "it is too short for its rows");
+    return NULL;
+}
+
+static cgrt_error *check_placed_spaces(const loading *l)
+{
+    for (uint64_t i = 0; i < l->desc.placement_count; i++)
+        CG_TRY(cg_find_space(l->schema, l->desc.placed_spaces[i], &(uint32_t){0}));
     return NULL;
 }
 
@@ -137,7 +128,6 @@ static cgrt_error *enter_array(loading *l, const char *tag, uint32_t number, uin
 {
     if (has_sections(l))
         CG_TRY(cg_section_expect(&l->file, tag, number, count * item_bytes, count * item_bytes));
-    l->file.sliced = l->desc.parts > 1;
     return cg_section_skip(&l->file, first * item_bytes);
 }
 
@@ -145,32 +135,30 @@ static cgrt_error *read_numbers(loading *l, const char *tag, uint32_t number, ui
 {
     uint64_t count = l->file.header.count;
     CG_TRY(enter_array(l, tag, number, count, sizeof *numbers, l->first_row));
-    CG_TRY(cg_section_read(&l->file, numbers, l->rows * sizeof *numbers, true));
+    CG_TRY(cg_section_read(&l->file, numbers, l->rows * sizeof *numbers));
     return has_sections(l)
                ? cg_sections_next(&l->file)
                : cg_section_skip(&l->file, (count - l->first_row - l->rows) * sizeof *numbers);
 }
 
-// Gives the number of tokens in the whole file. The first offset is also the last of the part
+// Gives the number of items in the whole file. The first offset is also the last of the part
 // before.
-static cgrt_error *read_offsets(loading *l, uint32_t space, uint64_t *tokens)
+static cgrt_error *read_offsets(loading *l, uint32_t space, const cg_item_layout *items,
+                                uint64_t *count)
 {
     cg_sections *file = &l->file;
     uint64_t *offsets = l->numbers;
     CG_TRY(enter_array(l, CG_TAG_OFFSETS, space, file->header.count + 1, sizeof *offsets,
                        l->first_row));
-    CG_TRY(cg_section_read(file, offsets, sizeof *offsets, l->desc.part == 0));
-    CG_TRY(cg_section_read(file, offsets + 1, l->rows * sizeof *offsets, true));
+    CG_TRY(cg_section_read(file, offsets, (l->rows + 1) * sizeof *offsets));
     CG_TRY(cg_sections_next(file));
     if (!cg_section_is(file, CG_TAG_VECTORS))
         return cg_section_unexpected(file);
-    *tokens = file->head.length / cg_file_vector_bytes(&l->schema.shapes[space]);
+    *count = file->head.length / items->bytes;
     bool is_last = l->first_row + l->rows == file->header.count;
     bool fit = (l->first_row || !offsets[0]) &&
-               (is_last ? offsets[l->rows] == *tokens : offsets[l->rows] <= *tokens);
-    for (uint64_t row = 0; row < l->rows; row++)
-        fit &= offsets[row] <= offsets[row + 1] &&
-               offsets[row + 1] - offsets[row] <= CGRT_INDEX_MAX_TOKENS;
+               (is_last ? offsets[l->rows] == *count : offsets[l->rows] <= *count) &&
+               cg_offsets_fit(offsets, l->rows, items);
     return fit ? NULL : cg_input_damaged(&file->input, "its token offsets are out of range");
 }
 
@@ -178,14 +166,8 @@ static cgrt_error *read_offsets(loading *l, uint32_t space, uint64_t *tokens)
 // order, so its column is the file's array, unless it is padded.
 static char *column_to_read_into(const loading *l, uint32_t space)
 {
-    if (!l->write)
+    if (!l->write || cg_item_layout_of(l->schema, space).has_offsets)
         return NULL;
-    switch (cg_kind_of(&l->schema, space)) {
-    case CG_SPACE_DENSE:
-        break;
-    case CG_SPACE_TOKENS:
-        return NULL;
-    }
     const cg_vectors vectors = cg_space_vectors(&l->write->table->spaces[space]);
     bool fits = vectors.home == CG_ROWS_ON_DEVICE && vectors.shape.ld == vectors.shape.dim;
     return fits ? vectors.rows : NULL;
@@ -199,10 +181,11 @@ static uint64_t batch_size(const loading *l, const cg_space_shape *shape, const 
 }
 
 // Vectors that are in place already are stored onto themselves, which checks them.
-static cgrt_error *read_batch(loading *l, const cg_space_shape *shape, char *column, uint64_t first,
+static cgrt_error *read_batch(loading *l, uint32_t space, char *column, uint64_t first,
                               uint64_t count)
 {
-    uint64_t bytes = count * cg_file_vector_bytes(shape);
+    const cg_space_shape *shape = &l->schema->shapes[space];
+    uint64_t bytes = count * cg_item_layout_of(l->schema, space).bytes;
     if (!l->write)
         return cg_section_skip(&l->file, bytes);
     void *buffer = column ? column + first * shape->row_bytes : NULL;
@@ -215,21 +198,22 @@ static cgrt_error *read_batch(loading *l, const cg_space_shape *shape, char *col
 
 static cgrt_error *read_space(loading *l, uint32_t space)
 {
-    const cg_space_shape *shape = &l->schema.shapes[space];
+    const cg_space_shape *shape = &l->schema->shapes[space];
+    const cg_item_layout items = cg_item_layout_of(l->schema, space);
     uint64_t in_file = l->file.header.count;
     uint64_t start = l->first_row;
     uint64_t count = l->rows;
-    if (cg_kind_traits_of(&l->schema, space)->has_offsets) {
-        CG_TRY(read_offsets(l, space, &in_file));
+    if (items.has_offsets) {
+        CG_TRY(read_offsets(l, space, &items, &in_file));
         start = l->numbers[0];
         count = l->numbers[l->rows] - start;
     }
-    CG_TRY(enter_array(l, CG_TAG_VECTORS, space, in_file, cg_file_vector_bytes(shape), start));
+    CG_TRY(enter_array(l, CG_TAG_VECTORS, space, in_file, items.bytes, start));
     if (l->write)
-        CG_TRY(cg_write_open_space(l->write, space, l->numbers));
+        CG_TRY(cg_open_saved_space(l->write, space, l->numbers));
     char *column = column_to_read_into(l, space);
     for (uint64_t first = 0, batch = batch_size(l, shape, column); first < count; first += batch) {
-        CG_TRY(read_batch(l, shape, column, first, cg_min(count - first, batch)));
+        CG_TRY(read_batch(l, space, column, first, cg_min(count - first, batch)));
         CG_TRY(cg_progress_report(&l->progress, space, cg_min(first + batch, count), count));
     }
     if (!count)
@@ -243,7 +227,7 @@ static cgrt_error *read_rows(loading *l)
     uint64_t count = l->file.header.count;
     l->first_row = count * l->desc.part / l->desc.parts;
     l->progress.rows = l->rows = count * (l->desc.part + 1) / l->desc.parts - l->first_row;
-    l->progress.spaces = l->schema.space_count;
+    l->progress.spaces = l->schema->space_count;
     l->ids = calloc(2 * l->rows + 1, sizeof *l->ids);
     if (!l->ids)
         return cg_error_no_host_memory();
@@ -256,18 +240,25 @@ static cgrt_error *read_rows(loading *l)
         l->write->ids = l->ids;
         l->write->given_spaces = l->write->given_attributes = UINT32_MAX;
         l->write->first_number = l->first_row;
-        l->write->mark = l->mark;
+        l->write->mark = l->summary.mark;
         l->write->next_id = l->file.next_id;
         CG_TRY(as_damage(l, cg_write_place(l->write)));
     }
-    for (uint32_t i = 0; i < l->schema.space_count; i++)
+    for (uint32_t i = 0; i < l->schema->space_count; i++)
         CG_TRY(read_space(l, i));
-    for (uint32_t i = 0; i < l->schema.attribute_count; i++) {
+    for (uint32_t i = 0; i < l->schema->attribute_count; i++) {
         CG_TRY(read_numbers(l, CG_TAG_VALUES, i, l->numbers));
         if (l->write)
-            CG_TRY(cg_write_attribute(l->write, i, l->numbers));
+            CG_TRY(as_damage(l, cg_write_attribute(l->write, i, l->numbers)));
     }
+    l->summary.count = count;
+    l->summary.next_id = l->file.next_id;
     return l->file.head.tag[0] ? cg_section_unexpected(&l->file) : NULL;
+}
+
+static cgrt_error *read_records(loading *l, cg_writer *writer)
+{
+    return cg_replay_records(&l->file, &l->progress, writer, &l->schema, &l->summary);
 }
 
 // Encoding comes after all the rows are read, so the count stands still.
@@ -282,7 +273,7 @@ static bool may_go_on(uint64_t done, uint64_t total, void *argument)
 static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **index)
 {
     cgrt_index_schema schema = {.struct_size = sizeof schema};
-    CG_TRY(cg_schema_describe(&l->schema, &schema));
+    CG_TRY(cg_schema_describe(l->schema, &schema));
     CG_TRY(cg_index_open(stream->context, &schema, index));
     cg_writer writer;
     CG_TRY(cg_writer_enter(&writer, *index, stream));
@@ -294,28 +285,43 @@ static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **inde
         writer.work.pace = (cg_pace){may_go_on, &l->progress, .total = l->rows, .stages = 1};
     error = error ? cg_write_end(&write, error) : as_damage(l, cg_write_end(&write, NULL));
     writer.work.pace = (cg_pace){0};
-    if (!error)
+    if (!error) {
         cg_maintain(&writer, 0);
+        error = read_records(l, &writer);
+    }
     return cg_writer_leave(&writer, error);
 }
 
-static cgrt_error *note_source(const loading *l, cgrt_index *index, uint64_t fingerprint)
+static cgrt_error *note_source(const loading *l, cgrt_index *index)
 {
-    const cg_file_state state = {fingerprint, .has_other_parts = l->rows < l->file.header.count,
-                                 .has_unknown_section = l->file.has_unknown_section};
-    return l->source.folder < 0 ? NULL : cg_known_files_add_source(index, &l->source, &state);
+    const cg_sections *file = &l->file;
+    cg_file_state state = {file->extent,
+                           .is_old = file->header.version<3, .has_other_parts = l->desc.parts> 1 &&
+                                     (l->rows < file->header.count || file->extent.last_record),
+                           .has_unknown_section = file->has_unknown_section,
+                           .announces_records = file->header.records_follow};
+    cg_changes_track(index);
+    cg_snapshot *snapshot = cg_snapshot_take(index);
+    cg_file_state_describe(&state, snapshot);
+    cg_snapshot_release(snapshot);
+    cg_known_files *files = NULL;
+    cg_known_file *entry = NULL;
+    CG_TRY(cg_known_files_enter(index, &files));
+    cgrt_error *error = cg_known_file_make(&l->source, &entry);
+    if (!error)
+        cg_known_files_remember(files, entry, &l->source, &state);
+    cg_known_files_leave(files);
+    return error;
 }
 
 // A file can be open without being anywhere, such as another process's deleted one.
-static cgrt_error *find_source(loading *l, uint64_t *fingerprint)
+static cgrt_error *find_source(loading *l)
 {
     cgrt_error *error = cg_file_place_open(&l->source, l->desc.path);
-    if (cgrt_error_get_native_code(error) == ENOENT ||
-        cgrt_error_get_native_code(error) == EACCES) {
-        cg_log_and_drop(error);
-        return NULL;
-    }
-    return error ? error : cg_file_fingerprint(l->file.input.descriptor, l->desc.path, fingerprint);
+    if (cgrt_error_get_native_code(error) != ENOENT && cgrt_error_get_native_code(error) != EACCES)
+        return error;
+    cg_log_and_drop(error);
+    return NULL;
 }
 
 // With no stream, it only inspects. Either way `l` is then to be closed.
@@ -325,22 +331,35 @@ static cgrt_error *read_file(loading *l, cgrt_stream *stream, cgrt_index **index
     l->progress.user_data = l->desc.user_data;
     l->source.folder = -1;
     CG_TRY(cg_sections_open(&l->file, &l->desc));
-    // Before the contents are read, so that any change after that shows.
-    uint64_t fingerprint = 0;
     if (stream && l->desc.path)
-        CG_TRY(find_source(l, &fingerprint));
+        CG_TRY(find_source(l));
     CG_TRY(read_schema(l));
-    if (!stream)
-        return read_rows(l);
+    if (!stream) {
+        CG_TRY(read_rows(l));
+        return read_records(l, NULL);
+    }
+    // A record may add the space.
+    if (!l->file.header.records_follow &&
+        (l->desc.read || l->file.input.size == l->file.extent.end))
+        CG_TRY(check_placed_spaces(l));
     CG_TRY(fill_index(l, stream, index));
-    return note_source(l, *index, fingerprint);
+    CG_TRY(check_placed_spaces(l));
+    return l->source.folder < 0 ? NULL : note_source(l, *index);
+}
+
+// Each part shares one term with either neighbour, so all cancel if all have read the same state.
+static uint32_t residue_of(const loading *l)
+{
+    const uint64_t fingerprint = l->file.extent.fingerprint;
+    return (uint32_t)(cg_mix(fingerprint + l->desc.part) ^
+                      cg_mix(fingerprint + (l->desc.part + 1) % l->desc.parts));
 }
 
 static void close_loading(loading *l)
 {
     cg_input_close(&l->file.input);
     cg_file_place_close(&l->source);
-    cg_schema_free(&l->schema);
+    cg_saved_schema_free(l->schema);
     free(l->ids);
 }
 
@@ -367,8 +386,7 @@ static cgrt_error *check_placements(const cgrt_load_desc *desc)
     return check_placement(desc->placement);
 }
 
-static cgrt_error *check_desc(cgrt_stream *stream, const cgrt_load_desc *desc,
-                              const uint32_t *residue)
+static cgrt_error *check_desc(cgrt_stream *stream, const cgrt_load_desc *desc)
 {
     if (!!desc->path + !!desc->read + !!desc->memory != 1)
         return cg_invalid("set exactly one of path, read and memory");
@@ -376,8 +394,6 @@ static cgrt_error *check_desc(cgrt_stream *stream, const cgrt_load_desc *desc,
         return cg_invalid("there is no part %" PRIu64 " of %" PRIu64
                           "; parts count from 0, and there are 2^31 at most",
                           desc->part, desc->parts);
-    if (desc->parts > 1 && !residue)
-        return cg_invalid("residue is NULL, but only it can verify a file that is read in parts");
     if (desc->flags)
         return cg_invalid("flags is %#x, but loading has none", desc->flags);
     CG_TRY(check_placements(desc));
@@ -391,7 +407,7 @@ static cgrt_error *load(cgrt_stream *stream, const cgrt_load_desc *desc, uint32_
 {
     loading l = {0};
     CG_TRY(cg_sized_read(&desc_layout, desc, &l.desc));
-    CG_TRY(check_desc(stream, &l.desc, residue));
+    CG_TRY(check_desc(stream, &l.desc));
     cgrt_index *made = NULL;
     cgrt_error *error = read_file(&l, stream, &made);
     close_loading(&l);
@@ -400,7 +416,7 @@ static cgrt_error *load(cgrt_stream *stream, const cgrt_load_desc *desc, uint32_
         return error;
     }
     if (residue)
-        *residue = l.file.residue;
+        *residue = residue_of(&l);
     if (l.desc.route)
         *l.desc.route = l.file.input.route;
     *index = made;
@@ -445,7 +461,6 @@ cgrt_error *cgrt_index_load_part(cgrt_stream *stream, const char *path, uint64_t
 {
     CG_REQUIRE(stream);
     CG_REQUIRE(path);
-    CG_REQUIRE(residue);
     CG_REQUIRE(index);
     const cgrt_load_desc desc =
         part_of(path, part, parts, &(cg_plain_progress){progress, user_data});
@@ -459,15 +474,16 @@ cgrt_error *cgrt_index_inspect(const char *path, cgrt_progress_callback progress
     CG_REQUIRE(info);
     loading l = {.desc = part_of(path, 0, 1, &(cg_plain_progress){progress, user_data})};
     cgrt_error *error = read_file(&l, NULL, NULL);
-    const cg_space_record *first = l.records;
+    const cg_saved_space *first = l.saved.spaces;
     if (!error)
-        error = cg_index_write_info(&(cgrt_index_info){.count = l.file.header.count,
-                                                       .dim = first->dim,
-                                                       .bytes = l.file.file_bytes,
-                                                       .metric = first->metric,
-                                                       .storage = first->storage,
-                                                       .next_id = l.file.next_id},
-                                    info);
+        error = cg_index_write_info(
+            &(cgrt_index_info){.count = l.summary.count,
+                               .dim = first->dim,
+                               .bytes = l.file.extent.end,
+                               .metric = first->metric,
+                               .storage = first->storage,
+                               .next_id = cg_max(l.file.next_id, l.summary.next_id)},
+            info);
     close_loading(&l);
     return cg_result_in(error, __func__);
 }

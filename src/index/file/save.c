@@ -1,13 +1,11 @@
-// Writing a snapshot as a file, front to back.
-#include "index/file/format.h"
-#include "index/file/known_files.h"
-#include "index/reading.h"
+// Writing a snapshot as a whole file, which takes the old one's place.
+#include "index/file/append.h"
+#include "index/file/record_output.h"
 #include "index/upkeep.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define BLOCK_BYTES (16 * CG_MIB)
 
 static const cg_layout desc_layout = {"cgrt_save_desc", sizeof(cgrt_save_desc), NULL};
 
@@ -17,229 +15,240 @@ void cgrt_save_desc_init(cgrt_save_desc *desc, uint64_t size)
 }
 
 typedef struct saving {
-    cgrt_save_desc desc;
-    cg_progress progress;
-    const cg_schema *schema;
-    cg_snapshot *snapshot;
-    cg_index_work work;
+    // The live index or a snapshot of it.
+    cgrt_index *index;
+    cgrt_stream *stream;
+    const cgrt_save_desc *desc;
     cg_row_list rows;
-    cg_vector_list vectors[CG_MAX_SPACES];
-    cg_replacement to_path;
-    char *block;
+    cg_output out;
 
-    // The header gives the file's size, so a first pass only counts the bytes.
-    bool counting;
-    uint64_t written;
-    uint32_t checksum;
+    // For a path that can be replaced.
+    const cg_file_place *place;
+    cg_known_files *files;
+    cg_known_file *entry;
+    cg_turn_request turn;
+    cg_file_state state;
+    // Other threads have saved more changes meanwhile than a record holds.
+    bool must_start_again;
 } saving;
 
-static cgrt_error *put(saving *s, const void *bytes, uint64_t count)
+static cgrt_error *put_schema(cg_output *out)
 {
-    uint64_t offset = s->written;
-    s->written += count;
-    if (s->counting || !count)
-        return NULL;
-    s->checksum = cg_crc32(s->checksum, bytes, count);
-    if (s->to_path.file)
-        return cg_file_append(s->to_path.file, bytes, count);
-    if (s->desc.memory) {
-        memcpy((char *)s->desc.memory + offset, bytes, count);
-        return NULL;
-    }
-    int32_t number = s->desc.write(bytes, count, s->desc.user_data);
-    return number ? cg_error_errno(number, "the write callback failed") : NULL;
-}
-
-static cgrt_error *begin_section(saving *s, const char *tag, uint32_t number, uint64_t length)
-{
-    cg_section_head head = {.number = number, .length = length};
-    memcpy(head.tag, tag, sizeof head.tag);
-    s->checksum = 0;
-    return put(s, &head, sizeof head);
-}
-
-static cgrt_error *end_section(saving *s)
-{
-    const uint32_t checksum = s->checksum;
-    return put(s, &checksum, sizeof checksum);
-}
-
-static cgrt_error *put_section(saving *s, const char *tag, uint32_t number, const void *body,
-                               uint64_t length)
-{
-    CG_TRY(begin_section(s, tag, number, length));
-    CG_TRY(put(s, body, length));
-    return end_section(s);
-}
-
-static cgrt_error *put_schema(saving *s)
-{
-    const cg_schema *schema = s->schema;
+    const cg_schema *schema = cg_snapshot_schema(out->snapshot);
     for (uint32_t i = 0; i < schema->space_count; i++) {
-        const cgrt_space_config *space = &schema->spaces[i];
-        cg_space_record record = {(uint32_t)space->dim, space->metric, space->storage, space->flags,
-                                  ""};
-        size_t length = strlen(space->name);
-        memcpy(record.name, space->name, length + 1);
-        CG_TRY(put_section(s, CG_TAG_SPACE, i, &record, offsetof(cg_space_record, name) + length));
+        const cg_saved_space space = cg_saved_space_of(schema, i);
+        CG_TRY(cg_put_section(out, CG_TAG_SPACE, i, &space,
+                              offsetof(cg_saved_space, name) + strlen(space.name)));
     }
-    for (uint32_t i = 0; i < schema->attribute_count; i++)
-        CG_TRY(put_section(s, CG_TAG_ATTRIBUTE, i, schema->attributes[i],
-                           strlen(schema->attributes[i])));
+    for (uint32_t i = 0; i < schema->attribute_count; i++) {
+        const cg_saved_attribute attribute = cg_saved_attribute_of(schema, i);
+        CG_TRY(cg_put_section(out, CG_TAG_ATTRIBUTE, i, &attribute,
+                              offsetof(cg_saved_attribute, name) + strlen(attribute.name)));
+    }
+    for (uint32_t i = 0; i < schema->space_count; i++)
+        if (schema->spaces[i].placement == CGRT_PLACEMENT_HOST)
+            CG_TRY(cg_put_section(out, CG_TAG_ON_HOST, i, NULL, 0));
     return NULL;
 }
 
-static cgrt_error *put_optional_sections(saving *s)
+static cgrt_error *put_next_id(cg_output *out)
 {
-    for (uint32_t i = 0; i < s->schema->space_count; i++)
-        if (s->schema->spaces[i].placement == CGRT_PLACEMENT_HOST)
-            CG_TRY(put_section(s, CG_TAG_ON_HOST, i, NULL, 0));
-    const uint64_t next_id = s->snapshot->next_id;
-    for (uint64_t i = s->rows.count; i-- > 0;)
-        if (s->rows.ids[i] + 1 == next_id)
+    const uint64_t next_id = out->snapshot->next_id;
+    for (uint64_t i = out->rows->count; i-- > 0;)
+        if (out->rows->ids[i] + 1 == next_id)
             return NULL;
-    return next_id ? put_section(s, CG_TAG_NEXT_ID, 0, &next_id, sizeof next_id) : NULL;
+    return next_id ? cg_put_section(out, CG_TAG_NEXT_ID, 0, &next_id, sizeof next_id) : NULL;
 }
 
-static cgrt_error *put_vectors(saving *s, uint32_t space)
-{
-    const cg_vector_list *list = &s->vectors[space];
-    uint64_t stored_bytes = list->vectors.shape.row_bytes;
-    uint64_t bytes = cg_file_vector_bytes(&list->vectors.shape);
-    if (s->counting)
-        return put(s, NULL, list->count * bytes);
-    for (uint64_t first = 0; first < list->count; first += list->batch) {
-        uint64_t count = cg_vector_list_batch(list, first);
-        CG_TRY(cg_vectors_download(&s->work, &list->vectors, count,
-                                   cg_vector_list_places(list, first), s->block));
-        for (uint64_t i = 1; i < count && bytes < stored_bytes; i++)
-            memmove(s->block + i * bytes, s->block + i * stored_bytes, bytes);
-        CG_TRY(put(s, s->block, count * bytes));
-        CG_TRY(cg_progress_report(&s->progress, space, first + count, list->count));
-    }
-    return list->count ? NULL : cg_progress_report(&s->progress, space, 0, 0);
-}
-
-static cgrt_error *put_space(saving *s, uint32_t space)
-{
-    const cg_vector_list *list = &s->vectors[space];
-    if (list->tokens.offsets)
-        CG_TRY(put_section(s, CG_TAG_OFFSETS, space, list->tokens.offsets,
-                           (s->rows.count + 1) * sizeof(uint64_t)));
-    CG_TRY(begin_section(s, CG_TAG_VECTORS, space,
-                         list->count * cg_file_vector_bytes(&list->vectors.shape)));
-    CG_TRY(put_vectors(s, space));
-    return end_section(s);
-}
-
-static cgrt_error *put_attribute(saving *s, uint32_t attribute)
-{
-    const uint64_t batch = BLOCK_BYTES / sizeof(uint64_t);
-    CG_TRY(begin_section(s, CG_TAG_VALUES, attribute, s->rows.count * sizeof(uint64_t)));
-    for (uint64_t first = 0; first < s->rows.count; first += batch) {
-        uint64_t count = cg_min(s->rows.count - first, batch);
-        if (!s->counting)
-            CG_TRY(cg_read_attribute(s->snapshot, &s->work, attribute, count, s->rows.slots + first,
-                                     (uint64_t *)s->block));
-        CG_TRY(put(s, s->block, count * sizeof(uint64_t)));
-    }
-    return end_section(s);
-}
-
-static cgrt_error *put_file(saving *s)
+static cgrt_error *put_file(cg_output *out)
 {
     cg_file_header header = {.magic = CG_INDEX_MAGIC,
                              .version = CG_FORMAT_VERSION,
-                             .file_bytes = s->written,
-                             .count = s->rows.count};
-    header.checksum = cg_header_checksum(&header);
-    s->written = 0;
-    CG_TRY(put(s, &header, sizeof header));
-    CG_TRY(put_schema(s));
-    CG_TRY(put_optional_sections(s));
-    CG_TRY(put_section(s, CG_TAG_MARK, 0, &s->snapshot->mark, sizeof s->snapshot->mark));
-    CG_TRY(put_section(s, CG_TAG_IDS, 0, s->rows.ids, s->rows.count * sizeof(uint64_t)));
-    for (uint32_t i = 0; i < s->schema->space_count; i++)
-        CG_TRY(put_space(s, i));
-    for (uint32_t i = 0; i < s->schema->attribute_count; i++)
-        CG_TRY(put_attribute(s, i));
+                             .base_bytes = out->written,
+                             .count = out->rows->count};
+    header.checksum = cg_header_checksum(header);
+    out->written = 0;
+    out->fingerprint = cg_fingerprint_begin(header);
+    CG_TRY(cg_put(out, &header, sizeof header));
+    CG_TRY(put_schema(out));
+    CG_TRY(put_next_id(out));
+    CG_TRY(cg_put_section(out, CG_TAG_MARK, 0, &out->snapshot->mark, sizeof out->snapshot->mark));
+    return cg_put_rows(out);
+}
+
+// Inside the known files. Sets `later` if another thread has saved a later state there.
+static cgrt_error *judge(saving *s, const cg_file_state **later)
+{
+    const cg_file_state *known = cg_known_files_find(s->files, s->place);
+    const bool overwrites = s->desc->flags & CGRT_SAVE_OVERWRITE;
+    const bool is_later = known && known->version > s->state.version && !s->index->frozen;
+    s->turn.needs_lock = known && !overwrites;
+    if (!s->turn.needs_lock && !is_later)
+        return NULL;
+    cg_input file;
+    cgrt_error *error = cg_input_open_place(&file, s->place, O_RDONLY);
+    // Where there is no file, there is nothing to lose.
+    if (!error && file.descriptor >= 0) {
+        error = cg_file_state_check(known, &file, s->index, s->state.version);
+        *later = !error && is_later ? known : NULL;
+    }
+    cg_input_close(&file);
+    if (!overwrites || cgrt_error_get_code(error) != CGRT_ERROR_CONFLICT)
+        return error;
+    cgrt_error_destroy(error);
     return NULL;
 }
 
+// Refuses, before anything is written, what the commit would refuse now.
 static cgrt_error *open_file(saving *s)
 {
-    cg_replacement *save = &s->to_path;
-    save->version = s->snapshot->version;
-    save->overwrites = s->desc.flags & CGRT_SAVE_OVERWRITE;
-    save->turn = (cg_turn_request){s->desc.progress, s->desc.user_data, .total = s->rows.count};
-    CG_TRY(cg_file_create(s->desc.path, &save->file));
-    return cg_replacement_check(save);
+    s->turn = (cg_turn_request){s->desc->progress, s->desc->user_data, .total = s->rows.count};
+    CG_TRY(cg_file_create(s->desc->path, &s->out.file));
+    s->place = cg_file_place_of(s->out.file);
+    if (s->place->folder < 0)
+        return NULL;
+    CG_TRY(cg_known_file_make(s->place, &s->entry));
+    CG_TRY(cg_known_files_enter(s->index, &s->files));
+    cgrt_error *error = judge(s, &(const cg_file_state *){NULL});
+    cg_known_files_leave(s->files);
+    return error;
 }
 
 static cgrt_error *write_snapshot(saving *s, bool tells_size)
 {
-    bool has_types = false;
-    for (uint32_t i = 0; i < s->schema->attribute_count; i++)
-        has_types |= s->schema->attribute_types[i] != CGRT_ATTRIBUTE_UINT64;
-    if (has_types || s->schema->optional_spaces)
-        return cg_error(CGRT_ERROR_UNSUPPORTED,
-                        "a file cannot hold optional spaces or typed attributes");
-    CG_TRY(cg_row_list_open(&s->rows, s->snapshot));
-    uint64_t block_bytes = (s->rows.count + 1) * sizeof(uint64_t);
-    for (uint32_t i = 0; i < s->schema->space_count; i++) {
-        cg_vector_list *list = &s->vectors[i];
-        CG_TRY(cg_vector_list_open(list, s->snapshot, &s->work, i, s->rows.count, s->rows.slots));
-        list->batch = cg_min(list->batch, BLOCK_BYTES / list->vectors.shape.row_bytes);
-        block_bytes = cg_max(block_bytes, list->count * list->vectors.shape.row_bytes);
-    }
-    s->counting = true;
-    CG_TRY(put_file(s));
-    if (!s->desc.path && !s->desc.write && (!s->desc.memory || s->written > s->desc.capacity))
+    const cgrt_save_desc *desc = s->desc;
+    cg_output *out = &s->out;
+    CG_TRY(cg_row_list_open(&s->rows, out->snapshot));
+    CG_TRY(cg_output_open(out, &s->rows));
+    CG_TRY(put_file(out));
+    s->state.extent = (cg_file_extent){.base_bytes = out->written, .end = out->written};
+    if (!desc->path && !desc->write && (!desc->memory || out->written > desc->capacity))
         return tells_size ? NULL
                           : cg_invalid("the index takes %" PRIu64 " bytes, but capacity is %" PRIu64
                                        "; give more memory, or pass `bytes` to get the size",
-                                       s->written, s->desc.capacity);
-    s->counting = false;
-    s->progress.rows = s->rows.count;
-    s->progress.spaces = s->schema->space_count;
-    s->block = malloc(cg_min(block_bytes, BLOCK_BYTES));
-    if (!s->block)
-        return cg_error_no_host_memory();
-    if (s->desc.path)
+                                       out->written, desc->capacity);
+    out->progress = (cg_progress){desc->progress, desc->user_data, s->rows.count,
+                                  cg_snapshot_schema(out->snapshot)->space_count};
+    out->memory = desc->memory;
+    out->write = desc->write;
+    out->user_data = desc->user_data;
+    if (desc->path)
         CG_TRY(open_file(s));
-    return put_file(s);
+    CG_TRY(put_file(out));
+    s->state.extent.fingerprint = out->fingerprint;
+    return NULL;
 }
 
-static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
+// Changes that were appended to the old file meanwhile are acknowledged, so the new one needs them.
+static cgrt_error *catch_up(saving *s)
+{
+    cg_snapshot *latest = cg_snapshot_take(s->index);
+    cg_index_work work = cg_work_begin(s->stream);
+    cg_new_record record;
+    cgrt_error *error = cg_new_record_open(&record, &s->state, latest, &work);
+    s->must_start_again = !record.is_possible;
+    if (!error && record.is_possible)
+        error = cg_new_record_append(&record, cg_file_descriptor(s->out.file), s->place->path,
+                                     &s->state);
+    cg_new_record_close(&record);
+    error = cg_work_end(&work, error);
+    cg_snapshot_release(latest);
+    return error;
+}
+
+static cgrt_error *replace_in_turn(saving *s)
+{
+    const cg_file_state *later = NULL;
+    CG_TRY(judge(s, &later));
+    if (later && later->base_version > s->state.version)
+        return NULL;
+    if (later)
+        CG_TRY(catch_up(s));
+    if (s->must_start_again)
+        return NULL;
+    CG_TRY(cg_file_replace(s->out.file));
+    cg_known_files_remember(s->files, s->entry, s->place, &s->state);
+    s->entry = NULL;
+    return NULL;
+}
+
+static cgrt_error *commit(saving *s)
+{
+    if (s->place->folder >= 0) {
+        CG_TRY(cg_file_await_turn(s->out.file, &s->turn));
+        CG_TRY(cg_known_files_enter(s->index, &s->files));
+        cgrt_error *error = replace_in_turn(s);
+        cg_known_files_leave(s->files);
+        CG_TRY(error);
+    }
+    return cg_file_finish(s->out.file);
+}
+
+static cgrt_error *save_once(saving *s, bool tells_size)
+{
+    if (s->desc->path)
+        cg_changes_track(s->index);
+    cg_snapshot *snapshot = cg_snapshot_take(s->index);
+    cg_index_work work = cg_work_begin(s->stream);
+    s->out = (cg_output){snapshot, .work = &work};
+    cg_file_state_describe(&s->state, snapshot);
+    s->state.base_version = snapshot->version;
+    cgrt_error *error = cg_work_end(&work, write_snapshot(s, tells_size));
+    cg_output_close(&s->out);
+    cg_row_list_close(&s->rows);
+    cg_snapshot_release(snapshot);
+    cg_maintain_after_reading(s->index, s->stream);
+    if (!error && s->out.file)
+        error = commit(s);
+    cgrt_file_writer_destroy(s->out.file);
+    free(s->entry);
+    return error;
+}
+
+static cgrt_error *save_whole(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
+                              uint64_t *bytes)
+{
+    saving s;
+    do {
+        s = (saving){index, stream, .desc = desc};
+        CG_TRY(save_once(&s, bytes != NULL));
+    } while (s.must_start_again);
+    if (bytes)
+        *bytes = s.state.extent.end;
+    return NULL;
+}
+
+static cgrt_error *check_desc(const cgrt_index *index, const cgrt_save_desc *desc, bool tells_size)
+{
+    if (!!desc->path + !!desc->write + !!desc->memory > 1)
+        return cg_invalid("set only one of path, write and memory");
+    if (!desc->path && !desc->write && !desc->memory && !tells_size)
+        return cg_invalid("set one of path, write and memory, or pass `bytes` to get the size");
+    if (desc->flags && desc->flags != CGRT_SAVE_OVERWRITE && desc->flags != CGRT_SAVE_CHANGES)
+        return cg_invalid("flags is %#" PRIx64 "; use 0, CGRT_SAVE_OVERWRITE or CGRT_SAVE_CHANGES",
+                          desc->flags);
+    if (desc->flags == CGRT_SAVE_CHANGES && !desc->path)
+        return cg_invalid("changes are saved only to a path");
+    return desc->memory
+               ? cg_check_host_memory(index->context, "memory", desc->memory, desc->capacity)
+               : NULL;
+}
+
+static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *theirs,
                         uint64_t *bytes)
 {
-    saving s = {.to_path.index = index};
-    CG_TRY(cg_sized_read(&desc_layout, desc, &s.desc));
-    if (!!s.desc.path + !!s.desc.write + !!s.desc.memory > 1)
-        return cg_invalid("set only one of path, write and memory");
-    if (!s.desc.path && !s.desc.write && !s.desc.memory && !bytes)
-        return cg_invalid("set one of path, write and memory, or pass `bytes` to get the size");
-    if (s.desc.flags & ~(uint64_t)CGRT_SAVE_OVERWRITE)
-        return cg_invalid("flags is %#" PRIx64 "; use 0 or CGRT_SAVE_OVERWRITE", s.desc.flags);
-    if (s.desc.memory)
-        CG_TRY(cg_check_host_memory(index->context, "memory", s.desc.memory, s.desc.capacity));
+    cgrt_save_desc desc;
+    CG_TRY(cg_sized_read(&desc_layout, theirs, &desc));
+    CG_TRY(check_desc(index, &desc, bytes != NULL));
     CG_TRY(cg_index_begin(index, stream));
-    s.progress = (cg_progress){s.desc.progress, .user_data = s.desc.user_data};
-    s.snapshot = cg_snapshot_take(index);
-    s.schema = s.snapshot->schema;
-    s.work = cg_work_begin(stream);
-    cgrt_error *error = cg_work_end(&s.work, write_snapshot(&s, bytes != NULL));
-    cg_snapshot_release(s.snapshot);
-    cg_maintain_after_reading(index, stream);
-    if (!error && s.to_path.file)
-        error = cg_replacement_commit(&s.to_path);
-    if (!error && bytes)
-        *bytes = s.written;
-    cgrt_file_writer_destroy(s.to_path.file);
-    for (uint32_t i = 0; i < CG_MAX_SPACES; i++)
-        cg_vector_list_close(&s.vectors[i]);
-    cg_row_list_close(&s.rows);
-    free(s.block);
+    cg_append_result appended = {0};
+    if (desc.flags == CGRT_SAVE_CHANGES)
+        CG_TRY(cg_append_changes(index, stream, &desc, &appended));
+    if (appended.bytes && bytes)
+        *bytes = appended.bytes;
+    cgrt_error *error = appended.bytes ? NULL : save_whole(index, stream, &desc, bytes);
+    if (appended.claim)
+        cg_known_files_end_rewrite(appended.claim);
     return error;
 }
 

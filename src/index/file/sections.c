@@ -1,22 +1,15 @@
 #include "index/file/sections.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define SKIPPED_BYTES CG_MIB
 
-static void note_bytes(cg_sections *file, uint32_t checksum, uint64_t count)
-{
-    file->offset += count;
-    file->body_share ^= cg_crc32_share(checksum, file->body_end - file->offset);
-}
-
-cgrt_error *cg_section_read(cg_sections *file, void *bytes, uint64_t count, bool owned)
+cgrt_error *cg_section_read(cg_sections *file, void *bytes, uint64_t count)
 {
     CG_TRY(cg_input_read(&file->input, file->offset, bytes, count));
-    note_bytes(file, owned ? cg_crc32(0, bytes, count) : 0, count);
+    file->offset += count;
+    file->checksum = cg_crc32(file->checksum, bytes, count);
     return NULL;
 }
 
@@ -24,22 +17,52 @@ cgrt_error *cg_section_upload(cg_sections *file, cg_index_work *work, void *devi
 {
     uint32_t checksum = 0;
     CG_TRY(cg_input_upload(&file->input, work, file->offset, device, count, &checksum));
-    note_bytes(file, checksum, count);
+    file->offset += count;
+    file->checksum = cg_crc32_share(file->checksum, count) ^ checksum;
     return NULL;
+}
+
+static cgrt_error *read_up_to(cg_sections *file, uint64_t end)
+{
+    if (file->offset == end)
+        return NULL;
+    void *block = malloc(cg_min(end - file->offset, SKIPPED_BYTES));
+    cgrt_error *error = block ? NULL : cg_error_no_host_memory();
+    while (file->offset < end && !error)
+        error = cg_section_read(file, block, cg_min(end - file->offset, SKIPPED_BYTES));
+    free(block);
+    return error;
+}
+
+static cgrt_error *check_sum(cg_sections *file, uint32_t recorded)
+{
+    return recorded == file->checksum
+               ? NULL
+               : cg_input_damaged(&file->input, "its checksum does not match");
+}
+
+static cgrt_error *read_sum_after(cg_sections *file, uint64_t blocks, uint32_t *sum)
+{
+    const uint64_t sums = file->body_end + CG_CHECKSUM_BYTES + sizeof(cg_section_head);
+    return cg_input_read(&file->input, sums + (blocks - 1) * sizeof *sum, sum, sizeof *sum);
 }
 
 cgrt_error *cg_section_skip(cg_sections *file, uint64_t count)
 {
-    if (file->sliced || !count) {
-        file->offset += count;
-        return NULL;
+    const uint64_t body = file->body_end - file->head.length;
+    const uint64_t end = file->offset + count;
+    const uint64_t from = cg_div_ceil(file->offset - body, CG_SUMMED_BLOCK);
+    const uint64_t to = cg_min((end - body) / CG_SUMMED_BLOCK, cg_sum_count(file->head.length));
+    if (file->may_jump && from < to) {
+        CG_TRY(read_up_to(file, body + from * CG_SUMMED_BLOCK));
+        uint32_t recorded = file->checksum;
+        if (from)
+            CG_TRY(read_sum_after(file, from, &recorded));
+        CG_TRY(check_sum(file, recorded));
+        CG_TRY(read_sum_after(file, to, &file->checksum));
+        file->offset = body + to * CG_SUMMED_BLOCK;
     }
-    void *block = malloc(cg_min(count, SKIPPED_BYTES));
-    cgrt_error *error = block ? NULL : cg_error_no_host_memory();
-    for (uint64_t done = 0; done < count && !error; done += SKIPPED_BYTES)
-        error = cg_section_read(file, block, cg_min(count - done, SKIPPED_BYTES), true);
-    free(block);
-    return error;
+    return read_up_to(file, end);
 }
 
 static cgrt_error *leave_section(cg_sections *file)
@@ -48,23 +71,36 @@ static cgrt_error *leave_section(cg_sections *file)
     CG_TRY(cg_section_skip(file, file->body_end - file->offset));
     CG_TRY(cg_input_read(&file->input, file->offset, &recorded, sizeof recorded));
     file->offset += sizeof recorded;
-    uint32_t residue = file->body_share;
-    if (!file->sliced || file->input.desc->part == 0)
-        residue ^= file->head_share ^ recorded;
-    if (!file->sliced && residue)
-        return cg_input_damaged(&file->input, "its checksum does not match");
-    // Weighed by its place, so that the same damage in two sections does not cancel.
-    file->residue ^= cg_crc32_share(residue, file->file_bytes - file->offset);
-    return NULL;
+    file->extent.fingerprint =
+        cg_fingerprint_add(file->extent.fingerprint, &recorded, sizeof recorded);
+    return check_sum(file, recorded);
 }
 
 static void enter_body(cg_sections *file, const void *head, uint64_t head_bytes)
 {
     file->offset += head_bytes;
     file->body_end = file->offset + file->head.length;
-    file->head_share = cg_crc32_share(cg_crc32(0, head, head_bytes), file->head.length);
-    file->body_share = 0;
-    file->sliced = false;
+    file->checksum = cg_crc32(0, head, head_bytes);
+    file->may_jump = false;
+}
+
+static bool are_sums(const cg_sections *file, const cg_section_head *head)
+{
+    return file->header.version > 2 && memcmp(head->tag, CG_TAG_SUMS, sizeof head->tag) == 0;
+}
+
+// A callback gives every byte anyway, and cannot come back from looking ahead.
+static cgrt_error *look_for_sums(cg_sections *file)
+{
+    const uint64_t sums = cg_sum_count(file->head.length);
+    if (!sums || file->input.desc->parts == 1 || file->input.desc->read)
+        return NULL;
+    cg_section_head next = {0};
+    uint64_t got = 0;
+    CG_TRY(cg_input_read_some(&file->input, file->body_end + CG_CHECKSUM_BYTES, &next, sizeof next,
+                              &got));
+    file->may_jump = are_sums(file, &next) && next.length == sums * CG_CHECKSUM_BYTES;
+    return NULL;
 }
 
 // Another program may have used the same tag, so anything that does not fit is merely unknown.
@@ -73,11 +109,11 @@ static cgrt_error *read_optional(cg_sections *file)
     const cg_section_head *head = &file->head;
     if (!file->has_reached_ids && cg_section_is(file, CG_TAG_NEXT_ID) && !head->number &&
         head->length == sizeof file->next_id)
-        return cg_section_read(file, &file->next_id, sizeof file->next_id, true);
+        return cg_section_read(file, &file->next_id, sizeof file->next_id);
     if (!file->has_reached_ids && cg_section_is(file, CG_TAG_ON_HOST) &&
         head->number < CG_MAX_SPACES && !head->length)
         file->is_on_host[head->number] = true;
-    else
+    else if (!are_sums(file, head))
         file->has_unknown_section = true;
     return NULL;
 }
@@ -87,7 +123,7 @@ static cgrt_error *enter_section(cg_sections *file)
     cg_section_head *head = &file->head;
     for (;;) {
         *head = (cg_section_head){0};
-        uint64_t left = file->file_bytes - file->offset;
+        uint64_t left = file->extent.base_bytes - file->offset;
         if (!left)
             return NULL;
         if (left >= sizeof *head + CG_CHECKSUM_BYTES)
@@ -95,10 +131,11 @@ static cgrt_error *enter_section(cg_sections *file)
         if (!head->tag[0] || head->length > left - sizeof *head - CG_CHECKSUM_BYTES)
             return cg_input_damaged(&file->input, "a section's head is out of range");
         enter_body(file, head, sizeof *head);
+        file->extent.fingerprint = cg_fingerprint_add(file->extent.fingerprint, head, sizeof *head);
         bool optional = head->tag[0] >= 'a' && head->tag[0] <= 'z';
         file->has_reached_ids |= cg_section_is(file, CG_TAG_IDS);
         if (!optional)
-            return NULL;
+            return look_for_sums(file);
         CG_TRY(read_optional(file));
         CG_TRY(leave_section(file));
     }
@@ -150,20 +187,23 @@ cgrt_error *cg_section_expect(cg_sections *file, const char *tag, uint32_t numbe
 // 0 for a header that is out of range.
 static uint64_t claimed_size(const cg_file_header *header)
 {
-    if (!header->version || header->count > CGRT_INDEX_MAX_ROWS || header->reserved)
+    if (!header->version || header->count > CGRT_INDEX_MAX_ROWS || header->reserved[0] ||
+        header->reserved[1] || header->reserved[2] ||
+        (header->records_follow &&
+         (header->records_follow != CG_RECORDS_FOLLOW || header->version < 3)))
         return 0;
     if (header->version > 1)
-        return header->metric || header->file_bytes <= sizeof *header ||
-                       header->file_bytes > INT64_MAX
+        return header->metric || header->base_bytes <= sizeof *header ||
+                       header->base_bytes > INT64_MAX
                    ? 0
-                   : header->file_bytes;
-    const cg_space_shape shape = {.dim = header->first_version.dim,
-                                  .storage = header->first_version.storage};
-    if (header->metric > CGRT_METRIC_L2 || shape.storage >= CG_STORAGE_TYPES || shape.dim < 1 ||
-        shape.dim > CGRT_INDEX_MAX_DIM)
+                   : header->base_bytes;
+    const uint64_t dim = header->first_version.dim;
+    const uint32_t storage = header->first_version.storage;
+    if (header->metric > CGRT_METRIC_L2 || storage >= CG_STORAGE_TYPES || dim < 1 ||
+        dim > CGRT_INDEX_MAX_DIM)
         return 0;
-    return sizeof *header + header->count * (sizeof(uint64_t) + cg_file_vector_bytes(&shape)) +
-           CG_CHECKSUM_BYTES;
+    return sizeof *header + CG_CHECKSUM_BYTES +
+           header->count * (sizeof(uint64_t) + dim * cg_traits_of(storage).value_bytes);
 }
 
 // Nothing is allocated for a count that the file's size does not bear out.
@@ -184,55 +224,52 @@ cgrt_error *cg_sections_open(cg_sections *file, const cgrt_load_desc *desc)
             input->name, header->version, cgrt_version(), CG_FORMAT_VERSION);
     if (got < sizeof *header)
         return cg_input_damaged(input, "it is truncated");
-    if (header->checksum != cg_header_checksum(header))
+    if (header->checksum != cg_header_checksum(*header))
         return cg_input_damaged(input, "its header's checksum does not match");
-    if (!(file->file_bytes = claimed_size(header)))
+    const uint64_t size = claimed_size(header);
+    if (!size)
         return cg_input_damaged(input, "its header is out of range");
-    if (input->size != CG_UNKNOWN_SIZE && input->size != file->file_bytes)
-        return cg_input_damaged(input, file->file_bytes > input->size
-                                           ? "it is truncated"
-                                           : "it is longer than its header says");
+    if (size > input->size)
+        return cg_input_damaged(input, "it is truncated");
+    if (input->size != CG_UNKNOWN_SIZE && size < input->size && header->version < 3)
+        return cg_input_damaged(input, "it is longer than its header says");
+    file->extent = (cg_file_extent){cg_fingerprint_begin(*header), size, .end = size};
     if (header->version > 1) {
         file->offset = sizeof *header;
         return enter_section(file);
     }
-    file->head.length = file->file_bytes - sizeof *header - CG_CHECKSUM_BYTES;
+    file->head.length = size - sizeof *header - CG_CHECKSUM_BYTES;
     enter_body(file, header, sizeof *header);
     return NULL;
 }
 
-// FNV-1a. A CRC would not do: that of a header with its own CRC is always the same.
 static cgrt_error *read_and_hash(cg_input *input, uint64_t offset, void *bytes, uint64_t count,
                                  uint64_t *hash)
 {
     uint64_t got = 0;
     CG_TRY(cg_input_read_some(input, offset, bytes, count, &got));
-    for (uint64_t i = 0; i < got; i++)
-        *hash = (*hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
+    *hash = cg_fingerprint_add(*hash, bytes, got);
     return NULL;
 }
 
-cgrt_error *cg_file_fingerprint(int descriptor, const char *name, uint64_t *fingerprint)
+cgrt_error *cg_sections_fingerprint(cg_input *input, uint64_t base_bytes, uint64_t *fingerprint)
 {
-    struct stat status;
-    if (fstat(descriptor, &status) != 0)
-        return cg_error_errno(errno, "%s", name);
-    const uint64_t size = (uint64_t)status.st_size;
-    cg_input input = {&(cgrt_load_desc){0}, name, descriptor, .size = size};
     cg_file_header header = {0};
     uint32_t checksum = 0;
-    *fingerprint = 0xCBF29CE484222325 ^ size;
-    CG_TRY(read_and_hash(&input, 0, &header, sizeof header, fingerprint));
-    for (uint64_t offset = sizeof header; header.version > 1 && offset < size;) {
+    uint64_t got = 0;
+    CG_TRY(cg_input_read_some(input, 0, &header, sizeof header, &got));
+    *fingerprint = cg_fingerprint_begin(header);
+    if (header.version == 1)
+        return read_and_hash(input, base_bytes - sizeof checksum, &checksum, sizeof checksum,
+                             fingerprint);
+    for (uint64_t offset = sizeof header; offset < base_bytes;) {
         cg_section_head head = {0};
-        CG_TRY(read_and_hash(&input, offset, &head, sizeof head, fingerprint));
-        if (!head.tag[0] || head.length > size)
+        CG_TRY(read_and_hash(input, offset, &head, sizeof head, fingerprint));
+        if (!head.tag[0] || head.length > base_bytes)
             break;
         offset += sizeof head + head.length + sizeof checksum;
-        CG_TRY(read_and_hash(&input, offset - sizeof checksum, &checksum, sizeof checksum,
+        CG_TRY(read_and_hash(input, offset - sizeof checksum, &checksum, sizeof checksum,
                              fingerprint));
     }
-    // A version 1 file has its one checksum there.
-    return read_and_hash(&input, size - cg_min(size, sizeof checksum), &checksum, sizeof checksum,
-                         fingerprint);
+    return NULL;
 }

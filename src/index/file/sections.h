@@ -9,9 +9,8 @@
 typedef struct cg_sections {
     cg_input input;
     cg_file_header header;
-    uint64_t file_bytes;
-    // What this part adds to the check of all the sections that are read in slices.
-    uint32_t residue;
+    // Of what has been read.
+    cg_file_extent extent;
 
     // What the optional sections so far have said.
     bool is_on_host[CG_MAX_SPACES];
@@ -23,10 +22,10 @@ typedef struct cg_sections {
     cg_section_head head;
     uint64_t offset;
     uint64_t body_end;
-    // Other parts read the rest of this section, so what is skipped is not checked.
-    bool sliced;
-    uint32_t head_share;
-    uint32_t body_share;
+    // Of the section up to `offset`.
+    uint32_t checksum;
+    // A part jumps over the blocks that it does not need, if the section's sums follow it.
+    bool may_jump;
 } cg_sections;
 
 // Reads and checks the header, and enters the first section. Close the input in any case.
@@ -44,16 +43,15 @@ CG_NONNULL_RESULT cgrt_error *cg_section_unexpected(cg_sections *file);
 cgrt_error *cg_section_expect(cg_sections *file, const char *tag, uint32_t number, uint64_t least,
                               uint64_t most);
 
-// Each goes on through the body. Bytes that are not `owned` are another part's to check.
-cgrt_error *cg_section_read(cg_sections *file, void *bytes, uint64_t count, bool owned);
+// Each goes on through the body.
+cgrt_error *cg_section_read(cg_sections *file, void *bytes, uint64_t count);
 cgrt_error *cg_section_upload(cg_sections *file, cg_index_work *work, void *device, uint64_t count);
 cgrt_error *cg_section_skip(cg_sections *file, uint64_t count);
 
 // The error for contents that make no sense: that of the checksum, if it explains them.
 CG_NONNULL_RESULT cgrt_error *cg_section_refuse(cg_sections *file, const char *how);
 
-// A hash of any file's size and header, and of its sections' heads and checksums. So it follows
-// the contents, where inodes and times can repeat, and takes two small reads for each section.
-cgrt_error *cg_file_fingerprint(int descriptor, const char *name, uint64_t *fingerprint);
+// The fingerprint of any file's first `base_bytes`, from two small reads for each section.
+cgrt_error *cg_sections_fingerprint(cg_input *input, uint64_t base_bytes, uint64_t *fingerprint);
 
 #endif

@@ -118,6 +118,7 @@ pub const CGRT_DIRECT_DMABUF: u32 = 2;
 pub const CGRT_DIRECT_SHARING: u32 = 3;
 pub const CGRT_DIRECT_PATH_COUNT: u32 = 4;
 pub const CGRT_SAVE_OVERWRITE: u32 = 1;
+pub const CGRT_SAVE_CHANGES: u32 = 2;
 pub const CGRT_PLACEMENT_SAVED: u32 = 4294967295;
 pub const CGRT_WRITE_ADD: u32 = 0;
 pub const CGRT_WRITE_REPLACE: u32 = 1;

@@ -31,7 +31,7 @@ settings! {
         placements: &'a [(&'a str, Placement)] = &[],
         /// Which of the `parts` to open, from 0.
         part: u64 = 0,
-        /// Cuts the rows into this many even slices, and opens one. More than 1 needs `residue`.
+        /// Cuts the rows into this many even slices, and opens one.
         parts: u64 = 1,
     } optional {
         /// Where every space keeps its rows. By default, where it did when it was saved.
@@ -41,8 +41,8 @@ settings! {
         progress: &'a mut dyn FnMut(u64, u64) -> bool,
         /// Gets the ways that the vectors travelled.
         route: &'a mut Route,
-        /// Gets a part's share of the checksums. The file is whole if the exclusive or of every
-        /// part's residue is 0.
+        /// Gets a number that tells whether all parts saw the same state of the file: the
+        /// exclusive or of their residues is then 0.
         residue: &'a mut u32,
     }
 }

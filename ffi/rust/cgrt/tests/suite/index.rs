@@ -136,10 +136,6 @@ fn a_saved_index_loads_whole_or_in_parts_that_merge() {
             (merge_hits(&lists, Metric::Cosine, 20)?, residues),
             (want, 0)
         );
-        assert_invalid(
-            Index::load_with(&rig.gpu, &file.0, LoadOptions::default().parts(3)),
-            "residue",
-        );
         assert!(merge_hits(&lists[..0], Metric::L2, 20)?.is_empty());
         assert_fails(
             Index::load(&rig.gpu, "/nonexistent/index"),

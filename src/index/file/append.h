@@ -1,0 +1,17 @@
+// Saving only what has changed, where the file allows that.
+#ifndef CG_INDEX_FILE_APPEND_H
+#define CG_INDEX_FILE_APPEND_H
+
+#include "index/file/known_files.h"
+
+typedef struct cg_append_result {
+    // The file's size, or 0 if the caller must save the whole index instead.
+    uint64_t bytes;
+    // If set, the caller has the claim to rewrite, and ends it after that save.
+    cg_known_files *claim;
+} cg_append_result;
+
+cgrt_error *cg_append_changes(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
+                              cg_append_result *result);
+
+#endif

@@ -22,7 +22,7 @@ void cg_workers_destroy(cg_workers *workers);
 // How many items can run at once, counting the calling thread.
 unsigned cg_workers_width(const cg_workers *workers);
 
-// Runs items 0 to count - 1, at most `count` at once, and returns when all are done. It cannot
+// Runs items 0 to count - 1, in any order, and returns when all are done. It cannot
 // fail: the caller takes part, and does everything if no thread can be started.
 void cg_workers_run(cg_workers *workers, uint64_t count, cg_work work, void *argument);
 

@@ -8,8 +8,10 @@ enum {
     FEW_QUERIES = 8,
     MAX_FEW_DIM = 16384,
     MAX_SLICES = 64,
-    MIN_SLICE_ROWS = 256,
-    GROUP_ROWS = 8,
+    // A group has about so many values, and a whole number of vectors of scores.
+    GROUP_VALUES = 8192,
+    LEAST_GROUP_ROWS = 16,
+    MOST_GROUP_ROWS = 64,
     MAX_RUN_ROWS = 512
 };
 
@@ -25,7 +27,11 @@ typedef struct slices {
 
 static slices plan(const cg_recall *job)
 {
-    uint64_t rows_each = cg_max(cg_div_ceil(job->patterns.rows, MAX_SLICES), MIN_SLICE_ROWS);
+    // Merging a slice costs as much as several of its rows, and one thread merges them all.
+    const uint64_t rows = job->patterns.rows;
+    const uint64_t for_merging = cg_max(rows / MAX_SLICES + 1, 2 * (uint64_t)sqrt((double)rows));
+    const uint64_t worthwhile = CG_PIECE_VALUES / (job->dim * job->queries.rows);
+    const uint64_t rows_each = cg_round_up(cg_max(for_merging, worthwhile), 4);
     return (slices){
         .job = job, .rows_each = rows_each, .count = cg_div_ceil(job->patterns.rows, rows_each)};
 }
@@ -65,13 +71,14 @@ static void recall_run(const slices *s, uint64_t slice, uint64_t begin, uint64_t
         states[q] = (cg_softmax_state){CG_NO_PEAK, 0};
         memset(row_of(s, slice, q) + job->dim, 0, job->dim * sizeof(float));
     }
-    for (uint64_t first = begin; first < end; first += GROUP_ROWS) {
-        cg_operand group = cg_operand_rows(job->patterns, first, cg_min(GROUP_ROWS, end - first));
+    const uint64_t group_rows =
+        cg_min(cg_round_up(cg_div_ceil(GROUP_VALUES, job->dim), LEAST_GROUP_ROWS), MOST_GROUP_ROWS);
+    for (uint64_t first = begin; first < end; first += group_rows) {
+        cg_operand group = cg_operand_rows(job->patterns, first, cg_min(group_rows, end - first));
+        float all_scores[FEW_QUERIES * MOST_GROUP_ROWS];
+        simd->dots(&job->queries, &group, job->dim, all_scores, MOST_GROUP_ROWS, NULL);
         for (uint64_t q = 0; q < job->queries.rows; q++) {
-            float scores[GROUP_ROWS];
-            for (uint64_t r = 0; r < group.rows; r++)
-                scores[r] = simd->dot(job->queries.data + q * job->queries.ld,
-                                      group.data + r * group.ld, job->dim);
+            float *scores = all_scores + q * MOST_GROUP_ROWS;
             if (job->raw_scores)
                 memcpy(job->raw_scores + q * job->raw_ld + first, scores,
                        group.rows * sizeof(float));
@@ -102,20 +109,38 @@ static void recall_in_float64(const slices *s, uint64_t query, float *out)
 {
     const cg_recall *job = s->job;
     const cg_softmax_state state = s->states[query];
+    const cg_operand asked = cg_operand_rows(job->queries, query, 1);
     double *sums = (void *)row_of(s, 0, query);
     for (uint64_t k = 0; k < job->dim; k++)
         sums[k] = 0;
     for (uint64_t row = 0; row < job->patterns.rows; row++) {
-        const float *pattern = job->patterns.data + row * job->patterns.ld;
-        const float score =
-            s->cpu->simd->dot(job->queries.data + query * job->queries.ld, pattern, job->dim);
+        const cg_operand pattern = cg_operand_rows(job->patterns, row, 1);
+        float score = 0;
+        s->cpu->simd->dots(&asked, &pattern, job->dim, &score, 1, NULL);
         const double weight =
             cg_softmax_weight(cg_softmax_key(score, job->beta), state.peak, job->beta);
         for (uint64_t k = 0; k < job->dim; k++)
-            sums[k] += weight * (double)pattern[k];
+            sums[k] += weight * (double)pattern.data[k];
     }
     for (uint64_t k = 0; k < job->dim; k++)
         out[k] = (float)(sums[k] / (double)state.sum);
+}
+
+static void finish_query(const cg_cpu *cpu, const void *argument, uint64_t query)
+{
+    const slices *s = argument;
+    const cg_recall *job = s->job;
+    cg_softmax_state state = s->states[query];
+    for (uint64_t slice = 1; slice < s->count; slice++)
+        merge(s, &state, row_of(s, 0, query), s->states[slice * job->queries.rows + query],
+              row_of(s, slice, query));
+    s->states[query] = state;
+    float *out = job->out + query * job->out_ld;
+    cpu->simd->scale(row_of(s, 0, query), job->dim, 1 / (state.sum * CG_WEIGHT_GAIN), out);
+    if (state.sum > 0 && !cg_all_finite(out, job->dim))
+        recall_in_float64(s, query, out);
+    if (job->states)
+        job->states[query] = state;
 }
 
 void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
@@ -125,17 +150,7 @@ void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job)
     s.rows = cpu->scratch;
     s.states = (cg_softmax_state *)row_of(&s, s.count, 0);
     cg_workers_run(cpu->workers, s.count, recall_slice, &s);
-    for (uint64_t q = 0; q < job->queries.rows; q++) {
-        for (uint64_t slice = 1; slice < s.count; slice++)
-            merge(&s, &s.states[q], row_of(&s, 0, q), s.states[slice * job->queries.rows + q],
-                  row_of(&s, slice, q));
-        float *out = job->out + q * job->out_ld;
-        cpu->simd->scale(row_of(&s, 0, q), job->dim, 1 / (s.states[q].sum * CG_WEIGHT_GAIN), out);
-        if (s.states[q].sum > 0 && !cg_all_finite(out, job->dim))
-            recall_in_float64(&s, q, out);
-        if (job->states)
-            job->states[q] = s.states[q];
-    }
+    cg_cpu_for_rows(cpu, job->queries.rows, 4 * s.count * job->dim, finish_query, &s);
 }
 
 static void weigh_row(const cg_cpu *cpu, const void *argument, uint64_t row)
@@ -159,7 +174,7 @@ static void weigh_row(const cg_cpu *cpu, const void *argument, uint64_t row)
 
 void cg_cpu_weigh(const cg_cpu *cpu, const cg_weigh *job)
 {
-    cg_cpu_for_rows(cpu, job->recall.queries.rows, job->recall.patterns.rows, weigh_row, job);
+    cg_cpu_for_rows(cpu, job->recall.queries.rows, 4 * job->recall.patterns.rows, weigh_row, job);
 }
 
 static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)

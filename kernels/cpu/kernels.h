@@ -15,9 +15,19 @@ typedef struct cg_cpu {
     void *scratch;
 } cg_cpu;
 
+// A product whose right rows are folded as they are read.
+typedef struct cg_fuse {
+    cg_fold fold;
+    cg_product product;
+} cg_fuse;
+
 // The tile core. If `job` was made from a product, that says what the results are.
 uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job);
-void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *product);
+void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *product,
+                  const cg_fold *fold);
+
+uint64_t cg_cpu_fuse_scratch(const cg_cpu *cpu, const cg_fuse *job);
+void cg_cpu_fuse(const cg_cpu *cpu, const cg_fuse *job);
 
 uint64_t cg_cpu_product_scratch(const cg_cpu *cpu, const cg_product *job);
 void cg_cpu_product(const cg_cpu *cpu, const cg_product *job);
@@ -36,11 +46,24 @@ void cg_cpu_gather(const cg_cpu *cpu, const cg_gather *job);
 void cg_cpu_gate(const cg_cpu *cpu, const cg_gate *job);
 void cg_cpu_fold(const cg_cpu *cpu, const cg_fold *job);
 
+// Fewer values than this are not worth another thread.
+#define CG_PIECE_VALUES 32768
+
 typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);
 
 // Shares rows of `length` values among the workers, in pieces large enough to be worth it.
 void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work,
                      const void *job);
+
+// The scales of up to CG_BLOCK_COLUMNS rows: their own, or else `room` filled in.
+const cg_row_scale *cg_cpu_scales(const cg_cpu *cpu, const cg_operand *rows, uint64_t depth,
+                                  cg_row_scale *room);
+
+// How many values could be read from memory in the time of a product.
+static inline uint64_t cg_product_cost(uint64_t left_rows, uint64_t right_rows, uint64_t depth)
+{
+    return (left_rows + right_rows) * depth + left_rows * right_rows * (depth / 16 + 1);
+}
 
 static inline bool cg_all_finite(const float *values, uint64_t count)
 {

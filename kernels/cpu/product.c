@@ -1,18 +1,22 @@
 // Products on the CPU. A few left rows are bound by memory, so each right row is read once, where
 // it lies; more go to the tile core.
+#include "core/util.h"
 #include "cpu/kernels.h"
 #include "numerics.h"
 
-enum { FEW_ROWS = 4 };
+enum { MOST_FEW_ROWS = 16 };
 
 typedef struct few_product {
     const cg_product *job;
-    cg_row_scale left_scales[FEW_ROWS];
+    uint64_t piece_rows;
+    const cg_row_scale *left_scales;
 } few_product;
 
+// Each of these sums has to cross lanes, where the tile core transposes each right row once.
 static bool is_few(const cg_product *job)
 {
-    return job->left.rows <= FEW_ROWS && job->kind != CG_WEIGHTED_SUMS;
+    return job->left.rows <= cg_min(4 + job->depth / 32, MOST_FEW_ROWS) &&
+           job->kind != CG_WEIGHTED_SUMS;
 }
 
 static float wide_cosine(const cg_product *job, uint64_t left_row, uint64_t right_row)
@@ -30,25 +34,46 @@ static float wide_cosine(const cg_product *job, uint64_t left_row, uint64_t righ
     return cg_wide_cosine(job, left_row, right_row, dot, left_squares, right_squares);
 }
 
-static void score_right_row(const cg_cpu *cpu, const void *argument, uint64_t row)
+// A scale other than 1 marks a row that is out of range for unscaled sums, or zero.
+static float cosine_of(const cg_product *job, float dot, cg_row_scale left, cg_row_scale right,
+                       uint64_t left_row, uint64_t right_row)
+{
+    const bool trusted = (left.scale == 1 && right.scale == 1) ||
+                         (dot == 0 && (left.inverse_norm == 0 || right.inverse_norm == 0));
+    return trusted ? cg_cosine(dot, left, right, job->sqrt_epsilon)
+                   : wide_cosine(job, left_row, right_row);
+}
+
+static void score_piece(const cg_cpu *cpu, const void *argument, uint64_t piece)
 {
     const few_product *few = argument;
     const cg_product *job = few->job;
-    cg_row_scale right = {1, 0};
-    if (job->kind == CG_COSINES)
-        right = job->right.scales ? job->right.scales[row]
-                                  : cpu->simd->measure(&job->right, row, job->depth);
+    const uint64_t first = piece * few->piece_rows;
+    const cg_operand rows = cg_operand_rows(job->right, first, few->piece_rows);
+    const bool measures = job->kind == CG_COSINES && !rows.scales;
+    float squares[CG_BLOCK_COLUMNS];
+    cpu->simd->dots(&job->left, &rows, job->depth, job->out + first, job->out_ld,
+                    measures ? squares : NULL);
+    if (job->kind != CG_COSINES)
+        return;
+    cg_row_scale measured[CG_BLOCK_COLUMNS];
+    if (measures)
+        cpu->simd->measure(&rows, job->depth, squares, measured);
+    const cg_row_scale *scales = measures ? measured : rows.scales;
+    float inverse_norms[CG_BLOCK_COLUMNS];
+    bool is_plain = job->sqrt_epsilon == 0;
+    for (uint64_t j = 0; j < rows.rows; j++) {
+        inverse_norms[j] = scales[j].inverse_norm;
+        is_plain &= cg_float_bits(scales[j].scale) == cg_float_bits(1);
+    }
     for (uint64_t i = 0; i < job->left.rows; i++) {
-        float value = cpu->simd->dot(job->left.data + i * job->left.ld,
-                                     job->right.data + row * job->right.ld, job->depth);
-        cg_row_scale left = few->left_scales[i];
-        // A scale other than 1 marks a row that is out of range for unscaled sums, or zero.
-        bool trusted = (left.scale == 1 && right.scale == 1) ||
-                       (value == 0 && (left.inverse_norm == 0 || right.inverse_norm == 0));
-        if (job->kind == CG_COSINES)
-            value = trusted ? cg_cosine(value, left, right, job->sqrt_epsilon)
-                            : wide_cosine(job, i, row);
-        job->out[i * job->out_ld + row] = value;
+        float *out = job->out + i * job->out_ld + first;
+        const cg_row_scale left = few->left_scales[i];
+        if (is_plain && left.scale == 1)
+            cpu->simd->cosines(out, rows.rows, left.inverse_norm, inverse_norms);
+        else
+            for (uint64_t j = 0; j < rows.rows; j++)
+                out[j] = cosine_of(job, out[j], left, scales[j], i, first + j);
     }
 }
 
@@ -64,11 +89,27 @@ void cg_cpu_product(const cg_cpu *cpu, const cg_product *job)
         cg_gemm gemm = cg_product_as_gemm(job);
         if (job->kind == CG_WEIGHTED_SUMS)
             gemm.alpha = 1 / CG_WEIGHT_GAIN;
-        cg_cpu_tiles(cpu, &gemm, job);
+        cg_cpu_tiles(cpu, &gemm, job, NULL);
         return;
     }
-    few_product few = {.job = job};
-    for (uint64_t i = 0; i < job->left.rows && job->kind == CG_COSINES; i++)
-        few.left_scales[i] = cpu->simd->measure(&job->left, i, job->depth);
-    cg_cpu_for_rows(cpu, job->right.rows, job->depth, score_right_row, &few);
+    const uint64_t row_cost = job->depth * cg_div_ceil(job->left.rows, 4);
+    const uint64_t piece_rows = cg_round_up(cg_div_ceil(CG_PIECE_VALUES, row_cost), 4);
+    cg_row_scale left_scales[MOST_FEW_ROWS];
+    few_product few = {job, cg_min(piece_rows, CG_BLOCK_COLUMNS), NULL};
+    if (job->kind == CG_COSINES)
+        few.left_scales = cg_cpu_scales(cpu, &job->left, job->depth, left_scales);
+    cg_cpu_for_rows(cpu, cg_div_ceil(job->right.rows, few.piece_rows), few.piece_rows * row_cost,
+                    score_piece, &few);
+}
+
+uint64_t cg_cpu_fuse_scratch(const cg_cpu *cpu, const cg_fuse *job)
+{
+    const cg_gemm gemm = cg_product_as_gemm(&job->product);
+    return cg_cpu_tiles_scratch(cpu, &gemm);
+}
+
+void cg_cpu_fuse(const cg_cpu *cpu, const cg_fuse *job)
+{
+    const cg_gemm gemm = cg_product_as_gemm(&job->product);
+    cg_cpu_tiles(cpu, &gemm, &job->product, &job->fold);
 }

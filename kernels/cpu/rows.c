@@ -3,7 +3,7 @@
 #include "cpu/kernels.h"
 #include "numerics.h"
 
-enum { VALUES_PER_PIECE = 65536, FOLD_OUTPUTS = 16 };
+enum { MEASURED_ROWS = 16, FOLD_OUTPUTS = 16 };
 
 typedef struct row_loop {
     const cg_cpu *cpu;
@@ -25,19 +25,34 @@ static void run_piece(void *argument, uint64_t piece, unsigned slot)
 void cg_cpu_for_rows(const cg_cpu *cpu, uint64_t rows, uint64_t length, cg_row_work work,
                      const void *job)
 {
-    row_loop loop = {cpu, job, work, rows, cg_div_ceil(VALUES_PER_PIECE, cg_max(length, 1))};
+    row_loop loop = {cpu, job, work, rows, cg_div_ceil(CG_PIECE_VALUES, cg_max(length, 1))};
     cg_workers_run(cpu->workers, cg_div_ceil(rows, loop.piece_rows), run_piece, &loop);
 }
 
-static void measure_row(const cg_cpu *cpu, const void *argument, uint64_t row)
+const cg_row_scale *cg_cpu_scales(const cg_cpu *cpu, const cg_operand *rows, uint64_t depth,
+                                  cg_row_scale *room)
+{
+    if (rows->scales)
+        return rows->scales;
+    float squares[CG_BLOCK_COLUMNS];
+    cpu->simd->dots(&(cg_operand){0}, rows, depth, NULL, 0, squares);
+    cpu->simd->measure(rows, depth, squares, room);
+    return room;
+}
+
+static void measure_rows(const cg_cpu *cpu, const void *argument, uint64_t group)
 {
     const cg_prepare *job = argument;
-    job->scales[row] = cpu->simd->measure(&job->source, row, job->depth);
+    const uint64_t first = group * MEASURED_ROWS;
+    cg_operand rows = cg_operand_rows(job->source, first, MEASURED_ROWS);
+    rows.scales = NULL;
+    cg_cpu_scales(cpu, &rows, job->depth, job->scales + first);
 }
 
 void cg_cpu_prepare(const cg_cpu *cpu, const cg_prepare *job)
 {
-    cg_cpu_for_rows(cpu, job->source.rows, job->depth, measure_row, job);
+    cg_cpu_for_rows(cpu, cg_div_ceil(job->source.rows, MEASURED_ROWS), MEASURED_ROWS * job->depth,
+                    measure_rows, job);
 }
 
 static void copy_row(const cg_cpu *cpu, const void *argument, uint64_t row)
@@ -78,7 +93,7 @@ static void gate_column(const cg_cpu *cpu, const void *job, uint64_t column)
 
 void cg_cpu_gate(const cg_cpu *cpu, const cg_gate *job)
 {
-    cg_cpu_for_rows(cpu, job->outputs, job->gates.rows * 16, gate_column, job);
+    cg_cpu_for_rows(cpu, job->outputs, job->gates.rows * 32, gate_column, job);
 }
 
 // One cache line's worth of outputs, in squares so that the transposition stays in the L1 cache.

@@ -19,15 +19,24 @@ typedef struct cg_simd {
     unsigned tile_rows;
     unsigned tile_columns;
 
-    // sums[tile_rows][tile_columns] (+)= left[tile_rows][depth] right[depth][tile_columns], where
-    // rows of `left` are CG_PANEL_DEPTH apart and rows of `sums` CG_BLOCK_COLUMNS.
-    void (*tile)(const float *left, const float *right, uint64_t depth, float *sums, bool add);
-    // panel[k][j] = rows[j][k] x factors[j], for tile_columns rows.
-    void (*transpose)(const float *rows, uint64_t ld, const float *factors, uint64_t depth,
-                      float *panel);
+    // sums[rows][tile_columns] (+)= left[rows][depth] right[depth][tile_columns], where rows of
+    // `left` are CG_PANEL_DEPTH apart and rows of `sums` CG_BLOCK_COLUMNS. It does from `rows` up
+    // to tile_rows of them.
+    void (*tile)(const float *left, uint64_t rows, const float *right, uint64_t depth, float *sums,
+                 bool add);
+    // panel[k][j] = rows[j][k] x factors[j], for up to tile_columns rows, and 0 past them.
+    void (*transpose)(const cg_operand *rows, const float *factors, uint64_t depth, float *panel);
+    // The same from rows[k][j], for up to CG_BLOCK_COLUMNS columns. Each tile's panel has room for
+    // CG_PANEL_DEPTH rows.
+    void (*pack)(const cg_operand *rows, const float *factors, uint64_t columns, float *panels);
     void (*scale)(const float *values, uint64_t count, float factor, float *scaled);
-    cg_row_scale (*measure)(const cg_operand *operand, uint64_t row, uint64_t depth);
-    float (*dot)(const float *a, const float *b, uint64_t count);
+    // out[i][j] = left[i] . right[j], from the rows where they lie; and right[j] . right[j] if
+    // there is room for `squares`. A sum's bits depend on its two rows alone.
+    void (*dots)(const cg_operand *left, const cg_operand *right, uint64_t depth, float *out,
+                 uint64_t out_ld, float *squares);
+    // From each row's `squares`.
+    void (*measure)(const cg_operand *rows, uint64_t depth, const float *squares,
+                    cg_row_scale *scales);
     // cg_cosine with no epsilon, in place.
     void (*cosines)(float *dots, uint64_t count, float left_inverse_norm,
                     const float *right_inverse_norms);

@@ -1,22 +1,20 @@
 // The body of a cg_simd table, included once for each instruction set after these are defined:
 // CG_TARGET, LANES, TILE_ROWS, SIMD_TABLE, SIMD_NAME, and MULTIPLY_ADD(a, b, sum).
 #include "cpu/simd.h"
-#include "cpu/simd_vectors.h"
+#include "cpu/simd_dots.h"
 
 #define TILE_COLUMNS (2 * LANES)
 
-// Longer sums move into float64 this often, so their error does not grow with the length.
-enum { SUM_BLOCK = 64 * LANES };
 // Each of so many additions in a row may cost 2^-24 of the sum, which is 7.6e-6 in all.
 enum { RUN_DEPTH = 128 };
 
-INLINE void tile_run(const float *left, const float *right, uint64_t begin, uint64_t end,
-                     float *sums, bool add)
+INLINE void tile_run(const float *left, uint64_t rows, const float *right, uint64_t begin,
+                     uint64_t end, float *sums, bool add)
 {
     vector near[TILE_ROWS];
     vector far[TILE_ROWS];
 #pragma GCC unroll 16
-    for (uint64_t r = 0; r < TILE_ROWS; r++) {
+    for (uint64_t r = 0; r < rows; r++) {
         near[r] = far[r] = splat(0);
         __builtin_prefetch(sums + r * CG_BLOCK_COLUMNS, 1, 2);
         __builtin_prefetch(sums + r * CG_BLOCK_COLUMNS + LANES, 1, 2);
@@ -28,26 +26,38 @@ INLINE void tile_run(const float *left, const float *right, uint64_t begin, uint
         const vector right_near = load(right + k * 2 * LANES);
         const vector right_far = load(right + (k * 2 + 1) * LANES);
 #pragma GCC unroll 16
-        for (uint64_t r = 0; r < TILE_ROWS; r++) {
+        for (uint64_t r = 0; r < rows; r++) {
             const vector factor = splat(left[r * CG_PANEL_DEPTH + k]);
             near[r] = MULTIPLY_ADD(factor, right_near, near[r]);
             far[r] = MULTIPLY_ADD(factor, right_far, far[r]);
         }
     }
 #pragma GCC unroll 16
-    for (uint64_t r = 0; r < TILE_ROWS; r++) {
+    for (uint64_t r = 0; r < rows; r++) {
         float *row = sums + r * CG_BLOCK_COLUMNS;
         store(row, add ? near[r] + load(row) : near[r]);
         store(row + LANES, add ? far[r] + load(row + LANES) : far[r]);
     }
 }
 
-static CG_TARGET void tile(const float *left, const float *right, uint64_t depth, float *sums,
-                           bool add)
+INLINE void tile_of(const float *left, uint64_t rows, const float *right, uint64_t depth,
+                    float *sums, bool add)
 {
     for (uint64_t begin = 0; begin == 0 || begin < depth; begin += RUN_DEPTH)
-        tile_run(left, right, begin, depth - begin > RUN_DEPTH ? begin + RUN_DEPTH : depth, sums,
+        tile_run(left, rows, right, begin, cg_min(begin + RUN_DEPTH, depth), sums,
                  add || begin > 0);
+}
+
+static CG_TARGET void tile(const float *left, uint64_t rows, const float *right, uint64_t depth,
+                           float *sums, bool add)
+{
+    enum { THIRD = TILE_ROWS / 3, TWO_THIRDS = 2 * THIRD };
+    if (rows <= THIRD)
+        tile_of(left, THIRD, right, depth, sums, add);
+    else if (rows <= TWO_THIRDS)
+        tile_of(left, TWO_THIRDS, right, depth, sums, add);
+    else
+        tile_of(left, TILE_ROWS, right, depth, sums, add);
 }
 
 #if LANES >= 8
@@ -74,18 +84,43 @@ INLINE void transpose_square(const float *rows, uint64_t ld, const float *factor
 }
 #endif
 
-static CG_TARGET void transpose(const float *rows, uint64_t ld, const float *factors,
-                                uint64_t depth, float *panel)
+static CG_TARGET void transpose(const cg_operand *rows, const float *factors, uint64_t depth,
+                                float *panel)
 {
-    for (uint64_t j = 0; j < (uint64_t)TILE_COLUMNS; j += 8) {
+    const float *values = rows->data;
+    const uint64_t ld = rows->ld;
+    const uint64_t count = rows->rows;
+    if (count < (uint64_t)TILE_COLUMNS)
+        memset(panel, 0, depth * 2 * sizeof(vector));
+    for (uint64_t j = 0; j < count; j += 8) {
         uint64_t k = 0;
 #if LANES >= 8
-        for (; k + 8 <= depth; k += 8)
-            transpose_square(rows + j * ld + k, ld, factors + j, panel + k * 2 * LANES + j);
+        for (; k + 8 <= depth && j + 8 <= count; k += 8)
+            transpose_square(values + j * ld + k, ld, factors + j, panel + k * 2 * LANES + j);
 #endif
         for (; k < depth; k++)
-            for (uint64_t i = j; i < j + 8; i++)
-                panel[k * 2 * LANES + i] = rows[i * ld + k] * factors[i];
+            for (uint64_t i = j; i < cg_min(j + 8, count); i++)
+                panel[k * 2 * LANES + i] = values[i * ld + k] * factors[i];
+    }
+}
+
+static CG_TARGET void pack(const cg_operand *rows, const float *factors, uint64_t columns,
+                           float *panels)
+{
+    enum { ROWS_AHEAD = 8 };
+    const cg_operand own = *rows;
+    for (uint64_t k = 0; k < own.rows; k++) {
+        const float *row = own.data + k * own.ld;
+        for (uint64_t j = 0; j < columns; j += 2 * (uint64_t)LANES) {
+            UNROLL
+            for (uint64_t at = j; at < j + 2 * (uint64_t)LANES; at += LANES) {
+                prefetch_past(row + at, ROWS_AHEAD * own.ld);
+                store(panels + j * CG_PANEL_DEPTH + k * 2 * LANES + (at - j),
+                      at < columns ? load_some(row + at, columns - at, 0) *
+                                         load_some(factors + at, columns - at, 0)
+                                   : splat(0));
+            }
+        }
     }
 }
 
@@ -93,44 +128,6 @@ static CG_TARGET void scale(const float *values, uint64_t count, float factor, f
 {
     for (uint64_t i = 0; i < count; i += LANES)
         store_some(scaled + i, count - i, load_some(values + i, count - i, 0) * factor);
-}
-
-INLINE float scaled_dot(const float *a, const float *b, uint64_t count, float factor)
-{
-    double total = 0;
-    for (uint64_t i = 0; i < count;) {
-        const uint64_t end = count - i > SUM_BLOCK ? i + SUM_BLOCK : count;
-        vector sums[4] = {0};
-        for (; i + (uint64_t)4 * LANES <= end; i += (uint64_t)4 * LANES)
-#pragma GCC unroll 4
-            for (uint64_t u = 0; u < 4; u++)
-                sums[u] = MULTIPLY_ADD(load(a + i + u * LANES) * factor,
-                                       load(b + i + u * LANES) * factor, sums[u]);
-        for (; i < end; i += LANES)
-            sums[0] = MULTIPLY_ADD(load_some(a + i, end - i, 0) * factor,
-                                   load_some(b + i, end - i, 0) * factor, sums[0]);
-        total += (double)lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    }
-    return (float)total;
-}
-
-static CG_TARGET float dot(const float *a, const float *b, uint64_t count)
-{
-    return scaled_dot(a, b, count, 1);
-}
-
-static CG_TARGET cg_row_scale measure(const cg_operand *operand, uint64_t row, uint64_t depth)
-{
-    const float *values = operand->data + row * operand->ld;
-    const float squares = dot(values, values, depth);
-    if (cg_squares_in_range(squares))
-        return cg_row_scale_of(1, squares, operand->norms, row);
-    vector largest = splat(0);
-    for (uint64_t i = 0; i < depth; i += LANES)
-        largest =
-            at_least(largest, (vector)((mask)load_some(values + i, depth - i, 0) & INT32_MAX));
-    const float factor = cg_scale_for(lane_max(largest));
-    return cg_row_scale_of(factor, scaled_dot(values, values, depth, factor), operand->norms, row);
 }
 
 static CG_TARGET void cosines(float *dots, uint64_t count, float left_inverse_norm,
@@ -188,18 +185,37 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     return kept;
 }
 
-static CG_TARGET void add_weighted(float *total, float kept, const float *weights,
-                                   const cg_operand *rows, uint64_t dim)
+// For so many vectors from `first` on, side by side. Only a lone one may be short.
+INLINE void add_weighted_vectors(float *total, float kept, const float *weights, cg_operand rows,
+                                 uint64_t first, uint64_t vectors, uint64_t last_length)
 {
-    for (uint64_t k = 0; k < dim; k += LANES) {
-        vector sum = splat(0);
-        for (uint64_t r = 0; r < rows->rows; r++)
-            sum = MULTIPLY_ADD(load_some(rows->data + r * rows->ld + k, dim - k, 0),
-                               splat(weights[r]), sum);
-        store_some(total + k, dim - k,
-                   MULTIPLY_ADD(load_some(total + k, dim - k, 0), splat(kept), sum));
+    vector sums[8] = {0};
+    for (uint64_t r = 0; r < rows.rows; r++) {
+        UNROLL
+        for (uint64_t v = 0; v < vectors; v++)
+            sums[v] =
+                MULTIPLY_ADD(load_some(rows.data + r * rows.ld + first + v * LANES, last_length, 0),
+                             splat(weights[r]), sums[v]);
+    }
+    UNROLL
+    for (uint64_t v = 0; v < vectors; v++) {
+        float *place = total + first + v * LANES;
+        store_some(place, last_length,
+                   MULTIPLY_ADD(load_some(place, last_length, 0), splat(kept), sums[v]));
     }
 }
 
-const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile,  transpose,   scale,
-                            measure,   dot,       cosines,      weigh, add_weighted};
+static CG_TARGET void add_weighted(float *total, float kept, const float *weights,
+                                   const cg_operand *rows, uint64_t dim)
+{
+    uint64_t k = 0;
+    UNROLL
+    for (uint64_t vectors = 8; vectors > 1; vectors /= 2)
+        for (; k + vectors * LANES <= dim; k += vectors * LANES)
+            add_weighted_vectors(total, kept, weights, *rows, k, vectors, LANES);
+    for (; k < dim; k += LANES)
+        add_weighted_vectors(total, kept, weights, *rows, k, 1, dim - k);
+}
+
+const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile,    transpose, pack,
+                            scale,     dots,      measure,      cosines, weigh,     add_weighted};

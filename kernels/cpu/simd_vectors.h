@@ -4,6 +4,11 @@
 
 #include "numerics.h"
 
+#if LANES > 4
+#include <immintrin.h>
+#endif
+
+#define UNROLL _Pragma("GCC unroll 32")
 #define INLINE static inline __attribute__((always_inline)) CG_TARGET
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
@@ -26,15 +31,60 @@ INLINE void store(float *values, vector stored)
     memcpy(values, &stored, sizeof stored);
 }
 
+INLINE mask lane_places(void)
+{
+    static const int32_t places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    mask loaded;
+    memcpy(&loaded, places, sizeof loaded);
+    return loaded;
+}
+
+INLINE vector choose(mask condition, vector chosen, vector otherwise)
+{
+    return (vector)((condition & (mask)chosen) | (~condition & (mask)otherwise));
+}
+
+// Swaps each lane with the one whose number differs in this bit. It compiles to one shuffle.
+INLINE vector swap_lanes(vector values, uint32_t bit)
+{
+    vector swapped = values;
+    UNROLL
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        swapped[lane] = values[lane ^ bit];
+    return swapped;
+}
+
+// The lanes of `a` that have this bit change places with those of `b` that do not.
+INLINE void trade_lanes(vector *a, vector *b, uint32_t bit)
+{
+    const mask has_bit = (lane_places() & (int32_t)bit) != 0;
+#ifdef __clang__
+    const vector first = choose(has_bit, swap_lanes(*b, bit), *a);
+    *b = choose(has_bit, *b, swap_lanes(*a, bit));
+#else
+    const mask from = lane_places() + (has_bit & (LANES - (int32_t)bit));
+    const vector first = __builtin_shuffle(*a, *b, from);
+    *b = __builtin_shuffle(*a, *b, from + (int32_t)bit);
+#endif
+    *a = first;
+}
+
 // Of the `left` values that remain, up to a vector's worth; the other lanes get `filler`.
 INLINE vector load_some(const float *values, uint64_t left, float filler)
 {
     if (__builtin_expect(left >= LANES, 1))
         return load(values);
-    float padded[LANES];
-    store(padded, splat(filler));
-    memcpy(padded, values, left * sizeof(float));
-    return load(padded);
+#if LANES == 16
+    return _mm512_mask_loadu_ps(splat(filler), (__mmask16)((1U << left) - 1), values);
+#elif LANES == 8
+    const mask wanted = lane_places() < (int32_t)left;
+    return choose(wanted, _mm256_maskload_ps(values, (__m256i)wanted), splat(filler));
+#else
+    vector padded = splat(filler);
+    for (uint64_t i = 0; i < left; i++)
+        padded[i] = values[i];
+    return padded;
+#endif
 }
 
 INLINE void store_some(float *values, uint64_t left, vector stored)
@@ -43,14 +93,12 @@ INLINE void store_some(float *values, uint64_t left, vector stored)
         store(values, stored);
         return;
     }
-    float padded[LANES];
-    store(padded, stored);
-    memcpy(values, padded, left * sizeof(float));
-}
-
-INLINE vector choose(mask condition, vector chosen, vector otherwise)
-{
-    return (vector)((condition & (mask)chosen) | (~condition & (mask)otherwise));
+#if LANES == 16
+    _mm512_mask_storeu_ps(values, (__mmask16)((1U << left) - 1), stored);
+#else
+    for (uint64_t i = 0; i < left; i++)
+        values[i] = stored[i];
+#endif
 }
 
 // Both keep a NaN in `value`, and ignore one in `bound`.
@@ -66,21 +114,19 @@ INLINE vector at_most(vector value, vector bound)
 
 INLINE float lane_sum(vector values)
 {
-    float lanes[LANES];
-    store(lanes, values);
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
+    UNROLL
+    for (uint32_t bit = LANES / 2; bit; bit /= 2)
+        values += swap_lanes(values, bit);
+    return values[0];
 }
 
+// Of values that are not NaN.
 INLINE float lane_max(vector values)
 {
-    float largest = values[0];
-    for (int i = 1; i < LANES; i++)
-        largest = values[i] > largest ? values[i] : largest;
-    return largest;
+    UNROLL
+    for (uint32_t bit = LANES / 2; bit; bit /= 2)
+        values = at_least(values, swap_lanes(values, bit));
+    return values[0];
 }
 
 #endif

@@ -45,6 +45,10 @@ typedef struct cg_kernel_ops {
     cgrt_error *(*gather)(cg_queue *queue, const cg_gather *job);
     cgrt_error *(*gate)(cg_queue *queue, const cg_gate *job);
     cgrt_error *(*fold)(cg_queue *queue, const cg_fold *job);
+    // The product with the rows that `fold` would make, of all the experts, without making them.
+    // NULL in a backend that has none.
+    cgrt_error *(*fuse)(cg_queue *queue, const cg_fold *fold, const cg_product *job,
+                        cg_scratch *scratch);
     cgrt_error *(*gemm)(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch);
     cgrt_error *(*softmax)(cg_queue *queue, const cg_softmax *job);
     cgrt_error *(*library_handle)(cg_queue *queue, cgrt_domain library, void **handle);

@@ -135,30 +135,39 @@ static uint64_t output_slab(const shape *s)
     return cg_min(cg_rows_per_block(cg_max(s->depth, s->desc.expert_count)), s->desc.output_dim);
 }
 
-// Folds the slab of outputs from `first` on into `folded`.
-static cgrt_error *fold_slab(cg_kernel_call *call, const shape *s, cg_operand gates,
-                             cg_operand weights, uint64_t first, float *folded)
+// Finds the shares of the slab of outputs from `first` on, in scratch memory, and describes its
+// fold.
+static cgrt_error *gate_slab(cg_kernel_call *call, const shape *s, cg_operand gates,
+                             cg_operand weights, uint64_t first, cg_fold *fold)
 {
     uint64_t outputs = cg_min(s->desc.output_dim - first, output_slab(s));
-    unsigned kept = call->taken_count;
     float *shares = NULL;
     gates.data += first;
     CG_TRY(cg_scratch_floats(call, gates.rows * outputs, &shares));
-    CG_TRY(call->ops->kernel.gate(call->queue, &(cg_gate){gates, outputs, shares}));
-    cg_fold fold = {.shares = shares,
-                    .weights = weights.data + first,
-                    .weight_ld = weights.ld,
-                    .expert_stride = s->weight_stride,
-                    .outputs = outputs,
-                    .folded = folded,
-                    .folded_ld = cg_stored_ld(s->depth)};
+    *fold = (cg_fold){.shares = shares,
+                      .weights = weights.data + first,
+                      .weight_ld = weights.ld,
+                      .expert_stride = s->weight_stride,
+                      .outputs = outputs,
+                      .folded_ld = cg_stored_ld(s->depth)};
+    return call->ops->kernel.gate(call->queue, &(cg_gate){gates, outputs, shares});
+}
+
+static cgrt_error *fold_slab(cg_kernel_call *call, const shape *s, cg_operand gates,
+                             cg_operand weights, uint64_t first, float *folded)
+{
+    unsigned kept = call->taken_count;
+    cg_fold fold;
+    CG_TRY(gate_slab(call, s, gates, weights, first, &fold));
+    fold.folded = folded;
     while (next_run(s, &fold.run))
         CG_TRY(call->ops->kernel.fold(call->queue, &fold));
     return cg_scratch_release(call, kept, NULL);
 }
 
+// With `fold`, the folded rows are only counted.
 static cgrt_error *multiply(cg_kernel_call *call, const shape *s, const cg_array *arrays,
-                            cg_operand folded, uint64_t first_output)
+                            cg_operand folded, const cg_fold *fold, uint64_t first_output)
 {
     cg_operand input = cg_array_operand(&arrays[INPUT]);
     uint64_t slab = cg_min(cg_rows_per_block(s->depth), input.rows);
@@ -180,13 +189,32 @@ static cgrt_error *multiply(cg_kernel_call *call, const shape *s, const cg_array
             job.left.data = gather.packed;
             job.left.ld = gather.packed_ld;
         }
-        CG_TRY(cg_run_product(call, &job));
+        unsigned with_input = call->taken_count;
+        CG_TRY(cg_scratch_release(
+            call, with_input,
+            fold ? call->ops->kernel.fuse(call->queue, fold, &job, &call->scratch)
+                 : cg_run_product(call, &job)));
     }
     return cg_scratch_release(call, kept, NULL);
 }
 
+static cgrt_error *multiply_unfolded(cg_kernel_call *call, const shape *s, const cg_array *arrays)
+{
+    for (uint64_t first = 0; first < s->desc.output_dim; first += output_slab(s)) {
+        cg_fold fold;
+        CG_TRY(gate_slab(call, s, cg_array_operand(&arrays[GATES]),
+                         cg_array_operand(&arrays[WEIGHTS]), first, &fold));
+        next_run(s, &fold.run);
+        CG_TRY(cg_scratch_release(
+            call, 0, multiply(call, s, arrays, (cg_operand){.rows = fold.outputs}, &fold, first)));
+    }
+    return NULL;
+}
+
 static cgrt_error *fold_and_multiply(cg_kernel_call *call, const shape *s, const cg_array *arrays)
 {
+    if (call->ops->kernel.fuse && s->desc.expert_count <= CG_RUN_EXPERTS)
+        return multiply_unfolded(call, s, arrays);
     uint64_t slab = output_slab(s);
     uint64_t ld = cg_stored_ld(s->depth);
     float *folded = NULL;
@@ -198,7 +226,7 @@ static cgrt_error *fold_and_multiply(cg_kernel_call *call, const shape *s, const
                         (cg_operand){.data = folded,
                                      .rows = cg_min(s->desc.output_dim - first, slab),
                                      .ld = ld},
-                        first));
+                        NULL, first));
     }
     return NULL;
 }
@@ -218,10 +246,10 @@ static cgrt_error *fuse(cgrt_fusion *handle, cgrt_stream *stream, const cgrt_fus
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
     cg_kernel_call call;
     cgrt_error *error = cg_kernel_call_start(&call, stream, s.desc.batch);
-    return cg_kernel_call_finish(&call,
-                                 error ? error
-                                       : (handle ? multiply(&call, &s, arrays, handle->folded, 0)
-                                                 : fold_and_multiply(&call, &s, arrays)));
+    return cg_kernel_call_finish(
+        &call, error ? error
+                     : (handle ? multiply(&call, &s, arrays, handle->folded, NULL, 0)
+                               : fold_and_multiply(&call, &s, arrays)));
 }
 
 cgrt_error *cgrt_fusion_compute(cgrt_stream *stream, const cgrt_fusion_desc *desc,

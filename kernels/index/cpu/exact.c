@@ -60,30 +60,33 @@ static void add_part(const cg_scorer *scorer, uint32_t p, uint64_t first_value, 
     const cg_part *part = &scorer->parts[p];
     const double weight = cg_weight_of(scorer, p);
     const double *values[CG_TEAM_QUERIES];
+    double squares[CG_TEAM_QUERIES];
     bool reads_rows = false;
     for (uint32_t q = 0; q < CG_TEAM_QUERIES; q++) {
         const cg_exact_query *query = team->queries[q < team->count ? q : 0];
         values[q] = query->values + first_value;
-        reads_rows |= !scores_all_zero(part, query->squares[p]);
+        squares[q] = query->squares[p];
+        reads_rows |= !scores_all_zero(part, squares[q]);
     }
     if (weight == 0 || !reads_rows)
         return;
-    cg_wide_sums sums[ROWS_AT_ONCE];
     rows.space = &scorer->view->spaces[part->space];
     rows.shape = &part->shape;
-    scorer->loops->wide_sums(&rows, values, team->count == 1 ? 1 : CG_TEAM_QUERIES, sums);
-    for (uint32_t q = 0; q < team->count; q++)
-        for (uint32_t i = 0; i < rows.count; i++)
-            totals[q][i] += weight * cg_key(part->shape.metric, sums[i].with_query[q],
-                                            team->queries[q]->squares[p], sums[i].squares);
+    scorer->loops->add_keys(&(cg_key_task){.rows = rows,
+                                           .query_count = team->count == 1 ? 1 : CG_TEAM_QUERIES,
+                                           .queries = values,
+                                           .query_squares = squares,
+                                           .weight = weight,
+                                           .totals = totals[0],
+                                           .total_ld = ROWS_AT_ONCE});
 }
 
 static void sum_parts(const cg_scorer *scorer, const cg_team *team, cg_row_list rows, float *keys,
                       uint64_t key_ld)
 {
     double totals[CG_TEAM_QUERIES][ROWS_AT_ONCE];
-    for (uint32_t q = 0; q < team->count; q++)
-        memset(totals[q], 0, rows.count * sizeof(double));
+    for (uint32_t q = 0; q < (team->count == 1 ? 1 : CG_TEAM_QUERIES); q++)
+        memset(totals[q], 0, cg_round_up(rows.count, CG_KEYS_ABREAST) * sizeof(double));
     uint64_t first_value = 0;
     for (uint32_t p = 0; p < scorer->part_count; first_value += cg_part_ld(&scorer->parts[p++])) {
         const float *given = scorer->parts[p].given_keys;

@@ -26,14 +26,15 @@ void cg_cpu_make_masks(const cg_cpu *cpu, const cg_make_masks *job);
 void cg_cpu_filter(const cg_cpu *cpu, const cg_filter *job);
 
 uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job);
-// Whether it is too small to share between threads.
-bool cg_cpu_search_is_brief(const cg_cpu *cpu, const cg_search *job);
+// In the units of cg_product_cost().
+uint64_t cg_cpu_search_cost(const cg_cpu *cpu, const cg_search *job);
 void cg_cpu_search(const cg_cpu *cpu, const cg_search *job);
 uint64_t cg_cpu_score_scratch(const cg_cpu *cpu, const cg_score *job);
 void cg_cpu_score(const cg_cpu *cpu, const cg_score *job);
 uint64_t cg_cpu_fuse_ranks_scratch(const cg_cpu *cpu, const cg_fuse_ranks *job);
 void cg_cpu_fuse_ranks(const cg_cpu *cpu, const cg_fuse_ranks *job);
 uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job);
+uint64_t cg_cpu_max_sim_cost(const cg_max_sim *job);
 void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job);
 
 // How many threads can each have so many bytes of scratch, and one of so many tasks. At least 1.

@@ -79,13 +79,37 @@ typedef struct cg_row_list {
 
 // So many queries can share the reading of a row in float64.
 #define CG_TEAM_QUERIES 4
+#define CG_KEYS_ABREAST 8
 
-typedef struct cg_wide_sums {
-    // A row's dot product with each query, or its squared distance.
-    double with_query[CG_TEAM_QUERIES];
-    // Its own, for cosine.
-    double squares;
-} cg_wide_sums;
+// The exact keys of some rows, for 1 query or CG_TEAM_QUERIES.
+typedef struct cg_key_task {
+    cg_row_list rows;
+    uint32_t query_count;
+    // In place of one query, there is one for each slot of the list, even past its end. The rows
+    // are then fp32.
+    bool paired;
+    const double *const *queries;
+    const double *query_squares;
+    // totals[query][row] gains weight x the key. Each line ends on a multiple of CG_KEYS_ABREAST.
+    double weight;
+    double *totals;
+    uint64_t total_ld;
+} cg_key_task;
+
+// A token's part in the bound on a pair's key, which is
+// (their sum x stored gain + stored margin) x asked gain - both costs.
+typedef struct cg_token_terms {
+    double *gains;
+    double *margins;
+    double *costs;
+} cg_token_terms;
+
+// For each query token: its highest bound, the stored token that has it, and the next highest.
+typedef struct cg_token_peaks {
+    double highest[CG_BLOCK_COLUMNS];
+    double likeliest[CG_BLOCK_COLUMNS];
+    double second[CG_BLOCK_COLUMNS];
+} cg_token_peaks;
 
 typedef struct cg_index_loops {
     uint32_t tile_rows;
@@ -139,10 +163,15 @@ typedef struct cg_index_loops {
     void (*rank_lanes)(const float *uppers, uint64_t rows, uint64_t columns, uint32_t rank,
                        uint64_t hands, float *peaks, float *cutoffs);
 
-    // For 1 query or CG_TEAM_QUERIES. The order of these sums is fixed: scores depend on it.
-    // `sums` ends on a multiple of four rows.
-    void (*wide_sums)(const cg_row_list *rows, const double *const *queries, uint32_t query_count,
-                      cg_wide_sums *sums);
+    // The order of its sums is fixed: scores depend on it.
+    void (*add_keys)(const cg_key_task *task);
+
+    // So many stored vectors as fp32: they themselves, or `buffer` filled from them.
+    cg_operand (*as_floats)(const cg_space_shape *shape, const void *rows, uint64_t count,
+                            float *buffer);
+    // `sums` is [rows][CG_BLOCK_COLUMNS].
+    void (*find_peaks)(const float *sums, uint64_t rows, const cg_token_terms *stored,
+                       uint64_t columns, const cg_token_terms *asked, cg_token_peaks *peaks);
 } cg_index_loops;
 
 extern const cg_index_loops cg_index_loops_generic;

@@ -14,6 +14,7 @@
 #include "index/cpu/loops_exact.h"
 #include "index/cpu/loops_rotated.h"
 #include "index/cpu/loops_tiles.h"
+#include "index/cpu/loops_tokens.h"
 #ifdef HAS_RUNS
 #include "index/cpu/loops_runs.h"
 #endif
@@ -42,4 +43,6 @@ const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .bound_tile = bound_tile,
                                     .sift_lanes = sift_lanes,
                                     .rank_lanes = rank_lanes,
-                                    .wide_sums = wide_sums};
+                                    .add_keys = add_keys,
+                                    .as_floats = as_floats,
+                                    .find_peaks = find_peaks};

@@ -1,4 +1,4 @@
-// Float64 sums with stored rows, for loops_body.h. A sum has eight lanes, each taking every eighth
+// Exact keys of stored rows, for loops_body.h. A sum has eight lanes, each taking every eighth
 // value, which are then added from first to last. Several rows go side by side to hide its latency.
 // A product of two floats is exact, so fusing it changes no bit; that of two differences is not.
 #ifndef CG_KERNELS_INDEX_CPU_LOOPS_EXACT_H
@@ -8,13 +8,43 @@
 
 enum { SUM_VECTORS = 8 / WIDE_LANES, SIDE_BY_SIDE = 4 / SUM_VECTORS };
 
-INLINE double sum_in_order(const wide *lanes)
+// A sum whose lanes have not been added yet.
+typedef wide open_sum[SUM_VECTORS];
+
+// Finishes WIDE_LANES sums at once, by transposing them.
+INLINE wide close_sums(open_sum *sums)
 {
-    double sum = 0;
+    wide total = {0};
     UNROLL
-    for (int i = 0; i < 8; i++)
-        sum += lanes[i / WIDE_LANES][i % WIDE_LANES];
-    return sum;
+    for (uint64_t v = 0; v < SUM_VECTORS; v++) {
+        vector lines[WIDE_LANES];
+        UNROLL
+        for (uint64_t i = 0; i < WIDE_LANES; i++)
+            lines[i] = (vector)sums[i][v];
+        UNROLL
+        for (uint32_t bit = 1; bit < WIDE_LANES; bit *= 2) {
+            UNROLL
+            for (uint32_t i = 0; i < WIDE_LANES; i++)
+                if (!(i & bit))
+                    trade_lanes(&lines[i], &lines[i + bit], 2 * bit);
+        }
+        UNROLL
+        for (uint64_t i = 0; i < WIDE_LANES; i++)
+            total += (wide)lines[i];
+    }
+    return total;
+}
+
+// This is cg_key in lanes.
+INLINE wide keys_of(uint32_t metric, wide sums, wide query_squares, wide row_squares)
+{
+    if (metric != CG_COSINE)
+        return metric == CG_L2 ? -sums : sums;
+    wide lengths = query_squares * row_squares;
+    UNROLL
+    for (int lane = 0; lane < WIDE_LANES; lane++)
+        lengths[lane] = sqrt(lengths[lane]);
+    return choose_wide(lengths == 0, (wide){0}, sums / lengths);
 }
 
 INLINE wide add_term(uint32_t metric, wide sum, wide asked, wide stored)
@@ -23,30 +53,36 @@ INLINE wide add_term(uint32_t metric, wide sum, wide asked, wide stored)
                            : add_wide_product(sum, asked, stored);
 }
 
-// What a call sums. The last three are constants wherever it is inlined.
+// What a call sums. All but the first are constants wherever it is inlined.
 typedef struct sum_task {
-    const cg_row_list *list;
-    const double *const *queries;
-    cg_wide_sums *sums;
+    const cg_key_task *given;
     uint64_t query_count;
+    bool paired;
     cg_storage storage;
     uint32_t metric;
 } sum_task;
 
-INLINE void sum_rows(sum_task task, uint64_t first, uint64_t count)
+// For each query, and then for the rows' squares.
+typedef open_sum open_sums[CG_TEAM_QUERIES + 1][CG_KEYS_ABREAST];
+
+INLINE void sum_rows(sum_task task, uint64_t first, uint64_t count, open_sums sums)
 {
-    const cg_row_list *list = task.list;
+    const cg_row_list *list = &task.given->rows;
     const char *rows[SIDE_BY_SIDE];
     const char *later[SIDE_BY_SIDE];
-    wide scores[SIDE_BY_SIDE][CG_TEAM_QUERIES][SUM_VECTORS];
-    wide squares[SIDE_BY_SIDE][SUM_VECTORS];
+    const double *queries[CG_TEAM_QUERIES];
+    open_sum scores[SIDE_BY_SIDE][CG_TEAM_QUERIES + 1];
+    const uint64_t query_count = task.paired ? count : task.query_count;
+    UNROLL
+    for (uint64_t q = 0; q < query_count; q++)
+        queries[q] = task.given->queries[task.paired ? first + q : q];
     UNROLL
     for (uint64_t r = 0; r < count; r++) {
         rows[r] = cg_stored_row(list->space->rows, list->shape, list->slots[first + r]);
         later[r] = cg_stored_row(list->space->rows, list->shape, list->slots[first + r + count]);
         UNROLL
-        for (uint64_t i = 0; i < task.query_count * SUM_VECTORS; i++)
-            scores[r][i / SUM_VECTORS][i % SUM_VECTORS] = squares[r][i % SUM_VECTORS] = (wide){0};
+        for (uint64_t i = 0; i < (task.query_count + 1) * SUM_VECTORS; i++)
+            scores[r][i / SUM_VECTORS][i % SUM_VECTORS] = (wide){0};
     }
     const uint64_t ld = list->shape->ld;
     for (uint64_t k = 0; k < ld; k += 8) {
@@ -54,69 +90,93 @@ INLINE void sum_rows(sum_task task, uint64_t first, uint64_t count)
         for (uint64_t i = 0; i < count * SUM_VECTORS; i++) {
             const uint64_t r = i / SUM_VECTORS;
             const uint64_t v = i % SUM_VECTORS;
-            if (v == 0)
+            if (v == 0 && !task.paired)
                 __builtin_prefetch(later[r] + k * cg_traits_of(task.storage).value_bytes, 0, 2);
             const wide stored = load_stored(rows[r], task.storage, k + v * WIDE_LANES);
             UNROLL
             for (uint64_t q = 0; q < task.query_count; q++)
-                scores[r][q][v] = add_term(task.metric, scores[r][q][v],
-                                           load_wide(task.queries[q] + k + v * WIDE_LANES), stored);
+                scores[r][q][v] =
+                    add_term(task.metric, scores[r][q][v],
+                             load_wide(queries[task.paired ? r : q] + k + v * WIDE_LANES), stored);
             if (task.metric == CG_COSINE)
-                squares[r][v] = add_wide_product(squares[r][v], stored, stored);
+                scores[r][task.query_count][v] =
+                    add_wide_product(scores[r][task.query_count][v], stored, stored);
         }
     }
     UNROLL
     for (uint64_t r = 0; r < count; r++) {
-        cg_wide_sums *sums = &task.sums[first + r];
-        sums->squares = task.metric == CG_COSINE ? sum_in_order(squares[r]) : 0;
         UNROLL
-        for (uint64_t q = 0; q < task.query_count; q++)
-            sums->with_query[q] = sum_in_order(scores[r][q]);
+        for (uint64_t i = 0; i < (task.query_count + (task.metric == CG_COSINE)) * SUM_VECTORS; i++)
+            sums[i / SUM_VECTORS][first % CG_KEYS_ABREAST + r][i % SUM_VECTORS] =
+                scores[r][i / SUM_VECTORS][i % SUM_VECTORS];
+    }
+}
+
+static CG_TARGET void add_to_totals(const cg_key_task *task, uint64_t first, open_sums sums)
+{
+    const uint32_t metric = task->rows.shape->metric;
+    for (uint64_t r = 0; r < CG_KEYS_ABREAST && first + r < task->rows.count; r += WIDE_LANES) {
+        const wide squares =
+            metric == CG_COSINE ? close_sums(&sums[task->query_count][r]) : (wide){0};
+        for (uint64_t q = 0; q < task->query_count; q++) {
+            const wide asked = task->paired ? load_wide(task->query_squares + first + r)
+                                            : task->query_squares[q] - (wide){0};
+            double *totals = task->totals + q * task->total_ld + first + r;
+            const wide keys = keys_of(metric, close_sums(&sums[q][r]), asked, squares);
+            store_words(totals, (words)(load_wide(totals) + task->weight * keys));
+        }
     }
 }
 
 INLINE void sum_list(sum_task task, uint32_t metric)
 {
     task.metric = metric;
-    uint64_t first = 0;
-    // Rows past the list's end cost less than a second turn's latency.
-    for (; first + 1 < task.list->count; first += SIDE_BY_SIDE)
-        sum_rows(task, first, SIDE_BY_SIDE);
-    if (first < task.list->count)
-        sum_rows(task, first, 1);
+    const uint64_t count = task.given->rows.count;
+    open_sums sums;
+    for (uint64_t q = 0; count < CG_KEYS_ABREAST && q <= task.query_count; q++)
+        memset(sums[q], 0, sizeof sums[q]);
+    for (uint64_t first = 0; first < count; first += CG_KEYS_ABREAST) {
+        const uint64_t end = cg_min(first + CG_KEYS_ABREAST, count);
+        uint64_t row = first;
+        // Rows past the list's end cost less than a second turn's latency.
+        for (; row + 1 < end; row += SIDE_BY_SIDE)
+            sum_rows(task, row, SIDE_BY_SIDE, sums);
+        if (row < end)
+            sum_rows(task, row, 1, sums);
+        add_to_totals(task.given, first, sums);
+    }
 }
 
 INLINE void sum_by_metric(sum_task task, cg_storage storage)
 {
     task.storage = storage;
-    if (task.list->shape->metric == CG_COSINE)
+    if (task.given->rows.shape->metric == CG_COSINE)
         sum_list(task, CG_COSINE);
-    else if (task.list->shape->metric == CG_DOT)
+    else if (task.given->rows.shape->metric == CG_DOT)
         sum_list(task, CG_DOT);
     else
         sum_list(task, CG_L2);
 }
 
-INLINE void sum_by_storage(sum_task task, uint64_t query_count)
+INLINE void sum_by_storage(sum_task task)
 {
-    task.query_count = query_count;
 #define SUM_AS(TYPE, ...)                       \
     case CG_STORAGE_##TYPE:                     \
         sum_by_metric(task, CG_STORAGE_##TYPE); \
         break;
-    switch (task.list->shape->storage) {
+    switch (task.given->rows.shape->storage) {
         CG_STORAGE_TABLE(SUM_AS)
     }
 }
 
-static CG_TARGET void wide_sums(const cg_row_list *rows, const double *const *queries,
-                                uint32_t query_count, cg_wide_sums *sums)
+static CG_TARGET void add_keys(const cg_key_task *task)
 {
-    const sum_task task = {.list = rows, .queries = queries, .sums = sums};
-    if (query_count == 1)
-        sum_by_storage(task, 1);
+    if (task->paired)
+        sum_by_metric((sum_task){task, 1, .paired = true}, CG_STORAGE_F32);
+    else if (task->query_count == 1)
+        sum_by_storage((sum_task){task, .query_count = 1});
     else
-        sum_by_storage(task, CG_TEAM_QUERIES);
+        sum_by_storage((sum_task){task, .query_count = CG_TEAM_QUERIES});
 }
 
 #endif

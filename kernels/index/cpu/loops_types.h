@@ -6,12 +6,11 @@
 #include "cpu/simd_vectors.h"
 #include "index/cpu/loops.h"
 
-#define UNROLL _Pragma("GCC unroll 32")
-
 enum { WIDE_LANES = LANES / 2, VECTOR_BYTES = LANES * 4 };
 
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
 typedef double wide __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t wide_mask __attribute__((vector_size(VECTOR_BYTES)));
 typedef float narrow __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 INLINE words load_words(const void *bytes)
@@ -28,18 +27,12 @@ INLINE void store_words(void *bytes, words stored)
 
 INLINE words lane_numbers(void)
 {
-    static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return load_words(numbers);
+    return (words)lane_places();
 }
 
-// Swaps each lane with the one whose number differs in this bit. It compiles to one shuffle.
-INLINE vector swap_lanes(vector values, uint32_t bit)
+INLINE wide choose_wide(wide_mask condition, wide chosen, wide otherwise)
 {
-    vector swapped = values;
-    UNROLL
-    for (uint32_t lane = 0; lane < LANES; lane++)
-        swapped[lane] = values[lane ^ bit];
-    return swapped;
+    return (wide)((condition & (wide_mask)chosen) | (~condition & (wide_mask)otherwise));
 }
 
 INLINE wide load_wide(const double *values)

@@ -1,40 +1,47 @@
-// MaxSim on the CPU. The fp32 tile core gives the cosine of each pair of tokens, which bounds its
-// key from above. Only the pairs that could be a query token's best are then scored in float64.
-#include "index/cpu/kernels.h"
+// MaxSim on the CPU. An fp32 product of each pair of tokens bounds its key from above. Only the
+// pairs that could be a query token's best are then scored in float64.
+#include "index/cpu/exact.h"
 
-#include "core/util.h"
-#include "index/cpu/storage.h"
-
-// A worker holds the cosines of so many of a row's tokens, by CG_BLOCK_COLUMNS query tokens.
-enum { SLAB_TILES = 24, MOST_TILE_ROWS = 16, SLAB_ROWS = SLAB_TILES * MOST_TILE_ROWS };
-enum { PLACES_PER_PIECE = 4, LANES = CG_ROW_ALIGNMENT };
+// A worker holds the products of so many of a row's tokens, by CG_BLOCK_COLUMNS query tokens.
+enum { MOST_SLAB_ROWS = 96, SLAB_VALUES = 1 << 16, TILE_GROUP_ROWS = CG_MOST_TILE_ROWS };
+// So few query tokens would leave most of a tile empty.
+enum { FEW_TOKENS = 12 };
+// A row's tokens are counted where the host cannot see them, so its work is guessed.
+enum { USUAL_ROW_TOKENS = 64, PIECE_TOKENS = 128 };
 
 // The most that an fp32 cosine is off, and a length as a share of itself: no sum has more than
 // CG_PANEL_DEPTH terms, nor has the sum of those sums.
 #define SLACK 1e-4
+// Above every key, whatever query token it is multiplied by.
+#define NO_BOUND 1e200
 
 typedef struct worker {
-    float left[MOST_TILE_ROWS * CG_PANEL_DEPTH];
-    float sums[SLAB_ROWS][CG_BLOCK_COLUMNS];
-    // A pair's key is at most (sum x gain + margin) x the query token's reach - cost - its cost.
-    double gains[SLAB_ROWS];
-    double margins[SLAB_ROWS];
-    double costs[SLAB_ROWS];
+    float left[TILE_GROUP_ROWS * CG_PANEL_DEPTH];
+    float sums[MOST_SLAB_ROWS][CG_BLOCK_COLUMNS];
+    double gains[MOST_SLAB_ROWS];
+    double margins[MOST_SLAB_ROWS];
+    double costs[MOST_SLAB_ROWS];
+    cg_token_peaks peaks;
     double best[CG_BLOCK_COLUMNS];
-    // A tile of tokens as fp32, if they are stored in another type.
-    float widened[];
+    // The slab in hand, and room for it if it is stored in another type than fp32.
+    cg_operand slab;
+    _Alignas(CG_CACHE_LINE) float widened[];
 } worker;
 
 typedef struct max_sim {
     const cg_simd *simd;
+    const cg_index_loops *loops;
     const cg_max_sim *job;
     uint32_t places;
     uint32_t tokens;
+    uint64_t slab_rows;
+    uint64_t piece_places;
     // The queries' tokens, padded as stored ones are, and their sums of squares.
-    float *asked;
+    double *asked;
     double *squares;
-    // The same at unit length, as the tile core's right panels: [tile][ld][tile_columns].
-    float *panels;
+    cg_token_terms terms;
+    // The same at unit length: a few as rows, and more as the tile core's [tile][ld][tile_columns].
+    float *units;
     char *workers;
     uint64_t worker_bytes;
 } max_sim;
@@ -42,15 +49,22 @@ typedef struct max_sim {
 // Returns the bytes of scratch, and points `m` into it.
 static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, void *scratch)
 {
-    *m = (max_sim){.simd = cpu->simd, .job = job, .tokens = job->starts[job->query_count]};
-    const uint64_t columns = cg_round_up(m->tokens, cg_max(cpu->simd->tile_columns, 16));
     const uint64_t ld = job->shape.ld;
+    *m = (max_sim){.simd = cpu->simd,
+                   .loops = cg_index_loops_for(cpu->simd),
+                   .job = job,
+                   .tokens = job->starts[job->query_count],
+                   .slab_rows =
+                       cg_min(cg_round_up(SLAB_VALUES / ld + 1, TILE_GROUP_ROWS), MOST_SLAB_ROWS)};
+    const uint64_t columns = cg_round_up(m->tokens, cg_max(cpu->simd->tile_columns, 16));
     m->worker_bytes =
-        cg_round_up(sizeof(worker) + MOST_TILE_ROWS * ld * sizeof(float), CG_CACHE_LINE);
+        cg_round_up(sizeof(worker) + m->slab_rows * ld * sizeof(float), CG_CACHE_LINE);
     cg_arena arena = cg_arena_at(scratch, CG_CACHE_LINE);
-    CG_TAKE(&arena, m->asked, columns * ld);
-    CG_TAKE(&arena, m->panels, columns * ld);
+    CG_TAKE(&arena, m->asked, m->tokens * ld);
+    CG_TAKE(&arena, m->units, columns * ld);
     CG_TAKE(&arena, m->squares, columns);
+    CG_TAKE(&arena, m->terms.gains, columns);
+    CG_TAKE(&arena, m->terms.costs, columns);
     CG_TAKE(&arena, m->workers, cg_workers_width(cpu->workers) * m->worker_bytes);
     return arena.used;
 }
@@ -59,6 +73,12 @@ uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job)
 {
     max_sim m;
     return lay_out(&m, cpu, job, NULL);
+}
+
+uint64_t cg_cpu_max_sim_cost(const cg_max_sim *job)
+{
+    return cg_product_cost(job->starts[job->query_count],
+                           (uint64_t)job->most_places * USUAL_ROW_TOKENS, job->shape.ld);
 }
 
 // Returns whether the token is finite.
@@ -71,121 +91,156 @@ static bool prepare_token(const max_sim *m, uint64_t token)
         squares += (double)given[i] * (double)given[i];
     if (!isfinite(squares))
         return false;
+    const double length = sqrt(squares);
     m->squares[token] = squares;
-    memcpy(m->asked + token * shape->ld, given, shape->dim * sizeof *given);
-    const uint64_t width = m->simd->tile_columns;
-    float *column = m->panels + token / width * shape->ld * width + token % width;
-    const double inverse_length = squares == 0 ? 0 : 1 / sqrt(squares);
-    for (uint64_t i = 0; i < shape->dim; i++)
-        column[i * width] = (float)((double)given[i] * inverse_length);
+    m->terms.gains[token] =
+        shape->metric == CG_COSINE ? length > 0 : (shape->metric == CG_L2 ? 2 : 1) * length;
+    m->terms.costs[token] = shape->metric == CG_L2 ? squares * (1 - 1e-12) : 0;
+    const uint64_t width = m->tokens <= FEW_TOKENS ? 1 : m->simd->tile_columns;
+    float *unit = m->units + token / width * shape->ld * width + token % width;
+    double *asked = m->asked + token * shape->ld;
+    const double inverse_length = squares == 0 ? 0 : 1 / length;
+    for (uint64_t i = 0; i < shape->dim; i++) {
+        asked[i] = (double)given[i];
+        unit[i * width] = (float)(asked[i] * inverse_length);
+    }
     return true;
 }
 
-static const float *stored_token(const max_sim *m, uint64_t number, float *buffer)
+static void multiply_slab(const max_sim *m, worker *w, cg_token_span asked)
 {
-    const cg_space_shape *shape = &m->job->shape;
-    return cg_row_as_floats(shape, cg_stored_row(m->job->rows, shape, number), buffer);
-}
-
-static double exact_key(const max_sim *m, worker *w, uint64_t token, uint64_t number)
-{
-    const cg_space_shape *shape = &m->job->shape;
-    const float *asked = m->asked + token * shape->ld;
-    const float *stored = stored_token(m, number, w->widened);
-    const double subtracted = shape->metric == CG_L2;
-    double dots[LANES] = {0};
-    double squares[LANES] = {0};
-    for (uint64_t i = 0; i < shape->ld; i += LANES)
-        for (uint64_t lane = 0; lane < LANES; lane++) {
-            const double value = (double)stored[i + lane] - subtracted * (double)asked[i + lane];
-            dots[lane] += value * (double)asked[i + lane];
-            squares[lane] += value * value;
-        }
-    for (uint64_t lane = 1; lane < LANES; lane++) {
-        dots[0] += dots[lane];
-        squares[0] += squares[lane];
-    }
-    return cg_key(shape->metric, shape->metric == CG_L2 ? squares[0] : dots[0], m->squares[token],
-                  squares[0]);
-}
-
-// Returns the factor that keeps the token's fp32 sums in range.
-static float measure_token(const max_sim *m, worker *w, uint64_t row, const float *values)
-{
-    const cg_space_shape *shape = &m->job->shape;
-    const cg_row_scale scale =
-        m->simd->measure(&(cg_operand){.data = values, .rows = 1, .ld = shape->ld}, 0, shape->ld);
-    const double length =
-        scale.inverse_norm == 0 ? 0 : 1 / ((double)scale.inverse_norm * (double)scale.scale);
-    const double reach = shape->metric == CG_COSINE ? length > 0 : length;
-    w->gains[row] = reach * (double)scale.inverse_norm;
-    w->margins[row] = reach * SLACK;
-    w->costs[row] = shape->metric == CG_L2 ? length * length * (1 - SLACK) : 0;
-    return scale.scale;
-}
-
-// Fills in the worker's rows from `row` on, for up to a tile of a slab's tokens.
-static void multiply_tile(const max_sim *m, worker *w, cg_token_span slab, uint64_t row,
-                          cg_token_span asked)
-{
+    const cg_simd *simd = m->simd;
     const uint64_t ld = m->job->shape.ld;
-    const uint64_t rows = cg_min(slab.count - row, m->simd->tile_rows);
-    const float *values[MOST_TILE_ROWS];
-    float factors[MOST_TILE_ROWS];
-    for (uint64_t i = 0; i < rows; i++) {
-        values[i] = stored_token(m, slab.first + row + i, w->widened + i * ld);
-        factors[i] = measure_token(m, w, row + i, values[i]);
+    if (m->tokens <= FEW_TOKENS) {
+        simd->dots(&w->slab, &(cg_operand){.data = m->units, .rows = m->tokens, .ld = ld}, ld,
+                   w->sums[0], CG_BLOCK_COLUMNS, NULL);
+        return;
     }
-    const uint64_t width = m->simd->tile_columns;
-    for (uint64_t at = 0; at < ld; at += CG_PANEL_DEPTH) {
-        const uint64_t depth = cg_min(ld - at, CG_PANEL_DEPTH);
-        for (uint64_t i = 0; i < rows; i++)
-            m->simd->scale(values[i] + at, depth, factors[i], w->left + i * CG_PANEL_DEPTH);
-        for (uint64_t column = 0; column < asked.count; column += width)
-            m->simd->tile(w->left, m->panels + (asked.first + column) * ld + at * width, depth,
-                          &w->sums[row][column], at > 0);
+    for (uint64_t row = 0; row < w->slab.rows; row += simd->tile_rows) {
+        const cg_operand tile = cg_operand_rows(w->slab, row, simd->tile_rows);
+        for (uint64_t at = 0; at < ld; at += CG_PANEL_DEPTH) {
+            const uint64_t depth = cg_min(ld - at, CG_PANEL_DEPTH);
+            for (uint64_t i = 0; i < simd->tile_rows; i++)
+                simd->scale(tile.data + cg_min(i, tile.rows - 1) * tile.ld + at, depth, 1,
+                            w->left + i * CG_PANEL_DEPTH);
+            for (uint64_t column = 0; column < asked.count; column += simd->tile_columns)
+                simd->tile(w->left, tile.rows,
+                           m->units + (asked.first + column) * ld + at * simd->tile_columns, depth,
+                           &w->sums[row][column], at > 0);
+        }
     }
 }
 
-static void raise_best(const max_sim *m, worker *w, cg_token_span slab, uint64_t token,
-                       uint64_t column)
+static bool is_zero(const max_sim *m, const worker *w, uint64_t row, const float *squares)
+{
+    const cg_operand token = cg_operand_rows(w->slab, row, 1);
+    cg_row_scale scale;
+    m->simd->measure(&token, m->job->shape.ld, squares, &scale);
+    return scale.inverse_norm == 0;
+}
+
+// A token that is out of range for fp32 sums is always scored.
+static void bound_slab(const max_sim *m, worker *w, cg_token_span asked)
 {
     const uint32_t metric = m->job->shape.metric;
-    const double length = sqrt(m->squares[token]);
-    const double reach = metric == CG_COSINE ? length > 0 : metric == CG_L2 ? 2 * length : length;
-    const double cost = metric == CG_L2 ? m->squares[token] * (1 - 1e-12) : 0;
-    double bounds[SLAB_ROWS];
-    double highest = -INFINITY;
-    uint64_t likeliest = 0;
-    for (uint64_t row = 0; row < slab.count; row++) {
-        bounds[row] = ((double)w->sums[row][column] * w->gains[row] + w->margins[row]) * reach -
-                      w->costs[row] - cost;
-        if (bounds[row] > highest) {
-            highest = bounds[row];
-            likeliest = row;
+    float squares[MOST_SLAB_ROWS];
+    m->simd->dots(&(cg_operand){0}, &w->slab, m->job->shape.ld, NULL, 0, squares);
+    multiply_slab(m, w, asked);
+    for (uint64_t row = 0; row < w->slab.rows; row++) {
+        if (!cg_squares_in_range(squares[row])) {
+            memset(w->sums[row], 0, sizeof w->sums[row]);
+            w->gains[row] = w->costs[row] = 0;
+            w->margins[row] = is_zero(m, w, row, &squares[row]) ? 0 : NO_BOUND;
+            continue;
+        }
+        const float length = sqrtf(squares[row]);
+        w->gains[row] = metric == CG_COSINE ? (double)(1 / length) : 1;
+        w->margins[row] = metric == CG_COSINE ? SLACK : SLACK * (double)length;
+        w->costs[row] = metric == CG_L2 ? (double)squares[row] * (1 - SLACK) : 0;
+    }
+    const cg_token_terms terms = {m->terms.gains + asked.first, NULL, m->terms.costs + asked.first};
+    m->loops->find_peaks(w->sums[0], w->slab.rows,
+                         &(cg_token_terms){w->gains, w->margins, w->costs}, asked.count, &terms,
+                         &w->peaks);
+}
+
+// Pairs of a query token, by its column, and a row of the slab.
+typedef struct pair_list {
+    uint32_t count;
+    uint32_t columns[CG_BLOCK_COLUMNS];
+    uint32_t rows[CG_BLOCK_COLUMNS + CG_LOOK_AHEAD];
+} pair_list;
+
+// Raises the query tokens' best keys, and empties the list.
+static void score_pairs(const max_sim *m, worker *w, uint64_t first_token, pair_list *pairs)
+{
+    if (!pairs->count)
+        return;
+    const double *queries[CG_BLOCK_COLUMNS];
+    double squares[CG_BLOCK_COLUMNS];
+    double keys[CG_BLOCK_COLUMNS];
+    cg_space_shape shape = m->job->shape;
+    shape.row_bytes = (uint32_t)(w->slab.ld * sizeof(float));
+    for (uint64_t i = 0; i < cg_round_up(pairs->count, CG_KEYS_ABREAST); i++) {
+        const uint64_t token = first_token + pairs->columns[i < pairs->count ? i : 0];
+        queries[i] = m->asked + token * shape.ld;
+        squares[i] = m->squares[token];
+        keys[i] = 0;
+    }
+    cg_pad_slots(pairs->rows, pairs->count);
+    m->loops->add_keys(&(cg_key_task){
+        .rows = {&(cg_space_view){.rows = w->slab.data}, &shape, pairs->rows, pairs->count},
+        .query_count = 1,
+        .paired = true,
+        .queries = queries,
+        .query_squares = squares,
+        .weight = 1,
+        .totals = keys});
+    for (uint32_t i = 0; i < pairs->count; i++) {
+        double *best = &w->best[pairs->columns[i]];
+        *best = keys[i] > *best ? keys[i] : *best;
+    }
+    pairs->count = 0;
+}
+
+static void raise_best(const max_sim *m, worker *w, cg_token_span asked)
+{
+    pair_list pairs;
+    pairs.count = 0;
+    for (uint32_t column = 0; column < asked.count; column++) {
+        pairs.columns[pairs.count] = column;
+        pairs.rows[pairs.count] = (uint32_t)w->peaks.likeliest[column];
+        pairs.count += w->peaks.highest[column] > w->best[column];
+    }
+    score_pairs(m, w, asked.first, &pairs);
+    for (uint32_t column = 0; column < asked.count; column++) {
+        const uint64_t token = asked.first + column;
+        for (uint32_t row = 0; row < w->slab.rows && w->peaks.second[column] > w->best[column];
+             row++) {
+            const double bound = ((double)w->sums[row][column] * w->gains[row] + w->margins[row]) *
+                                     m->terms.gains[token] -
+                                 w->costs[row] - m->terms.costs[token];
+            pairs.columns[pairs.count] = column;
+            pairs.rows[pairs.count] = row;
+            pairs.count += bound > w->best[column] && row != w->peaks.likeliest[column];
+            if (pairs.count == CG_BLOCK_COLUMNS)
+                score_pairs(m, w, asked.first, &pairs);
         }
     }
-    double best = w->best[column];
-    if (highest > best)
-        best = fmax(best, exact_key(m, w, token, slab.first + likeliest));
-    for (uint64_t row = 0; row < slab.count; row++)
-        if (bounds[row] > best && row != likeliest)
-            best = fmax(best, exact_key(m, w, token, slab.first + row));
-    w->best[column] = best;
+    score_pairs(m, w, asked.first, &pairs);
 }
 
 // Leaves the best key of each of the `asked` tokens in the worker.
 static void find_best(const max_sim *m, worker *w, cg_token_span span, cg_token_span asked)
 {
+    const cg_space_shape *shape = &m->job->shape;
     for (uint64_t column = 0; column < asked.count; column++)
         w->best[column] = -INFINITY;
-    const uint64_t slab_rows = (uint64_t)SLAB_TILES * m->simd->tile_rows;
-    for (uint64_t done = 0; done < span.count; done += slab_rows) {
-        const cg_token_span slab = {span.first + done, cg_min(span.count - done, slab_rows)};
-        for (uint64_t row = 0; row < slab.count; row += m->simd->tile_rows)
-            multiply_tile(m, w, slab, row, asked);
-        for (uint64_t column = 0; column < asked.count; column++)
-            raise_best(m, w, slab, asked.first + column, column);
+    for (uint64_t done = 0; done < span.count; done += m->slab_rows) {
+        w->slab = m->loops->as_floats(shape, cg_stored_row(m->job->rows, shape, span.first + done),
+                                      cg_min(span.count - done, m->slab_rows), w->widened);
+        bound_slab(m, w, asked);
+        raise_best(m, w, asked);
     }
 }
 
@@ -211,10 +266,8 @@ static void score_piece(void *argument, uint64_t piece, unsigned worker_number)
 {
     const max_sim *m = argument;
     worker *w = (void *)(m->workers + worker_number * m->worker_bytes);
-    // The rows past the end of a short tile are multiplied too, and must not be denormal.
-    memset(w->left, 0, sizeof w->left);
-    const uint64_t end = cg_min((piece + 1) * PLACES_PER_PIECE, m->places);
-    for (uint64_t place = piece * PLACES_PER_PIECE; place < end; place++) {
+    const uint64_t end = cg_min((piece + 1) * m->piece_places, m->places);
+    for (uint64_t place = piece * m->piece_places; place < end; place++) {
         const uint32_t slot = cg_max_sim_slot(m->job, (uint32_t)place);
         if (slot != CG_NO_SLOT)
             score_row(m, w, slot);
@@ -226,6 +279,7 @@ void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
     max_sim m;
     lay_out(&m, cpu, job, cpu->scratch);
     m.places = cg_max_sim_places(job);
+    m.piece_places = cg_min(cg_div_ceil(PIECE_TOKENS, m.tokens + 1), m.places / 64 + 1);
     memset(cpu->scratch, 0, (size_t)(m.workers - (char *)cpu->scratch));
     for (uint32_t query = 0; query < job->query_count; query++) {
         bool finite = true;
@@ -236,5 +290,5 @@ void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
         }
         job->faults[query] = finite ? (blank ? CG_QUERY_BLANK : CG_QUERY_SOUND) : CG_QUERY_FAULTY;
     }
-    cg_workers_run(cpu->workers, cg_div_ceil(m.places, PLACES_PER_PIECE), score_piece, &m);
+    cg_workers_run(cpu->workers, cg_div_ceil(m.places, m.piece_places), score_piece, &m);
 }

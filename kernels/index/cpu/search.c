@@ -308,14 +308,14 @@ uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job)
     return bytes;
 }
 
-bool cg_cpu_search_is_brief(const cg_cpu *cpu, const cg_search *job)
+uint64_t cg_cpu_search_cost(const cg_cpu *cpu, const cg_search *job)
 {
     uint64_t work = 0;
     for (uint32_t number = 0; number < group_count(job); number++) {
         const cg_batch batch = start_group(cpu, job, number);
         work += work_for(&batch, most_rows(job), job->scoring.query_count);
     }
-    return work / WORK_PER_THREAD < 2;
+    return work / 8;
 }
 
 void cg_cpu_search(const cg_cpu *cpu, const cg_search *job)

@@ -43,30 +43,4 @@ static inline void cg_store_values(cg_storage storage, void *row, uint64_t first
     }
 }
 
-// A whole row, which is finite, as fp32: the row itself, or `buffer` filled from it.
-static inline const float *cg_row_as_floats(const cg_space_shape *shape, const void *row,
-                                            float *buffer)
-{
-    const uint16_t *bits = row;
-    const uint64_t ld = shape->ld;
-    switch (shape->storage) {
-    case CG_STORAGE_F32:
-        return row;
-    case CG_STORAGE_F16:
-        for (uint64_t i = 0; i < ld; i += CG_ROW_ALIGNMENT)
-            for (uint64_t lane = 0; lane < CG_ROW_ALIGNMENT; lane++) {
-                const uint32_t half = bits[i + lane];
-                buffer[i + lane] =
-                    cg_float_from_bits((half & 0x8000U) << 16 | (half & 0x7FFFU) << 13) * 0x1p112F;
-            }
-        break;
-    case CG_STORAGE_BF16:
-        for (uint64_t i = 0; i < ld; i += CG_ROW_ALIGNMENT)
-            for (uint64_t lane = 0; lane < CG_ROW_ALIGNMENT; lane++)
-                buffer[i + lane] = cg_float_from_bits((uint32_t)bits[i + lane] << 16);
-        break;
-    }
-    return buffer;
-}
-
 #endif

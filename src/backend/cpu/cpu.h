@@ -61,14 +61,38 @@ static inline cg_cpu_backend *cg_cpu_of(const cg_queue *queue)
 
 typedef void (*cg_cpu_step)(const cg_cpu *cpu, const void *job);
 
-// Runs `step` in stream order on a copy of `job`.
-cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
-                           void *scratch);
+// The cost of a step that must run on the stream's own thread.
+#define CG_NEVER_BRIEF UINT64_MAX
 
-// For a step that costs little more than waking the stream's thread. If the stream is idle, it runs
-// at once, on the caller's.
-cgrt_error *cg_cpu_enqueue_brief(cg_queue *queue, cg_cpu_step step, const void *job,
-                                 size_t job_size, void *scratch);
+// Runs `step` in stream order on a copy of `job`. `cost` is about how many values it reads from
+// memory. A step so brief that waking the stream's thread would show runs at once, on the caller's,
+// if the stream is idle.
+cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
+                           void *scratch, uint64_t cost);
+
+// The same, with so many bytes of scratch memory.
+cgrt_error *cg_cpu_enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const void *job,
+                                        size_t job_size, cg_scratch *scratch, uint64_t bytes,
+                                        uint64_t cost);
+
+static inline const cg_cpu *cg_cpu_kernels_of(const cg_queue *queue)
+{
+    return &((const cg_cpu_queue *)queue)->kernels;
+}
+
+#define CG_DEFINE_STEP(name)                                   \
+    static void run_##name(const cg_cpu *cpu, const void *job) \
+    {                                                          \
+        cg_cpu_##name(cpu, job);                               \
+    }
+
+// For an operation that takes nothing but its `job`.
+#define CG_DEFINE_OPERATION(name, cost)                                         \
+    CG_DEFINE_STEP(name)                                                        \
+    static cgrt_error *name(cg_queue *queue, const cg_##name *job)              \
+    {                                                                           \
+        return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, NULL, cost); \
+    }
 
 // Waits until no task of this backend is queued anywhere.
 void cg_cpu_drain(cg_cpu_backend *cpu);

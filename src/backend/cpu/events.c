@@ -157,6 +157,10 @@ static cgrt_error *queue_wait(cg_queue *queue, void *native)
     if (point.capture_id || (recorded && ((cg_cpu_queue *)queue)->capture_id))
         return cg_cpu_capture_wait((cg_cpu_queue *)queue, &point);
     marker *mark = retain_latest(event);
+    if (!mark || mark->reached_ns) {
+        release(mark);
+        return NULL;
+    }
     cgrt_error *error = queue->backend->ops->queue.callback(queue, wait_in_stream, mark);
     if (error)
         release(mark);

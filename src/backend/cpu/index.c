@@ -2,44 +2,17 @@
 #include "backend/cpu/cpu.h"
 #include "index/cpu/kernels.h"
 
-#define DEFINE_OPERATION(name)                                            \
-    static void run_##name(const cg_cpu *cpu, const void *job)            \
-    {                                                                     \
-        cg_cpu_##name(cpu, job);                                          \
-    }                                                                     \
-    static cgrt_error *name(cg_queue *queue, const cg_##name *job)        \
-    {                                                                     \
-        return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, NULL); \
-    }
-
-#define DEFINE_OPERATION_WITH_SCRATCH(name)                                                     \
-    static void run_##name(const cg_cpu *cpu, const void *job)                                  \
-    {                                                                                           \
-        cg_cpu_##name(cpu, job);                                                                \
-    }                                                                                           \
+#define DEFINE_OPERATION_WITH_SCRATCH(name, cost)                                               \
+    CG_DEFINE_STEP(name)                                                                        \
     static cgrt_error *name(cg_queue *queue, const cg_##name *job, cg_scratch *scratch)         \
     {                                                                                           \
-        void *memory = NULL;                                                                    \
-        const uint64_t bytes = cg_cpu_##name##_scratch(&((cg_cpu_queue *)queue)->kernels, job); \
-        CG_TRY(scratch->take(scratch, bytes, &memory));                                         \
-        return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, memory);                     \
+        const uint64_t bytes = cg_cpu_##name##_scratch(cg_cpu_kernels_of(queue), job);          \
+        return cg_cpu_enqueue_with_scratch(queue, run_##name, job, sizeof *job, scratch, bytes, \
+                                           cost);                                               \
     }
 
-DEFINE_OPERATION(train)
-DEFINE_OPERATION(fill_set)
-DEFINE_OPERATION(make_masks)
-DEFINE_OPERATION(filter)
-DEFINE_OPERATION_WITH_SCRATCH(score)
-DEFINE_OPERATION_WITH_SCRATCH(fuse_ranks)
-DEFINE_OPERATION_WITH_SCRATCH(max_sim)
-
-// A write is many small jobs, and waking the stream's thread for each would be most of its time.
-static cgrt_error *enqueue_by_size(cg_queue *queue, cg_cpu_step step, const void *job,
-                                   size_t job_size, uint64_t bytes)
-{
-    return (bytes <= 256 * CG_KIB ? cg_cpu_enqueue_brief : cg_cpu_enqueue)(queue, step, job,
-                                                                           job_size, NULL);
-}
+// Each costs as much as reading so many values: a turn at a hash table, and coding a value.
+enum { TABLE_COST = 32, CODING_COST = 4 };
 
 static uint64_t item_bytes_of(const cg_edit_rows *job)
 {
@@ -55,42 +28,35 @@ static uint64_t item_bytes_of(const cg_edit_rows *job)
     }
 }
 
-static void run_edit_rows(const cg_cpu *cpu, const void *job)
+static uint64_t score_cost(const cg_score *job)
 {
-    cg_cpu_edit_rows(cpu, job);
+    uint64_t values = 0;
+    for (uint32_t p = 0; p < job->scoring.part_count; p++)
+        values += job->scoring.parts[p].shape.ld;
+    return values * job->count * job->scoring.query_count;
 }
 
-static cgrt_error *edit_rows(cg_queue *queue, const cg_edit_rows *job)
-{
-    return enqueue_by_size(queue, run_edit_rows, job, sizeof *job, job->count * item_bytes_of(job));
-}
-
-static void run_encode(const cg_cpu *cpu, const void *job)
-{
-    cg_cpu_encode(cpu, job);
-}
-
-static cgrt_error *encode(cg_queue *queue, const cg_encode *job)
-{
-    return enqueue_by_size(queue, run_encode, job, sizeof *job,
-                           (uint64_t)job->batch.count * job->batch.shape.row_bytes);
-}
-
-static void run_search(const cg_cpu *cpu, const void *job)
-{
-    cg_cpu_search(cpu, job);
-}
+CG_DEFINE_OPERATION(edit_rows, job->count *item_bytes_of(job))
+CG_DEFINE_OPERATION(train, (uint64_t)job->sample.count * job->sample.shape.ld * CODING_COST)
+CG_DEFINE_OPERATION(encode, (uint64_t)job->batch.count * job->batch.shape.ld * CODING_COST)
+CG_DEFINE_OPERATION(fill_set, job->count *TABLE_COST)
+CG_DEFINE_OPERATION(make_masks,
+                    ((uint64_t)job->within.most + job->longest_list) * job->masks.queries)
+CG_DEFINE_OPERATION(filter, (uint64_t)job->slots *(2 * job->test_count + 1))
+DEFINE_OPERATION_WITH_SCRATCH(score, score_cost(job))
+DEFINE_OPERATION_WITH_SCRATCH(fuse_ranks, (uint64_t)job->query_count * job->list_count *
+                                              job->depth * TABLE_COST)
+DEFINE_OPERATION_WITH_SCRATCH(max_sim, cg_cpu_max_sim_cost(job))
+CG_DEFINE_STEP(search)
 
 static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch)
 {
     (void)path;
-    const cg_cpu *cpu = &((cg_cpu_queue *)queue)->kernels;
-    void *memory = NULL;
-    CG_TRY(scratch->take(scratch, cg_cpu_search_scratch(cpu, job), &memory));
-    if (cg_cpu_search_is_brief(cpu, job))
-        return cg_cpu_enqueue_brief(queue, run_search, job, sizeof *job, memory);
-    return cg_cpu_enqueue(queue, run_search, job, sizeof *job, memory);
+    const cg_cpu *cpu = cg_cpu_kernels_of(queue);
+    return cg_cpu_enqueue_with_scratch(queue, run_search, job, sizeof *job, scratch,
+                                       cg_cpu_search_scratch(cpu, job),
+                                       cg_cpu_search_cost(cpu, job));
 }
 
 const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,

@@ -1,67 +1,64 @@
 // Puts the CPU kernels on a stream, with the scratch memory that they will need.
 #include "backend/cpu/cpu.h"
 
-#define DEFINE_STEP(name)                                      \
-    static void run_##name(const cg_cpu *cpu, const void *job) \
-    {                                                          \
-        cg_cpu_##name(cpu, job);                               \
-    }
+// An exponential costs as much as reading so many values.
+enum { EXPONENTIAL_COST = 4, SCALAR_EXPONENTIAL_COST = 32 };
 
-// For an operation that takes nothing but its job.
-#define DEFINE_OPERATION(name)                                            \
-    DEFINE_STEP(name)                                                     \
-    static cgrt_error *name(cg_queue *queue, const cg_##name *job)        \
-    {                                                                     \
-        return cg_cpu_enqueue(queue, run_##name, job, sizeof *job, NULL); \
-    }
-
-DEFINE_OPERATION(weigh)
-DEFINE_OPERATION(summary)
-DEFINE_OPERATION(prepare)
-DEFINE_OPERATION(copy_rows)
-DEFINE_OPERATION(gather)
-DEFINE_OPERATION(gate)
-DEFINE_OPERATION(fold)
-DEFINE_OPERATION(softmax)
-DEFINE_STEP(product)
-DEFINE_STEP(recall)
-
-static cgrt_error *enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const void *job,
-                                        size_t job_size, cg_scratch *scratch, uint64_t bytes)
-{
-    void *memory = NULL;
-    if (bytes)
-        CG_TRY(scratch->take(scratch, bytes, &memory));
-    return cg_cpu_enqueue(queue, step, job, job_size, memory);
-}
+CG_DEFINE_OPERATION(weigh, job->recall.queries.rows * job->recall.patterns.rows * EXPONENTIAL_COST)
+CG_DEFINE_OPERATION(summary,
+                    (job->recall.patterns.rows + job->recall.dim) * job->recall.queries.rows)
+CG_DEFINE_OPERATION(prepare, job->source.rows * job->depth)
+CG_DEFINE_OPERATION(copy_rows, 2 * job->source.rows * job->columns)
+CG_DEFINE_OPERATION(gather, 2 * job->padded.rows * job->packed_ld)
+CG_DEFINE_OPERATION(gate, job->gates.rows * job->outputs * SCALAR_EXPONENTIAL_COST)
+CG_DEFINE_OPERATION(fold, 4 * job->outputs * job->folded_ld)
+CG_DEFINE_OPERATION(softmax, job->rows * job->columns * 2 * EXPONENTIAL_COST)
+CG_DEFINE_STEP(product)
+CG_DEFINE_STEP(recall)
+CG_DEFINE_STEP(fuse)
 
 static cgrt_error *product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
                            cg_scratch *scratch)
 {
     (void)path;
-    return enqueue_with_scratch(queue, run_product, job, sizeof *job, scratch,
-                                cg_cpu_product_scratch(&((cg_cpu_queue *)queue)->kernels, job));
+    return cg_cpu_enqueue_with_scratch(
+        queue, run_product, job, sizeof *job, scratch,
+        cg_cpu_product_scratch(cg_cpu_kernels_of(queue), job),
+        cg_product_cost(job->left.rows, job->right.rows, job->depth));
+}
+
+static cgrt_error *fuse(cg_queue *queue, const cg_fold *fold, const cg_product *job,
+                        cg_scratch *scratch)
+{
+    const cg_fuse both = {*fold, *job};
+    return cg_cpu_enqueue_with_scratch(
+        queue, run_fuse, &both, sizeof both, scratch,
+        cg_cpu_fuse_scratch(cg_cpu_kernels_of(queue), &both),
+        cg_product_cost(job->left.rows, job->right.rows, job->depth));
 }
 
 static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
                           cg_scratch *scratch, bool *taken)
 {
     (void)path;
-    uint64_t bytes = cg_cpu_recall_scratch(job);
+    const uint64_t bytes = cg_cpu_recall_scratch(job);
+    const uint64_t cost = cg_product_cost(4 * job->queries.rows, job->patterns.rows, job->dim);
     *taken = bytes > 0;
-    return *taken ? enqueue_with_scratch(queue, run_recall, job, sizeof *job, scratch, bytes)
+    return *taken ? cg_cpu_enqueue_with_scratch(queue, run_recall, job, sizeof *job, scratch, bytes,
+                                                cost)
                   : NULL;
 }
 
 static void run_gemm(const cg_cpu *cpu, const void *job)
 {
-    cg_cpu_tiles(cpu, job, NULL);
+    cg_cpu_tiles(cpu, job, NULL, NULL);
 }
 
 static cgrt_error *gemm(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch)
 {
-    return enqueue_with_scratch(queue, run_gemm, job, sizeof *job, scratch,
-                                cg_cpu_tiles_scratch(&((cg_cpu_queue *)queue)->kernels, job));
+    return cg_cpu_enqueue_with_scratch(queue, run_gemm, job, sizeof *job, scratch,
+                                       cg_cpu_tiles_scratch(cg_cpu_kernels_of(queue), job),
+                                       cg_product_cost(job->m, job->n, job->k));
 }
 
 static cgrt_kernel_path choose_path(cg_backend *backend, uint64_t batch)
@@ -110,6 +107,7 @@ void cg_cpu_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.gather = gather;
     ops->kernel.gate = gate;
     ops->kernel.fold = fold;
+    ops->kernel.fuse = fuse;
     ops->index = cg_cpu_index_ops;
     ops->kernel.gemm = gemm;
     ops->kernel.softmax = softmax;

@@ -75,16 +75,21 @@ static void run_transfer(const cg_cpu *cpu, const void *argument)
     cg_cpu_for_rows(cpu, cg_div_ceil(job->bytes, PIECE_BYTES), PIECE_BYTES, transfer_piece, job);
 }
 
+static uint64_t cost_of(uint64_t bytes)
+{
+    return bytes <= PIECE_BYTES ? bytes / 2 : CG_NEVER_BRIEF;
+}
+
 static cgrt_error *copy(cg_queue *queue, void *destination, const void *source, uint64_t bytes)
 {
     return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, source, bytes, 0},
-                          sizeof(transfer), NULL);
+                          sizeof(transfer), NULL, cost_of(bytes));
 }
 
 static cgrt_error *fill(cg_queue *queue, void *destination, uint32_t pattern, uint64_t bytes)
 {
     return cg_cpu_enqueue(queue, run_transfer, &(transfer){destination, NULL, bytes, pattern},
-                          sizeof(transfer), NULL);
+                          sizeof(transfer), NULL, cost_of(bytes));
 }
 
 void cg_cpu_add_memory_ops(cg_backend_ops *ops)

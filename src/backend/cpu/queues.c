@@ -5,6 +5,8 @@
 
 // The null stream, cudaStreamLegacy and cudaStreamPerThread.
 enum { LAST_SPECIAL_HANDLE = 2 };
+// For each thread: about a millisecond, which is some twenty times a trip to the stream's and back.
+enum { BRIEF_COST = 1 << 21 };
 
 typedef struct step_task {
     cg_task base;
@@ -53,8 +55,8 @@ cgrt_error *cg_cpu_push(cg_queue *queue, cg_task *task)
     return error;
 }
 
-cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
-                           void *scratch)
+static cgrt_error *hand_over(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
+                             void *scratch)
 {
     cg_cpu_backend *cpu = cg_cpu_of(queue);
     cg_cpu_queue *ours = (cg_cpu_queue *)queue;
@@ -75,12 +77,13 @@ cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, s
     return error;
 }
 
-cgrt_error *cg_cpu_enqueue_brief(cg_queue *queue, cg_cpu_step step, const void *job,
-                                 size_t job_size, void *scratch)
+cgrt_error *cg_cpu_enqueue(cg_queue *queue, cg_cpu_step step, const void *job, size_t job_size,
+                           void *scratch, uint64_t cost)
 {
     const cg_cpu_queue *ours = (cg_cpu_queue *)queue;
-    if (ours->capture_id || !cg_runner_claim(queue->native))
-        return cg_cpu_enqueue(queue, step, job, job_size, scratch);
+    if (cost > (uint64_t)BRIEF_COST * cg_workers_width(ours->kernels.workers) || ours->capture_id ||
+        !cg_runner_claim(queue->native))
+        return hand_over(queue, step, job, job_size, scratch);
     cg_cpu kernels = ours->kernels;
     kernels.scratch = scratch;
     count_started(cg_cpu_of(queue));
@@ -88,6 +91,16 @@ cgrt_error *cg_cpu_enqueue_brief(cg_queue *queue, cg_cpu_step step, const void *
     cg_runner_release(queue->native);
     count_finished(cg_cpu_of(queue));
     return NULL;
+}
+
+cgrt_error *cg_cpu_enqueue_with_scratch(cg_queue *queue, cg_cpu_step step, const void *job,
+                                        size_t job_size, cg_scratch *scratch, uint64_t bytes,
+                                        uint64_t cost)
+{
+    void *memory = NULL;
+    if (bytes)
+        CG_TRY(scratch->take(scratch, bytes, &memory));
+    return cg_cpu_enqueue(queue, step, job, job_size, memory, cost);
 }
 
 void cg_cpu_drain(cg_cpu_backend *cpu)
@@ -181,7 +194,7 @@ static void run_callback(const cg_cpu *cpu, const void *argument)
 static cgrt_error *queue_callback(cg_queue *queue, cgrt_stream_callback callback, void *data)
 {
     return cg_cpu_enqueue(queue, run_callback, &(callback_job){callback, data},
-                          sizeof(callback_job), NULL);
+                          sizeof(callback_job), NULL, CG_NEVER_BRIEF);
 }
 
 void cg_cpu_add_queue_ops(cg_backend_ops *ops)

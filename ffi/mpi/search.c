@@ -120,9 +120,13 @@ static cgrt_error *read_spaces(search *s, cgrt_index *shard, const cgrt_query_de
         const uint64_t *offsets = given->token_offsets;
         for (uint64_t query = 0; offsets && query < s->query_count; query++)
             add_to_digest(s, &(uint32_t){(uint32_t)(offsets[query + 1] - offsets[query])}, 1);
-        CGRT_CHECK(digest_vectors(s, given->values, offsets ? offsets[0] : 0,
-                                  offsets ? offsets[s->query_count] : s->query_count, space->dim,
-                                  given->ld));
+        const uint64_t first = offsets ? offsets[0] : 0;
+        const uint64_t end = offsets ? offsets[s->query_count] : s->query_count;
+        const bool is_sparse = space->flags & CGRT_SPACE_SPARSE;
+        CGRT_CHECK(
+            digest_vectors(s, given->values, first, end, is_sparse ? 1 : space->dim, given->ld));
+        if (is_sparse && first < end)
+            add_to_digest(s, given->terms + first, end - first);
     }
     return NULL;
 }

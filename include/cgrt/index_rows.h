@@ -17,7 +17,7 @@ typedef struct cgrt_space_rows {
     uint64_t ld;
     /**
      * For a token space, count + 1 rising numbers in host memory: row i has the vectors from
-     * token_offsets[i] up to token_offsets[i + 1]. Otherwise NULL.
+     * token_offsets[i] up to token_offsets[i + 1]. Likewise for a sparse space. Otherwise NULL.
      */
     const uint64_t *token_offsets;
     /**
@@ -26,6 +26,11 @@ typedef struct cgrt_space_rows {
      * row has one, `values` may be NULL.
      */
     const bool *present;
+    /**
+     * For a sparse space, the term of each weight in `values`, in any order within a row. Both are
+     * in host memory, and `token_offsets` divides them into rows. Otherwise NULL.
+     */
+    const uint32_t *terms;
 } cgrt_space_rows;
 
 /** Fills in the defaults; `size` is sizeof *rows. */
@@ -178,6 +183,16 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_tokens(cgrt_index *index, cgrt
                                                          const char *space, uint64_t count,
                                                          const uint64_t *ids, uint64_t capacity,
                                                          void *tokens, uint64_t *token_offsets);
+
+/**
+ * The same for a sparse space, into host memory. Each row's terms rise. `terms` and `weights` are
+ * filled only if they all fit `capacity`.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_terms(cgrt_index *index, cgrt_stream *stream,
+                                                        const char *space, uint64_t count,
+                                                        const uint64_t *ids, uint64_t capacity,
+                                                        uint32_t *terms, float *weights,
+                                                        uint64_t *offsets);
 
 /** The same for an attribute, as values of its own type, into host memory. */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_attribute(cgrt_index *index, cgrt_stream *stream,

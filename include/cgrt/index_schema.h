@@ -10,6 +10,9 @@ CGRT_BEGIN_DECLS
 #define CGRT_INDEX_MAX_ATTRIBUTES 32
 /** The most vectors that a row has in a token space, and that a query has. */
 #define CGRT_INDEX_MAX_TOKENS 4096
+/** A sparse space's largest `dim`, and the most terms that a row or a query has there. */
+#define CGRT_INDEX_MAX_SPARSE_DIM 4294967295
+#define CGRT_INDEX_MAX_TERMS 65536
 /** The most bytes in the name of a space or an attribute. */
 #define CGRT_INDEX_MAX_NAME 63
 
@@ -23,16 +26,22 @@ typedef uint32_t cgrt_placement;
 #define CGRT_SPACE_TOKENS 1
 /**
  * A row may have no vector in this space. It is then no hit of the space, nor of a sum that weights
- * it. A token space is always so, and drops this flag.
+ * it. A token space and a sparse one may always be left empty, and drop this flag.
  */
 #define CGRT_SPACE_OPTIONAL 2
+/**
+ * A row holds 0 to CGRT_INDEX_MAX_TERMS distinct terms below `dim`, each with an fp32 weight. The
+ * metric is dot or cosine. A row that shares no term with a query is no hit of the space, and
+ * counts as 0 in a sum of several spaces and in cgrt_index_score(). A weight of 0 shares nothing.
+ */
+#define CGRT_SPACE_SPARSE 4
 
 /** One kind of vector. */
 typedef struct cgrt_space_config {
     uint64_t struct_size;
     /** UTF-8 without control characters. NULL or "" is cgrt_index_create()'s unnamed space. */
     const char *name;
-    /** 1 to CGRT_INDEX_MAX_DIM; it has no default. */
+    /** 1 to CGRT_INDEX_MAX_DIM or, if it is sparse, _MAX_SPARSE_DIM. It has no default. */
     uint64_t dim;
     /** CGRT_METRIC_COSINE by default. */
     cgrt_metric metric;

@@ -72,6 +72,8 @@ typedef struct cgrt_space_queries {
     const uint64_t *token_offsets;
     /** Finite and not negative; 1 by default. With 0 the space is off, as if it were not listed. */
     double weight;
+    /** For a sparse space, the terms, with `values` and `token_offsets` as in cgrt_space_rows. */
+    const uint32_t *terms;
 } cgrt_space_queries;
 
 /** Fills in the defaults; `size` is sizeof *queries. */
@@ -167,8 +169,8 @@ CGRT_API void cgrt_query_desc_init(cgrt_query_desc *desc, uint64_t size);
  *
  * `ids` and `scores` are [query_count][k], and `counts`, which may be NULL, is [query_count]. Their
  * padding, the kinds of memory and queries that are not finite are as in cgrt_index_search(). A
- * call can be captured in a graph unless it has a pageable array, a filter, `query_ids` or a token
- * space. With a list of ids or values, it may wait for the stream's earlier work.
+ * call can be captured in a graph unless it has a pageable array, a filter, `query_ids`, or a token
+ * or sparse space. With a list of ids or values, it may wait for the stream's earlier work.
  *
  * Calls of a few queries from several threads share their passes over the rows, if their arrays are
  * in host memory and their streams are idle. Such a call may return only when it is done.

@@ -244,8 +244,9 @@ cgrt_index *corpus_open(const searcher *self, const session *work, const argumen
              name);
     cgrt_index *index = corpus_load(self, work, given);
     const cgrt_space_config *space = corpus_space(index, given);
-    if (queries && space->flags & CGRT_SPACE_TOKENS)
-        fail("%s has lists of tokens in that space; search it from C, Rust or Python", name);
+    if (queries && space->flags & (CGRT_SPACE_TOKENS | CGRT_SPACE_SPARSE))
+        fail("%s has lists of %s in that space; search it from C, Rust or Python", name,
+             space->flags & CGRT_SPACE_TOKENS ? "tokens" : "terms");
     if (queries)
         input_require_columns(queries, &(input){name, {.columns = space->dim}});
     cgrt_metric metric = space_from(given).metric;

@@ -1,5 +1,5 @@
 // The public calls that read back what an index holds.
-#include "index/reading.h"
+#include "index/terms.h"
 
 #include <cgrt/index_rows.h>
 #include <stdlib.h>
@@ -14,6 +14,9 @@ typedef struct getting {
     uint64_t ld;
     uint64_t capacity;
     uint64_t *token_offsets;
+    uint32_t *terms;
+    // Of the space that the call reads.
+    cg_space_kind kind;
 
     cg_snapshot *snapshot;
     uint32_t *slots;
@@ -31,6 +34,8 @@ static cgrt_error *deliver_vectors(getting *g)
         if (g->list.count > g->capacity)
             return NULL;
     }
+    if (g->kind == CG_SPACE_SPARSE)
+        return cg_deliver_terms((cg_stored_terms){&g->list, &g->work}, g->terms, g->values);
     cg_array array = {.name = g->token_offsets ? "tokens" : "vectors",
                       .data = g->values,
                       .rows = g->list.count,
@@ -76,7 +81,7 @@ static cgrt_error *get_from_space(cgrt_index *index, cgrt_stream *stream, const 
 {
     CG_TRY(cg_find_space(cg_index_schema(index), space, &g.column));
     const cg_kind_traits *kind = cg_kind_traits_of(cg_index_schema(index), g.column);
-    if (kind->has_offsets != (g.token_offsets != NULL))
+    if (kind != cg_traits_of_kind(g.kind))
         return cg_invalid("space \"%s\" holds %s; use %s",
                           cg_index_schema(index)->space_names[g.column], kind->holds, kind->getter);
     if (g.token_offsets)
@@ -111,6 +116,21 @@ cgrt_error *cgrt_index_get_tokens(cgrt_index *index, cgrt_stream *stream, const 
     CG_REQUIRE(token_offsets);
     getting g = {count, ids, .values = tokens, .ld = CGRT_AUTO, .capacity = capacity};
     g.token_offsets = token_offsets;
+    g.kind = CG_SPACE_TOKENS;
+    CG_RETURN_CALL(index->context, get_from_space(index, stream, space, g));
+}
+
+cgrt_error *cgrt_index_get_terms(cgrt_index *index, cgrt_stream *stream, const char *space,
+                                 uint64_t count, const uint64_t *ids, uint64_t capacity,
+                                 uint32_t *terms, float *weights, uint64_t *offsets)
+{
+    CG_REQUIRE(index);
+    CG_REQUIRE(stream);
+    CG_REQUIRE(offsets);
+    getting g = {count, ids, .capacity = capacity, .kind = CG_SPACE_SPARSE};
+    g.values = weights;
+    g.terms = terms;
+    g.token_offsets = offsets;
     CG_RETURN_CALL(index->context, get_from_space(index, stream, space, g));
 }
 

@@ -18,7 +18,9 @@ static cgrt_error *empty_space(cg_write *write, cg_space *space)
         CG_TRY(space->kind->fit_slots(space, end, 0));
     for (uint64_t slot = 0; space->kind->take_slot && slot < end; slot++)
         space->kind->take_slot(space, (uint32_t)slot);
-    return fill(write, &space->columns[CG_SPANS_COLUMN], 0);
+    for (unsigned i = 0; space->kind->has_offsets && i < CG_SPACE_COLUMNS; i++)
+        CG_TRY(fill(write, &space->columns[i], 0));
+    return NULL;
 }
 
 cgrt_error *cg_write_grow(cg_write *write, const cgrt_index_schema *additions)

@@ -372,6 +372,12 @@ void cg_history_append(cg_history *history, cg_snapshot *snapshot, cg_dead_slots
     pthread_mutex_unlock(&history->lock);
 }
 
+void cg_history_leave_area(cg_history *history, cg_area *area)
+{
+    area->next = history->latest->older->areas;
+    history->latest->older->areas = area;
+}
+
 static cgrt_error *read_cell(cg_index_work *work, const cg_area *cell, const cg_index_view **view)
 {
     if (cg_is_gpu(cell->ledger->context))

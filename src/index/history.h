@@ -101,6 +101,9 @@ cgrt_error *cg_history_check_replays(cg_history *history, const cg_snapshot *sna
 void cg_history_append(cg_history *history, cg_snapshot *snapshot, cg_dead_slots *dead,
                        cg_area *areas);
 
+// Right after a commit: one more area that the snapshot before it showed.
+void cg_history_leave_area(cg_history *history, cg_area *area);
+
 // Retires the snapshots that nobody reads, and waits for nobody.
 void cg_history_collect(cgrt_index *index, cg_index_work *work);
 

@@ -5,10 +5,11 @@
 
 #include <cgrt/index_schema.h>
 
-typedef enum cg_space_kind { CG_SPACE_DENSE, CG_SPACE_TOKENS } cg_space_kind;
+typedef enum cg_space_kind { CG_SPACE_DENSE, CG_SPACE_TOKENS, CG_SPACE_SPARSE } cg_space_kind;
 
 struct cg_space;
 struct cg_write;
+struct cg_writer;
 
 // The vectors in a space's column of rows: how many are in use, and one past the last of those.
 typedef struct cg_vector_extent {
@@ -23,6 +24,7 @@ typedef struct cg_kind_traits {
     const char *getter;
     // A row has any number of vectors, so callers and files give offsets, and views have spans.
     bool has_offsets;
+    uint32_t most_items;
     // Searches prune by codes, which writes make and upkeep renews.
     bool has_codes;
     // A new row may be given nothing.
@@ -50,10 +52,14 @@ typedef struct cg_kind_traits {
     // would move down into holes. If there are none, the second finds those that keep holes apart.
     uint64_t (*list_stragglers)(struct cg_space *space, uint64_t most, uint32_t *slots);
     uint64_t (*list_obstacles)(struct cg_space *space, uint64_t most, uint32_t *slots);
+    // Upkeep of the kind's own: one transaction, if any is due. With `thorough`, anything is.
+    cgrt_error *(*renew)(struct cg_writer *writer, struct cg_space *space, bool thorough,
+                         bool *renewed);
 } cg_kind_traits;
 
 extern const cg_kind_traits cg_dense_kind;
 extern const cg_kind_traits cg_token_kind;
+extern const cg_kind_traits cg_sparse_kind;
 
 static inline const cg_kind_traits *cg_traits_of_kind(cg_space_kind kind)
 {
@@ -62,6 +68,8 @@ static inline const cg_kind_traits *cg_traits_of_kind(cg_space_kind kind)
         return &cg_dense_kind;
     case CG_SPACE_TOKENS:
         return &cg_token_kind;
+    case CG_SPACE_SPARSE:
+        return &cg_sparse_kind;
     }
     __builtin_unreachable();
 }

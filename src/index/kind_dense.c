@@ -24,6 +24,7 @@ const cg_kind_traits cg_dense_kind = {
     "one vector a row",
     "cgrt_index_get_vectors",
     /* has_offsets */ false,
+    /* most_items */ 1,
     /* has_codes */ true,
     /* is_optional */ false,
     open_dense,
@@ -37,4 +38,5 @@ const cg_kind_traits cg_dense_kind = {
     /* place */ NULL,
     /* list_stragglers */ NULL,
     /* list_obstacles */ NULL,
+    /* renew */ NULL,
 };

@@ -1,4 +1,6 @@
 // A token space: each row has a run of vectors, and its slot holds their span. It has no codes.
+#include "index/kind_tokens.h"
+
 #include "index/tokens.h"
 #include "index/write.h"
 
@@ -18,7 +20,7 @@ static void close_tokens(cg_space *space)
     free(space->tokens);
 }
 
-static cg_vector_extent extent(const cg_space *space, uint64_t slots)
+cg_vector_extent cg_runs_extent(const cg_space *space, uint64_t slots)
 {
     (void)slots;
     return (cg_vector_extent){space->tokens->taken, cg_tokens_end(space->tokens)};
@@ -36,7 +38,7 @@ static void take_slot(cg_space *space, uint32_t slot)
     cg_tokens_clear(space->tokens, slot);
 }
 
-static void revive_slot(cg_space *space, uint32_t slot)
+void cg_runs_revive_slot(cg_space *space, uint32_t slot)
 {
     cg_tokens_revive(space->tokens, slot);
 }
@@ -72,8 +74,9 @@ static cgrt_error *place_tokens(cg_write *write, cg_space *space, const uint64_t
                              cg_tokens_end(space->tokens) * space->shape.row_bytes));
     if (cg_space_vectors(space).home == CG_ROWS_PAGEABLE)
         return cg_error(CGRT_ERROR_OUT_OF_MEMORY,
-                        "tokens on the host must be pinned, and the driver pins no more; keep the "
-                        "token space on the device");
+                        "%s on the host must be pinned, and the driver pins no more; keep their "
+                        "space on the device",
+                        space->kind->holds);
     return store_spans(write, space);
 }
 
@@ -123,12 +126,12 @@ static cgrt_error *carry(cg_write *write, cg_space *space)
     return error;
 }
 
-static uint64_t list_stragglers(cg_space *space, uint64_t most, uint32_t *slots)
+uint64_t cg_runs_list_stragglers(cg_space *space, uint64_t most, uint32_t *slots)
 {
     return cg_tokens_list_stragglers(space->tokens, most, slots);
 }
 
-static uint64_t list_obstacles(cg_space *space, uint64_t most, uint32_t *slots)
+uint64_t cg_runs_list_obstacles(cg_space *space, uint64_t most, uint32_t *slots)
 {
     return cg_tokens_sweep(space->tokens, most, slots);
 }
@@ -137,17 +140,19 @@ const cg_kind_traits cg_token_kind = {
     "tokens",
     "cgrt_index_get_tokens",
     /* has_offsets */ true,
+    /* most_items */ CGRT_INDEX_MAX_TOKENS,
     /* has_codes */ false,
     /* is_optional */ true,
     open_tokens,
-    extent,
+    cg_runs_extent,
     carry,
     close_tokens,
     fit_slots,
     take_slot,
-    revive_slot,
+    cg_runs_revive_slot,
     free_slot,
     place_tokens,
-    list_stragglers,
-    list_obstacles,
+    cg_runs_list_stragglers,
+    cg_runs_list_obstacles,
+    /* renew */ NULL,
 };

@@ -1,6 +1,6 @@
 #include "index/merge.h"
 
-#include "index/reading.h"
+#include "index/terms.h"
 
 #include <stdlib.h>
 
@@ -54,6 +54,10 @@ static cgrt_error *give_space(const merging *m, cg_write *write, uint32_t space,
     CG_TRY(cg_vector_list_open(list, m->source, write->work, m->spaces[space], m->rows.count,
                                m->rows.slots));
     CG_TRY(cg_write_open_space(write, space, list->tokens.offsets));
+    if (cg_kind_of(write->schema, space) == CG_SPACE_SPARSE) {
+        CG_TRY(cg_write_terms(write, cg_read_stored_terms, &(cg_stored_terms){list, write->work}));
+        return cg_write_close_space(write);
+    }
     if (list->present)
         CG_TRY(cg_write_presence(write, list->present, true));
     for (uint64_t first = 0; first < list->count; first += cg_vector_list_batch(list, first)) {

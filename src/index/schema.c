@@ -1,6 +1,7 @@
 #include "index/schema.h"
 
 #include "core/text.h"
+#include "index/sparse.h"
 #include "index/transport.h"
 
 #include <stdio.h>
@@ -39,8 +40,25 @@ cgrt_error *cg_check_placement(cgrt_placement placement)
     return cg_invalid("placement is %u; use CGRT_PLACEMENT_DEVICE or _HOST", placement);
 }
 
+static cgrt_error *check_sparse_space(const cgrt_space_config *config)
+{
+    if (config->dim < 1 || config->dim > CGRT_INDEX_MAX_SPARSE_DIM)
+        return cg_invalid("dim is %" PRIu64 "; a sparse space takes 1 to %" PRIu64, config->dim,
+                          (uint64_t)CGRT_INDEX_MAX_SPARSE_DIM);
+    if (config->metric != CGRT_METRIC_COSINE && config->metric != CGRT_METRIC_DOT)
+        return cg_invalid("metric is %u; a sparse space takes CGRT_METRIC_COSINE or _DOT",
+                          config->metric);
+    if (config->storage != CGRT_DTYPE_F32)
+        return cg_error(CGRT_ERROR_UNSUPPORTED,
+                        "storage is %u; a sparse space keeps its weights as CGRT_DTYPE_F32",
+                        config->storage);
+    return cg_check_placement(config->placement);
+}
+
 static cgrt_error *check_space(const cgrt_space_config *config)
 {
+    if (config->flags & CGRT_SPACE_SPARSE)
+        return check_sparse_space(config);
     if (config->dim < 1 || config->dim > CGRT_INDEX_MAX_DIM)
         return cg_invalid("dim is %" PRIu64 "; an index takes 1 to %d", config->dim,
                           CGRT_INDEX_MAX_DIM);
@@ -63,13 +81,20 @@ static cgrt_error *read_kind(uint32_t flags, cg_space_kind *kind)
     case CGRT_SPACE_TOKENS:
         *kind = CG_SPACE_TOKENS;
         return NULL;
+    case CGRT_SPACE_SPARSE:
+        *kind = CG_SPACE_SPARSE;
+        return NULL;
     default:
-        return cg_invalid("a space's flags are %#x; use 0, CGRT_SPACE_OPTIONAL or _TOKENS", flags);
+        return cg_invalid("a space's flags are %#x; use 0, CGRT_SPACE_OPTIONAL, _TOKENS or _SPARSE",
+                          flags);
     }
 }
 
 static cg_space_shape shape_of(const cgrt_space_config *config)
 {
+    if (config->flags & CGRT_SPACE_SPARSE)
+        return (cg_space_shape){(uint32_t)config->dim, sizeof(cg_term) / sizeof(float),
+                                config->metric, config->storage, sizeof(cg_term)};
     uint32_t ld = (uint32_t)cg_round_up(config->dim, CG_ROW_ALIGNMENT);
     return (cg_space_shape){(uint32_t)config->dim, ld, config->metric, config->storage,
                             ld * cg_traits_of(config->storage).value_bytes};

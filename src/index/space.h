@@ -34,8 +34,9 @@ typedef struct cg_space {
     bool is_optional;
     // CG_SPACE_COLUMNS of the table's.
     cg_column *columns;
-    // Only the token kind looks at this.
+    // Only the kinds with offsets look at the first, and only the sparse one at the second.
     struct cg_tokens *tokens;
+    struct cg_kept_postings *postings;
     // The rest is for kinds with codes.
     uint32_t codebook_bytes;
     cg_shadow shadow;

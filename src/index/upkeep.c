@@ -313,6 +313,17 @@ static cgrt_error *shrink(upkeep *u)
     return NULL;
 }
 
+// What makes it due is in proportion to the work, so it needs no limit of effort.
+static cgrt_error *renew(upkeep *u, cg_space *space)
+{
+    for (bool renewed = space->kind->renew; renewed;) {
+        CG_TRY(space->kind->renew(u->writer, space, u->thorough && !u->progressed, &renewed));
+        if (renewed)
+            collect(u);
+    }
+    return NULL;
+}
+
 // One task's failure does not stop the others, which may be the ones that free memory.
 static cgrt_error *run(upkeep *u)
 {
@@ -323,6 +334,8 @@ static cgrt_error *run(upkeep *u)
             error = cg_first_error(error, compact(u, space));
     error = cg_first_error(error, compact(u, NULL));
     error = cg_first_error(error, shrink(u));
+    for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++)
+        error = cg_first_error(error, renew(u, space));
     return cg_first_error(error, recode(u, NULL));
 }
 

@@ -130,6 +130,10 @@ cgrt_error *cg_write_close_space(cg_write *write);
 cgrt_error *cg_write_presence(cg_write *write, const bool *present, bool is_packed);
 
 // Takes values of the attribute's type, not keys.
+// Names the row, and then its `fault` in that space. `part` is empty, or like "token 2 of ".
+cgrt_error *cg_write_refuse_row(cg_write *write, uint32_t space, uint64_t row, const char *part,
+                                const char *fault);
+
 cgrt_error *cg_write_attribute(cg_write *write, uint32_t attribute, const uint64_t *values);
 
 // Fills in what was not given, checks the vectors, and encodes them.

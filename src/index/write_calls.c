@@ -1,5 +1,6 @@
 // The public writes: checking a descriptor, and feeding a caller's arrays to a transaction.
 #include "index/merge.h"
+#include "index/terms.h"
 #include "index/upkeep.h"
 
 static const cgrt_space_rows default_rows = {.ld = CGRT_AUTO};
@@ -31,6 +32,7 @@ typedef struct request {
     cg_array vectors[CG_MAX_SPACES];
     const uint64_t *token_offsets[CG_MAX_SPACES];
     const bool *present[CG_MAX_SPACES];
+    cg_given_terms terms[CG_MAX_SPACES];
     const uint64_t *values[CG_MAX_ATTRIBUTES];
     uint64_t vectors_in_all;
 } request;
@@ -79,6 +81,12 @@ static cgrt_error *read_space(request *r, const cg_schema *schema, cgrt_stream *
     }
     if (r->desc.count && rows.present)
         CG_TRY(read_presence(r, schema, stream, space, rows.present, &count));
+    if (cg_kind_of(schema, space) == CG_SPACE_SPARSE) {
+        r->terms[space] = (cg_given_terms){rows.terms, rows.values};
+        return cg_check_given_terms(stream->context, name, r->terms[space], rows.ld, count);
+    }
+    if (rows.terms)
+        return cg_invalid("space \"%s\" holds %s, so it takes no terms", name, kind->holds);
     r->vectors[space] = (cg_array){.name = "vectors",
                                    .data = rows.values,
                                    .rows = count,
@@ -147,6 +155,10 @@ static cgrt_error *give_space(request *r, cg_write *write, uint32_t space)
     uint64_t start = r->token_offsets[space] ? r->token_offsets[space][0] : 0;
     uint64_t batch = cg_vector_batch(&write->schema->shapes[space]);
     CG_TRY(cg_write_open_space(write, space, r->token_offsets[space]));
+    if (r->terms[space].terms) {
+        cg_given_terms given = {r->terms[space].terms + start, r->terms[space].weights + start};
+        CG_TRY(cg_write_terms(write, cg_read_given_terms, &given));
+    }
     if (r->present[space])
         CG_TRY(cg_write_presence(write, r->present[space], false));
     for (uint64_t first = start; first < array->rows; first += batch) {

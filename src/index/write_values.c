@@ -7,15 +7,15 @@
 
 static cgrt_error *check_offsets(cg_write *write, const uint64_t *offsets)
 {
+    const cg_kind_traits *kind = write->table->spaces[write->space].kind;
     for (uint64_t row = 0; row < write->count; row++) {
-        if (offsets[row + 1] >= offsets[row] &&
-            offsets[row + 1] - offsets[row] <= CGRT_INDEX_MAX_TOKENS)
+        if (offsets[row + 1] >= offsets[row] && offsets[row + 1] - offsets[row] <= kind->most_items)
             continue;
         write->refused_row = row;
         return cg_invalid("the token offsets of row %" PRIu64 " (id %" PRIu64 ") are %" PRIu64
-                          " and %" PRIu64 "; a row has 0 to %d tokens",
+                          " and %" PRIu64 "; a row has 0 to %u %s",
                           write->first_number + row, write->ids[row], offsets[row],
-                          offsets[row + 1], CGRT_INDEX_MAX_TOKENS);
+                          offsets[row + 1], kind->most_items, kind->holds);
     }
     return NULL;
 }
@@ -91,6 +91,16 @@ static uint64_t row_of_packed(const cg_write *write, uint64_t number)
     return row;
 }
 
+cgrt_error *cg_write_refuse_row(cg_write *write, uint32_t space, uint64_t row, const char *part,
+                                const char *fault)
+{
+    const char *name = write->schema->space_names[space];
+    write->refused_row = row;
+    return cg_invalid("%srow %" PRIu64 " (id %" PRIu64 ") %s%s%s%s", part,
+                      write->first_number + row, write->ids[row], fault,
+                      *name ? ", in space \"" : "", name, *name ? "\"" : "");
+}
+
 static cgrt_error *check_vectors(cg_write *write)
 {
     if (!write->has_unchecked_vectors)
@@ -112,13 +122,9 @@ static cgrt_error *check_vectors(cg_write *write)
     } else if (space == write->space && is_packed(write)) {
         row = row_of_packed(write, number);
     }
-    const char *name = write->schema->space_names[space];
-    write->refused_row = row;
-    return cg_invalid(
-        "%srow %" PRIu64 " (id %" PRIu64 ") %s%s%s%s", token, write->first_number + row,
-        write->ids[row],
-        describe_fault(word % CG_ROW_FAULTS, write->table->spaces[space].shape.storage).text,
-        *name ? ", in space \"" : "", name, *name ? "\"" : "");
+    return cg_write_refuse_row(
+        write, space, row, token,
+        describe_fault(word % CG_ROW_FAULTS, write->table->spaces[space].shape.storage).text);
 }
 
 cgrt_error *cg_write_close_space(cg_write *write)

@@ -2,6 +2,7 @@
 
 #include "index/max_sim.h"
 #include "search/own_filters.h"
+#include "search/sparse_part.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -220,6 +221,9 @@ cgrt_error *cg_batch_load(cg_pass *pass, uint64_t first, uint64_t count, cg_sele
             break;
         case CG_SPACE_TOKENS:
             CG_TRY(score_tokens(pass, asked, first, count, rows, buffer, part));
+            break;
+        case CG_SPACE_SPARSE:
+            CG_TRY(cg_score_sparse_part(pass, asked, first, count, rows, buffer, part));
             break;
         }
     }

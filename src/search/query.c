@@ -2,6 +2,7 @@
 #include "search/query.h"
 
 #include "search/conditions.h"
+#include "search/sparse_part.h"
 
 // At this depth, rank fusion's best hits are nearly those of unlimited lists, whatever k is.
 enum { LEAST_DEFAULT_DEPTH = 1000 };
@@ -69,20 +70,21 @@ static cgrt_error *check_flags(cgrt_query_desc *desc, cg_operation operation)
 }
 
 static cgrt_error *check_token_offsets(const cg_checked_query *query, const char *space,
-                                       const uint64_t *offsets)
+                                       const cg_kind_traits *kind, const uint64_t *offsets)
 {
     const uint64_t count = query->desc.query_count;
     if (!offsets)
-        return cg_invalid("space \"%s\" holds tokens, so its queries need token_offsets", space);
+        return cg_invalid("space \"%s\" holds %s, so its queries need token_offsets", space,
+                          kind->holds);
     CG_TRY(cg_check_host_ids(query->index->context, "token_offsets", offsets,
                              cg_min(count, UINT64_MAX - 1) + 1));
     for (uint64_t i = 0; i < count; i++) {
         if (offsets[i + 1] < offsets[i])
             return cg_invalid("the token_offsets of space \"%s\" fall at query %" PRIu64, space, i);
-        if (offsets[i + 1] - offsets[i] > CGRT_INDEX_MAX_TOKENS)
+        if (offsets[i + 1] - offsets[i] > kind->most_items)
             return cg_invalid("query %" PRIu64 " has %" PRIu64
-                              " tokens in space \"%s\"; the most is %d",
-                              i, offsets[i + 1] - offsets[i], space, CGRT_INDEX_MAX_TOKENS);
+                              " %s in space \"%s\"; the most is %u",
+                              i, offsets[i + 1] - offsets[i], kind->holds, space, kind->most_items);
     }
     return NULL;
 }
@@ -103,11 +105,12 @@ static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *t
                           name, theirs->weight);
     if (theirs->weight == 0)
         return NULL;
-    if (query->stored && (theirs->values || theirs->token_offsets))
+    if (query->stored && (theirs->values || theirs->token_offsets || theirs->terms))
         return cg_invalid("space \"%s\" is given vectors, but the queries are stored rows", name);
     uint64_t rows = query->stored ? 0 : query->desc.query_count;
     if (rows && cg_kind_traits_of(schema, space)->has_offsets) {
-        CG_TRY(check_token_offsets(query, name, theirs->token_offsets));
+        CG_TRY(check_token_offsets(query, name, cg_kind_traits_of(schema, space),
+                                   theirs->token_offsets));
         rows = theirs->token_offsets[rows];
     } else if (rows && theirs->token_offsets) {
         return cg_invalid("space \"%s\" holds one vector a row, so it takes no token_offsets",
@@ -124,7 +127,7 @@ static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *t
                                     .element_bytes = sizeof(float),
                                     .anywhere = true},
                         .token_offsets = theirs->token_offsets};
-    return NULL;
+    return cg_take_query_terms(query, theirs, &query->parts[query->part_count - 1]);
 }
 
 static cgrt_error *check_spaces(cg_checked_query *query)
@@ -152,6 +155,7 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
 {
     query->index = index;
     query->stream = stream;
+    query->operation = operation;
     cgrt_query_desc *ours = &query->desc;
     CG_TRY(cg_sized_read(&desc_layout, desc, ours));
     CG_TRY(cg_check_f32(ours->dtype, 0));

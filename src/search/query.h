@@ -12,6 +12,8 @@ typedef struct cg_query_part {
     // Without rows, if the queries are stored ones.
     cg_array vectors;
     const uint64_t *token_offsets;
+    // In a sparse space. `vectors` then points to their weights, and has no rows.
+    const uint32_t *terms;
 } cg_query_part;
 
 // A test as the caller gave it, for all queries or for each.
@@ -40,9 +42,12 @@ typedef struct cg_asker {
     uint64_t number;
 } cg_asker;
 
+typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH } cg_operation;
+
 typedef struct cg_checked_query {
     cgrt_index *index;
     cgrt_stream *stream;
+    cg_operation operation;
     // Its `depth` is never CGRT_AUTO.
     cgrt_query_desc desc;
     // The queries are rows of the index.
@@ -69,8 +74,6 @@ typedef struct cg_checked_query {
     cg_test_list filters;
 } cg_checked_query;
 
-typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH } cg_operation;
-
 // Checks all but the vectors.
 cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stream *stream,
                            cg_operation operation, const cgrt_query_desc *desc);
@@ -92,7 +95,7 @@ static inline bool cg_has_token_part(const cg_checked_query *query)
 {
     bool any = false;
     for (uint32_t i = 0; i < query->part_count; i++)
-        any |= cg_part_kind(query, &query->parts[i]) == CG_SPACE_TOKENS;
+        any |= cg_part_kind(query, &query->parts[i]) != CG_SPACE_DENSE;
     return any;
 }
 

@@ -100,7 +100,10 @@ static void test_life(rig *r, uint64_t rows, bool ties, cgrt_placement placement
         space_of("text", ties ? 6 : 136, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
         space_of("code", ties ? 3 : 33, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 0),
         space_of("place", ties ? 4 : 64, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
-        space_of("words", 10, (cgrt_metric)(rows % 3), CGRT_DTYPE_F32, CGRT_SPACE_TOKENS)};
+        space_of("words", 10, (cgrt_metric)(rows % 3), CGRT_DTYPE_F32, CGRT_SPACE_TOKENS),
+        space_of("terms", ties ? 40 : 30522, (cgrt_metric)(rows % 2), CGRT_DTYPE_F32,
+                 CGRT_SPACE_SPARSE),
+        space_of("hashed", 5000000, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE)};
     for (size_t i = 0; i < COUNT(spaces); i++)
         spaces[i].placement = placement;
     model m = model_new(r, spaces, COUNT(spaces), rows, 4, ties);
@@ -119,7 +122,8 @@ static void test_empty(rig *r)
 {
     const cgrt_space_config spaces[] = {
         space_of("text", 8, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
-        space_of("words", 8, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_TOKENS)};
+        space_of("words", 8, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_TOKENS),
+        space_of("terms", 99, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE)};
     model m = model_new(r, spaces, COUNT(spaces), 5, 2, false);
     for (int emptied = 0; emptied < 2; emptied++) {
         question q;

@@ -66,22 +66,47 @@ uint64_t random_attribute(model *m, uint64_t attribute)
                                       : real_edges[below(m, COUNT(real_edges))]);
 }
 
+// Distinct, and about as uneven as words are. The last term of the space is the commonest.
+static void draw_terms(model *m, uint64_t dim, uint32_t *terms, uint64_t count)
+{
+    for (uint64_t i = 0; i < count;) {
+        const uint64_t rank = (uint64_t)pow((double)dim + 1, (double)below(m, 1 << 20) / (1 << 20));
+        terms[i] = (uint32_t)(dim - 1 - (rank - 1) * 2654435761U % dim);
+        uint64_t same = 0;
+        while (terms[same] != terms[i])
+            same++;
+        i += same == i;
+    }
+}
+
 static void draw(model *m, uint64_t space, vector_list v, uint64_t first, uint64_t count)
 {
-    const uint64_t dim = m->spaces[space].dim;
+    const uint64_t dim = width_of(m, space);
+    for (uint64_t i = first; v.terms && i < first + count; i++)
+        draw_terms(m, m->spaces[space].dim, v.terms + v.offsets[i],
+                   v.offsets[i + 1] - v.offsets[i]);
     for (uint64_t i = v.offsets[first] * dim; i < v.offsets[first + count] * dim; i++)
         v.values[i] = m->whole_numbers ? (float)below(m, 3) - 1 : random_normal(&m->seed);
 }
 
+vector_list vector_list_with(const model *m, uint64_t space, uint64_t count, uint64_t *offsets)
+{
+    return (vector_list){
+        test_alloc(offsets[count] * width_of(m, space) + 1, sizeof(float)), offsets,
+        is_sparse(m, space) ? test_alloc(offsets[count] + 1, sizeof(uint32_t)) : NULL};
+}
+
 static vector_list vectors_new(model *m, uint64_t space, uint64_t count, uint64_t most_tokens)
 {
-    vector_list v = {.offsets = test_alloc(count + 1, sizeof *v.offsets)};
+    const uint64_t dim = m->spaces[space].dim;
+    if (is_sparse(m, space))
+        most_tokens = 8 * most_tokens < dim ? 8 * most_tokens : dim;
+    uint64_t *offsets = test_alloc(count + 1, sizeof *offsets);
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t tokens = i ? below(m, most_tokens + 1) : most_tokens;
-        v.offsets[i + 1] = v.offsets[i] + (holds_tokens(m, space) ? tokens : 1);
+        offsets[i + 1] = offsets[i] + (has_offsets(m, space) ? tokens : 1);
     }
-    v.values = test_alloc(v.offsets[count] * m->spaces[space].dim + 1, sizeof *v.values);
-    return v;
+    return vector_list_with(m, space, count, offsets);
 }
 
 vector_list random_vectors(model *m, uint64_t space, uint64_t count, uint64_t most_tokens)
@@ -95,6 +120,7 @@ void vector_list_free(vector_list list)
 {
     free(list.values);
     free(list.offsets);
+    free(list.terms);
 }
 
 void model_redraw(model *m, uint64_t first, uint64_t count)

@@ -9,10 +9,11 @@
 enum { MODEL_SPACES = 16, MODEL_ATTRIBUTES = 2, MODEL_MOST_ATTRIBUTES = 4 };
 
 // The vectors of some rows or queries, in one space. Item i has those from offsets[i] on or, with
-// no offsets, one.
+// no offsets, one. In a sparse space a "vector" is one weight, and the terms are in no order.
 typedef struct vector_list {
     float *values;
     uint64_t *offsets;
+    uint32_t *terms;
 } vector_list;
 
 // Row i has id corpus_id(i), and is in the index while present[i]. Its attributes are "session" and
@@ -49,7 +50,8 @@ int compare_values(cgrt_attribute_type type, uint64_t a, uint64_t b);
 cgrt_space_config space_of(const char *name, uint64_t dim, cgrt_metric metric, cgrt_dtype storage,
                            uint32_t flags);
 
-// With random values, and 0 to `most_tokens` tokens a row. No row is written yet.
+// With random values, and 0 to `most_tokens` tokens a row, or 8 times as many terms. No row is
+// written yet.
 model model_new(const rig *r, const cgrt_space_config *spaces, uint64_t space_count, uint64_t rows,
                 uint64_t most_tokens, bool whole_numbers);
 
@@ -61,8 +63,9 @@ uint64_t below(model *m, uint64_t limit);
 
 uint64_t random_attribute(model *m, uint64_t attribute);
 
-// Random items for a space. The first has the most tokens.
+// Random items for a space, of which the first has the most tokens; or zeros, with these offsets.
 vector_list random_vectors(model *m, uint64_t space, uint64_t count, uint64_t most_tokens);
+vector_list vector_list_with(const model *m, uint64_t space, uint64_t count, uint64_t *offsets);
 void vector_list_free(vector_list list);
 
 // New values and attributes for these rows, with as many tokens as before. A third of them get no
@@ -95,6 +98,22 @@ bool index_matches(const model *m, cgrt_index *index, cgrt_stream *stream);
 static inline bool holds_tokens(const model *m, uint64_t space)
 {
     return m->spaces[space].flags & CGRT_SPACE_TOKENS;
+}
+
+static inline bool is_sparse(const model *m, uint64_t space)
+{
+    return m->spaces[space].flags & CGRT_SPACE_SPARSE;
+}
+
+static inline bool has_offsets(const model *m, uint64_t space)
+{
+    return holds_tokens(m, space) || is_sparse(m, space);
+}
+
+// The values in one "vector" of a list.
+static inline uint64_t width_of(const model *m, uint64_t space)
+{
+    return is_sparse(m, space) ? 1 : m->spaces[space].dim;
 }
 
 static inline bool is_optional(const model *m, uint64_t space)

@@ -55,8 +55,35 @@ static bool attribute_matches(const model *m, uint64_t attribute, uint64_t count
     return right;
 }
 
+// The index gives each row's terms rising.
+static bool terms_match(const model *m, uint64_t space, uint64_t count, const uint64_t *ids)
+{
+    const vector_list stored = m->stored[space];
+    const uint64_t room = stored.offsets[m->rows];
+    const vector_list got = {test_alloc(room + 1, sizeof(float)),
+                             test_alloc(count + 1, sizeof(uint64_t)),
+                             test_alloc(room + 1, sizeof(uint32_t))};
+    MUST(cgrt_index_get_terms(m->index, m->r->stream, m->spaces[space].name, count, ids, room,
+                              got.terms, got.values, got.offsets));
+    bool right = true;
+    for (uint64_t i = 0; i < count && right; i++) {
+        const uint64_t *own = stored.offsets + row_of_id(ids[i]);
+        right = got.offsets[i + 1] - got.offsets[i] == own[1] - own[0];
+        for (uint64_t k = own[0]; k < own[1] && right; k++) {
+            uint64_t place = got.offsets[i];
+            for (uint64_t other = own[0]; other < own[1]; other++)
+                place += stored.terms[other] < stored.terms[k];
+            right = got.terms[place] == stored.terms[k] && got.values[place] == stored.values[k];
+        }
+    }
+    vector_list_free(got);
+    return right;
+}
+
 static bool space_matches(const model *m, uint64_t space, uint64_t count, const uint64_t *ids)
 {
+    if (is_sparse(m, space))
+        return terms_match(m, space, count, ids);
     const char *name = m->spaces[space].name;
     const uint64_t dim = m->spaces[space].dim;
     const vector_list stored = m->stored[space];

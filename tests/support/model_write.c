@@ -26,7 +26,7 @@ void round_as_stored(cgrt_dtype storage, float *values, uint64_t count)
 static void round_rows(model *m, uint64_t space, uint64_t first, uint64_t count)
 {
     const vector_list v = m->stored[space];
-    const uint64_t dim = m->spaces[space].dim;
+    const uint64_t dim = width_of(m, space);
     round_as_stored(m->spaces[space].storage, v.values + v.offsets[first] * dim,
                     (v.offsets[first + count] - v.offsets[first]) * dim);
 }
@@ -51,7 +51,7 @@ static uint64_t given_start(const cgrt_space_rows *given, uint64_t place)
 static void store_row(model *m, uint64_t space, uint64_t row, const cgrt_space_rows *given,
                       uint64_t place)
 {
-    const uint64_t dim = m->spaces[space].dim;
+    const uint64_t dim = width_of(m, space);
     m->has_vector[space][row] = !given->present || given->present[place];
     if (!m->has_vector[space][row])
         return;
@@ -60,6 +60,10 @@ static void store_row(model *m, uint64_t space, uint64_t row, const cgrt_space_r
     for (uint64_t i = given_start(given, place); i < given_start(given, place + 1);
          i++, next += dim)
         memcpy(next, (const float *)given->values + i * ld, dim * sizeof *next);
+    if (given->terms)
+        memcpy(m->stored[space].terms + m->stored[space].offsets[row],
+               given->terms + given_start(given, place),
+               (given_start(given, place + 1) - given_start(given, place)) * sizeof(uint32_t));
     round_rows(m, space, row, 1);
 }
 
@@ -67,7 +71,7 @@ static void store_row(model *m, uint64_t space, uint64_t row, const cgrt_space_r
 static void resize_rows(model *m, uint64_t space, const cgrt_space_rows *given,
                         const uint64_t *places)
 {
-    const uint64_t dim = m->spaces[space].dim;
+    const uint64_t dim = width_of(m, space);
     const vector_list old = m->stored[space];
     uint64_t *offsets = test_alloc(m->rows + 1, sizeof *offsets);
     for (uint64_t row = 0; row < m->rows; row++) {
@@ -78,13 +82,17 @@ static void resize_rows(model *m, uint64_t space, const cgrt_space_rows *given,
             count = 0;
         offsets[row + 1] = offsets[row] + count;
     }
-    float *values = test_alloc(offsets[m->rows] * dim + 1, sizeof *values);
-    for (uint64_t row = 0; row < m->rows; row++)
-        if (places[row] == NOT_WRITTEN || !given)
-            memcpy(values + offsets[row] * dim, old.values + old.offsets[row] * dim,
-                   (offsets[row + 1] - offsets[row]) * dim * sizeof *values);
+    const vector_list made = m->stored[space] = vector_list_with(m, space, m->rows, offsets);
+    for (uint64_t row = 0; row < m->rows; row++) {
+        const uint64_t kept =
+            places[row] == NOT_WRITTEN || !given ? offsets[row + 1] - offsets[row] : 0;
+        memcpy(made.values + offsets[row] * dim, old.values + old.offsets[row] * dim,
+               kept * dim * sizeof *made.values);
+        if (made.terms)
+            memcpy(made.terms + offsets[row], old.terms + old.offsets[row],
+                   kept * sizeof *made.terms);
+    }
     vector_list_free(old);
-    m->stored[space] = (vector_list){values, offsets};
 }
 
 static void store_attributes(model *m, const cgrt_write_desc *write, uint64_t row, uint64_t place)
@@ -110,7 +118,7 @@ uint64_t model_apply(model *m, const cgrt_write_desc *write)
             places[row_of_id(write->ids[i])] = i;
     for (uint64_t space = 0; space < m->space_count; space++) {
         const cgrt_space_rows *given = given_rows(m, write, space);
-        if (holds_tokens(m, space) && (given || adds))
+        if (has_offsets(m, space) && (given || adds))
             resize_rows(m, space, given, places);
         for (uint64_t row = 0; row < m->rows; row++) {
             if (places[row] != NOT_WRITTEN && given)
@@ -138,11 +146,12 @@ void model_write(model *m, uint64_t first, uint64_t count)
     cgrt_space_rows rows[MODEL_SPACES];
     for (uint64_t space = 0; space < m->space_count; space++) {
         const vector_list v = m->stored[space];
-        const uint64_t dim = m->spaces[space].dim;
+        const uint64_t dim = width_of(m, space);
         cgrt_space_rows_init(&rows[space], sizeof rows[space]);
         rows[space].space = m->spaces[space].name;
-        rows[space].values = holds_tokens(m, space) ? v.values : v.values + first * dim;
-        rows[space].token_offsets = holds_tokens(m, space) ? v.offsets + first : NULL;
+        rows[space].values = has_offsets(m, space) ? v.values : v.values + first * dim;
+        rows[space].token_offsets = has_offsets(m, space) ? v.offsets + first : NULL;
+        rows[space].terms = v.terms;
         rows[space].present = is_optional(m, space) ? m->has_vector[space] + first : NULL;
     }
     cgrt_attribute_values attributes[MODEL_MOST_ATTRIBUTES];

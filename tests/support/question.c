@@ -31,6 +31,14 @@ void question_init_probe(question *q, const model *m, uint64_t k)
     question_init(q, 1, k);
     add_part(q, m, 0, 1);
     const uint64_t dim = m->spaces[0].dim;
+    if (is_sparse(m, 0)) {
+        model drawing = *m;
+        q->asked[0] = random_vectors(&drawing, 0, 1, 1);
+        q->parts[0].values = q->asked[0].values;
+        q->parts[0].token_offsets = q->asked[0].offsets;
+        q->parts[0].terms = q->asked[0].terms;
+        return;
+    }
     float *query = q->asked[0].values = test_alloc(dim, sizeof *query);
     query[0] = query[dim > 1] = query[dim - 1] = 1;
     q->parts[0].values = query;
@@ -46,7 +54,8 @@ void question_add_space(question *q, model *m, uint64_t space, double weight, ui
         return;
     q->asked[i] = random_vectors(m, space, q->desc.query_count, most_tokens);
     part->values = q->asked[i].values;
-    part->token_offsets = holds_tokens(m, space) ? q->asked[i].offsets : NULL;
+    part->token_offsets = has_offsets(m, space) ? q->asked[i].offsets : NULL;
+    part->terms = q->asked[i].terms;
 }
 
 void question_add_condition(question *q, uint64_t attribute, cgrt_comparison comparison,

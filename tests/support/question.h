@@ -21,6 +21,8 @@ typedef struct question {
     uint64_t exclude_set_count;
     // Every sum is exact in float64, whatever its order, so a score has no slack.
     bool exact;
+    // It asks for the scores of listed ids, and so leaves no row out.
+    bool is_scoring;
 } question;
 
 void question_init(question *q, uint64_t query_count, uint64_t k);

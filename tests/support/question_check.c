@@ -213,12 +213,14 @@ bool scores_are_right(const model *m, const question *q, uint64_t count, const u
     float *scores = test_alloc(queries * count + 1, sizeof *scores);
     MUST(cgrt_index_score(m->index, m->r->stream, &q->desc, count, ids, scores));
     MUST(cgrt_stream_synchronize(m->r->stream));
+    question meant = *q;
+    meant.is_scoring = true;
     bool right = true;
     for (uint64_t query = 0; right && query < queries; query = next_checked(query, queries))
         for (uint64_t i = 0; right && i < count; i++) {
             const uint64_t id = ids[(q->desc.flags & CGRT_QUERY_OWN_IDS ? query * count : 0) + i];
-            const row_key want =
-                id == UINT64_MAX ? (row_key){-INFINITY, 0} : summed_key(m, q, query, row_of_id(id));
+            const row_key want = id == UINT64_MAX ? (row_key){-INFINITY, 0}
+                                                  : summed_key(m, &meant, query, row_of_id(id));
             const double got = oriented(m, q, scores[query * count + i]);
             if (rounds_to(want, got))
                 continue;

@@ -29,6 +29,28 @@ static row_key pair_key(const model *m, uint64_t space, const float *a, const fl
                                     : (row_key){sum, slack * lengths};
 }
 
+// Minus infinity if they share no term.
+static row_key sparse_key(cgrt_metric metric, vector_list asked, uint64_t item, vector_list stored,
+                          uint64_t row)
+{
+    double sum = 0;
+    double magnitudes = 0;
+    double squares[2] = {0};
+    for (uint64_t j = stored.offsets[row]; j < stored.offsets[row + 1]; j++)
+        squares[1] += (double)stored.values[j] * stored.values[j];
+    for (uint64_t i = asked.offsets[item]; i < asked.offsets[item + 1]; i++) {
+        squares[0] += (double)asked.values[i] * asked.values[i];
+        for (uint64_t j = stored.offsets[row]; j < stored.offsets[row + 1]; j++)
+            if (asked.terms[i] == stored.terms[j]) {
+                sum += (double)asked.values[i] * stored.values[j];
+                magnitudes += fabs((double)asked.values[i] * stored.values[j]);
+            }
+    }
+    const double lengths = metric == CGRT_METRIC_COSINE ? sqrt(squares[0] * squares[1]) : 1;
+    return magnitudes == 0 ? (row_key){-INFINITY, 0}
+                           : (row_key){sum / lengths, 1e-12 * magnitudes / lengths};
+}
+
 // A dense space counts as one of single tokens.
 static row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query,
                         uint64_t row)
@@ -38,6 +60,8 @@ static row_key part_key(const model *m, const question *q, uint64_t part, uint64
     const vector_list stored = m->stored[space];
     const vector_list asked = q->desc.query_ids ? stored : q->asked[part];
     const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;
+    if (is_sparse(m, space))
+        return sparse_key(m->spaces[space].metric, asked, item, stored, row);
     row_key total = {first_vector(stored, row) == first_vector(stored, row + 1) ? -INFINITY : 0, 0};
     for (uint64_t i = first_vector(asked, item); i < first_vector(asked, item + 1); i++) {
         row_key best = {-INFINITY, 0};
@@ -51,13 +75,29 @@ static row_key part_key(const model *m, const question *q, uint64_t part, uint64
     return total;
 }
 
+// A sparse space's key is rounded before it is weighted. Only where it ranks the rows alone is a
+// row that shares no term left out.
+static row_key as_summed(const question *q, row_key own)
+{
+    uint64_t spaces = 0;
+    for (uint64_t part = 0; part < q->desc.space_count; part++)
+        spaces += q->parts[part].weight > 0;
+    if (own.value == -INFINITY)
+        return spaces > 1 || q->is_scoring ? (row_key){0, 0} : own;
+    const double low = (float)(own.value - own.slack);
+    const double high = (float)(own.value + own.slack);
+    return (row_key){(float)own.value, high - low + own.slack};
+}
+
 row_key summed_key(const model *m, const question *q, uint64_t query, uint64_t row)
 {
     row_key sum = {0, 0};
     for (uint64_t part = 0; part < q->desc.space_count; part++) {
         if (q->parts[part].weight == 0)
             continue;
-        const row_key own = part_key(m, q, part, query, row);
+        row_key own = part_key(m, q, part, query, row);
+        if (is_sparse(m, q->space_numbers[part]))
+            own = as_summed(q, own);
         if (own.value == -INFINITY)
             return (row_key){-INFINITY, 0};
         sum.value += q->parts[part].weight * own.value;
@@ -188,7 +228,7 @@ static bool is_blank(const model *m, const question *q, uint64_t part, uint64_t 
     const uint64_t space = q->space_numbers[part];
     const vector_list asked = q->desc.query_ids ? m->stored[space] : q->asked[part];
     const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;
-    const uint64_t dim = m->spaces[space].dim;
+    const uint64_t dim = width_of(m, space);
     bool blank = true;
     for (uint64_t i = first_vector(asked, item) * dim; i < first_vector(asked, item + 1) * dim; i++)
         blank &= asked.values[i] == 0 && m->spaces[space].metric != CGRT_METRIC_L2;

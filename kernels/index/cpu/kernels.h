@@ -9,6 +9,7 @@
 #include "index/code.h"
 #include "index/edit.h"
 #include "index/max_sim.h"
+#include "index/sparse.h"
 
 // What a kernel plans its scratch within.
 #define CG_CPU_INDEX_SCRATCH (96 * CG_MIB)
@@ -36,6 +37,8 @@ void cg_cpu_fuse_ranks(const cg_cpu *cpu, const cg_fuse_ranks *job);
 uint64_t cg_cpu_max_sim_scratch(const cg_cpu *cpu, const cg_max_sim *job);
 uint64_t cg_cpu_max_sim_cost(const cg_max_sim *job);
 void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job);
+void cg_cpu_build_postings(const cg_cpu *cpu, const cg_build_postings *job);
+void cg_cpu_score_terms(const cg_cpu *cpu, const cg_score_terms *job);
 
 // How many threads can each have so many bytes of scratch, and one of so many tasks. At least 1.
 static inline uint64_t cg_threads_for(const cg_cpu *cpu, uint64_t tasks, uint64_t bytes)

@@ -47,7 +47,15 @@ DEFINE_OPERATION_WITH_SCRATCH(score, score_cost(job))
 DEFINE_OPERATION_WITH_SCRATCH(fuse_ranks, (uint64_t)job->query_count * job->list_count *
                                               job->depth * TABLE_COST)
 DEFINE_OPERATION_WITH_SCRATCH(max_sim, cg_cpu_max_sim_cost(job))
+CG_DEFINE_OPERATION(build_postings, UINT32_MAX)
+CG_DEFINE_STEP(score_terms)
 CG_DEFINE_STEP(search)
+
+static cgrt_error *score_terms(cg_queue *queue, const cg_score_terms *job, cg_scratch *scratch)
+{
+    return cg_cpu_enqueue_with_scratch(queue, run_score_terms, job, sizeof *job, scratch, 0,
+                                       job->most_terms * CODING_COST);
+}
 
 static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch)
@@ -69,4 +77,6 @@ const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .search = search,
                                        .score = score,
                                        .fuse_ranks = fuse_ranks,
-                                       .max_sim = max_sim};
+                                       .max_sim = max_sim,
+                                       .build_postings = build_postings,
+                                       .score_terms = score_terms};

@@ -2,6 +2,7 @@
 #include "backend/cuda/search_pageable.h"
 #include "index/cuda/max_sim_launch.h"
 #include "index/cuda/plan.h"
+#include "index/cuda/sparse_launch.h"
 
 #define DEFINE_OPERATION(name, action)                                      \
     static cgrt_error *name(cg_queue *queue, const cg_##name *job)          \
@@ -15,6 +16,7 @@ DEFINE_OPERATION(encode, "encoding rows")
 DEFINE_OPERATION(fill_set, "filling a set")
 DEFINE_OPERATION(make_masks, "testing each query's filter")
 DEFINE_OPERATION(filter, "filtering rows")
+DEFINE_OPERATION(build_postings, "sorting terms")
 
 static cgrt_error *place(cg_search_plan *plan, cg_scratch *scratch)
 {
@@ -104,6 +106,18 @@ static cgrt_error *max_sim(cg_queue *queue, const cg_max_sim *job, cg_scratch *s
     return CG_CUDA(cg_launch_max_sim(cg_launch_on(queue), job, memory), "scoring tokens");
 }
 
+static cgrt_error *score_terms(cg_queue *queue, const cg_score_terms *job, cg_scratch *scratch)
+{
+    void *slots = NULL;
+    void *counters = NULL;
+    if (cg_postings_pay(job, job->selection.most)) {
+        CG_TRY(scratch->take(scratch, job->rows.slots * sizeof(uint32_t), &slots));
+        CG_TRY(scratch->take_zeroed(scratch, 2 * sizeof(uint32_t), &counters));
+    }
+    const cg_newer_rows newer = {slots, counters};
+    return CG_CUDA(cg_launch_score_terms(cg_launch_on(queue), job, newer), "scoring terms");
+}
+
 static uint64_t self_join_scratch(cgrt_kernel_path path, const cg_self_join *job)
 {
     const bool can = path == CGRT_KERNEL_PATH_HOPPER && job->k <= CG_JOIN_MAX_K;
@@ -130,5 +144,7 @@ const cg_index_ops cg_cuda_index_ops = {
     .score = score,
     .fuse_ranks = fuse_ranks,
     .max_sim = max_sim,
+    .build_postings = build_postings,
+    .score_terms = score_terms,
     .self_join = &self_join,
 };

@@ -129,6 +129,8 @@ static inline cg_item_layout cg_item_layout_of(const cg_schema *schema, uint32_t
         return (cg_item_layout){vector_bytes, cg_is_optional(schema, space), 1};
     case CG_SPACE_TOKENS:
         return (cg_item_layout){vector_bytes, true, CGRT_INDEX_MAX_TOKENS};
+    case CG_SPACE_SPARSE:
+        return (cg_item_layout){shape->row_bytes, true, CGRT_INDEX_MAX_TERMS};
     }
     __builtin_unreachable();
 }

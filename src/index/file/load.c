@@ -4,6 +4,7 @@
 #include "index/file/known_files.h"
 #include "index/file/names.h"
 #include "index/file/replay.h"
+#include "index/terms.h"
 #include "index/upkeep.h"
 
 #include <errno.h>
@@ -196,9 +197,29 @@ static cgrt_error *read_batch(loading *l, uint32_t space, char *column, uint64_t
                             (cg_source){buffer, shape->dim, shape->storage});
 }
 
+static cgrt_error *read_terms(void *argument, uint64_t first, uint64_t count, cg_term *terms)
+{
+    loading *l = argument;
+    CG_TRY(cg_section_read(&l->file, terms, count * sizeof *terms));
+    return cg_progress_report(&l->progress, l->write->space, first + count,
+                              l->numbers[l->rows] - l->numbers[0]);
+}
+
+static cgrt_error *read_items(loading *l, uint32_t space, uint64_t count)
+{
+    if (l->write && cg_kind_of(l->schema, space) == CG_SPACE_SPARSE)
+        return as_damage(l, cg_write_terms(l->write, read_terms, l));
+    char *column = column_to_read_into(l, space);
+    const uint64_t batch = batch_size(l, &l->schema->shapes[space], column);
+    for (uint64_t first = 0; first < count; first += batch) {
+        CG_TRY(read_batch(l, space, column, first, cg_min(count - first, batch)));
+        CG_TRY(cg_progress_report(&l->progress, space, cg_min(first + batch, count), count));
+    }
+    return NULL;
+}
+
 static cgrt_error *read_space(loading *l, uint32_t space)
 {
-    const cg_space_shape *shape = &l->schema->shapes[space];
     const cg_item_layout items = cg_item_layout_of(l->schema, space);
     uint64_t in_file = l->file.header.count;
     uint64_t start = l->first_row;
@@ -211,11 +232,7 @@ static cgrt_error *read_space(loading *l, uint32_t space)
     CG_TRY(enter_array(l, CG_TAG_VECTORS, space, in_file, items.bytes, start));
     if (l->write)
         CG_TRY(cg_open_saved_space(l->write, space, l->numbers));
-    char *column = column_to_read_into(l, space);
-    for (uint64_t first = 0, batch = batch_size(l, shape, column); first < count; first += batch) {
-        CG_TRY(read_batch(l, space, column, first, cg_min(count - first, batch)));
-        CG_TRY(cg_progress_report(&l->progress, space, cg_min(first + batch, count), count));
-    }
+    CG_TRY(read_items(l, space, count));
     if (!count)
         CG_TRY(cg_progress_report(&l->progress, space, 0, 0));
     CG_TRY(cg_sections_next(&l->file));

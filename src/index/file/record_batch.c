@@ -1,5 +1,6 @@
 #include "index/file/record_batch.h"
 
+#include "index/terms.h"
 #include "index/upkeep.h"
 
 #include <stdlib.h>
@@ -123,8 +124,16 @@ static cgrt_error *gather_items(applying *a, uint32_t space, uint64_t item_bytes
     return NULL;
 }
 
+static cgrt_error *copy_terms(void *items, uint64_t first, uint64_t count, cg_term *terms)
+{
+    memcpy(terms, (const cg_term *)items + first, count * sizeof *terms);
+    return NULL;
+}
+
 static cgrt_error *give_vectors(const applying *a, cg_write *write, uint64_t item_bytes)
 {
+    if (cg_kind_of(write->schema, write->space) == CG_SPACE_SPARSE)
+        return cg_write_terms(write, copy_terms, a->items);
     const cg_space_shape *shape = &write->schema->shapes[write->space];
     const uint64_t total = a->numbers[write->count];
     for (uint64_t first = 0, batch = cg_vector_batch(shape); first < total; first += batch) {

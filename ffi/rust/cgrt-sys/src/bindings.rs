@@ -95,11 +95,14 @@ pub const CGRT_HOPFIELD_MAX_STEPS: u32 = 4096;
 pub const CGRT_INDEX_MAX_SPACES: u32 = 32;
 pub const CGRT_INDEX_MAX_ATTRIBUTES: u32 = 32;
 pub const CGRT_INDEX_MAX_TOKENS: u32 = 4096;
+pub const CGRT_INDEX_MAX_SPARSE_DIM: u32 = 4294967295;
+pub const CGRT_INDEX_MAX_TERMS: u32 = 65536;
 pub const CGRT_INDEX_MAX_NAME: u32 = 63;
 pub const CGRT_PLACEMENT_DEVICE: u32 = 0;
 pub const CGRT_PLACEMENT_HOST: u32 = 1;
 pub const CGRT_SPACE_TOKENS: u32 = 1;
 pub const CGRT_SPACE_OPTIONAL: u32 = 2;
+pub const CGRT_SPACE_SPARSE: u32 = 4;
 pub const CGRT_ATTRIBUTE_UINT64: u32 = 0;
 pub const CGRT_ATTRIBUTE_INT64: u32 = 1;
 pub const CGRT_ATTRIBUTE_FLOAT64: u32 = 2;
@@ -1261,6 +1264,7 @@ pub struct cgrt_space_rows {
     pub ld: u64,
     pub token_offsets: *const u64,
     pub present: *const bool,
+    pub terms: *const u32,
 }
 extern "C" {
     pub fn cgrt_space_rows_init(rows: *mut cgrt_space_rows, size: u64);
@@ -1355,6 +1359,19 @@ extern "C" {
         capacity: u64,
         tokens: *mut ::std::os::raw::c_void,
         token_offsets: *mut u64,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_get_terms(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        space: *const ::std::os::raw::c_char,
+        count: u64,
+        ids: *const u64,
+        capacity: u64,
+        terms: *mut u32,
+        weights: *mut f32,
+        offsets: *mut u64,
     ) -> *mut cgrt_error;
 }
 extern "C" {
@@ -1848,6 +1865,7 @@ pub struct cgrt_space_queries {
     pub ld: u64,
     pub token_offsets: *const u64,
     pub weight: f64,
+    pub terms: *const u32,
 }
 extern "C" {
     pub fn cgrt_space_queries_init(queries: *mut cgrt_space_queries, size: u64);

@@ -124,6 +124,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "cpu-add-pause": ("service.cpu_add_pause",),
     "cpu-sweep-worst": ("sweep_cases.on_cpu",),
     "cpu-add-one": ("cpu_python.add_one",),
+    "save-changes-1": ("cpu_saves.save_one_change", 500 * K),
     "python-search-overhead": ("cpu_python.overhead",),
     "cpu-python-search-1x1000": ("cpu_python.search", K),
 }

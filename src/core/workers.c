@@ -240,12 +240,13 @@ static void post(cg_workers *workers, unsigned board_number, job *current, unsig
 static void retire(cg_workers *workers, unsigned board_number)
 {
     board *posted = &workers->boards[board_number];
-    unsigned state = posted->state &= ~(unsigned)OPEN;
+    unsigned state = atomic_fetch_and(&posted->state, ~(unsigned)OPEN) & ~(unsigned)OPEN;
     const uint64_t deadline = state ? cg_monotonic_ns() + SPIN_NS : 0;
     while (state && spin_while_equal(&posted->state, state, deadline))
         state = posted->state;
     if (state) {
-        for (state = posted->state |= AWAITED; state != AWAITED; state = posted->state)
+        for (state = atomic_fetch_or(&posted->state, AWAITED) | AWAITED; state != AWAITED;
+             state = posted->state)
             sleep_while_equal(&posted->state, state, FUTEX_BITSET_MATCH_ANY);
         posted->state &= ~(unsigned)AWAITED;
     }

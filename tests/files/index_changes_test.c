@@ -149,12 +149,14 @@ static void rewrite_rows(model *m, uint64_t first, uint64_t count)
 
 static void test_growth(const rig *r)
 {
-    const cgrt_space_config first = space_of("text", 70, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0);
+    const cgrt_space_config first[] = {
+        space_of("text", 70, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0),
+        space_of("terms", 500, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE)};
     const cgrt_space_config later[] = {
         space_of("image", 9, CGRT_METRIC_L2, CGRT_DTYPE_BF16, CGRT_SPACE_OPTIONAL),
         space_of("words", 4, CGRT_METRIC_COSINE, CGRT_DTYPE_F16, CGRT_SPACE_TOKENS),
         space_of("sound", 16, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL)};
-    model m = model_new(r, &first, 1, 300, 0, true);
+    model m = model_new(r, first, COUNT(first), 300, 12, true);
     rewrite_rows(&m, 0, 280);
     const ino_t inode = status_now().st_ino;
     bool right = true;
@@ -171,7 +173,7 @@ static void test_growth(const rig *r)
     ok(right && status_now().st_ino == inode, "new spaces and attributes are appended too");
     reload(&m);
     MUST(cgrt_index_save(m.index, r->stream, path, NULL, NULL));
-    ok(file_holds(&m), "and a whole save holds optional spaces and typed attributes");
+    ok(file_holds(&m), "and a whole save holds optional and sparse spaces, and typed attributes");
     model_free(&m);
 }
 

@@ -25,6 +25,7 @@ typedef struct trial {
     uint64_t acknowledged;
     uint64_t failed_saves;
     bool acknowledged_unsynced;
+    bool has_no_room_for_copies;
 } trial;
 
 static trial *shared;
@@ -65,6 +66,10 @@ static int sync_unless_failing(int descriptor)
 #pragma GCC visibility push(default)
 ssize_t write(int descriptor, const void *bytes, size_t count)
 {
+    if (is_armed && shared->has_no_room_for_copies) {
+        errno = ENOSPC;
+        return -1;
+    }
     has_unsynced_data = true;
     return fails(&count) ? -1 : syscall(SYS_write, descriptor, bytes, count);
 }
@@ -195,7 +200,8 @@ static void test_fault(fault kind, uint64_t calls, const char *name)
         *shared = (trial){kind, .failing_call = call};
         int status = in_child(write_rows);
         bool has_struck = kind <= KILL_HALFWAY ? WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL
-                                               : status == 0 && shared->failed_saves;
+                                               : status == 0 && shared->calls >= call &&
+                                                     (kind == ONE_ERROR || shared->failed_saves);
         if (has_struck && in_child(recover) == 0 && !shared->acknowledged_unsynced)
             continue;
         note("call %d: status %d, %d rows acknowledged", (int)call, status,
@@ -216,6 +222,10 @@ int main(void)
     ok(succeeded && shared->renames && shared->renames < STEPS / 2 && calls > 2 * STEPS &&
            !shared->acknowledged_unsynced,
        "appends and rewrites are synced before they return");
+    *shared = (trial){.failing_call = UINT64_MAX, .has_no_room_for_copies = true};
+    ok(in_child(write_rows) == 0 && !shared->failed_saves && !shared->renames &&
+           in_child(recover) == 0,
+       "with no room to rewrite the file, changes are still appended");
     test_fault(KILL, calls, "a kill");
     test_fault(KILL_HALFWAY, calls, "a kill halfway through a write");
     test_fault(DISK_FULL, calls, "a full disk");

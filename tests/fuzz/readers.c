@@ -1,6 +1,6 @@
 // A libFuzzer target for every file reader. The first byte picks the format.
 #include "cli/vector_file.h"
-#include "index/file/format.h"
+#include "index/file/sections.h"
 
 #include <cgrt/cgrt.h>
 #include <stdio.h>
@@ -92,15 +92,44 @@ static void seal(uint8_t *bytes, size_t size)
     memcpy(bytes + size - sizeof checksum, &checksum, sizeof checksum);
 }
 
-static void seal_sections(uint8_t *bytes, size_t size)
+static bool is_record(const uint8_t *bytes)
+{
+    return memcmp(bytes, CG_TAG_RECORD, strlen(CG_TAG_RECORD)) == 0;
+}
+
+// Returns where the sections end.
+static size_t seal_sections(uint8_t *bytes, size_t size)
 {
     cg_section_head head;
     const size_t frame = sizeof head + CG_CHECKSUM_BYTES;
-    for (size_t at = 0; size - at >= frame; at += frame + head.length) {
+    for (size_t at = sizeof(cg_file_header); size - at >= frame; at += frame + head.length) {
+        if (is_record(bytes + at))
+            return at;
         memcpy(&head, bytes + at, sizeof head);
         if (head.length > size - at - frame)
-            return;
+            break;
         seal(bytes + at, frame + head.length);
+    }
+    return size;
+}
+
+static void seal_records(uint8_t *bytes, size_t at, size_t size)
+{
+    cg_input input = {&(cgrt_load_desc){.memory = bytes}, .size = size};
+    uint64_t fingerprint = 0;
+    must(cg_sections_fingerprint(&input, at, &fingerprint));
+    cg_record_head head;
+    const size_t frame = sizeof head + CG_CHECKSUM_BYTES;
+    for (; size - at >= frame && is_record(bytes + at); at += frame + head.length) {
+        memcpy(&head, bytes + at, sizeof head);
+        head.previous = fingerprint;
+        head.checksum = cg_record_head_checksum(&head);
+        memcpy(bytes + at, &head, sizeof head);
+        if (head.length > size - at - frame)
+            return;
+        uint8_t *body = bytes + at + sizeof head;
+        seal(body, head.length + CG_CHECKSUM_BYTES);
+        fingerprint = cg_fingerprint_after(&head, cg_crc32(0, body, head.length));
     }
 }
 
@@ -109,11 +138,11 @@ static void seal_index(uint8_t *bytes, size_t size)
     cg_file_header header;
     memcpy(&header, bytes, sizeof header);
     if (header.version > 1)
-        header.base_bytes = size;
+        header.base_bytes = seal_sections(bytes, size);
     header.checksum = cg_header_checksum(header);
     memcpy(bytes, &header, sizeof header);
     if (header.version > 1)
-        seal_sections(bytes + sizeof header, size - sizeof header);
+        seal_records(bytes, header.base_bytes, size);
     else
         seal(bytes, size);
 }

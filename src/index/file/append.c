@@ -10,18 +10,19 @@
 typedef struct appending {
     cgrt_index *index;
     cgrt_stream *stream;
-    cg_append_result *result;
+    cg_append *outcome;
     cg_file_place place;
     cg_known_files *files;
     cg_known_file *entry;
     cg_input file;
 } appending;
 
-// The cut is synced, so that no crash leaves the new record mixed with the old.
-static cgrt_error *drop_torn_record(const cg_input *file, uint64_t end)
+// Drops a torn record. All before the new one is synced first, so that a crash can tear only that.
+static cgrt_error *settle_end(const cg_input *file, const cg_file_state *known)
 {
-    if (file->size > end &&
-        (ftruncate(file->descriptor, (off_t)end) != 0 || fdatasync(file->descriptor) != 0))
+    const bool is_torn = file->size > known->extent.end;
+    if ((is_torn && ftruncate(file->descriptor, (off_t)known->extent.end) != 0) ||
+        ((is_torn || !known->is_synced) && fdatasync(file->descriptor) != 0))
         return cg_error_errno(errno, "%s", file->name);
     return NULL;
 }
@@ -33,21 +34,24 @@ static cgrt_error *append_record(appending *a, cg_new_record *record)
     // Another hard link may be a backup, which must keep its contents.
     if (!record->is_possible || (record->bytes && (known->is_old || a->file.has_other_links)))
         return NULL;
-    if (record->bytes && extent->end + record->bytes > 2 * extent->base_bytes &&
+    if (record->bytes && !a->outcome->cannot_rewrite &&
+        extent->end + record->bytes > cg_max(2 * extent->base_bytes, known->tolerated_bytes) &&
         cg_known_files_claim_rewrite(a->files)) {
-        a->result->claim = a->files;
+        a->outcome->claim = a->files;
         return NULL;
     }
     if (!known->is_synced && (errno = cg_file_place_sync(&a->place, a->file.descriptor)))
         return cg_error_errno(errno, "the folder of %s cannot be synced", a->place.path);
     if (record->bytes)
-        CG_TRY(drop_torn_record(&a->file, extent->end));
+        CG_TRY(settle_end(&a->file, known));
     cg_file_state after;
     CG_TRY(cg_new_record_append(record, a->file.descriptor, a->place.path, &after));
     after.is_synced = true;
+    if (a->outcome->cannot_rewrite)
+        after.tolerated_bytes = after.extent.end + extent->base_bytes / 4;
     cg_known_files_remember(a->files, a->entry, &a->place, &after);
     a->entry = NULL;
-    a->result->bytes = after.extent.end;
+    a->outcome->bytes = after.extent.end;
     return NULL;
 }
 
@@ -81,7 +85,7 @@ static cgrt_error *append_in_turn(appending *a)
     return error;
 }
 
-static cgrt_error *append(appending *a, const cgrt_save_desc *desc)
+static cgrt_error *append_if_known(appending *a, const cgrt_save_desc *desc)
 {
     CG_TRY(cg_file_place_open(&a->place, desc->path));
     if (a->place.folder < 0)
@@ -101,10 +105,10 @@ static cgrt_error *append(appending *a, const cgrt_save_desc *desc)
 }
 
 cgrt_error *cg_append_changes(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
-                              cg_append_result *result)
+                              cg_append *append)
 {
-    appending a = {index, stream, result, .file.descriptor = -1};
-    cgrt_error *error = append(&a, desc);
+    appending a = {index, stream, append, .file.descriptor = -1};
+    cgrt_error *error = append_if_known(&a, desc);
     free(a.entry);
     cg_input_close(&a.file);
     cg_file_place_close(&a.place);

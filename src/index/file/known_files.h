@@ -20,6 +20,8 @@ typedef struct cg_file_state {
     uint32_t attribute_count;
     // The version that its sections hold; 0 after a load.
     uint64_t base_version;
+    // After a rewrite has failed: the size up to which the next one waits.
+    uint64_t tolerated_bytes;
     // Its format is older than records are.
     bool is_old;
     // The file holds more than was loaded from it.

@@ -23,7 +23,7 @@ typedef struct applying {
     event *events;
     uint64_t event_count;
     // The events that count, by kind.
-    const event **chosen[RELABELLED + 1];
+    event *chosen[RELABELLED + 1];
     uint64_t chosen_count[RELABELLED + 1];
     // For one write: its ids, and its offsets or values.
     uint64_t *ids;
@@ -56,7 +56,7 @@ static int by_id_and_age(const void *one, const void *other)
 
 static void choose(applying *a, event_kind kind, const event *each)
 {
-    a->chosen[kind][a->chosen_count[kind]++] = each;
+    a->chosen[kind][a->chosen_count[kind]++] = *each;
 }
 
 // An id's latest removal or row counts, and its latest attributes if they came after that.
@@ -82,7 +82,7 @@ static cgrt_error *sort_out(applying *a)
     for (const cg_record_arrays *each = a->batch->newest; each; each = each->older)
         room += each->summary.removed + each->summary.written + each->summary.relabelled;
     a->events = calloc(room, sizeof *a->events);
-    a->chosen[0] = calloc(CG_COUNT(a->chosen) * room, sizeof(const event *));
+    a->chosen[0] = calloc(CG_COUNT(a->chosen) * room, sizeof(event));
     a->ids = calloc(2 * room, sizeof *a->ids);
     if (!a->events || !a->chosen[0] || !a->ids)
         return cg_error_no_host_memory();
@@ -108,18 +108,19 @@ static uint64_t first_item(const event *each, uint32_t space, uint64_t rows_on)
 // Leaves the written rows' offsets in `numbers`, and their items in `items`.
 static cgrt_error *gather_items(applying *a, uint32_t space, uint64_t item_bytes)
 {
-    const event **rows = a->chosen[WRITTEN];
+    const event *rows = a->chosen[WRITTEN];
     const uint64_t count = a->chosen_count[WRITTEN];
     uint64_t *offsets = a->numbers;
     offsets[0] = 0;
     for (uint64_t i = 0; i < count; i++)
-        offsets[i + 1] = offsets[i] + first_item(rows[i], space, 1) - first_item(rows[i], space, 0);
+        offsets[i + 1] =
+            offsets[i] + first_item(&rows[i], space, 1) - first_item(&rows[i], space, 0);
     free(a->items);
     if (!(a->items = malloc(offsets[count] * item_bytes + 1)))
         return cg_error_no_host_memory();
     for (uint64_t i = 0; i < count; i++)
         memcpy(a->items + offsets[i] * item_bytes,
-               rows[i]->record->spaces[space].items + first_item(rows[i], space, 0) * item_bytes,
+               rows[i].record->spaces[space].items + first_item(&rows[i], space, 0) * item_bytes,
                (offsets[i + 1] - offsets[i]) * item_bytes);
     return NULL;
 }
@@ -177,7 +178,7 @@ static cgrt_error *prepare(applying *a, cg_write *write, event_kind kind)
     write->given_attributes =
         kind == REMOVED ? 0 : (uint32_t)((1ULL << write->schema->attribute_count) - 1);
     for (uint64_t i = 0; i < write->count; i++)
-        a->ids[i] = a->chosen[kind][i]->id;
+        a->ids[i] = a->chosen[kind][i].id;
     CG_TRY(cg_write_place(write));
     if (!write->changed || kind == REMOVED)
         return NULL;
@@ -185,7 +186,7 @@ static cgrt_error *prepare(applying *a, cg_write *write, event_kind kind)
         CG_TRY(give_space(a, write, i));
     for (uint32_t i = 0; i < write->schema->attribute_count; i++) {
         for (uint64_t row = 0; row < write->count; row++)
-            a->numbers[row] = value_of(a->chosen[kind][row], i);
+            a->numbers[row] = value_of(&a->chosen[kind][row], i);
         CG_TRY(cg_write_attribute(write, i, a->numbers));
     }
     return NULL;
@@ -216,7 +217,7 @@ cgrt_error *cg_record_batch_apply(cg_record_batch *batch)
     if (batch->newest && batch->writer && !(error = sort_out(&a)))
         error = make_writes(&a);
     free(a.events);
-    free((void *)a.chosen[0]);
+    free(a.chosen[0]);
     free(a.ids);
     free(a.items);
     cg_record_batch_clear(batch);

@@ -218,6 +218,26 @@ static cgrt_error *save_whole(cgrt_index *index, cgrt_stream *stream, const cgrt
     return NULL;
 }
 
+static cgrt_error *save_changes(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,
+                                uint64_t *bytes)
+{
+    cg_append append = {0};
+    CG_TRY(cg_append_changes(index, stream, desc, &append));
+    cgrt_error *error = append.bytes ? NULL : save_whole(index, stream, desc, &append.bytes);
+    // A disk with no room for a second file may still have room for a record.
+    append.cannot_rewrite = append.claim && cgrt_error_get_code(error) == CGRT_ERROR_IO;
+    if (append.cannot_rewrite)
+        cg_log_and_drop(cg_append_changes(index, stream, desc, &append));
+    if (append.claim)
+        cg_known_files_end_rewrite(append.claim);
+    if (!append.bytes)
+        return error;
+    cg_log_and_drop(error);
+    if (bytes)
+        *bytes = append.bytes;
+    return NULL;
+}
+
 static cgrt_error *check_desc(const cgrt_index *index, const cgrt_save_desc *desc, bool tells_size)
 {
     if (!!desc->path + !!desc->write + !!desc->memory > 1)
@@ -241,15 +261,8 @@ static cgrt_error *save(cgrt_index *index, cgrt_stream *stream, const cgrt_save_
     CG_TRY(cg_sized_read(&desc_layout, theirs, &desc));
     CG_TRY(check_desc(index, &desc, bytes != NULL));
     CG_TRY(cg_index_begin(index, stream));
-    cg_append_result appended = {0};
-    if (desc.flags == CGRT_SAVE_CHANGES)
-        CG_TRY(cg_append_changes(index, stream, &desc, &appended));
-    if (appended.bytes && bytes)
-        *bytes = appended.bytes;
-    cgrt_error *error = appended.bytes ? NULL : save_whole(index, stream, &desc, bytes);
-    if (appended.claim)
-        cg_known_files_end_rewrite(appended.claim);
-    return error;
+    return (desc.flags == CGRT_SAVE_CHANGES ? save_changes : save_whole)(index, stream, &desc,
+                                                                         bytes);
 }
 
 cgrt_error *cgrt_index_save_to(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,

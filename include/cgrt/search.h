@@ -6,6 +6,7 @@
 
 CGRT_BEGIN_DECLS
 
+/** The most comparisons in a query's conditions. As many CGRT_AND and CGRT_OR may join them. */
 #define CGRT_SEARCH_MAX_CONDITIONS 32
 
 /** Ids to search among or to exclude, kept on the device. It never changes, and fits any index. */
@@ -23,7 +24,7 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_id_set_create(cgrt_stream *stream, uint6
 /** Takes NULL. Queued searches that use the set still finish, but no call may be reading it. */
 CGRT_API void cgrt_id_set_destroy(cgrt_id_set *set);
 
-/** How an attribute must compare with a condition's `value`, as unsigned numbers. */
+/** How an attribute must compare with a condition's `value`, as numbers of its type. */
 typedef uint32_t cgrt_comparison;
 #define CGRT_EQUAL 0
 #define CGRT_NOT_EQUAL 1
@@ -33,12 +34,21 @@ typedef uint32_t cgrt_comparison;
 #define CGRT_GREATER_OR_EQUAL 5
 /** The attribute is one of `values`. */
 #define CGRT_IN 6
-/** The attribute has all, any or none of the bits of `value`. */
+/** The attribute, which is no float64, has all, any or none of the bits of `value`. */
 #define CGRT_ALL_BITS 7
 #define CGRT_ANY_BITS 8
 #define CGRT_NO_BITS 9
+/**
+ * All, or any, of the next `value` expressions hold. An expression is a comparison, or one of these
+ * two followed by its own. They name no attribute.
+ */
+#define CGRT_AND 10
+#define CGRT_OR 11
 
-/** A test on one attribute of a row. */
+/** The condition is turned into its opposite. */
+#define CGRT_CONDITION_NOT 1
+
+/** A test on one attribute of a row. Each value is the 8 bytes of that one's type, and no NaN. */
 typedef struct cgrt_condition {
     uint64_t struct_size;
     /** Its name in the index's schema. */
@@ -48,7 +58,7 @@ typedef struct cgrt_condition {
     const uint64_t *values;
     uint64_t value_count;
     cgrt_comparison comparison;
-    /** None are defined: 0. */
+    /** 0 or CGRT_CONDITION_NOT. */
     uint32_t flags;
     /** NULL, or a value for each query, in place of `value`. In host memory. */
     const uint64_t *query_values;
@@ -74,6 +84,8 @@ typedef struct cgrt_space_queries {
     double weight;
     /** For a sparse space, the terms, with `values` and `token_offsets` as in cgrt_space_rows. */
     const uint32_t *terms;
+    /** NULL, or the space, of the same kind and dim, that stored rows give their vectors from. */
+    const char *from_space;
 } cgrt_space_queries;
 
 /** Fills in the defaults; `size` is sizeof *queries. */
@@ -99,6 +111,8 @@ typedef uint32_t cgrt_combination;
 #define CGRT_QUERY_OWN_IDS 4
 /** The call returns only when its results are there. */
 #define CGRT_QUERY_WAIT 8
+/** For cgrt_index_score(): the spaces' scores are given one by one. */
+#define CGRT_QUERY_EACH_SPACE 16
 
 /** Told that a search has ended. It owns `error`, which is NULL on success, and must not block. */
 typedef void (*cgrt_done_callback)(cgrt_error *error, void *user_data);
@@ -114,7 +128,7 @@ typedef struct cgrt_query_desc {
     uint64_t space_count;
     /** NULL, or the ids of stored rows that are the queries. With no `spaces`, in the only one. */
     const uint64_t *query_ids;
-    /** Up to CGRT_SEARCH_MAX_CONDITIONS, which must all hold. */
+    /** Expressions, one after the other, which must all hold. The count is of their entries. */
     const cgrt_condition *conditions;
     uint64_t condition_count;
     /** Unless NULL, only these ids are searched. Here and below, unknown ids are ignored. */
@@ -159,6 +173,11 @@ typedef struct cgrt_query_desc {
     cgrt_done_callback on_done;
     /** For both callbacks. */
     void *user_data;
+    /**
+     * NULL, or an attribute, whose equal values make rows a group. cgrt_index_query() then finds
+     * the best row of each of the best k groups, and returns when it is done.
+     */
+    const char *group_by;
 } cgrt_query_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */
@@ -169,8 +188,12 @@ CGRT_API void cgrt_query_desc_init(cgrt_query_desc *desc, uint64_t size);
  *
  * `ids` and `scores` are [query_count][k], and `counts`, which may be NULL, is [query_count]. Their
  * padding, the kinds of memory and queries that are not finite are as in cgrt_index_search(). A
- * call can be captured in a graph unless it has a pageable array, a filter, `query_ids`, or a token
- * or sparse space. With a list of ids or values, it may wait for the stream's earlier work.
+ * call can be captured in a graph unless it has a pageable array, a filter, `query_ids`, groups, or
+ * a space that is optional or not dense. With a list of ids or values, it may wait for the stream's
+ * earlier work.
+ *
+ * A row that has no vector in a space is no hit of it, nor of a sum that weights it. As a stored
+ * query it is like one that is not finite, but in rank fusion only that space ranks no row.
  *
  * Calls of a few queries from several threads share their passes over the rows, if their arrays are
  * in host memory and their streams are idle. Such a call may return only when it is done.
@@ -189,13 +212,26 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_query(cgrt_index *index, cgrt_stre
  *
  * `ids` is in host memory and may repeat; with CGRT_QUERY_OWN_IDS it is [query_count][count].
  * `scores` is in any kind. The descriptor has no filter, threshold or rank fusion, and `k` is not
- * used. A row with no tokens scores minus infinity, or for its own L2 scores, infinity. So does the
+ * used. A row with no vector scores minus infinity, or for its own L2 scores, infinity. So does the
  * id UINT64_MAX, which pads a search's results. Fails as cgrt_index_query() does, also for a
  * missing id, and cannot be captured. Thread-safe.
+ *
+ * With CGRT_QUERY_EACH_SPACE, `scores` is [query_count][space_count][count], and holds each space's
+ * own scores, whatever its weight. They are NaN where the id or its vector is missing.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_score(cgrt_index *index, cgrt_stream *stream,
                                                     const cgrt_query_desc *desc, uint64_t count,
                                                     const uint64_t *ids, float *scores);
+
+/**
+ * Lists the ids that pass a filter, as cgrt_index_list_ids() does. A `capacity` of 0 counts them.
+ *
+ * Only the descriptor's conditions, and its lists and sets of ids, are used. Thread-safe.
+ */
+CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_select(cgrt_index *index, cgrt_stream *stream,
+                                                     const cgrt_query_desc *filter,
+                                                     uint64_t capacity, uint64_t *ids,
+                                                     uint64_t *count);
 
 /** Lists of hits of any length, in host memory. Any threads may read it. */
 typedef struct cgrt_hits cgrt_hits;

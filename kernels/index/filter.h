@@ -4,10 +4,13 @@
 
 #include "index/view.h"
 
-// The caller's conditions, and among and exclude, each as a list and as a set.
-#define CG_MAX_TESTS 36
-// Stands for the ids where a test names an attribute.
+// The caller's conditions; among and exclude, each as a list and as a set; the groups that have
+// been found; and the vectors that a row must have.
+#define CG_MAX_TESTS 38
+// Where a test names an attribute, these stand for the ids, and for a bit for each space that the
+// row has a vector in. Only the spaces in the mask of the test's band are looked at.
 #define CG_ID_COLUMN UINT32_MAX
+#define CG_PRESENCE_COLUMN (UINT32_MAX - 1)
 
 // Which fields are not 0 says what form a set has:
 // - `span`: a bitmap of so many numbers from `first` on.
@@ -98,10 +101,14 @@ CG_INLINE bool cg_band_contains(cg_band band, uint64_t value)
     return (value & band.mask) - band.least <= band.spread;
 }
 
+// A row goes through a list of tests in order, and passes if it reaches the end. Any nesting of
+// and, or and not comes to such a list, with no stack.
 typedef struct cg_test {
     uint32_t column;
     bool of_set;
     bool negated;
+    // A row that fails goes on so many tests later. With 0 it is out.
+    uint8_t jump;
     union {
         cg_band band;
         cg_set set;
@@ -117,6 +124,17 @@ CG_INLINE bool cg_test_holds(const cg_test *test, uint64_t value)
 CG_INLINE const uint64_t *cg_tested_column(const cg_index_view *view, uint32_t column)
 {
     return column == CG_ID_COLUMN ? view->ids : view->attributes[column];
+}
+
+CG_INLINE uint64_t cg_tested_value(const cg_test *test, const cg_index_view *view, uint32_t slot)
+{
+    if (test->column != CG_PRESENCE_COLUMN)
+        return cg_tested_column(view, test->column)[slot];
+    uint64_t spaces = 0;
+    for (uint32_t space = 0; test->band.mask >> space; space++)
+        if (test->band.mask >> space & 1)
+            spaces |= (uint64_t)cg_is_live(view->spaces[space].present, slot) << space;
+    return spaces;
 }
 
 // Distinct live slots, in runs that rise. With no list, all of them.
@@ -154,10 +172,13 @@ typedef struct cg_own_filter {
 CG_INLINE bool cg_passes_tests(const cg_own_filter *filter, const cg_index_view *view,
                                uint32_t slot)
 {
-    bool passes = true;
-    for (const cg_test *test = filter->tests; test < filter->tests + filter->test_count; test++)
-        passes = passes && cg_test_holds(test, cg_tested_column(view, test->column)[slot]);
-    return passes;
+    for (const cg_test *test = filter->tests; test < filter->tests + filter->test_count;) {
+        const bool holds = cg_test_holds(test, cg_tested_value(test, view, slot));
+        if (!holds && !test->jump)
+            return false;
+        test += holds ? 1 : test->jump;
+    }
+    return true;
 }
 
 // Which queries want each slot: a bit for each, in words that are [query / 32][slot]. A scan has a

@@ -22,6 +22,8 @@ typedef struct cg_part {
     uint32_t space;
     cg_space_shape shape;
     cg_row_home home;
+    // Some rows may have no vector. A search leaves those out of its selection.
+    bool optional;
     // Aligned to 4 bytes only.
     const float *queries;
     uint64_t query_ld;
@@ -116,6 +118,8 @@ typedef struct cg_search {
 // that is not finite.
 typedef struct cg_score {
     cg_scoring scoring;
+    // They are [query][part][i] instead, each in its part's own metric, with NaN for no hit.
+    bool separately;
     const uint32_t *slots;
     uint64_t slots_ld;
     uint64_t count;
@@ -135,6 +139,8 @@ typedef struct cg_fuse_ranks {
     double rrf_k;
     // For the table of ids.
     uint64_t seed;
+    // Instead, such a list is only empty.
+    bool skips_faulty_lists;
     float least_key;
     cg_results results;
 } cg_fuse_ranks;
@@ -171,6 +177,19 @@ CG_INLINE bool cg_is_better(cg_hit a, cg_hit b)
 CG_INLINE float cg_score_of(float key, bool as_distance)
 {
     return as_distance ? 0 - key : key + 0;
+}
+
+// A score of a cg_score, for a finite query. `key` is NaN for no hit, and `part` is the one that is
+// scored separately, if any.
+CG_INLINE float cg_listed_score(float key, const cg_part *part, bool as_distance)
+{
+    return part ? cg_score_of(key, part->shape.metric == CG_L2)
+                : cg_score_of(isnan(key) ? -INFINITY : key, as_distance);
+}
+
+CG_INLINE uint32_t cg_score_groups(const cg_score *job)
+{
+    return job->separately ? job->scoring.part_count : 1;
 }
 
 #endif

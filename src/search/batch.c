@@ -56,7 +56,8 @@ uint64_t cg_batch_size(const cg_pass *pass, uint64_t hits, uint64_t extra_bytes)
     return (uint64_t)1 << cg_log2(cg_max(fitting, 1));
 }
 
-// Fetches the stored vectors that `spans` cover or, with no spans, those of `count` slots.
+// Fetches the stored vectors that `spans` cover or, with no spans, those of `count` slots. One
+// that is absent is NaNs, so that its query has no hits.
 static cgrt_error *fetch(cg_pass *pass, uint32_t space, const uint32_t *slots,
                          const cg_token_span *spans, uint64_t count, float *vectors)
 {
@@ -64,10 +65,13 @@ static cgrt_error *fetch(cg_pass *pass, uint32_t space, const uint32_t *slots,
     uint64_t *numbers = malloc(CG_MAX_QUERIES * sizeof *numbers);
     if (!numbers)
         return cg_error_no_host_memory();
+    bool present[CG_MAX_QUERIES];
+    if (!spans)
+        cg_snapshot_presence(pass->snapshot, space, count, slots, present);
     uint64_t total = 0;
     for (uint64_t i = 0; i < count; i++)
         for (uint64_t token = 0; token < (spans ? spans[i].count : 1); token++)
-            numbers[total++] = spans ? spans[i].first + token : slots[i];
+            numbers[total++] = spans ? spans[i].first + token : present[i] ? slots[i] : UINT64_MAX;
     cgrt_error *error =
         cg_snapshot_fetch(pass->snapshot, &pass->call, space, total, numbers, vectors);
     free(numbers);
@@ -97,7 +101,7 @@ static cgrt_error *load_tokens(cg_pass *pass, const cg_query_part *part, uint64_
     cg_token_span spans[CG_MAX_SIM_QUERIES];
     count = cg_min(count, CG_MAX_SIM_QUERIES);
     if (query->stored)
-        CG_TRY(cg_snapshot_spans(pass->snapshot, query->stream, part->space, count,
+        CG_TRY(cg_snapshot_spans(pass->snapshot, query->stream, part->source, count,
                                  pass->slots + first, spans));
     uint64_t tokens = 0;
     for (job->query_count = 0; job->query_count < count;) {
@@ -115,7 +119,7 @@ static cgrt_error *load_tokens(cg_pass *pass, const cg_query_part *part, uint64_
     if (query->stored || part->vectors.pageable)
         CG_TRY(cg_pass_take(pass, tokens * job->shape.dim * sizeof(float), &buffer));
     cg_operand rows = {.data = buffer, .ld = job->shape.dim};
-    CG_TRY(query->stored ? fetch(pass, part->space, NULL, spans, job->query_count, buffer)
+    CG_TRY(query->stored ? fetch(pass, part->source, NULL, spans, job->query_count, buffer)
                          : cg_reachable_rows(query->stream, &part->vectors,
                                              part->token_offsets[first], tokens, buffer, &rows));
     job->tokens = rows.data;
@@ -179,7 +183,7 @@ static cgrt_error *load_vectors(cg_pass *pass, const cg_query_part *asked, uint6
     const cg_checked_query *query = pass->query;
     cg_operand rows = {.data = buffer, .ld = part->shape.dim};
     CG_TRY(query->stored
-               ? fetch(pass, asked->space, pass->slots + first, NULL, count, buffer)
+               ? fetch(pass, asked->source, pass->slots + first, NULL, count, buffer)
                : cg_reachable_rows(query->stream, &asked->vectors, first, count, buffer, &rows));
     part->queries = rows.data;
     part->query_ld = rows.ld;

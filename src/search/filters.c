@@ -13,7 +13,7 @@ enum {
 };
 
 // By radix, since qsort would take longer than the search that the list is for.
-static void sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
+void cg_sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
 {
     bool rising = true;
     for (uint32_t i = 1; i < count; i++)
@@ -31,12 +31,28 @@ static void sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
     }
 }
 
+static int by_size(const void *a, const void *b)
+{
+    const uint64_t *first = a;
+    const uint64_t *second = b;
+    return (*first > *second) - (*first < *second);
+}
+
+void cg_sort_numbers(uint64_t *numbers, uint64_t count)
+{
+    uint64_t rising = 1;
+    while (rising < count && numbers[rising - 1] <= numbers[rising])
+        rising++;
+    if (rising < count)
+        qsort(numbers, count, sizeof *numbers, by_size);
+}
+
 uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,
                        uint32_t *slots, uint32_t *spare)
 {
     cg_snapshot_find(snapshot, count, ids, slots);
     if (spare)
-        sort_slots(slots, (uint32_t)count, spare);
+        cg_sort_slots(slots, (uint32_t)count, spare);
     uint32_t found = 0;
     for (uint64_t i = 0; i < count; i++)
         if (slots[i] != CG_NO_SLOT && (!found || slots[i] != slots[found - 1]))
@@ -83,12 +99,19 @@ static cgrt_error *look_up(cg_pass *pass, const cg_query_test *test, cg_selectio
     return error;
 }
 
-// Gives the job all the tests but one. Their sets last until the call's scratch is released.
-static cgrt_error *add_tests(cg_pass *pass, const cg_test_list *tests,
-                             const cg_query_test *left_out, cg_filter *job)
+static bool needs_keys(const cg_query_test *test)
+{
+    return cg_needs_set(test) && test->type != CGRT_ATTRIBUTE_UINT64;
+}
+
+// Gives the job all the tests but one. `keys` has room for the lists that are not keys as they
+// stand. The sets last until the call's scratch is released.
+static cgrt_error *add_tests_with(cg_pass *pass, const cg_test_list *tests,
+                                  const cg_query_test *left_out, uint64_t *keys, cg_filter *job)
 {
     cg_kernel_call *call = &pass->call;
     const cg_query_test *given[CG_MAX_TESTS];
+    const uint64_t *lists[CG_MAX_TESTS];
     uint64_t cells_at[CG_MAX_TESTS];
     uint64_t bytes = 0;
     uint32_t count = 0;
@@ -97,8 +120,13 @@ static cgrt_error *add_tests(cg_pass *pass, const cg_test_list *tests,
             continue;
         cg_test *made = &job->tests[count];
         *made = cg_kernel_test(test);
+        lists[count] = needs_keys(test) ? keys : test->list;
+        if (needs_keys(test)) {
+            cg_list_keys(test, keys);
+            keys += test->list_count;
+        }
         if (cg_needs_set(test))
-            made->set = cg_brief_set_for(call->stream->context, test->list, test->list_count);
+            made->set = cg_brief_set_for(call->stream->context, lists[count], test->list_count);
         cells_at[count] = cg_place(&bytes, cg_needs_set(test) ? cg_set_bytes(made->set) : 0);
         given[count++] = test;
     }
@@ -111,9 +139,22 @@ static cgrt_error *add_tests(cg_pass *pass, const cg_test_list *tests,
         if (!cg_needs_set(given[i]))
             continue;
         job->tests[i].set.cells = cg_pointer(cg_address(memory) + cells_at[i]);
-        CG_TRY(cg_set_fill(call, job->tests[i].set, given[i]->list, given[i]->list_count));
+        CG_TRY(cg_set_fill(call, job->tests[i].set, lists[i], given[i]->list_count));
     }
     return NULL;
+}
+
+static cgrt_error *add_tests(cg_pass *pass, const cg_test_list *tests,
+                             const cg_query_test *left_out, cg_filter *job)
+{
+    uint64_t count = 1;
+    for (uint32_t i = 0; i < tests->count; i++)
+        count += needs_keys(&tests->tests[i]) ? tests->tests[i].list_count : 0;
+    uint64_t *keys = malloc(count * sizeof *keys);
+    cgrt_error *error =
+        keys ? add_tests_with(pass, tests, left_out, keys, job) : cg_error_no_host_memory();
+    free(keys);
+    return error;
 }
 
 cgrt_error *cg_narrow(cg_pass *pass, const cg_test_list *tests, cg_masks masks, uint64_t most,

@@ -14,6 +14,10 @@ cgrt_error *cg_narrow(cg_pass *pass, const cg_test_list *tests, cg_masks masks, 
 cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
                              cg_selection *selection);
 
+// `spare` is as long as the list.
+void cg_sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare);
+void cg_sort_numbers(uint64_t *numbers, uint64_t count);
+
 // Finds the slots of the ids that are in the snapshot, and gives their number. With `spare`, which
 // is as long as the list, they rise and do not repeat.
 uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,

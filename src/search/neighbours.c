@@ -114,8 +114,9 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
                           .least_key = query->least_key,
                           .as_distances = query->as_distances,
                           .counters = query->index->counters};
-    if (!ops->index.self_join || cg_query_is_filtered(query) || query->part_count > 1 ||
-        query->parts[0].weight != 1 || query->desc.combination == CGRT_COMBINE_RANKS ||
+    if (!ops->index.self_join || cg_pass_is_filtered(pass) || query->parts[0].source != space ||
+        query->part_count > 1 || query->parts[0].weight != 1 ||
+        query->desc.combination == CGRT_COMBINE_RANKS ||
         cg_part_kind(query, query->parts) != CG_SPACE_DENSE || job->home == CG_ROWS_PAGEABLE)
         return NULL;
     const uint64_t bytes = ops->index.self_join->scratch_bytes(pass->call.path, job);
@@ -196,7 +197,7 @@ static cgrt_error *link_rows(graph *g, cgrt_hits **hits)
         return NULL;
     CG_TRY(cg_pass_start(pass, 0));
     g->k = cg_min(query->desc.k, pass->selection.most);
-    if (!cg_query_is_filtered(query) && !(query->desc.flags & CGRT_QUERY_THRESHOLD))
+    if (!cg_pass_is_filtered(pass) && !(query->desc.flags & CGRT_QUERY_THRESHOLD))
         CG_TRY(cg_hits_check_room(g->all_rows * g->k));
     const unsigned kept = pass->call.taken_count;
     cg_self_join job;

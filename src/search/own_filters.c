@@ -20,6 +20,9 @@ typedef struct packer {
     // What the packed filters turned out to hold.
     uint64_t all_among;
     uint32_t longest_list;
+    // The tests of this query and of the one before take turns; and the latest set of each test.
+    cg_test_list tests[2];
+    cg_set sets[CG_MAX_TESTS];
 } packer;
 
 uint64_t cg_own_filter_bytes(const cg_pass *pass)
@@ -37,15 +40,38 @@ bool cg_own_filters_divide(const cg_pass *pass)
     const cg_checked_query *query = pass->query;
     if (!query->has_own_filters || query->most_own_rows > pass->selection.most / CPU_BATCH_GAIN)
         return false;
-    return query->index->context->backend->shares_host_memory || cg_has_token_part(query);
+    return query->index->context->backend->shares_host_memory || cg_has_keyed_part(query);
+}
+
+// Reads the tests of a query, which is number `place` of its batch.
+static const cg_test_list *read_tests(packer *p, uint64_t first, uint64_t place)
+{
+    const cg_pass *pass = p->pass;
+    cg_test_list *tests = &p->tests[place % 2];
+    cg_own_tests(pass->query, first + place, pass->packs_filters, tests);
+    if (pass->packs_filters)
+        cg_add_presence_test(tests, pass->needed_spaces);
+    if (!place)
+        p->tests[1].count = 0;
+    return tests;
+}
+
+// Whether test `i` can use the set of the query before. A short one is quicker beside its filter.
+static bool repeats_set(const packer *p, const cg_test_list *tests, uint32_t i)
+{
+    const cg_test_list *before = &p->tests[tests == p->tests];
+    const cg_query_test *test = &tests->tests[i];
+    return test->list_count > CG_MAILED_FILTER_BYTES / sizeof *test->list && i < before->count &&
+           !cg_lists_ids(test) && before->tests[i].column == test->column &&
+           before->tests[i].list == test->list && before->tests[i].list_count == test->list_count;
 }
 
 // A list of slots is sorted in the room of its ids.
-static uint64_t room_for(const cg_test_list *tests)
+static uint64_t room_for(const packer *p, const cg_test_list *tests)
 {
     uint64_t bytes = tests->count * sizeof(cg_test);
     for (uint32_t i = 0; i < tests->count; i++)
-        bytes += tests->tests[i].list_count * sizeof(uint64_t);
+        bytes += repeats_set(p, tests, i) ? 0 : tests->tests[i].list_count * sizeof(uint64_t);
     return bytes;
 }
 
@@ -57,17 +83,11 @@ static void *keep(packer *p, uint64_t bytes)
     return kept;
 }
 
-static int rising(const void *a, const void *b)
-{
-    const uint64_t *first = a;
-    const uint64_t *second = b;
-    return (*first > *second) - (*first < *second);
-}
-
 static cg_set pack_values(packer *p, const cg_query_test *test)
 {
     const uint64_t bytes = test->list_count * sizeof *test->list;
-    qsort(memcpy(p->next, test->list, bytes), test->list_count, sizeof *test->list, rising);
+    cg_list_keys(test, (uint64_t *)p->next);
+    cg_sort_numbers((uint64_t *)p->next, test->list_count);
     return (cg_set){.cells = keep(p, bytes), .sorted = (uint32_t)test->list_count};
 }
 
@@ -92,8 +112,10 @@ static cgrt_error *pack_filter(packer *p, const cg_test_list *given, cg_own_filt
         } else {
             cg_test *made = &tests[filter->test_count++];
             *made = cg_kernel_test(test);
+            const uint32_t i = (uint32_t)(test - given->tests);
             if (cg_needs_set(test))
-                made->set = pack_values(p, test);
+                made->set = p->sets[i] =
+                    repeats_set(p, given, i) ? p->sets[i] : pack_values(p, test);
             if (test->id_set)
                 CG_TRY(cg_prepared_use(&test->id_set->prepared, p->pass->call.stream));
         }
@@ -109,11 +131,8 @@ static cgrt_error *pack_at(packer *p, uint64_t first, uint64_t count, void *host
     cg_own_filter *filters = host;
     p->next = (char *)(filters + count);
     p->shift = cg_address(device) - cg_address(host);
-    for (uint64_t i = 0; i < count; i++) {
-        cg_test_list tests;
-        cg_own_tests(p->pass->query, first + i, p->pass->packs_filters, &tests);
-        CG_TRY(pack_filter(p, &tests, &filters[i]));
-    }
+    for (uint64_t i = 0; i < count; i++)
+        CG_TRY(pack_filter(p, read_tests(p, first, i), &filters[i]));
     return NULL;
 }
 
@@ -121,11 +140,8 @@ static cgrt_error *pack(packer *p, uint64_t first, uint64_t count, const cg_own_
 {
     cg_pass *pass = p->pass;
     uint64_t bytes = count * sizeof **filters;
-    for (uint64_t i = 0; i < count; i++) {
-        cg_test_list tests;
-        cg_own_tests(pass->query, first + i, pass->packs_filters, &tests);
-        bytes += room_for(&tests);
-    }
+    for (uint64_t i = 0; i < count; i++)
+        bytes += room_for(p, read_tests(p, first, i));
     void *device = pass->packs_filters && count == 1 && bytes <= CG_MAILED_FILTER_BYTES
                        ? cg_mailbox_room(&pass->mailbox, bytes)
                        : NULL;
@@ -158,14 +174,14 @@ static cgrt_error *make_masks(packer *p, uint64_t first, cg_masks masks)
 cgrt_error *cg_apply_own_filters(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job)
 {
     const cg_checked_query *query = pass->query;
+    if (!pass->packs_filters && (!query->has_own_filters || !pass->view->live_count))
+        return NULL;
     packer p = {.pass = pass};
     if (pass->packs_filters) {
         CG_TRY(pack(&p, first, count, &job->own_filters));
         job->filters_mailed = p.mailed;
         return NULL;
     }
-    if (!query->has_own_filters || !pass->view->live_count)
-        return NULL;
     cg_test_list tests;
     tests.count = 0;
     if (count == 1) {

@@ -32,15 +32,37 @@ static bool returns_when_done(const cg_pass *pass)
            (pass->query->desc.flags & CGRT_QUERY_WAIT || cg_outputs_staged_bytes(pass->outputs));
 }
 
+uint32_t cg_pass_rows_in(const cg_pass *pass, uint32_t space)
+{
+    return cg_is_optional(cg_index_schema(pass->query->index), space)
+               ? (uint32_t)cg_snapshot_vector_count(pass->snapshot, space)
+               : pass->view->live_count;
+}
+
+// Rank fusion narrows each list by itself, and scoring leaves no row out.
+static uint32_t needed_spaces(const cg_pass *pass)
+{
+    const cg_checked_query *query = pass->query;
+    uint32_t spaces = 0;
+    if (query->operation == CG_SCORES || query->desc.combination == CGRT_COMBINE_RANKS)
+        return 0;
+    for (const cg_query_part *part = query->parts; part < query->parts + query->part_count; part++)
+        spaces |= (uint32_t)(cg_pass_rows_in(pass, part->space) < pass->view->live_count)
+                  << part->space;
+    return spaces;
+}
+
 cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_outputs *outputs)
 {
     const cgrt_query_desc *desc = &query->desc;
-    *pass = (cg_pass){.query = query,
-                      .snapshot = cg_snapshot_take(query->index),
-                      .query_count = desc->query_count,
-                      .slices = {desc->progress, desc->user_data, desc->query_count},
-                      .outputs = outputs};
+    *pass =
+        (cg_pass){.query = query,
+                  .snapshot = query->snapshot ? query->snapshot : cg_snapshot_take(query->index),
+                  .query_count = desc->query_count,
+                  .slices = {desc->progress, desc->user_data, desc->query_count},
+                  .outputs = outputs};
     pass->view = cg_snapshot_view(pass->snapshot);
+    pass->needed_spaces = needed_spaces(pass);
     if (returns_when_done(pass))
         pass->mailbox = cg_mailbox_open(query->index->context);
     if (!desc->query_ids || !pass->query_count)
@@ -82,7 +104,8 @@ cgrt_error *cg_pass_close(cg_pass *pass, cgrt_error *error)
     const bool started = pass->call.stream != NULL;
     if (started)
         error = cg_kernel_call_finish(&pass->call, error);
-    cg_snapshot_release(pass->snapshot);
+    if (!pass->query->snapshot)
+        cg_snapshot_release(pass->snapshot);
     free(pass->slots);
     // A caller that is told of a failure is free to drop its arrays.
     if (started && pass->call.reported &&
@@ -108,8 +131,11 @@ static const char *what_prevents_capture(const cg_pass *pass)
         return "a search by stored rows";
     if (query->desc.flags & CGRT_QUERY_WAIT)
         return "waiting";
-    if (cg_has_token_part(query))
-        return "a search of a token space";
+    if (cg_has_keyed_part(query))
+        return "a search of a token space or a sparse one";
+    for (uint32_t i = 0; i < query->part_count; i++)
+        if (cg_is_optional(cg_index_schema(query->index), query->parts[i].space))
+            return "a search of an optional space";
     for (uint32_t i = 0; i < query->part_count; i++)
         if (cg_snapshot_row_home(pass->snapshot, query->parts[i].space) == CG_ROWS_PAGEABLE &&
             !query->index->context->backend->shares_host_memory)
@@ -141,6 +167,7 @@ cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked)
     return (cg_part){.space = asked->space,
                      .shape = cg_index_schema(pass->query->index)->shapes[asked->space],
                      .home = cg_snapshot_row_home(pass->snapshot, asked->space),
+                     .optional = cg_is_optional(cg_index_schema(pass->query->index), asked->space),
                      .weight = asked->weight};
 }
 
@@ -149,9 +176,7 @@ static bool fits_one_launch(const cg_pass *pass, uint64_t rows, uint64_t k)
 {
     const cg_checked_query *query = pass->query;
     const cg_index_ops *ops = &pass->call.ops->index;
-    // A path that is forced is to be what runs.
-    if (!ops->fits_one_launch || query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO ||
-        !k || query->part_count > 1 || cg_has_token_part(query) ||
+    if (!ops->fits_one_launch || !k || query->part_count > 1 || cg_has_keyed_part(query) ||
         query->desc.combination == CGRT_COMBINE_RANKS)
         return false;
     const uint64_t sharing = query->has_own_filters ? cg_min(pass->query_count, CG_MAX_QUERIES) : 1;
@@ -165,7 +190,7 @@ static cgrt_error *choose_rows(cg_pass *pass, uint64_t k)
     const cg_checked_query *query = pass->query;
     pass->selection = (cg_selection){.most = pass->view->live_count};
     const uint64_t own_rows = cg_min(query->most_own_rows, pass->view->slots);
-    if (cg_query_is_filtered(query) && query->shared_listed <= LONGEST_PACKED_LIST &&
+    if (cg_pass_is_filtered(pass) && query->shared_listed <= LONGEST_PACKED_LIST &&
         query->shared_listed * pass->query_count <= MOST_PACKED_COPIES &&
         fits_one_launch(pass, own_rows, k)) {
         pass->one_launch = pass->packs_filters = true;
@@ -174,7 +199,11 @@ static cgrt_error *choose_rows(cg_pass *pass, uint64_t k)
     }
     cg_test_list tests;
     cg_shared_tests(query, &tests);
-    CG_TRY(cg_narrow(pass, &tests, (cg_masks){0}, query->most_rows, &pass->selection));
+    cg_add_presence_test(&tests, pass->needed_spaces);
+    uint64_t most = query->most_rows;
+    for (uint32_t spaces = pass->needed_spaces; spaces; spaces &= spaces - 1)
+        most = cg_min(most, cg_pass_rows_in(pass, (uint32_t)__builtin_ctz(spaces)));
+    CG_TRY(cg_narrow(pass, &tests, (cg_masks){0}, most, &pass->selection));
     pass->one_launch =
         !query->has_own_filters &&
         fits_one_launch(pass, pass->selection.slots ? pass->selection.most : pass->view->slots, k);

@@ -13,6 +13,8 @@ typedef struct cg_pass {
     cg_view_cell cell;
     // The rows that pass the filters that all queries share, unless those are packed.
     cg_selection selection;
+    // A bit for each space that a hit must have a vector in, and that some row has none in.
+    uint32_t needed_spaces;
     uint64_t query_count;
     // For stored queries, their slots; and on the device, if a row is no hit of its own query.
     uint32_t *slots;
@@ -33,6 +35,14 @@ typedef struct cg_pass {
 // succeeds. That passes `error` on, and waits for the results if the call must.
 cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_outputs *outputs);
 cgrt_error *cg_pass_close(cg_pass *pass, cgrt_error *error);
+
+static inline bool cg_pass_is_filtered(const cg_pass *pass)
+{
+    return cg_query_is_filtered(pass->query) || pass->needed_spaces;
+}
+
+// How many rows may have a vector in a space.
+uint32_t cg_pass_rows_in(const cg_pass *pass, uint32_t space);
 
 // The slots of ids that must be in the snapshot. With `padded`, UINT64_MAX gives CG_NO_SLOT.
 cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *ids, bool padded,

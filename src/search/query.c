@@ -49,12 +49,16 @@ static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operati
 static cgrt_error *check_flags(cgrt_query_desc *desc, cg_operation operation)
 {
     const uint32_t leaving_out = CGRT_QUERY_THRESHOLD | CGRT_QUERY_EXCLUDE_SELF;
-    if (desc->flags & ~(leaving_out | CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT))
+    if (desc->flags & ~(leaving_out | CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT | CGRT_QUERY_EACH_SPACE))
         return cg_invalid("flags is %#x; use the CGRT_QUERY_ flags", desc->flags);
     if (operation == CG_SCORES && desc->flags & leaving_out)
         return cg_invalid("flags is %#x, but scoring leaves no row out", desc->flags);
     if (operation != CG_SCORES && desc->flags & CGRT_QUERY_OWN_IDS)
         return cg_invalid("CGRT_QUERY_OWN_IDS is for scoring; to search, use among_offsets");
+    if (operation != CG_SCORES && desc->flags & CGRT_QUERY_EACH_SPACE)
+        return cg_invalid("CGRT_QUERY_EACH_SPACE is for scoring listed ids");
+    if (operation != CG_TOP_K && desc->group_by)
+        return cg_invalid("group_by is set, but only a search for the best k has groups");
     if (operation != CG_TOP_K && desc->on_done)
         return cg_invalid("on_done is set, but only cgrt_index_query() calls it");
     if (operation == CG_GRAPH && desc->query_ids)
@@ -89,6 +93,25 @@ static cgrt_error *check_token_offsets(const cg_checked_query *query, const char
     return NULL;
 }
 
+static cgrt_error *find_source(const cg_checked_query *query, const char *name, uint32_t space,
+                               uint32_t *source)
+{
+    const cg_schema *schema = cg_index_schema(query->index);
+    const char *searched = schema->space_names[space];
+    if (!query->stored && query->desc.query_count)
+        return cg_invalid("space \"%s\" is given from_space, but the queries are not stored rows",
+                          searched);
+    CG_TRY(cg_find_space(schema, name, source));
+    if (cg_kind_of(schema, *source) != cg_kind_of(schema, space))
+        return cg_invalid("space \"%s\" holds %s, so it cannot search \"%s\", which holds %s", name,
+                          cg_kind_traits_of(schema, *source)->holds, searched,
+                          cg_kind_traits_of(schema, space)->holds);
+    if (schema->shapes[*source].dim != schema->shapes[space].dim)
+        return cg_invalid("space \"%s\" has dim %u, so it cannot search \"%s\", which has %u", name,
+                          schema->shapes[*source].dim, searched, schema->shapes[space].dim);
+    return NULL;
+}
+
 // `given` has a bit for each space so far.
 static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *theirs,
                             uint64_t *given)
@@ -103,8 +126,12 @@ static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *t
     if (!isfinite(theirs->weight) || theirs->weight < 0)
         return cg_invalid("the weight of space \"%s\" is %g; it must be finite and not negative",
                           name, theirs->weight);
-    if (theirs->weight == 0)
+    const double weight = query->desc.flags & CGRT_QUERY_EACH_SPACE ? 1 : theirs->weight;
+    if (weight == 0)
         return NULL;
+    uint32_t source = space;
+    if (theirs->from_space)
+        CG_TRY(find_source(query, theirs->from_space, space, &source));
     if (query->stored && (theirs->values || theirs->token_offsets || theirs->terms))
         return cg_invalid("space \"%s\" is given vectors, but the queries are stored rows", name);
     uint64_t rows = query->stored ? 0 : query->desc.query_count;
@@ -118,7 +145,8 @@ static cgrt_error *add_part(cg_checked_query *query, const cgrt_space_queries *t
     }
     query->parts[query->part_count++] =
         (cg_query_part){.space = space,
-                        .weight = theirs->weight,
+                        .source = source,
+                        .weight = weight,
                         .vectors = {.name = *name ? name : "queries",
                                     .data = theirs->values,
                                     .rows = rows,
@@ -150,16 +178,30 @@ static cgrt_error *check_spaces(cg_checked_query *query)
                                           "the rows; give one a weight");
 }
 
+static cgrt_error *check_selection(cg_checked_query *query)
+{
+    query->desc.query_count = query->desc.flags = query->part_count = 0;
+    query->desc.query_ids = NULL;
+    query->stored = false;
+    CG_TRY(cg_query_check_filters(query));
+    return query->has_own_filters
+               ? cg_invalid("a filter is given for each query, but there are no queries here")
+               : NULL;
+}
+
 cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stream *stream,
                            cg_operation operation, const cgrt_query_desc *desc)
 {
     query->index = index;
     query->stream = stream;
     query->operation = operation;
+    query->snapshot = NULL;
     cgrt_query_desc *ours = &query->desc;
     CG_TRY(cg_sized_read(&desc_layout, desc, ours));
     CG_TRY(cg_check_f32(ours->dtype, 0));
     CG_TRY(cg_stream_check_context(stream, index->context));
+    if (operation == CG_SELECT)
+        return check_selection(query);
     if (operation == CG_TOP_K || operation == CG_GRAPH)
         CG_TRY(cg_check_k("k", ours->k));
     CG_TRY(check_combination(ours, operation));
@@ -171,6 +213,8 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
         CG_TRY(cg_check_host_ids(index->context, "query_ids", ours->query_ids, ours->query_count));
     CG_TRY(check_spaces(query));
     CG_TRY(cg_query_check_filters(query));
+    if (ours->group_by)
+        CG_TRY(cg_find_attribute(cg_index_schema(index), ours->group_by, &query->group_column));
     if (operation == CG_SCORES &&
         (ours->condition_count || ours->among_ids || ours->among_set || ours->exclude_count ||
          ours->exclude_set || query->has_own_filters))
@@ -204,4 +248,26 @@ cgrt_error *cg_query_check_arrays(cg_checked_query *query, cg_array *outputs, un
     }
     return pageable ? cg_stream_refuse_capture(query->stream, "a search with pageable memory")
                     : NULL;
+}
+
+void cg_query_slice(cg_checked_query *query, uint64_t first, uint64_t count)
+{
+    query->own_listed = query->own_listed / query->desc.query_count * count;
+    query->desc.query_count = count;
+    if (query->stored)
+        query->desc.query_ids += first;
+    for (uint32_t i = 0; !query->stored && i < query->part_count; i++) {
+        cg_query_part *part = &query->parts[i];
+        if (part->token_offsets) {
+            part->token_offsets += first;
+            continue;
+        }
+        part->vectors.data = (const float *)part->vectors.data + first * part->vectors.ld;
+        part->vectors.rows = count;
+    }
+    for (uint32_t i = 0; i < query->filters.count; i++) {
+        cg_query_test *test = &query->filters.tests[i];
+        test->query_values = test->query_values ? test->query_values + first : NULL;
+        test->offsets = test->offsets ? test->offsets + first : NULL;
+    }
 }

@@ -8,6 +8,8 @@
 
 typedef struct cg_query_part {
     uint32_t space;
+    // Where stored queries have their vectors.
+    uint32_t source;
     double weight;
     // Without rows, if the queries are stored ones.
     cg_array vectors;
@@ -29,6 +31,12 @@ typedef struct cg_query_test {
     // If one is set, each query has its own value, or its own part of the list.
     const uint64_t *query_values;
     const uint64_t *offsets;
+    // Of the values, which are not yet keys.
+    cgrt_attribute_type type;
+    // As in cg_test.
+    uint8_t jump;
+    // It differs from query to query, or belongs to an expression that does.
+    bool is_own;
 } cg_query_test;
 
 typedef struct cg_test_list {
@@ -42,18 +50,22 @@ typedef struct cg_asker {
     uint64_t number;
 } cg_asker;
 
-typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH } cg_operation;
+typedef enum cg_operation { CG_TOP_K, CG_SCORES, CG_RANGE, CG_GRAPH, CG_SELECT } cg_operation;
 
 typedef struct cg_checked_query {
     cgrt_index *index;
     cgrt_stream *stream;
     cg_operation operation;
+    // NULL for the latest. Otherwise the caller holds it.
+    cg_snapshot *snapshot;
     // Its `depth` is never CGRT_AUTO.
     cgrt_query_desc desc;
     // The queries are rows of the index.
     bool stored;
     bool as_distances;
     float least_key;
+    // The attribute that the descriptor groups by, if any.
+    uint32_t group_column;
     // The spaces that are not off.
     uint32_t part_count;
     cg_query_part parts[CG_MAX_SPACES];
@@ -81,6 +93,9 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
 // Checks the vectors, with the `count` arrays that the call writes, which are 3 at most.
 cgrt_error *cg_query_check_arrays(cg_checked_query *query, cg_array *outputs, unsigned count);
 
+// Leaves only these of its queries.
+void cg_query_slice(cg_checked_query *query, uint64_t first, uint64_t count);
+
 static inline bool cg_query_is_filtered(const cg_checked_query *query)
 {
     return query->filters.count || query->has_own_filters;
@@ -91,7 +106,8 @@ static inline cg_space_kind cg_part_kind(const cg_checked_query *query, const cg
     return cg_kind_of(cg_index_schema(query->index), part->space);
 }
 
-static inline bool cg_has_token_part(const cg_checked_query *query)
+// Whether some part is not dense, so that a job of its own gives its keys.
+static inline bool cg_has_keyed_part(const cg_checked_query *query)
 {
     bool any = false;
     for (uint32_t i = 0; i < query->part_count; i++)

@@ -9,6 +9,7 @@ typedef struct scoring_call {
     cg_outputs outputs;
     uint64_t count;
     bool has_own_lists;
+    bool each_space;
     // Those of every listed id, with a word of room before them.
     uint32_t *slots;
 } scoring_call;
@@ -20,7 +21,7 @@ static bool takes_many_lists(const cg_pass *pass)
     bool fetches = false;
     for (uint32_t i = 0; i < query->part_count; i++)
         fetches |= cg_pass_part(pass, &query->parts[i]).home == CG_ROWS_PAGEABLE;
-    return !cg_has_token_part(query) &&
+    return !cg_has_keyed_part(query) &&
            (!fetches || query->index->context->backend->shares_host_memory);
 }
 
@@ -34,7 +35,8 @@ static cgrt_error *run_batch(scoring_call *s, uint64_t first, uint64_t queries)
         CG_TRY(cg_select_listed(pass, s->slots + first * s->count, (uint32_t)(queries * s->count),
                                 &rows));
     rows.most = (uint32_t)s->count;
-    cg_score job = {.slots = rows.slots,
+    cg_score job = {.separately = s->each_space,
+                    .slots = rows.slots,
                     .slots_ld = s->has_own_lists ? s->count : 0,
                     .count = s->count,
                     .scores = cg_outputs_target(&s->outputs, 0, first)};
@@ -73,8 +75,11 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_
     if (count > CGRT_INDEX_MAX_ROWS)
         return cg_invalid("count is %" PRIu64 "; the most is %" PRIu64, count,
                           (uint64_t)CGRT_INDEX_MAX_ROWS);
-    scoring_call s = {.count = count, .has_own_lists = query.desc.flags & CGRT_QUERY_OWN_IDS};
-    cg_outputs_add(&s.outputs, &query, "scores", scores, count, sizeof *scores);
+    scoring_call s = {.count = count,
+                      .has_own_lists = query.desc.flags & CGRT_QUERY_OWN_IDS,
+                      .each_space = query.desc.flags & CGRT_QUERY_EACH_SPACE};
+    cg_outputs_add(&s.outputs, &query, "scores", scores,
+                   count * (s.each_space ? query.part_count : 1), sizeof *scores);
     CG_TRY(cg_query_check_arrays(&query, s.outputs.arrays, 1));
     const uint64_t listed = s.has_own_lists ? count * query.desc.query_count : count;
     CG_TRY(cg_check_host_ids(index->context, "ids", ids, listed));
@@ -83,7 +88,9 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_
         return cg_error_no_host_memory();
     s.slots = words + 1;
     cgrt_error *error = cg_pass_open(&s.pass, &query, &s.outputs);
-    if (!error)
+    if (s.each_space)
+        cg_snapshot_find(s.pass.snapshot, listed, ids, s.slots);
+    else if (!error)
         error = cg_pass_find(&s.pass, listed, ids, true, s.slots);
     if (!error && count && s.pass.query_count)
         error = run_batches(&s);

@@ -103,7 +103,8 @@ static void describe(const cg_checked_query *query, lane_key *key)
                       .is_costly = desc->k > MOST_SMALL_K || desc->query_count > MOST_CALL_QUERIES,
                       .is_narrow = rows < slots / NARROW_SHARE};
     key->shares = desc->query_count && desc->query_count <= MOST_CALL_QUERIES &&
-                  desc->k <= MOST_SHARED_K && !query->stored && !cg_has_token_part(query) &&
+                  desc->k <= MOST_SHARED_K && !query->stored && !desc->group_by &&
+                  !cg_has_keyed_part(query) &&
                   desc->query_count * query->shared_listed + query->own_listed <= MOST_LISTED &&
                   (!query->index->context->backend->shares_host_memory || desc->on_done ||
                    rows * values >= LEAST_SHARED_CPU_BYTES);

@@ -164,8 +164,8 @@ cgrt_error *cg_score_sparse_part(cg_pass *pass, const cg_query_part *asked, uint
     }
     cg_index_work work = cg_work_begin(query->stream);
     cg_vector_list list;
-    cgrt_error *error =
-        cg_vector_list_open(&list, pass->snapshot, &work, asked->space, count, pass->slots + first);
+    cgrt_error *error = cg_vector_list_open(&list, pass->snapshot, &work, asked->source, count,
+                                            pass->slots + first);
     const query_source stored = {list.tokens.offsets, cg_read_stored_terms,
                                  &(cg_stored_terms){&list, &work}};
     error = cg_work_end(&work, error ? error : run_jobs(pass, part->space, stored, count, &job));

@@ -1,5 +1,10 @@
 #include "search/top_k.h"
 
+#include "search/filters.h"
+#include "search/groups.h"
+
+#include <string.h>
+
 // Of each space's list. No list can be longer than the rows that are searched.
 static uint64_t depth_of(const cg_pass *pass)
 {
@@ -16,6 +21,44 @@ uint64_t cg_top_k_batch(const cg_pass *pass, uint64_t extra_bytes)
                          extra_bytes + query->part_count * cg_results_bytes(depth_of(pass)));
 }
 
+static bool lacks_rows(const cg_pass *pass, const cg_part *part)
+{
+    return cg_pass_rows_in(pass, part->space) < pass->view->live_count;
+}
+
+// Fills in the lists of these parts, which are one that lacks rows or any that lack none.
+static cgrt_error *search_run(cg_pass *pass, const cg_search *all, uint32_t first, uint32_t end)
+{
+    const cg_part *parts = all->scoring.parts + first;
+    const uint64_t lists = (uint64_t)first * all->scoring.query_count;
+    cg_search job = *all;
+    job.scoring.part_count = end - first;
+    memcpy(job.scoring.parts, parts, (end - first) * sizeof *parts);
+    job.results = (cg_results){all->results.ids + lists * all->k,
+                               all->results.scores + lists * all->k, all->results.counts + lists};
+    if (lacks_rows(pass, parts)) {
+        cg_test_list tests;
+        tests.count = 0;
+        cg_add_presence_test(&tests, 1U << parts->space);
+        CG_TRY(cg_narrow(pass, &tests, (cg_masks){0}, cg_pass_rows_in(pass, parts->space),
+                         &job.selection));
+    }
+    return cg_batch_search(pass, &job);
+}
+
+static cgrt_error *search_each_part(cg_pass *pass, const cg_search *job)
+{
+    const cg_part *parts = job->scoring.parts;
+    const uint32_t count = job->scoring.part_count;
+    const unsigned kept = pass->call.taken_count;
+    for (uint32_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && !lacks_rows(pass, &parts[first]) && !lacks_rows(pass, &parts[end]))
+            end++;
+        CG_TRY(cg_scratch_release(&pass->call, kept, search_run(pass, job, first, end)));
+    }
+    return NULL;
+}
+
 static cgrt_error *search_and_fuse(cg_pass *pass, cg_search *job)
 {
     const cg_checked_query *query = pass->query;
@@ -25,6 +68,7 @@ static cgrt_error *search_and_fuse(cg_pass *pass, cg_search *job)
                             .k = job->k,
                             .rrf_k = query->desc.rrf_k,
                             .seed = cg_random_seed(),
+                            .skips_faulty_lists = query->stored,
                             .least_key = query->least_key,
                             .results = job->results};
     for (uint32_t i = 0; i < query->part_count; i++) {
@@ -37,7 +81,7 @@ static cgrt_error *search_and_fuse(cg_pass *pass, cg_search *job)
     job->least_key = -INFINITY;
     job->k = fusion.depth;
     job->results = fusion.lists;
-    CG_TRY(cg_batch_search(pass, job));
+    CG_TRY(search_each_part(pass, job));
     return pass->call.ops->index.fuse_ranks(pass->call.queue, &fusion, &pass->call.scratch);
 }
 
@@ -84,6 +128,8 @@ cgrt_error *cg_top_k_run(const cg_checked_query *query, cg_outputs *outputs)
 {
     if (!query->desc.query_count)
         return NULL;
+    if (query->desc.group_by)
+        return cg_search_groups(query, outputs);
     cg_pass pass;
     cgrt_error *error = cg_pass_open(&pass, query, outputs);
     return cg_pass_close(&pass, error ? error : run_batches(&pass, outputs));

@@ -86,9 +86,9 @@ static void test_bad_filters(model *m, question *q)
     q->conditions[0].attribute = "owner";
     ok(is_refused(m, q, "\"owner\""), "an unknown attribute is refused by name");
     q->conditions[0].attribute = "session";
-    q->conditions[0].comparison = CGRT_NO_BITS + 1;
+    q->conditions[0].comparison = CGRT_OR + 1;
     ok(is_refused(m, q, "no cgrt_comparison"), "so is an unknown comparison");
-    q->desc.condition_count = CGRT_SEARCH_MAX_CONDITIONS + 1;
+    q->desc.condition_count = 2 * CGRT_SEARCH_MAX_CONDITIONS + 1;
     ok(is_refused(m, q, "the most is 32"), "so are too many conditions");
 
     ask(q, m, 1);

@@ -239,7 +239,6 @@ static void test_threads(model *m, uint64_t calls_each)
         for (call *c = callers[i].calls; c < callers[i].calls + calls_each; c++) {
             draw_call(m, c, PICK(m, 1, 1, 1, MOST_QUERIES), PICK(m, 1, 10, 10, 30, 100, MOST_K), 1);
             trial_add_filters(m, &c->t, below(m, 2));
-            c->t.q.desc.condition_count -= c->t.q.desc.condition_count == MOST_CONDITIONS;
             question_add_condition(&c->t.q, SESSION, CGRT_LESS, 100);
         }
     }

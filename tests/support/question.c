@@ -1,5 +1,7 @@
 #include "question.h"
 
+#include <string.h>
+
 void question_init(question *q, uint64_t query_count, uint64_t k)
 {
     *q = (question){0};
@@ -66,4 +68,29 @@ void question_add_condition(question *q, uint64_t attribute, cgrt_comparison com
     condition->attribute = attribute_names[attribute];
     condition->comparison = comparison;
     condition->value = value;
+}
+
+cgrt_condition *question_add_junction(question *q, cgrt_comparison junction, uint64_t operands)
+{
+    question_add_condition(q, 0, junction, operands);
+    cgrt_condition *added = &q->conditions[q->desc.condition_count - 1];
+    added->attribute = NULL;
+    return added;
+}
+
+uint64_t attribute_named(const char *name)
+{
+    uint64_t attribute = 0;
+    while (strcmp(attribute_names[attribute], name) != 0)
+        attribute++;
+    return attribute;
+}
+
+uint64_t source_of(const model *m, const question *q, uint64_t part)
+{
+    const char *name = q->parts[part].from_space;
+    for (uint64_t space = 0; name && space < m->space_count; space++)
+        if (m->spaces[space].name && strcmp(m->spaces[space].name, name) == 0)
+            return space;
+    return q->space_numbers[part];
 }

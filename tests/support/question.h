@@ -5,7 +5,7 @@
 
 #include "model.h"
 
-enum { MOST_CONDITIONS = 3 };
+enum { MOST_CONDITIONS = 2 * CGRT_SEARCH_MAX_CONDITIONS };
 
 // `desc` is the truth: the model reads it as the index does. It points into the question.
 typedef struct question {
@@ -37,6 +37,19 @@ void question_add_space(question *q, model *m, uint64_t space, double weight, ui
 void question_add_condition(question *q, uint64_t attribute, cgrt_comparison comparison,
                             uint64_t value);
 
+// Adds CGRT_AND or CGRT_OR, of the next so many expressions.
+cgrt_condition *question_add_junction(question *q, cgrt_comparison junction, uint64_t operands);
+
+// The numbers of an attribute, and of the space that a stored query has its vector from.
+uint64_t attribute_named(const char *name);
+uint64_t source_of(const model *m, const question *q, uint64_t part);
+
+// Whether each row passes a query's filters. The caller frees them.
+bool *passing_rows(const model *m, const question *q, uint64_t query);
+
+// Whether a stored query lacks a vector that a sum of its spaces needs.
+bool lacks_vector(const model *m, const question *q, uint64_t query);
+
 // The model's score of a row, as the index would give it.
 double retrieval_score(const model *m, const question *q, uint64_t query, uint64_t row);
 
@@ -53,6 +66,9 @@ row_key *model_keys(const model *m, const question *q, uint64_t query);
 // The weighted sum over the spaces, whatever the filters.
 row_key summed_key(const model *m, const question *q, uint64_t query, uint64_t row);
 
+// The same in one space, with no weight.
+row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query, uint64_t row);
+
 // Turns a score into a key, and back.
 double oriented(const model *m, const question *q, double value);
 
@@ -66,5 +82,6 @@ bool top_k_is_right(const model *m, const question *q);
 bool range_is_right(const model *m, const question *q);
 bool scores_are_right(const model *m, const question *q, uint64_t count, const uint64_t *ids);
 bool graph_is_right(const model *m, const question *q);
+bool selection_is_right(const model *m, const question *q);
 
 #endif

@@ -51,14 +51,29 @@ static row_key sparse_key(cgrt_metric metric, vector_list asked, uint64_t item, 
                            : (row_key){sum / lengths, 1e-12 * magnitudes / lengths};
 }
 
+static bool lacks_part(const model *m, const question *q, uint64_t part, uint64_t query)
+{
+    return q->desc.query_ids &&
+           !m->has_vector[source_of(m, q, part)][row_of_id(q->desc.query_ids[query])];
+}
+
+bool lacks_vector(const model *m, const question *q, uint64_t query)
+{
+    bool any = false;
+    for (uint64_t part = 0; part < q->desc.space_count; part++)
+        any |= q->parts[part].weight > 0 && lacks_part(m, q, part, query);
+    return any && q->desc.combination != CGRT_COMBINE_RANKS;
+}
+
 // A dense space counts as one of single tokens.
-static row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query,
-                        uint64_t row)
+row_key part_key(const model *m, const question *q, uint64_t part, uint64_t query, uint64_t row)
 {
     const uint64_t space = q->space_numbers[part];
     const uint64_t dim = m->spaces[space].dim;
     const vector_list stored = m->stored[space];
-    const vector_list asked = q->desc.query_ids ? stored : q->asked[part];
+    if (!m->has_vector[space][row] || lacks_part(m, q, part, query))
+        return (row_key){-INFINITY, 0};
+    const vector_list asked = q->desc.query_ids ? m->stored[source_of(m, q, part)] : q->asked[part];
     const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;
     if (is_sparse(m, space))
         return sparse_key(m->spaces[space].metric, asked, item, stored, row);
@@ -134,17 +149,34 @@ static span span_of(const uint64_t *offsets, uint64_t count, uint64_t query)
     return offsets ? (span){offsets[query], offsets[query + 1]} : (span){0, count};
 }
 
-static bool condition_holds(const model *m, const cgrt_condition *c, uint64_t query, uint64_t row)
+static bool comparison_holds(const model *m, const cgrt_condition *c, uint64_t query, uint64_t row)
 {
-    const uint64_t x = m->attributes[c->attribute == attribute_names[1]][row];
+    const uint64_t attribute = attribute_named(c->attribute);
+    const cgrt_attribute_type type = attribute_types[attribute];
+    const uint64_t x = m->attributes[attribute][row];
     bool listed = false;
     const span own = span_of(c->value_offsets, c->value_count, query);
-    for (uint64_t i = own.first; i < own.end; i++)
-        listed |= c->values[i] == x;
+    for (uint64_t i = own.first; !listed && i < own.end; i++)
+        listed = compare_values(type, c->values[i], x) == 0;
     const uint64_t y = c->query_values ? c->query_values[query] : c->value;
-    const bool by_comparison[] = {x == y, x != y, (x < y),      x <= y,       (x > y),
-                                  x >= y, listed, (x & y) == y, (x & y) != 0, (x & y) == 0};
+    const int order = compare_values(type, x, y);
+    const bool by_comparison[] = {order == 0, order != 0, (order < 0),  order <= 0,   (order > 0),
+                                  order >= 0, listed,     (x & y) == y, (x & y) != 0, (x & y) == 0};
     return by_comparison[c->comparison];
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): expressions nest
+static bool expression_holds(const model *m, const cgrt_condition **next, uint64_t query,
+                             uint64_t row)
+{
+    const cgrt_condition *c = (*next)++;
+    const bool negated = c->flags & CGRT_CONDITION_NOT;
+    if (c->comparison != CGRT_AND && c->comparison != CGRT_OR)
+        return negated != comparison_holds(m, c, query, row);
+    uint64_t holding = 0;
+    for (uint64_t i = 0; i < c->value; i++)
+        holding += expression_holds(m, next, query, row);
+    return negated != (c->comparison == CGRT_AND ? holding == c->value : holding > 0);
 }
 
 // Keeps the rows that are listed, or those that are not.
@@ -161,14 +193,15 @@ static void apply_list(const model *m, bool *passing, const uint64_t *ids, span 
     free(listed);
 }
 
-static bool *passing_rows(const model *m, const question *q, uint64_t query)
+bool *passing_rows(const model *m, const question *q, uint64_t query)
 {
     const cgrt_query_desc *desc = &q->desc;
     bool *passing = test_alloc(m->rows + 1, sizeof *passing);
     for (uint64_t row = 0; row < m->rows; row++) {
         passing[row] = m->present[row];
-        for (uint64_t i = 0; i < desc->condition_count; i++)
-            passing[row] &= condition_holds(m, &desc->conditions[i], query, row);
+        for (const cgrt_condition *next = desc->conditions;
+             next < desc->conditions + desc->condition_count;)
+            passing[row] &= expression_holds(m, &next, query, row);
     }
     if (desc->among_ids)
         apply_list(m, passing, desc->among_ids,
@@ -226,7 +259,7 @@ static void take_token_keys(const model *m, const question *q, uint64_t part, ui
 static bool is_blank(const model *m, const question *q, uint64_t part, uint64_t query)
 {
     const uint64_t space = q->space_numbers[part];
-    const vector_list asked = q->desc.query_ids ? m->stored[space] : q->asked[part];
+    const vector_list asked = q->desc.query_ids ? m->stored[source_of(m, q, part)] : q->asked[part];
     const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;
     const uint64_t dim = width_of(m, space);
     bool blank = true;

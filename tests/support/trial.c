@@ -48,36 +48,66 @@ static uint64_t *any_ids(model *m, trial *t, uint64_t *count, const uint64_t **o
     return ids;
 }
 
-static void add_condition(model *m, trial *t, bool own)
+// Mostly a value that some row has.
+static uint64_t some_value(model *m, uint64_t attribute, cgrt_comparison comparison)
 {
-    const uint64_t attribute = below(m, MODEL_ATTRIBUTES);
-    const uint64_t *column = m->attributes[attribute];
-    const cgrt_comparison comparison = (cgrt_comparison)below(m, CGRT_NO_BITS + 1);
+    if (comparison > CGRT_IN)
+        return below(m, 8) | (uint64_t)(attribute && !below(m, 3)) << 63;
+    return below(m, 8) ? m->attributes[attribute][below(m, m->rows)]
+                       : random_attribute(m, attribute);
+}
+
+static void add_comparison(model *m, trial *t, bool own)
+{
+    const uint64_t attribute = below(m, m->attribute_count);
+    const bool has_bits = attribute_types[attribute] != CGRT_ATTRIBUTE_FLOAT64;
+    const cgrt_comparison comparison =
+        below(m, 8) ? (cgrt_comparison)below(m, (has_bits ? CGRT_NO_BITS : CGRT_IN) + 1) : CGRT_IN;
     cgrt_condition *added = &t->q.conditions[t->q.desc.condition_count];
-    question_add_condition(&t->q, attribute, comparison,
-                           comparison > CGRT_IN ? below(m, 8) : column[below(m, m->rows)]);
+    question_add_condition(&t->q, attribute, comparison, some_value(m, attribute, comparison));
     if (own && comparison != CGRT_IN) {
         uint64_t *values = new_list(t, t->q.desc.query_count);
         for (uint64_t i = 0; i < t->q.desc.query_count; i++)
-            values[i] = comparison > CGRT_IN ? below(m, 8) : column[below(m, m->rows)];
+            values[i] = some_value(m, attribute, comparison);
         added->query_values = values;
     }
     if (comparison != CGRT_IN)
         return;
-    added->value_count = PICK(m, 0, 1, 3, 3, 100);
+    added->value_count = PICK(m, 0, 1, 3, 3, 100, 600);
     if (own)
         added->value_offsets = draw_offsets(m, t, &added->value_count);
     uint64_t *values = new_list(t, added->value_count);
     for (uint64_t i = 0; i < added->value_count; i++)
-        values[i] = column[below(m, m->rows)];
+        values[i] = some_value(m, attribute, comparison);
     added->values = values;
+}
+
+// With so many comparisons, of which a junction of nothing is one. `own` is in sixteenths.
+// NOLINTNEXTLINE(misc-no-recursion): expressions nest
+static void add_expression(model *m, trial *t, uint64_t comparisons, uint64_t own)
+{
+    cgrt_condition *added = &t->q.conditions[t->q.desc.condition_count];
+    const cgrt_comparison junction = (cgrt_comparison)PICK(m, CGRT_AND, CGRT_OR, CGRT_OR);
+    if (comparisons == 1 && below(m, 30)) {
+        add_comparison(m, t, below(m, 16) < own);
+    } else {
+        question_add_junction(&t->q, junction, 0);
+        for (uint64_t left = comparisons; comparisons > 1 && left > 0; added->value++) {
+            const uint64_t share = 1 + below(m, left - !added->value);
+            add_expression(m, t, share, own);
+            left -= share;
+        }
+    }
+    added->flags = below(m, 4) ? 0 : CGRT_CONDITION_NOT;
 }
 
 void trial_add_filters(model *m, trial *t, bool own)
 {
     question *q = &t->q;
-    for (uint64_t left = PICK(m, 0, 0, 1, 1, MOST_CONDITIONS); left > 0; left--)
-        add_condition(m, t, own && below(m, 4));
+    for (uint64_t left = PICK(m, 0, 0, 1, 1, 1, 3); left > 0; left--) {
+        const uint64_t comparisons = PICK(m, 1, 1, 1, 2, 4, 10);
+        add_expression(m, t, comparisons, !own ? 0 : comparisons > 1 ? 4 : 12);
+    }
     if (!below(m, own ? 3 : 5))
         q->desc.among_ids =
             any_ids(m, t, &q->desc.among_count, own ? &q->desc.among_offsets : NULL);

@@ -10,13 +10,14 @@
 // A question, with the lists and sets that it owns.
 typedef struct trial {
     question q;
-    uint64_t *lists[8 + 2 * MOST_CONDITIONS];
+    uint64_t *lists[8 + MOST_CONDITIONS];
     uint64_t list_count;
 } trial;
 
 uint64_t *trial_present_ids(model *m, trial *t, uint64_t count);
 
-// Perhaps none. With `own`, most of them differ from query to query.
+// Perhaps none, and few enough conditions that one more fits. With `own`, most of them differ from
+// query to query.
 void trial_add_filters(model *m, trial *t, bool own);
 void trial_free(trial *t);
 

@@ -124,7 +124,8 @@ void cg_exact_keys(const cg_scorer *scorer, const cg_exact_query *query, const u
     cg_team_keys(scorer, &alone, slots, count, keys);
 }
 
-// A task is one query and a piece of the slots. Each thread takes a run of tasks.
+// A task is one query, in one part or in all, and a piece of the slots. Each thread takes a run of
+// tasks.
 typedef struct score_plan {
     const cg_score *job;
     cg_scorer scorer;
@@ -149,11 +150,20 @@ static score_plan plan_scores(const cg_cpu *cpu, const cg_score *job)
     return plan;
 }
 
+static bool has_vectors(const cg_scorer *scorer, uint32_t slot)
+{
+    bool all = slot != CG_NO_SLOT;
+    for (const cg_part *part = scorer->parts; part < scorer->parts + scorer->part_count; part++)
+        all =
+            all && (!part->optional || cg_is_live(scorer->view->spaces[part->space].present, slot));
+    return all;
+}
+
 static void score_listed(const cg_scorer *scorer, const cg_exact_query *query,
                          const uint32_t *slots, uint64_t count, float *keys)
 {
     for (uint64_t first = 0, end = 0; first < count; first = ++end) {
-        while (end < count && slots[end] != CG_NO_SLOT)
+        while (end < count && has_vectors(scorer, slots[end]))
             end++;
         cg_exact_keys(scorer, query, slots + first, end - first, keys + first);
         if (end < count)
@@ -166,23 +176,28 @@ static void score_share(void *argument, uint64_t share, unsigned thread)
     (void)thread;
     const score_plan *plan = argument;
     const cg_score *job = plan->job;
-    const uint64_t tasks = plan->pieces * job->scoring.query_count;
-    cg_exact_query query = {.number = UINT32_MAX};
-    for (uint64_t task = tasks * share / plan->threads; task < tasks * (share + 1) / plan->threads;
-         task++) {
-        const uint32_t number = (uint32_t)(task / plan->pieces);
+    const uint32_t groups = cg_score_groups(job);
+    const uint64_t tasks = plan->pieces * groups * job->scoring.query_count;
+    const uint64_t first_task = tasks * share / plan->threads;
+    cg_scorer scorer = plan->scorer;
+    cg_exact_query query = {0};
+    for (uint64_t task = first_task; task < tasks * (share + 1) / plan->threads; task++) {
+        const uint64_t line = task / plan->pieces;
+        const uint32_t number = (uint32_t)(line / groups);
         const uint64_t first = task % plan->pieces * plan->piece_slots;
         const uint64_t count = cg_min(job->count - first, plan->piece_slots);
-        float *scores = job->scores + number * job->count + first;
-        if (query.number != number)
-            cg_load_query(&plan->scorer, number, plan->scratch + share * plan->ld, &query);
+        const cg_part *alone = job->separately ? &job->scoring.parts[line % groups] : NULL;
+        float *scores = job->scores + line * job->count + first;
+        if (alone)
+            scorer = (cg_scorer){scorer.loops, scorer.view, alone, 1, true};
+        if (task == first_task || !first)
+            cg_load_query(&scorer, number, plan->scratch + share * plan->ld, &query);
         if (query.finite)
-            score_listed(&plan->scorer, &query, job->slots + number * job->slots_ld + first, count,
+            score_listed(&scorer, &query, job->slots + number * job->slots_ld + first, count,
                          scores);
         for (uint64_t i = 0; i < count; i++)
-            scores[i] = query.finite ? cg_score_of(isnan(scores[i]) ? -INFINITY : scores[i],
-                                                   job->scoring.as_distances)
-                                     : NAN;
+            scores[i] =
+                query.finite ? cg_listed_score(scores[i], alone, job->scoring.as_distances) : NAN;
     }
 }
 

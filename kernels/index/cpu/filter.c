@@ -96,9 +96,15 @@ static uint32_t slot_at(const block *b, uint32_t place)
 }
 
 // A slot that is not live may be written meanwhile, so it is not read.
-static const uint64_t *values_of(block *b, uint32_t number, const uint32_t *live)
+static const uint64_t *values_of(block *b, const cg_test *test, const uint32_t *live)
 {
-    const uint64_t *column = cg_tested_column(b->view, number);
+    if (test->column == CG_PRESENCE_COLUMN) {
+        for (uint32_t i = 0; i < b->count; i++)
+            b->gathered[i] = live[i] ? cg_tested_value(test, b->view, slot_at(b, i)) : 0;
+        b->column = NULL;
+        return b->gathered;
+    }
+    const uint64_t *column = cg_tested_column(b->view, test->column);
     if (column == b->column)
         return b->values;
     b->column = column;
@@ -129,6 +135,42 @@ CG_CLONED static void apply(const cg_test *test, const uint64_t *values, uint32_
     }
 }
 
+// The same for test `number` of a list, which may jump or be jumped over. `landings` has the test
+// that each slot has jumped to.
+CG_CLONED static void apply_nested(const cg_test *test, uint32_t number, const uint64_t *values,
+                                   uint32_t count, uint32_t bits, uint32_t *words,
+                                   uint32_t *landings)
+{
+    uint32_t holds[BLOCK_SLOTS];
+    for (uint32_t i = 0; i < count; i++)
+        holds[i] = landings[i] <= number && words[i] & bits;
+    apply(test, values, count, 1, holds);
+    const uint32_t jump = test->jump;
+    for (uint32_t i = 0; i < count; i++) {
+        const bool fails = landings[i] <= number && !holds[i];
+        words[i] &= fails && !jump ? ~bits : ~0U;
+        landings[i] = fails ? number + jump : landings[i];
+    }
+}
+
+static void apply_all(const cg_test *tests, uint32_t test_count, block *b, const uint32_t *live,
+                      uint32_t bits, uint32_t *words)
+{
+    uint32_t landings[BLOCK_SLOTS];
+    uint32_t horizon = 0;
+    for (uint32_t t = 0; t < test_count; t++) {
+        const uint64_t *values = values_of(b, &tests[t], live);
+        if (!tests[t].jump && t >= horizon) {
+            apply(&tests[t], values, b->count, bits, words);
+            continue;
+        }
+        if (!horizon)
+            memset(landings, 0, sizeof landings);
+        horizon = (uint32_t)cg_max(horizon, t + tests[t].jump);
+        apply_nested(&tests[t], t, values, b->count, bits, words, landings);
+    }
+}
+
 static void find_live(const block *b, uint32_t *live)
 {
     for (uint32_t i = 0; i < b->count; i++)
@@ -148,8 +190,7 @@ static uint32_t list_passing(const cg_filter *job, block *b, uint32_t *slots)
     for (uint32_t i = 0; job->masks.words && i < b->count; i++)
         passes[i] = passes[i] && cg_is_wanted_by_any(job->masks, slot_at(b, i));
     // A later test reads no value that an earlier one did not.
-    for (const cg_test *test = job->tests; test < job->tests + job->test_count; test++)
-        apply(test, values_of(b, test->column, passes), b->count, 1, passes);
+    apply_all(job->tests, job->test_count, b, passes, 1, passes);
     uint32_t count = 0;
     for (uint32_t i = 0; i < b->count; i++) {
         slots[count] = slot_at(b, i);
@@ -197,9 +238,8 @@ static void mask_block(const cg_make_masks *job, block *b)
         for (uint32_t i = 0; i < b->count; i++)
             words[i] = unlisted;
         for (uint32_t bit = 0; bit < count; bit++)
-            for (uint32_t i = 0; !filters[bit].among && i < filters[bit].test_count; i++)
-                apply(&filters[bit].tests[i], values_of(b, filters[bit].tests[i].column, live),
-                      b->count, 1U << bit, words);
+            if (!filters[bit].among)
+                apply_all(filters[bit].tests, filters[bit].test_count, b, live, 1U << bit, words);
         for (uint32_t i = 0; i < b->count; i++)
             *cg_mask_word(job->masks, first, slot_at(b, i)) = words[i];
     }

@@ -44,7 +44,7 @@ static void fuse_query(const fusion *f, uint64_t query, uint64_t share)
     for (uint64_t list = 0; list < job->list_count; list++) {
         const uint64_t start = (list * job->query_count + query) * job->depth;
         const uint64_t *ids = job->lists.ids + start;
-        finite &= !isnan(job->lists.scores[start]);
+        finite &= job->skips_faulty_lists || !isnan(job->lists.scores[start]);
         for (uint32_t rank = 0; rank < job->depth && ids[rank] != CG_NO_ID; rank++) {
             uint64_t cell = cg_set_home(job->seed, f->bits, ids[rank]);
             while (table[cell].id != ids[rank] && table[cell].id != CG_NO_ID)

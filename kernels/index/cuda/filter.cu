@@ -86,9 +86,10 @@ __global__ void __launch_bounds__(THREADS, 3) mask_tested(const __grid_constant_
         word = unlisted;
     for (uint32_t queries = unlisted; queries;) {
         const int bit = take_lowest(queries);
-        for (uint32_t t = 0; t < filters[bit].test_count; t++)
-            values.apply(t < KEPT_TESTS ? kept[bit][t] : filters[bit].tests[t], view, own.slots,
-                         1U << bit, words);
+        const auto test_at = [&](uint32_t t) -> const cg_test & {
+            return t < KEPT_TESTS ? kept[bit][t] : filters[bit].tests[t];
+        };
+        values.apply(filters[bit].test_count, test_at, view, own.slots, 1U << bit, words);
     }
 #pragma unroll
     for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(THREADS, 3) mask_tested(const __grid_constant_
 }
 
 // A block owns a query, so that what it excludes comes after what it lists.
-__global__ void __launch_bounds__(THREADS) mask_listed(const __grid_constant__ cg_make_masks job)
+__global__ void __launch_bounds__(THREADS, 4) mask_listed(const __grid_constant__ cg_make_masks job)
 {
     wait_for_previous_kernel();
     const uint32_t query = blockIdx.x;
@@ -130,9 +131,7 @@ __global__ void __launch_bounds__(THREADS, 4) list_passing(const __grid_constant
         for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
             passes[i] |=
                 own.slots[i] != CG_NO_SLOT && *cg_mask_word(job.masks, query, own.slots[i]);
-    ColumnValues<SLOTS_PER_THREAD> values;
-    for (const cg_test *test = job.tests; test < job.tests + job.test_count; test++)
-        values.apply(*test, view, own.slots, 1, passes);
+    ColumnValues<SLOTS_PER_THREAD>().apply(job.tests, job.test_count, view, own.slots, passes);
 
     uint32_t lanes[SLOTS_PER_THREAD];
     uint32_t warp_count = 0;

@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         links[i] = NO_ENTRY;
     // All the scores of such a query are NaN.
     const bool faulty =
-        __syncthreads_or(threadIdx.x < job.list_count &&
+        __syncthreads_or(threadIdx.x < job.list_count && !job.skips_faulty_lists &&
                          isnan(job.lists.scores[entries.place(threadIdx.x * job.depth)]));
     const uint32_t count = faulty ? 0 : room.entries;
     for (uint32_t entry = threadIdx.x; entry < count; entry += THREADS)

@@ -64,11 +64,12 @@ typedef struct cg_listed_scores {
     const uint32_t *slots;
     uint64_t slots_ld;
     uint64_t count;
-    // [query][ld], by a slot's place in the list.
+    // [query][group][ld], by a slot's place in the list.
     float *scores;
     uint64_t ld;
     // Instead they go by slot, as keys, and only where cg_launch_mark_survivors left a mark.
     bool at_marks;
+    bool separately;
 } cg_listed_scores;
 
 cudaError_t cg_launch_score(cg_launch on, const cg_batch *batch, const cg_listed_scores *list);

@@ -25,7 +25,8 @@ enum {
 
 cg_search cg_search_for_scores(const cg_score *job)
 {
-    return (cg_search){.scoring = job->scoring, .least_key = -INFINITY};
+    return (cg_search){
+        .scoring = job->scoring, .separately = job->separately, .least_key = -INFINITY};
 }
 
 bool cg_has_pageable_rows(const cg_scoring *scoring)

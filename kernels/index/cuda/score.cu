@@ -12,24 +12,35 @@ namespace
 constexpr unsigned WARPS = 4;
 constexpr unsigned THREADS = WARPS * WARP_SIZE;
 
+DEVICE_INLINE bool has_vectors(const Task &task, uint32_t slot)
+{
+    bool all = slot != CG_NO_SLOT;
+#pragma unroll 1
+    for (uint32_t i = 0; all && i < task.batch.group_parts; i++)
+        all = !task.part(i).part.optional || cg_is_live(task.part(i).view.present, slot);
+    return all;
+}
+
 __global__ void __launch_bounds__(THREADS, 4)
     score(const __grid_constant__ cg_batch batch, const cg_listed_scores list, const uint64_t first,
           const uint64_t end)
 {
     wait_for_previous_kernel();
-    const Task task = {batch, 0, blockIdx.y};
+    const Task task = {batch, blockIdx.z, blockIdx.y};
     const bool is_finite = task.is_finite();
     for (uint64_t place = first + blockIdx.x * WARPS + warp_id(); place < end;
          place += gridDim.x * WARPS) {
         const uint32_t slot = list.slots[task.query * list.slots_ld + place];
-        float &result = list.scores[task.query * list.ld + (list.at_marks ? slot : place)];
+        const uint32_t line = task.query * batch.groups + task.group;
+        float &result = list.scores[line * list.ld + (list.at_marks ? slot : place)];
         if (__any_sync(FULL_MASK, list.at_marks && isnan(result)))
             continue;
-        const float key = summed_key(task, lane_id() == 0 && slot != CG_NO_SLOT, slot,
+        const float key = summed_key(task, lane_id() == 0 && has_vectors(task, slot), slot,
                                      static_cast<uint32_t>(place));
-        const float written = is_finite ? (isnan(key) ? -INFINITY : key) : NAN;
+        const cg_part *alone = list.separately ? &task.part(0).part : nullptr;
+        const float written = is_finite ? cg_listed_score(key, alone, batch.as_distances) : NAN;
         if (lane_id() == 0)
-            result = list.at_marks ? key : cg_score_of(written, batch.as_distances);
+            result = list.at_marks ? key : written;
     }
 }
 
@@ -79,9 +90,9 @@ __global__ void __launch_bounds__(THREADS, 4)
 
 dim3 grid_for(cg_launch on, const cg_batch &batch, uint64_t most_blocks)
 {
-    const uint64_t filling = DIV_CEIL(16 * on.gpu->sm_count, batch.queries);
+    const uint64_t filling = DIV_CEIL(16 * on.gpu->sm_count, batch.queries * batch.groups);
     return {static_cast<unsigned>(larger<uint64_t>(smaller(most_blocks, filling), 1)),
-            batch.queries};
+            batch.queries, batch.groups};
 }
 
 } // namespace
@@ -91,8 +102,9 @@ using namespace cgrt;
 
 cudaError_t cg_launch_score(cg_launch on, const cg_batch *batch, const cg_listed_scores *list)
 {
-    const uint64_t step =
-        cg_pairs_per_launch(on.gpu, batch->row_values, batch->far_row_bytes) / batch->queries + 1;
+    const uint64_t step = cg_pairs_per_launch(on.gpu, batch->row_values, batch->far_row_bytes) /
+                              (batch->queries * batch->groups) +
+                          1;
     cudaError_t status = cudaSuccess;
     for (uint64_t first = 0; first < list->count && status == cudaSuccess; first += step) {
         const uint64_t count = smaller(list->count - first, step);

@@ -81,10 +81,7 @@ struct WarpRows {
                 passes[i] = own[i] != CG_NO_SLOT && own[i] != deal.own_slot;
                 live_words[i] = passes[i] && live ? live[own[i] / 32] : ~0U;
             }
-            ColumnValues<AT_ONCE> values;
-#pragma unroll 1
-            for (uint32_t t = 0; t < filter.test_count; t++)
-                values.apply(filter.tests[t], deal.view, own, 1, passes);
+            ColumnValues<AT_ONCE>().apply(filter.tests, filter.test_count, deal.view, own, passes);
 #pragma unroll
             for (uint32_t i = 0; i < AT_ONCE; i++) {
                 if (first + i * WARP_SIZE >= end)

@@ -73,9 +73,13 @@ static cgrt_error *score(cg_queue *queue, const cg_score *job, cg_scratch *scrat
                                          &queries, false, CG_MAX_QUERIES, CG_SEARCH_SCRATCH);
     CG_TRY(place(&plan, scratch));
     for (uint32_t first = 0; first < plan.batch.all_queries; first += plan.batch.queries) {
-        const cg_listed_scores list = {
-            job->slots + first * job->slots_ld, job->slots_ld, job->count,
-            job->scores + first * job->count,   job->count,    false};
+        const cg_listed_scores list = {.slots = job->slots + first * job->slots_ld,
+                                       .slots_ld = job->slots_ld,
+                                       .count = job->count,
+                                       .scores =
+                                           job->scores + first * job->count * cg_score_groups(job),
+                                       .ld = job->count,
+                                       .separately = job->separately};
         cg_batch batch;
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(queue), &plan, first, &batch),
                        "preparing the queries"));

@@ -113,9 +113,11 @@ static cgrt_error *score_in_stages(stage *s, const cg_score *job, cg_scratch *sc
         CG_TRY(CG_CUDA(cg_prune_batch(cg_launch_in_partition(s->queue), &plan, query, &batch),
                        "preparing the queries"));
         for (uint64_t first = 0; first < job->count; first += s->room) {
-            const cg_listed_scores list = {.count = cg_min(job->count - first, s->room),
-                                           .scores = job->scores + query * job->count + first,
-                                           .ld = job->count};
+            const cg_listed_scores list = {
+                .count = cg_min(job->count - first, s->room),
+                .scores = job->scores + query * job->count * cg_score_groups(job) + first,
+                .ld = job->count,
+                .separately = job->separately};
             CG_TRY(copy_now(s->queue, s->slots, job->slots + first, list.count * sizeof *s->slots));
             CG_TRY(score_staged(s, &job->scoring, &batch, list));
         }

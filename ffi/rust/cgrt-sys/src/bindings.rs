@@ -170,6 +170,9 @@ pub const CGRT_IN: u32 = 6;
 pub const CGRT_ALL_BITS: u32 = 7;
 pub const CGRT_ANY_BITS: u32 = 8;
 pub const CGRT_NO_BITS: u32 = 9;
+pub const CGRT_AND: u32 = 10;
+pub const CGRT_OR: u32 = 11;
+pub const CGRT_CONDITION_NOT: u32 = 1;
 pub const CGRT_COMBINE_AUTO: u32 = 0;
 pub const CGRT_COMBINE_SUM: u32 = 1;
 pub const CGRT_COMBINE_RANKS: u32 = 2;
@@ -177,6 +180,7 @@ pub const CGRT_QUERY_THRESHOLD: u32 = 1;
 pub const CGRT_QUERY_EXCLUDE_SELF: u32 = 2;
 pub const CGRT_QUERY_OWN_IDS: u32 = 4;
 pub const CGRT_QUERY_WAIT: u32 = 8;
+pub const CGRT_QUERY_EACH_SPACE: u32 = 16;
 pub type __uint8_t = ::std::os::raw::c_uchar;
 pub type __int32_t = ::std::os::raw::c_int;
 pub type __uint32_t = ::std::os::raw::c_uint;
@@ -1866,6 +1870,7 @@ pub struct cgrt_space_queries {
     pub token_offsets: *const u64,
     pub weight: f64,
     pub terms: *const u32,
+    pub from_space: *const ::std::os::raw::c_char,
 }
 extern "C" {
     pub fn cgrt_space_queries_init(queries: *mut cgrt_space_queries, size: u64);
@@ -1902,6 +1907,7 @@ pub struct cgrt_query_desc {
     pub progress: cgrt_progress_hook,
     pub on_done: cgrt_done_callback,
     pub user_data: *mut ::std::os::raw::c_void,
+    pub group_by: *const ::std::os::raw::c_char,
 }
 extern "C" {
     pub fn cgrt_query_desc_init(desc: *mut cgrt_query_desc, size: u64);
@@ -1924,6 +1930,16 @@ extern "C" {
         count: u64,
         ids: *const u64,
         scores: *mut f32,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_index_select(
+        index: *mut cgrt_index,
+        stream: *mut cgrt_stream,
+        filter: *const cgrt_query_desc,
+        capacity: u64,
+        ids: *mut u64,
+        count: *mut u64,
     ) -> *mut cgrt_error;
 }
 #[repr(C)]

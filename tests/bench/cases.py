@@ -47,6 +47,7 @@ CASES: dict[str, tuple[Any, ...]] = {
         "maxsim rows=10000 dim=128 row_tokens=128 query_tokens=32 filter=among listed=100",
     ),
     "knn-graph-100k-k200": ("calls.speed_up", "graph rows=100000 dim=768 k=200 arrays=device"),
+    "sparse-1x1M": ("sparse_search.speed_up", "cuda", M),
     "cold-calls": ("cold_calls.slowest",),
     "sweep-worst": ("sweep_cases.on_gpu",),
     **shapes(
@@ -121,6 +122,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     },
     **shapes("cpu-search-hard", "cpu_search.hard", (1, 100 * K), (64, 100 * K)),
     "cpu-search-4000x4000-k100": ("cpu_search.search", 4000, 4000, 100, 384),
+    "cpu-sparse-1x200k": ("sparse_search.speed_up", "cpu", 200 * K),
     "cpu-add-pause": ("service.cpu_add_pause",),
     "cpu-sweep-worst": ("sweep_cases.on_cpu",),
     "cpu-add-one": ("cpu_python.add_one",),

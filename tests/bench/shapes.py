@@ -10,7 +10,7 @@ from typing import Any
 SEARCHES = "search", "score", "range", "sum", "ranks", "maxsim", "graph", "knn"
 KERNELS = "similarity", "hopfield", "fusion"
 WRITES = "add", "upsert", "remove"
-OPERATIONS = SEARCHES + KERNELS + WRITES
+OPERATIONS = (*SEARCHES, *KERNELS, *WRITES, "sparse")
 LANGUAGES = "python", "c", "rust"
 FILTERS = "equal", "unequal", "among", "exclude"
 CHOICES = {
@@ -48,6 +48,7 @@ class Shape:
     #: Of a sum or a rank fusion; or the experts of a fusion.
     spaces: int = 1
     depth: int = 100
+    #: Or the mean numbers of terms, if it is sparse.
     row_tokens: int = 1
     query_tokens: int = 1
     #: 1 if a kernel's stored side is prepared before the call.
@@ -83,6 +84,10 @@ class Shape:
         return self.operation == "knn" or (self.operation in KERNELS and not self.handle)
 
     def fits(self, limits: "Limits") -> bool:
+        if self.operation == "sparse":
+            # Drawing a term takes longer than a value, and the plain ways make the queries dense.
+            terms, width = self.rows * self.row_tokens, max(self.rows, self.dim)
+            return 16 * max(terms, self.queries * max(width, terms // 16)) <= limits.values
         stored = self.rows * self.row_tokens * self.spaces * self.dim
         asked = self.lines * self.query_tokens * self.spaces * self.dim
         if self.operation in WRITES:
@@ -138,9 +143,26 @@ def _filter(chance: random.Random, operation: str, rows: int, queries: int) -> d
     return {"filter": kind, "own": own, "listed": listed}
 
 
+def _draw_sparse(chance: random.Random, rows: int, queries: int) -> Shape:
+    """As SPLADE gives them, or as BM25 does with hashed words."""
+    dim, row_terms, query_terms = chance.choice(((30522, 400, 100), (1 << 20, 100, 10)))
+    return Shape(
+        "sparse",
+        rows=rows,
+        dim=dim,
+        queries=queries,
+        k=min(rows // 2, chance.choice((1, 10, 10, 100, 1000))),
+        metric=chance.choice(CHOICES["metric"][:2]),
+        row_tokens=_between(chance, row_terms // 8, row_terms),
+        query_tokens=_between(chance, query_terms // 8, query_terms),
+    )
+
+
 def _draw(chance: random.Random, operation: str, backend: str) -> Shape:
     rows = _between(chance, 100, 100_000 if operation == "maxsim" else 4_000_000)
     queries = 1 if chance.random() < 0.35 else _between(chance, 2, chance.choice((256, 100_000)))
+    if operation == "sparse":
+        return _draw_sparse(chance, rows, queries)
     drawn: dict[str, Any] = {
         "rows": rows,
         "dim": chance.choice(USUAL_DIMS) if chance.random() < 0.75 else _between(chance, 8, 2048),

@@ -63,14 +63,18 @@ class Sweep:
         from callers import languages_of
         from job import Job
         from plain_ways import ways
+        from sparse_search import measure_sparse
         from wall_clock import measure
 
         languages = [it for it in languages_of(shape, self.backend) if it in self.languages]
         if not languages:
             return
         try:
-            job = Job(shape, self.backend)
-            self.timings[shape] = measure(self.library, job, languages, seconds, ways(job))
+            if shape.operation == "sparse":
+                self.timings[shape] = measure_sparse(self.library, shape, self.backend, seconds)
+            else:
+                job = Job(shape, self.backend)
+                self.timings[shape] = measure(self.library, job, languages, seconds, ways(job))
         except Exception as error:
             self.failures.append(f"  FAILED '{shape}'  {type(error).__name__}: {error}")
             self.tell(self.failures[-1])

@@ -7,10 +7,11 @@ Terms follow Zipf's law, in a shuffled vocabulary. `dim` is its size, and `row_t
 import contextlib
 import ctypes
 import importlib
+import importlib.util
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -147,6 +148,8 @@ def _torch_ways(shape: Shape, stored: Rows, batches: list[Rows]) -> dict[str, Si
 
 
 def _scipy_ways(shape: Shape, stored: Rows, batches: list[Rows]) -> dict[str, Side]:
+    if not importlib.util.find_spec("scipy"):
+        return {}
     columns, asked = stored.for_scipy().tocsc(), [batch.for_scipy() for batch in batches]
     by_term = columns.T
 
@@ -183,7 +186,7 @@ def _error(exact: Any, answer: tuple[Any, Any]) -> float:
     return float(torch.cat(wrong).abs().max())
 
 
-def measure(library: Library, shape: Shape, backend: str, seconds: float) -> Timing:
+def measure_sparse(library: Library, shape: Shape, backend: str, seconds: float) -> Timing:
     vocabulary = Vocabulary(shape.dim, backend)
     stored = vocabulary.rows(shape.rows, shape.row_tokens)
     asked = vocabulary.rows(BATCHES * shape.queries, shape.query_tokens)
@@ -209,10 +212,12 @@ def measure(library: Library, shape: Shape, backend: str, seconds: float) -> Tim
 
 def speed_up(library: Library, backend: str, rows: int) -> Result:
     """One query of SPLADE's size."""
-    shape = replace(Shape.parse("sparse dim=30522 row_tokens=235 query_tokens=40"), rows=rows)
+    shape = Shape("sparse", rows, 30522, metric="dot", row_tokens=235, query_tokens=40)
     if library.is_smoke_test:
         shape, backend = shape.shrunk(SMOKE_LIMITS), "cpu"
-    timing = measure(library, replace(shape, metric="dot"), backend, SECONDS)
+    timing = measure_sparse(library, shape, backend, SECONDS)
+    if not timing.peers:
+        raise RuntimeError("this case needs SciPy")
     ours, peer = timing.ours["c"], min(timing.peers.values())
     more = {f"{name}_us": elapsed for name, elapsed in timing.peers.items()}
     return Result(timing.speed_up, "speed-up", ours, peer, more=more | {"error": timing.error})

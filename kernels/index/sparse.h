@@ -131,11 +131,6 @@ CG_INLINE void cg_store_posting(const cg_sparse_rows *rows, const cg_posting_til
     tile->weights[place] = term.weight;
 }
 
-CG_INLINE bool cg_is_newer_than(const cg_sparse_rows *rows, uint32_t slot, uint64_t version)
-{
-    return slot < rows->slots && cg_is_live(rows->live, slot) && rows->stamps[slot] > version;
-}
-
 // Whether so many listed rows would take longer to read whole than all rows' postings.
 CG_INLINE bool cg_postings_pay(const cg_score_terms *job, uint32_t listed)
 {
@@ -184,14 +179,14 @@ CG_INLINE double cg_inverse_length(double squares)
 }
 
 // Sums start at minus zero. No product is zero, and a sum that cancels is plus zero, so one that
-// ends as it started had no terms.
+// ends as it started had no terms. Nor is any sum so tiny that its high half would not tell.
 #define CG_EMPTY_SUM (-0.0)
 
 CG_INLINE bool cg_is_empty_sum(double sum)
 {
     uint64_t bits = 0;
     memcpy(&bits, &sum, sizeof bits);
-    return bits == (uint64_t)1 << 63;
+    return (uint32_t)(bits >> 32) == 1U << 31;
 }
 
 // Minus infinity is kept for rows that are no hits, so a sum that overflows stops short of it.

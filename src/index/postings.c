@@ -7,9 +7,10 @@
 
 enum {
     // A new row costs a search about 16 times what its postings will, and a removed one only those.
-    // So a tile is due when a sixteenth of it is new, or a quarter is gone.
+    // So a tile is due when a sixteenth of its rows are new, or a quarter are gone.
     CHANGES_FOR_TAKING = 4,
-    DUE_CHANGES = CG_TILE_SLOTS / 4,
+    ROWS_PER_CHANGE = 4,
+    LEAST_DUE_CHANGES = 32 * CHANGES_FOR_TAKING,
     // Where there are more terms than that makes buckets, they share them.
     POSTINGS_PER_BUCKET = 8,
 };
@@ -35,12 +36,17 @@ cgrt_error *cg_postings_fit(cg_kept_postings *postings, uint64_t slots)
     return NULL;
 }
 
+static uint64_t due_changes(const cg_kept_tile *tile)
+{
+    return cg_max(tile->rows / ROWS_PER_CHANGE, LEAST_DUE_CHANGES);
+}
+
 // A tile that could not be built is tried again after as many changes more.
 static void note(cg_kept_postings *postings, uint32_t slot, uint64_t changes)
 {
-    uint64_t *total = &postings->tiles[slot / CG_TILE_SLOTS].changes;
-    *total += changes;
-    postings->is_due |= *total % DUE_CHANGES < changes;
+    cg_kept_tile *tile = &postings->tiles[slot / CG_TILE_SLOTS];
+    tile->changes += changes;
+    postings->is_due |= tile->changes % due_changes(tile) < changes;
 }
 
 void cg_postings_note_taken(cg_kept_postings *postings, uint32_t slot)
@@ -100,8 +106,10 @@ static cgrt_error *make_tile(const renewal *r, uint64_t number, cg_kept_tile *ma
     const cg_slots *slots = &r->source->index->table->slots;
     uint64_t terms = 0;
     for (uint64_t slot = number * CG_TILE_SLOTS; slot < (number + 1) * CG_TILE_SLOTS; slot++)
-        if (cg_slot_is_live(slots, slot))
+        if (cg_slot_is_live(slots, slot)) {
             terms += cg_tokens_span(space->tokens, (uint32_t)slot).count;
+            made->rows++;
+        }
     made->shown.version = r->source->version;
     if (!terms)
         return NULL;
@@ -170,7 +178,7 @@ cgrt_error *cg_postings_renew(cg_writer *writer, cg_space *space, bool thorough,
         return NULL;
     renewal r = {space, history->latest, tile_count, .count = 0};
     for (uint32_t i = 0; i < tile_count && r.count < CG_MOST_BUILT_TILES; i++)
-        if (kept->tiles[i].changes >= (thorough ? 1 : DUE_CHANGES))
+        if (kept->tiles[i].changes >= (thorough ? 1 : due_changes(&kept->tiles[i])))
             r.numbers[r.count++] = i;
     kept->is_due = false;
     if (!r.count && kept->shown <= tile_count)

@@ -10,6 +10,8 @@ typedef struct cg_kept_tile {
     cg_posting_tile shown;
     // NULL for a tile with no postings.
     cg_area *area;
+    // The rows that it was built from, and the worth of the changes since.
+    uint64_t rows;
     uint64_t changes;
 } cg_kept_tile;
 

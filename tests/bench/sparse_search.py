@@ -118,7 +118,12 @@ def _ours(
         library.call("index_write", index, stream, write, None)
         batches = [batch.on_host() for batch in batches]
         parts = [library.struct("space_queries", **batch.fields()) for batch in batches]
-        asked = [described("query_desc", it, query_count=shape.queries, k=shape.k) for it in parts]
+        fields = {
+            "query_count": shape.queries,
+            "k": shape.k,
+            "flags": library.constant("query_wait"),
+        }
+        asked = [described("query_desc", part, **fields) for part in parts]
         size = shape.queries, shape.k
         found = np.zeros(size, np.float32), np.zeros(size, np.int64)
         outputs = [ctypes.c_void_p(array.ctypes.data) for array in reversed(found)]
@@ -155,7 +160,7 @@ def _scipy_ways(shape: Shape, stored: Rows, batches: list[Rows]) -> dict[str, Si
 
     def best(scores: Any) -> tuple[Any, Any]:
         # Partitioning is slow where most scores are equal.
-        hits = np.flatnonzero(scores) if 2 * np.count_nonzero(scores) < len(scores) else []
+        hits: Any = np.flatnonzero(scores) if 2 * np.count_nonzero(scores) < len(scores) else []
         if len(hits) >= shape.k:
             ids = hits[scores[hits].argpartition(-shape.k)[-shape.k :]]
         else:

@@ -217,7 +217,7 @@ static void test_long_rows_and_queries(rig *r)
 
 static void test_many_tiles(rig *r)
 {
-    model m = two_spaces(r, 40 * TILE_ROWS, 1, false, CGRT_PLACEMENT_DEVICE);
+    model m = two_spaces(r, (uint64_t)40 * TILE_ROWS, 1, false, CGRT_PLACEMENT_DEVICE);
     model_write(&m, 0, m.rows);
     ok(searches_are_right(&m, 2, 2), "more tiles than one transaction builds");
     const uint64_t full = usage_of(m.index).device_bytes;

@@ -9,7 +9,12 @@ enum {
     PLACES_PER_TASK = 256,
     TERMS_AT_ONCE = 64,
     SIEVE_BITS = 1 << 16,
+    WORD_SLOTS = 32,
 };
+
+typedef double doubles __attribute__((vector_size(32), aligned(8), may_alias));
+typedef float floats __attribute__((vector_size(16)));
+typedef int32_t words __attribute__((vector_size(16), aligned(4), may_alias));
 
 static double row_factor(const cg_term *terms, uint64_t count)
 {
@@ -140,12 +145,30 @@ static inline __attribute__((always_inline)) void add_postings(const cg_posting_
     }
 }
 
+// cg_sparse_key for four rows, which is most of the time of a query whose terms are rare.
+static void finish_four(const double *sums, const double *factors, double query_factor,
+                        float unmatched_key, float *keys)
+{
+    const doubles *own = (const doubles *)sums;
+    const doubles scaled =
+        factors ? *own * (query_factor * *(const doubles *)factors) : *own * query_factor;
+    words key = (words) __builtin_convertvector(scaled, floats);
+    // The largest number is one below infinity, and a true comparison is -1.
+    key += (key & INT32_MAX) == (int32_t)cg_float_bits(INFINITY);
+    const words *halves = (const words *)sums;
+    const words empty =
+        (words){halves[0][1], halves[0][3], halves[1][1], halves[1][3]} == INT32_MIN;
+    *(words *)keys = (key & ~empty) | ((int32_t)cg_float_bits(unmatched_key) & empty);
+}
+
 static void score_postings(const cg_score_terms *job, uint64_t number, const cg_posting_tile *tile,
                            uint32_t first_slot)
 {
     const cg_sparse_query query = cg_sparse_queries(job)[number];
     const cg_term *asked = cg_terms_of_query(job, query);
     double sums[CG_TILE_SLOTS];
+    const uint64_t rows = cg_min(job->rows.slots - first_slot, CG_TILE_SLOTS);
+    // The postings may have rows past the last slot.
     for (uint32_t row = 0; row < CG_TILE_SLOTS; row++)
         sums[row] = CG_EMPTY_SUM;
     for (uint64_t first = 0; tile->buckets && first < query.count; first += TERMS_AT_ONCE) {
@@ -155,13 +178,42 @@ static void score_postings(const cg_score_terms *job, uint64_t number, const cg_
         else
             add_postings(tile, sizeof(uint32_t), asked + first, count, sums);
     }
-    float *restrict keys = job->keys + number * job->rows.slots + first_slot;
+    float *keys = job->keys + number * job->rows.slots + first_slot;
     const double *factors = tile->factors;
     const float unmatched_key = job->unmatched_key;
-    const uint64_t rows = cg_min(job->rows.slots - first_slot, CG_TILE_SLOTS);
-    for (uint64_t row = 0; row < rows; row++)
+    for (uint64_t row = 0; row + 4 <= rows; row += 4)
+        finish_four(sums + row, factors ? factors + row : NULL, query.factor, unmatched_key,
+                    keys + row);
+    for (uint64_t row = cg_round_down(rows, 4); row < rows; row++)
         keys[row] =
             cg_sparse_key(sums[row], query.factor * (factors ? factors[row] : 1), unmatched_key);
+}
+
+// Only the stamps of live slots may be read.
+static bool may_have_newer(const cg_sparse_rows *rows, uint64_t first, uint64_t version)
+{
+    if (rows->live[first / WORD_SLOTS] != UINT32_MAX)
+        return rows->live[first / WORD_SLOTS];
+    uint64_t signs = 0;
+#pragma GCC unroll 32
+    for (uint64_t i = 0; i < WORD_SLOTS; i++)
+        signs |= version - rows->stamps[first + i];
+    return signs >> 63;
+}
+
+static uint32_t list_newer(const cg_sparse_rows *rows, uint64_t first, uint64_t version,
+                           uint32_t *slots)
+{
+    uint32_t count = 0;
+    for (const uint64_t end = cg_min(first + CG_TILE_SLOTS, rows->slots); first < end;
+         first += WORD_SLOTS)
+        for (uint32_t bits = may_have_newer(rows, first, version) ? rows->live[first / WORD_SLOTS]
+                                                                  : 0;
+             bits; bits &= bits - 1) {
+            slots[count] = (uint32_t)first + (uint32_t)__builtin_ctz(bits);
+            count += rows->stamps[slots[count]] > version;
+        }
+    return count;
 }
 
 typedef struct scoring {
@@ -182,9 +234,7 @@ static void run_task(void *argument, uint64_t task, unsigned thread)
     cg_posting_tile tile = {0};
     if (s->reads_postings) {
         tile = cg_tile_at(job->rows.postings, piece);
-        for (uint32_t row = 0; row < CG_TILE_SLOTS; row++)
-            if (cg_is_newer_than(&job->rows, piece * CG_TILE_SLOTS + row, tile.version))
-                slots[count++] = piece * CG_TILE_SLOTS + row;
+        count = list_newer(&job->rows, (uint64_t)piece * CG_TILE_SLOTS, tile.version, slots);
     } else {
         const uint64_t end = cg_min((piece + (uint64_t)1) * PLACES_PER_TASK, s->places);
         for (uint32_t place = piece * PLACES_PER_TASK; place < end; place++)

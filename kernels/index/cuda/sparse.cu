@@ -233,7 +233,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     }
     while (newer_rows) {
         const uint32_t slot = first_slot + take_lowest(newer_rows) * THREADS + threadIdx.x;
-        if (cg_is_newer_than(&job.rows, slot, tile.version))
+        if (slot < job.rows.slots && cg_is_live(job.rows.live, slot))
             newer.slots[atomicAdd(newer.counters, 1)] = slot;
     }
 }

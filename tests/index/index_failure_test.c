@@ -226,6 +226,53 @@ static void test_failures(rig *r)
     close_rig(&own);
 }
 
+// The rows that are given replace some and add others, and are enough for new postings.
+static bool sparse_write_survives(const rig *r, long turn, bool *failed)
+{
+    enum { ROWS = 150, GIVEN = 100 };
+    const cgrt_space_config space =
+        space_of("terms", 500, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE);
+    model m = model_new(r, &space, 1, ROWS, 2, false);
+    model_write(&m, 0, GIVEN);
+    const vector_list given = random_vectors(&m, 0, GIVEN, 2);
+    uint64_t ids[GIVEN];
+    for (uint64_t i = 0; i < GIVEN; i++)
+        ids[i] = corpus_id(ROWS - GIVEN + i);
+    const cgrt_space_rows rows = {sizeof rows, NULL,          given.values,
+                                  CGRT_AUTO,   given.offsets, .terms = given.terms};
+    const cgrt_write_desc desc = {sizeof desc, GIVEN, ids, &rows, 1, .mode = CGRT_WRITE_UPSERT};
+    MUST(cgrt_context_trim(r->context));
+    injected = false;
+    lasting = turn % 2;
+    countdown = turn / 2;
+    cgrt_error *error = cgrt_index_write(m.index, r->stream, &desc, NULL);
+    countdown = -1;
+    lasting = false;
+    *failed = injected;
+    if (!error)
+        model_apply(&m, &desc);
+    bool right = (!error || cgrt_error_get_category(error) == CGRT_CATEGORY_MEMORY) &&
+                 index_matches(&m, m.index, r->stream);
+    MUST(cgrt_index_optimize(m.index, r->stream));
+    right &= index_matches(&m, m.index, r->stream);
+    cgrt_error_destroy(error);
+    vector_list_free(given);
+    model_free(&m);
+    return right;
+}
+
+static void test_sparse_failures(rig *r)
+{
+    rig own = intercepted(r);
+    bool right = true;
+    long turns = 0;
+    for (bool failed = true; failed && right; turns++)
+        right = sparse_write_survives(&own, turns, &failed);
+    ok(right && turns > 8, "terms and their postings: each of %ld failures leaves searches right",
+       turns);
+    close_rig(&own);
+}
+
 static void test_full_device(rig *r)
 {
     rig own = intercepted(r);
@@ -303,7 +350,7 @@ static void test_rows_on_host(const rig *r, long pins, const char *name)
         c = change_of(CGRT_WRITE_UPSERT, 0, MODEL_ROWS, 1, 99);
         described_change *d = describe_change(&c, WIDE);
         ok(fails_with(cgrt_index_write(m.index, own.stream, &d->desc, NULL),
-                      CGRT_ERROR_OUT_OF_MEMORY, "keep the token space on the device") &&
+                      CGRT_ERROR_OUT_OF_MEMORY, "keep their space on the device") &&
                index_matches(&m, m.index, own.stream),
            "but many tokens are refused then");
         described_change_free(d);
@@ -323,6 +370,7 @@ static void test_pinning(rig *r)
 int main(void)
 {
     for_each_backend(test_failures);
+    for_each_backend(test_sparse_failures);
     for_each_backend(test_full_device);
     for_each_backend(test_recoding_gives_way);
     for_each_backend(test_pinning);

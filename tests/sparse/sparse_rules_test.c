@@ -131,7 +131,8 @@ static void test_hits(rig *r)
                  (lists){OFFSETS(0, 3, 4, 4, 6, 7, 8, 10), TERMS(99, 5, 0, 6, 0, 99, 0, 99, 7, 0),
                          WEIGHTS(2, 8, 3, 1, 2, -1, -1, 0, 9, 0.5F)});
     asking a;
-    prepare(&a, (lists){OFFSETS(0, 3), TERMS(99, 6, 0), WEIGHTS(2, 0, 1)});
+    const lists query = {OFFSETS(0, 3), TERMS(99, 6, 0), WEIGHTS(2, 0, 1)};
+    prepare(&a, query);
     ok(finds(r, index, &a, "0634", WEIGHTS(7, 0.5F, 0, -1)),
        "hits share a term of some weight, whatever their score");
     float scores[7];
@@ -145,6 +146,9 @@ static void test_hits(rig *r)
     a.desc.depth = 2;
     ok(finds(r, index, &a, "016", WEIGHTS(2, 0.5F, 0.5F)), "and have no rank");
 
+    MUST(cgrt_index_optimize(index, r->stream));
+    prepare(&a, query);
+    ok(finds(r, index, &a, "0634", WEIGHTS(7, 0.5F, 0, -1)), "postings give the same hits");
     prepare(&a, (lists){OFFSETS(0, 0), NULL, NULL});
     ok(finds(r, index, &a, "", NULL), "a query with no terms has no hits");
     prepare(&a, (lists){OFFSETS(0, 1, 2), TERMS(5, 5), WEIGHTS(1, NAN)});
@@ -166,6 +170,15 @@ static void test_extreme_weights(rig *r)
                      (lists){OFFSETS(0, 3), TERMS(1, 2, 3), WEIGHTS(0x1p40F, 1, -0x1p40F)});
     prepare(&a, (lists){OFFSETS(0, 3), TERMS(1, 2, 3), WEIGHTS(1, 3, 1)});
     ok(finds(r, index, &a, "0", WEIGHTS(3)), "a sum that fp32 would lose is exact");
+    cgrt_index_destroy(index);
+    index = index_of(
+        r, DIM, CGRT_METRIC_DOT,
+        (lists){OFFSETS(0, 1, 2, 3, 4), TERMS(1, 1, 2, 3), WEIGHTS(-4, 4, -FLT_TRUE_MIN, 1)});
+    prepare(&a, (lists){OFFSETS(0, 2), TERMS(1, 2), WEIGHTS(FLT_MAX, FLT_TRUE_MIN)});
+    bool right = finds(r, index, &a, "120", WEIGHTS(FLT_MAX, 0, -FLT_MAX));
+    MUST(cgrt_index_optimize(index, r->stream));
+    right &= finds(r, index, &a, "120", WEIGHTS(FLT_MAX, 0, -FLT_MAX));
+    ok(right, "a dot product beyond fp32 is still a hit, with or without postings");
     cgrt_index_destroy(index);
 }
 

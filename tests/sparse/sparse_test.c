@@ -2,6 +2,7 @@
 // again. Random queries of every kind are in retrieval_test.
 #include "support/trial.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -176,6 +177,50 @@ static void test_snapshot_keeps_its_postings(rig *r)
     model_free(&m);
 }
 
+typedef struct rewriting {
+    model m;
+    atomic_bool stops;
+    _Atomic uint64_t writes;
+} rewriting;
+
+// Rows move to other slots and tiles, with the terms that they had.
+static void *keep_rewriting(void *argument)
+{
+    rewriting *w = argument;
+    for (; !w->stops; w->writes++)
+        model_write(&w->m, below(&w->m, w->m.rows - 150), 150);
+    return NULL;
+}
+
+static void test_searches_beside_writes(rig *r)
+{
+    enum { ROWS = TILE_ROWS + 500, WRITES = 60 };
+    rig writing = *r;
+    writing.stream = role_stream(r, CGRT_ROLE_GENERAL);
+    rewriting w = {.m = two_spaces(&writing, ROWS, 4, false, CGRT_PLACEMENT_DEVICE)};
+    model_write(&w.m, 0, ROWS);
+    cgrt_index *index = w.m.index;
+    question q;
+    question_init(&q, 1, 1);
+    question_add_space(&q, &w.m, TERMS, 1, 8);
+    float *before = scores_of(index, r, &q, ROWS, ROWS);
+    pthread_t writer;
+    MUST_SYSTEM(pthread_create(&writer, NULL, keep_rewriting, &w) == 0);
+    bool right = true;
+    for (int searches = 0; w.writes < WRITES || searches < WRITES; searches++) {
+        float *now = scores_of(index, r, &q, ROWS, ROWS);
+        right &= memcmp((void *)now, (void *)before, ROWS * sizeof *now) == 0;
+        free(now);
+    }
+    w.stops = true;
+    pthread_join(writer, NULL);
+    ok(same_bits(before, scores_of(index, r, &q, ROWS, ROWS), ROWS) && right,
+       "no score changes while another thread rewrites the rows");
+    question_free(&q);
+    model_free(&w.m);
+    cgrt_stream_destroy(writing.stream);
+}
+
 static void test_merge_and_growth(rig *r)
 {
     enum { ROWS = TILE_ROWS + 100 };
@@ -234,6 +279,7 @@ static void run(rig *r)
     test_life(r, true, CGRT_PLACEMENT_HOST, is_quick() ? 4 : 30);
     test_bits_do_not_depend_on_the_plan(r);
     test_snapshot_keeps_its_postings(r);
+    test_searches_beside_writes(r);
     test_merge_and_growth(r);
     test_long_rows_and_queries(r);
     if (!is_quick())

@@ -12,7 +12,7 @@ enum {
     WORD_SLOTS = 32,
 };
 
-typedef double doubles __attribute__((vector_size(32), aligned(8), may_alias));
+typedef double doubles __attribute__((vector_size(16), aligned(8), may_alias));
 typedef float floats __attribute__((vector_size(16)));
 typedef int32_t words __attribute__((vector_size(16), aligned(4), may_alias));
 
@@ -150,14 +150,20 @@ static void finish_four(const double *sums, const double *factors, double query_
                         float unmatched_key, float *keys)
 {
     const doubles *own = (const doubles *)sums;
-    const doubles scaled =
-        factors ? *own * (query_factor * *(const doubles *)factors) : *own * query_factor;
-    words key = (words) __builtin_convertvector(scaled, floats);
+    doubles low = {query_factor, query_factor};
+    doubles high = low;
+    if (factors) {
+        low *= ((const doubles *)factors)[0];
+        high *= ((const doubles *)factors)[1];
+    }
+    low *= own[0];
+    high *= own[1];
+    words key = (words)(floats){(float)low[0], (float)low[1], (float)high[0], (float)high[1]};
     // The largest number is one below infinity, and a true comparison is -1.
     key += (key & INT32_MAX) == (int32_t)cg_float_bits(INFINITY);
-    const words *halves = (const words *)sums;
+    const floats halves[] = {(floats)own[0], (floats)own[1]};
     const words empty =
-        (words){halves[0][1], halves[0][3], halves[1][1], halves[1][3]} == INT32_MIN;
+        (words)(floats){halves[0][1], halves[0][3], halves[1][1], halves[1][3]} == INT32_MIN;
     *(words *)keys = (key & ~empty) | ((int32_t)cg_float_bits(unmatched_key) & empty);
 }
 

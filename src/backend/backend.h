@@ -6,6 +6,7 @@
 #include "backend/index_ops.h"
 #include "backend/kernel_ops.h"
 #include "backend/memory_ops.h"
+#include "backend/program_ops.h"
 #include "backend/stream_ops.h"
 #include "core/workers.h"
 
@@ -34,6 +35,7 @@ typedef struct cg_backend_ops {
     cg_memory_ops memory;
     cg_kernel_ops kernel;
     cg_index_ops index;
+    cg_program_ops program;
 } cg_backend_ops;
 
 struct cg_backend {

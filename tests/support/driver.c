@@ -37,6 +37,10 @@ static void load(void)
     FIND(cuMemAllocManaged);
     FIND(cuModuleLoadData);
     FIND(cuModuleGetFunction);
+    FIND(cuLinkCreate_v2);
+    FIND(cuLinkAddData_v2);
+    FIND(cuLinkComplete);
+    FIND(cuLinkDestroy);
     FIND(cuLaunchKernel);
     MUST(cgrt_error_from_cuda(functions.cuDevicePrimaryCtxRetain(&primary_context, 0), "retain"));
 }

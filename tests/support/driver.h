@@ -25,6 +25,11 @@ typedef struct cuda_driver {
     int (*cuMemAllocManaged)(void **memory, size_t bytes, unsigned flags);
     int (*cuModuleLoadData)(void **module, const void *image);
     int (*cuModuleGetFunction)(void **function, void *module, const char *name);
+    int (*cuLinkCreate_v2)(unsigned option_count, void *options, void *values, void **linker);
+    int (*cuLinkAddData_v2)(void *linker, int kind, const void *data, size_t bytes,
+                            const char *name, unsigned option_count, void *options, void *values);
+    int (*cuLinkComplete)(void *linker, void **cubin, size_t *bytes);
+    int (*cuLinkDestroy)(void *linker);
     int (*cuLaunchKernel)(void *function, unsigned, unsigned, unsigned, unsigned, unsigned,
                           unsigned, unsigned shared_bytes, void *stream, void **arguments,
                           void **extra);

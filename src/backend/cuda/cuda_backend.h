@@ -38,6 +38,17 @@
     X(cuMemsetD32Async) \
     X(cuPointerGetAttributes) \
     X(cuTensorMapEncodeTiled) \
+    X(cuLibraryLoadData) \
+    X(cuLibraryUnload) \
+    X(cuLibraryGetKernel) \
+    X(cuLibraryGetKernelCount) \
+    X(cuLibraryEnumerateKernels) \
+    X(cuKernelGetName) \
+    X(cuKernelGetFunction) \
+    X(cuKernelGetParamInfo) \
+    X(cuKernelGetAttribute) \
+    X(cuKernelSetAttribute) \
+    X(cuLaunchKernel) \
     X(cuDeviceGetDevResource) \
     X(cuDevSmResourceSplitByCount) \
     X(cuDevResourceGenerateDesc) \
@@ -132,6 +143,7 @@ void cg_cuda_add_partition_ops(cg_backend_ops *ops);
 void cg_cuda_add_memory_ops(cg_cuda_backend *cuda);
 void cg_cuda_add_sharing_ops(cg_backend *backend);
 void cg_cuda_add_kernel_ops(cg_backend_ops *ops);
+void cg_cuda_add_program_ops(cg_backend_ops *ops);
 
 typedef enum cg_path_needs {
     CG_NEEDS_NOTHING,

@@ -214,6 +214,7 @@ cgrt_error *cg_cuda_open(int32_t ordinal, cg_backend **backend)
     cg_cuda_add_queue_ops(&cuda->ops);
     cg_cuda_add_partition_ops(&cuda->ops);
     cg_cuda_add_kernel_ops(&cuda->ops);
+    cg_cuda_add_program_ops(&cuda->ops);
     error = start(cuda);
     if (error)
         close_backend(&cuda->base);

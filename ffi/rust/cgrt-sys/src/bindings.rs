@@ -131,6 +131,8 @@ pub const CGRT_WRITE_OPTIMIZE: u32 = 4;
 pub const CGRT_WRITE_GROW: u32 = 5;
 pub const CGRT_WRITE_IGNORE_MISSING: u32 = 1;
 pub const CGRT_WRITE_SET_MARK: u32 = 2;
+pub const CGRT_KERNEL_MAX_ARGUMENTS: u32 = 256;
+pub const CGRT_ARGUMENT_ARRAY: u32 = 0;
 pub const CGRT_LOG_OFF: u32 = 0;
 pub const CGRT_LOG_ERROR: u32 = 1;
 pub const CGRT_LOG_WARN: u32 = 2;
@@ -1403,6 +1405,44 @@ extern "C" {
     pub fn cgrt_index_get_usage(
         index: *mut cgrt_index,
         usage: *mut cgrt_index_usage,
+    ) -> *mut cgrt_error;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_kernel {
+    _unused: [u8; 0],
+}
+extern "C" {
+    pub fn cgrt_kernel_create(
+        context: *mut cgrt_context,
+        image: *const ::std::os::raw::c_void,
+        bytes: u64,
+        name: *const ::std::os::raw::c_char,
+        kernel: *mut *mut cgrt_kernel,
+    ) -> *mut cgrt_error;
+}
+extern "C" {
+    pub fn cgrt_kernel_destroy(kernel: *mut cgrt_kernel);
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_launch_desc {
+    pub struct_size: u64,
+    pub blocks: [u64; 3usize],
+    pub threads: [u64; 3usize],
+    pub shared_bytes: u64,
+    pub argument_count: u64,
+    pub arguments: *const *const ::std::os::raw::c_void,
+    pub argument_sizes: *const u64,
+}
+extern "C" {
+    pub fn cgrt_launch_desc_init(desc: *mut cgrt_launch_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_kernel_launch(
+        kernel: *mut cgrt_kernel,
+        stream: *mut cgrt_stream,
+        desc: *const cgrt_launch_desc,
     ) -> *mut cgrt_error;
 }
 pub type cgrt_log_level = u32;

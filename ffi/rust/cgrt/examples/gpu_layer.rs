@@ -1,10 +1,12 @@
 //! The GPU layer of an application, as a crate such as `context-graph-cuda` has one: its own error
-//! type, one pool, a stream for each role, a green context, and the three kernels behind plain
-//! slices. Copy it as a start. It runs on the CPU where there is no GPU.
+//! type, one pool, a stream for each role, a green context, and behind plain slices the library's
+//! three kernels and one of its own. Copy it as a start.
+//!
+//! Where there is no GPU, all but its own kernel runs on the CPU.
 
 use cgrt::{
-    Category, Context, ContextConfig, Experts, Fusion, Hopfield, HopfieldOptions, Partitions, Pool,
-    PoolConfig, Similarity, StreamRole,
+    Category, Context, ContextConfig, ErrorCode, Experts, Fusion, Grid, Hopfield, HopfieldOptions,
+    Kernel, Partitions, Pool, PoolConfig, Similarity, StreamRole,
 };
 use std::fmt;
 
@@ -17,6 +19,8 @@ pub enum GpuError {
     BadInput(cgrt::Error),
     /// Only a new process can use the GPU.
     DeviceLost(cgrt::Error),
+    /// It needs a GPU, or a newer one.
+    Unsupported(cgrt::Error),
     /// Anything else.
     Other(cgrt::Error),
 }
@@ -25,6 +29,7 @@ impl From<cgrt::Error> for GpuError {
     fn from(error: cgrt::Error) -> Self {
         match error.category() {
             _ if error.is_fatal() => Self::DeviceLost(error),
+            _ if error.code() == ErrorCode::Unsupported => Self::Unsupported(error),
             Category::Memory => Self::OutOfMemory(error),
             Category::InvalidArgument => Self::BadInput(error),
             _ => Self::Other(error),
@@ -35,7 +40,8 @@ impl From<cgrt::Error> for GpuError {
 impl fmt::Display for GpuError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         use GpuError::*;
-        let (OutOfMemory(error) | BadInput(error) | DeviceLost(error) | Other(error)) = self;
+        let (OutOfMemory(error) | BadInput(error) | DeviceLost(error) | Unsupported(error)
+        | Other(error)) = self;
         error.fmt(formatter)
     }
 }
@@ -130,6 +136,40 @@ impl Gpu {
             output_dim,
         })
     }
+
+    /// Loads the application's own kernel once, for many calls of [`Decay::apply`].
+    pub fn decay(&self, half_life: f32) -> GpuResult<Decay<'_>> {
+        Ok(Decay {
+            gpu: self,
+            kernel: Kernel::load(&self.context, include_str!("decay.ptx"), "decay")?,
+            half_life,
+        })
+    }
+}
+
+/// Makes old memories score less.
+pub struct Decay<'a> {
+    gpu: &'a Gpu,
+    kernel: Kernel,
+    half_life: f32,
+}
+
+impl Decay<'_> {
+    /// Halves each memory's score for every half-life of its age.
+    pub fn apply(&self, scores_and_ages: &[(f32, f32)]) -> GpuResult<Vec<f32>> {
+        let stream = self.gpu.context.stream(StreamRole::Similarity)?;
+        let (scores, ages): (Vec<_>, Vec<_>) = scores_and_ages.iter().copied().unzip();
+        let (scores, ages) = (self.gpu.upload(&scores)?, self.gpu.upload(&ages)?);
+        let count = scores.len();
+        let mut decayed = self.gpu.pool.zeros(&stream, count)?;
+        let arguments = (&scores, &ages, &mut decayed, self.half_life, count);
+        // SAFETY: these are the kernel's types, and each slice has `count` values.
+        unsafe {
+            self.kernel
+                .launch(&stream, Grid::covering(count, 256), arguments)?
+        };
+        self.gpu.download(&decayed)
+    }
 }
 
 /// Turns several experts' embeddings of one text into one vector.
@@ -172,6 +212,10 @@ fn main() -> GpuResult<()> {
     assert_close(&gpu.recall(&[0.9, 0.2], &axes, 2, 50.0)?, &[1.0, 0.0]);
     let fuser = gpu.fuser(&[1, 1], &[0.0; 4], &axes, 2)?;
     assert_close(&fuser.fuse(&[2.0, 6.0])?, &[1.0, 3.0]);
+    match gpu.decay(10.0) {
+        Err(GpuError::Unsupported(reason)) => println!("Scores do not decay: {reason}"),
+        decay => assert_close(&decay?.apply(&[(0.8, 0.0), (0.8, 20.0)])?, &[0.8, 0.2]),
+    }
 
     let ragged = gpu.cosines(&[1.0; 3], &axes, 2);
     assert!(matches!(ragged, Err(GpuError::BadInput(_))));
@@ -179,6 +223,6 @@ fn main() -> GpuResult<()> {
     let too_large = gpu.cosines(&[1.0; 8192], &[1.0; 8192], 1);
     assert!(matches!(too_large, Err(GpuError::OutOfMemory(_))));
     assert_close(&gpu.cosines(&[2.0], &[5.0], 1)?, &[1.0]);
-    println!("All three kernels gave the right values.");
+    println!("Every kernel that ran gave the right values.");
     Ok(())
 }

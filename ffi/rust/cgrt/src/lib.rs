@@ -38,6 +38,7 @@ mod graph;
 mod handle;
 mod hopfield;
 mod index;
+mod kernel;
 pub mod log;
 mod matrix;
 mod memory;
@@ -67,6 +68,7 @@ pub use fusion::{Experts, Fusion};
 pub use graph::Graph;
 pub use hopfield::{Hopfield, HopfieldOptions};
 pub use index::*;
+pub use kernel::{Arguments, Grid, Kernel};
 pub use matrix::{Matrix, MatrixMut};
 pub use memory::{MemoryInfo, MemoryKind};
 pub use pool::{BlockInfo, BlockState, Pool, PoolConfig, PoolMode, PoolStats, PoolStrategy};
@@ -86,6 +88,7 @@ pub fn version() -> &'static str {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../../README.md")]
+#[doc = include_str!("../../../../docs/own-kernels.md")]
 #[doc = include_str!("../../../../docs/rust.md")]
 #[doc = include_str!("../../../../docs/rust-memory.md")]
 struct Manual;

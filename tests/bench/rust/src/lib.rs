@@ -1,6 +1,8 @@
 //! Does a job from Rust, for callers.py, which loads this as a library and times it.
 //! Its functions are those of caller.c. An error is a C string.
 
+mod own_kernel;
+
 use cgrt::{
     Backend, Condition, Context, ContextConfig, Dtype, Experts, Fusion, Hit, Hopfield,
     HopfieldOptions, Index, Matrix, MatrixMut, Metric, Query, Result, Schema, Similarity,
@@ -340,6 +342,11 @@ fn message(result: Result<()>) -> *const c_char {
         },
         |()| std::ptr::null(),
     )
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 #[no_mangle]

@@ -12,6 +12,7 @@ mod kernels;
 mod memory;
 mod model;
 mod ordering;
+mod own_kernels;
 mod pressure;
 mod retrieval;
 mod service;

@@ -137,8 +137,10 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stre
  * Writes every row of `source` into `index`, as one write with CGRT_WRITE_ADD or _UPSERT. It is
  * short for cgrt_index_write() with a `source`.
  *
- * The two have one context, and the same names, dimensions, metrics and attribute types. `source`
- * is unchanged, and so is the mark of `index`. It fails as cgrt_index_write() does. Thread-safe.
+ * The two have one context, and `index` has each space and attribute of `source`, with the same
+ * dimension, metric or type. It may also have attributes, and spaces that a row may lack, that
+ * `source` does not: those count as left out. `source` is unchanged, and so is the mark of `index`.
+ * It fails as cgrt_index_write() does. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stream *stream,
                                                     cgrt_index *source, cgrt_write_mode mode);

@@ -7,15 +7,17 @@
 typedef struct merging {
     const cg_snapshot *source;
     cg_row_list rows;
-    // The source's number for each of the target's.
+    // The source's number for each of the target's that it has, and a bit for each of those.
     uint32_t spaces[CG_MAX_SPACES];
     uint32_t attributes[CG_MAX_ATTRIBUTES];
+    uint32_t given_spaces;
+    uint32_t given_attributes;
 } merging;
 
 static cgrt_error *match(merging *m, const cg_schema *target, const cg_schema *source)
 {
-    if (target->space_count != source->space_count ||
-        target->attribute_count != source->attribute_count)
+    if (target->space_count < source->space_count ||
+        target->attribute_count < source->attribute_count)
         return cg_invalid("the index has %u spaces and %u attributes, but the source has %u and %u",
                           target->space_count, target->attribute_count, source->space_count,
                           source->attribute_count);
@@ -35,6 +37,7 @@ static cgrt_error *match(merging *m, const cg_schema *target, const cg_schema *s
                               cg_kind_traits_of(target, space)->holds,
                               cg_kind_traits_of(source, i)->holds);
         m->spaces[space] = i;
+        m->given_spaces |= 1U << space;
     }
     for (uint32_t i = 0; i < source->attribute_count; i++) {
         uint32_t attribute = 0;
@@ -44,7 +47,12 @@ static cgrt_error *match(merging *m, const cg_schema *target, const cg_schema *s
                               cg_attribute_type_name(target->attribute_types[attribute]),
                               cg_attribute_type_name(source->attribute_types[i]));
         m->attributes[attribute] = i;
+        m->given_attributes |= 1U << attribute;
     }
+    for (uint32_t i = 0; i < target->space_count; i++)
+        if (!(m->given_spaces >> i & 1) && cg_is_required(target, i))
+            return cg_invalid("the source has no space \"%s\", which is not optional",
+                              target->space_names[i]);
     return NULL;
 }
 
@@ -74,6 +82,8 @@ static cgrt_error *give_attributes(const merging *m, cg_write *write)
     uint64_t *values = calloc(m->rows.count + 1, sizeof *values);
     cgrt_error *error = values ? NULL : cg_error_no_host_memory();
     for (uint32_t i = 0; i < write->schema->attribute_count && !error; i++) {
+        if (!(m->given_attributes >> i & 1))
+            continue;
         error = cg_read_attribute(m->source, write->work, m->attributes[i], m->rows.count,
                                   m->rows.slots, values);
         if (!error)
@@ -88,9 +98,12 @@ static cgrt_error *prepare(merging *m, cg_write *write)
     CG_TRY(cg_row_list_open(&m->rows, m->source));
     write->count = write->work->pace.total = m->rows.count;
     write->ids = m->rows.ids;
-    write->given_spaces = write->given_attributes = UINT32_MAX;
+    write->given_spaces = m->given_spaces;
+    write->given_attributes = m->given_attributes;
     CG_TRY(cg_write_place(write));
     for (uint32_t i = 0; i < write->schema->space_count; i++) {
+        if (!(m->given_spaces >> i & 1))
+            continue;
         cg_vector_list list;
         cgrt_error *error = give_space(m, write, i, &list);
         cg_vector_list_close(&list);

@@ -84,7 +84,7 @@ static void close_rig(const rig *own)
     cgrt_context_destroy(own->context);
 }
 
-typedef enum action { WRITE, MERGE, OPTIMIZE, SAVE, LOAD } action;
+typedef enum action { WRITE, MERGE, GROW, OPTIMIZE, SAVE, LOAD } action;
 
 typedef struct scenario {
     const char *name;
@@ -103,6 +103,7 @@ typedef struct subject {
     change c;
     described_change *d;
     cgrt_index *source;
+    cgrt_index_schema additions;
     void *file;
     uint64_t file_bytes;
 } subject;
@@ -113,12 +114,16 @@ static cgrt_error *act(const subject *u, cgrt_index **index)
     cgrt_load_desc load = load_desc_of(u->file, u->file_bytes);
     load.placement = u->placement;
     const cgrt_save_desc save = {sizeof save, .memory = u->file, .capacity = u->file_bytes};
+    const cgrt_write_desc growth = {sizeof growth, .mode = CGRT_WRITE_GROW,
+                                    .additions = &u->additions};
     cgrt_index *old = *index;
     switch (u->s->action) {
     case WRITE:
         return cgrt_index_write(*index, stream, &u->d->desc, NULL);
     case MERGE:
         return cgrt_index_merge(*index, stream, u->source, CGRT_WRITE_UPSERT);
+    case GROW:
+        return cgrt_index_write(*index, stream, &growth, NULL);
     case OPTIMIZE:
         return cgrt_index_optimize(*index, stream);
     case SAVE:
@@ -130,11 +135,21 @@ static cgrt_error *act(const subject *u, cgrt_index **index)
     }
 }
 
+static void grow_to_suit(const scenario *s, model *m, change *c)
+{
+    if (!(s->spaces >> OPTIONAL_SPACE))
+        return;
+    grow_both_by(m, MOST_SPACES, MODEL_MOST_ATTRIBUTES);
+    c->attributes = GROWN_ATTRIBUTES;
+}
+
 // It has holes, so that writes reuse slots and upkeep has work.
 static model starting_model(const subject *u, uint64_t rows)
 {
     model m = three_space_model(u->r, u->dim, u->placement);
     change c = change_of(CGRT_WRITE_ADD, 0, rows, 1, 1);
+    grow_to_suit(u->s, &m, &c);
+    c.spaces = (1U << m.space_count) - 1;
     change_both(&m, &c);
     c = change_of(CGRT_WRITE_REMOVE, 0, 3, 2, 2);
     change_both(&m, &c);
@@ -176,10 +191,12 @@ static void test_scenario(const rig *r, const scenario *s, uint64_t dim, uint64_
     subject u = {r, s, placement, dim, .c = change_of(s->mode, s->first, s->count, 1, 3)};
     u.c.spaces = s->spaces;
     u.c.flags |= CGRT_WRITE_IGNORE_MISSING;
+    model source = three_space_model(r, dim, placement);
+    grow_to_suit(s, &source, &u.c);
     u.d = describe_change(&u.c, dim);
     u.after = starting_model(&u, rows);
-    u.file = save_to_memory(u.after.index, r->stream, &u.file_bytes);
-    model source = three_space_model(r, dim, placement);
+    if (s->action >= SAVE)
+        u.file = save_to_memory(u.after.index, r->stream, &u.file_bytes);
     u.source = source.index;
     if (s->action == MERGE) {
         MUST(cgrt_index_write(u.source, r->stream, &u.d->desc, NULL));
@@ -187,6 +204,10 @@ static void test_scenario(const rig *r, const scenario *s, uint64_t dim, uint64_
     }
     if (s->action <= MERGE)
         change_model(&u.after, &u.c);
+    cgrt_space_config room[MOST_SPACES];
+    u.additions = additions_for(&u.after, MOST_SPACES, MODEL_MOST_ATTRIBUTES, room);
+    if (s->action == GROW)
+        model_grow(&u.after, &u.additions);
     long turns = 0;
     bool right = survives_each_failure(&u, rows, &turns);
     ok(right && turns > 8, "%s: each of %ld failures changes nothing, or is survived", s->name,
@@ -210,6 +231,11 @@ static void test_failures(rig *r)
         {.name = "optimizing", OPTIMIZE},
         {.name = "saving", SAVE},
         {.name = "loading", LOAD},
+        {"replacing in an optional space", WRITE, CGRT_WRITE_REPLACE, 1 << OPTIONAL_SPACE, 3, 12},
+        {"merging a grown index", MERGE, CGRT_WRITE_UPSERT, GROWN_SPACES, 30, 20},
+        {"upserting in a grown index", WRITE, CGRT_WRITE_UPSERT, GROWN_SPACES, 35, 9},
+        {.name = "growing", GROW},
+        {"optimizing a grown index", OPTIMIZE, .spaces = GROWN_SPACES},
     };
     static const scenario large[] = {
         {"outgrowing the shared pool", WRITE, CGRT_WRITE_ADD, DENSE_SPACES, 20, 240},
@@ -332,6 +358,8 @@ static void test_rows_on_host(const rig *r, long pins, const char *name)
     for (uint32_t stamp = 2; stamp < (is_quick() ? 10 : 30) && right; stamp++) {
         if (c.count > 5)
             c.spaces &= ~(1U << TOKEN_SPACE);
+        if (stamp == 4)
+            grow_both_by(&m, 1, 0);
         change_both(&m, &c);
         right = index_matches(&m, m.index, own.stream);
         c = random_change(&m, 0, MODEL_ROWS, stamp % 3 ? 150 : 5, stamp, &seed);

@@ -1,18 +1,24 @@
 #include "changes.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { HALF_DIM = 13, TOKEN_DIM = 100 };
-static const char *const space_names[SPACES] = {"main", "half", "tokens"};
+static const char *const space_names[MOST_SPACES] = {"main", "half", "tokens", "extra", "late"};
+
+static bool has_tokens(unsigned space)
+{
+    return space == TOKEN_SPACE || space == LATE_TOKEN_SPACE;
+}
 
 static uint64_t dim_of(uint64_t main_dim, unsigned space)
 {
-    return (const uint64_t[]){main_dim, HALF_DIM, TOKEN_DIM}[space];
+    return (const uint64_t[]){main_dim, HALF_DIM, TOKEN_DIM, main_dim + 1, HALF_DIM}[space];
 }
 
 static uint64_t vector_count(unsigned space, uint64_t row, uint32_t stamp)
 {
-    if (space != TOKEN_SPACE)
+    if (!has_tokens(space))
         return 1;
     return (row + stamp) % (MOST_TOKENS + 1);
 }
@@ -25,6 +31,11 @@ static float value_of(unsigned space, uint64_t row, uint32_t stamp, uint64_t pla
 
 static uint64_t attribute_of(unsigned attribute, uint64_t row, uint32_t stamp)
 {
+    const int64_t small = (int64_t)((row + stamp) % 41) - 20;
+    if (attribute_types[attribute] == CGRT_ATTRIBUTE_FLOAT64)
+        return bits_of_double((double)small / -8);
+    if (attribute_types[attribute] == CGRT_ATTRIBUTE_INT64)
+        return (uint64_t)small;
     return ~(row << 32 | stamp) - attribute;
 }
 
@@ -41,6 +52,29 @@ model three_space_model(const rig *r, uint64_t dim, cgrt_placement placement)
     model m = model_blank(r, spaces, SPACES, MODEL_ROWS);
     m.whole_numbers = true;
     return m;
+}
+
+cgrt_index_schema additions_for(const model *m, uint64_t spaces, uint64_t attributes,
+                                cgrt_space_config room[MOST_SPACES])
+{
+    cgrt_index_schema additions = {sizeof additions, room,
+                                   .attributes = attribute_names + m->attribute_count,
+                                   .attribute_types = attribute_types + m->attribute_count};
+    for (unsigned i = (unsigned)m->space_count; i < MOST_SPACES && spaces--; i++) {
+        room[additions.space_count] =
+            space_of(space_names[i], dim_of(m->spaces[MAIN_SPACE].dim, i), CGRT_METRIC_DOT,
+                     CGRT_DTYPE_F32, has_tokens(i) ? CGRT_SPACE_TOKENS : CGRT_SPACE_OPTIONAL);
+        room[additions.space_count++].placement = m->spaces[MAIN_SPACE].placement;
+    }
+    const uint64_t left = MODEL_MOST_ATTRIBUTES - m->attribute_count;
+    additions.attribute_count = attributes < left ? attributes : left;
+    return additions;
+}
+
+void grow_both_by(model *m, uint64_t spaces, uint64_t attributes)
+{
+    cgrt_space_config room[MOST_SPACES];
+    model_add(m, additions_for(m, spaces, attributes, room));
 }
 
 change change_of(cgrt_write_mode mode, uint64_t first, uint64_t count, uint64_t step,
@@ -64,9 +98,9 @@ change random_change(const model *m, uint64_t first, uint64_t end, uint64_t most
     change c = {.mode = random_next(seed) % 4, .flags = random_next(seed) % 4, .stamp = stamp};
     bool adds = c.mode == CGRT_WRITE_ADD || c.mode == CGRT_WRITE_UPSERT;
     if (c.mode != CGRT_WRITE_REMOVE) {
-        c.spaces = random_next(seed) % 3 ? random_next(seed) & ALL_SPACES : 0;
+        c.spaces = random_next(seed) % 3 ? random_next(seed) % (1U << m->space_count) : 0;
         c.spaces |= adds ? 1 << MAIN_SPACE | 1 << HALF_SPACE : 0;
-        c.attributes = random_next(seed) & ALL_ATTRIBUTES;
+        c.attributes = random_next(seed) % (1U << m->attribute_count);
     }
     bool takes_any = c.mode == CGRT_WRITE_UPSERT || (!adds && c.flags & CGRT_WRITE_IGNORE_MISSING);
     uint64_t wanted = 1 + random_next(seed) % most;
@@ -84,22 +118,29 @@ static void describe_space(described_change *d, const change *c, unsigned space,
 {
     // Padded, and for tokens, not from the start.
     uint64_t ld = dim + c->stamp % 2;
-    uint64_t next = d->offsets[0] = space == TOKEN_SPACE ? 2 : 0;
+    uint64_t next = has_tokens(space) ? 2 : 0;
+    d->offsets[0] = 2;
     float *vectors = d->vectors[space] =
         test_alloc((next + c->count * (next ? MOST_TOKENS : 1) + 1) * ld, sizeof *vectors);
     for (uint64_t i = 0; i < c->count; i++) {
         uint64_t row = row_of_id(c->ids[i]);
+        // Of some writes every row has a vector, and of others none.
+        d->present[i] = (row * 5 / 3 + c->stamp) % 4 < c->stamp % 5;
+        const bool is_absent = space == OPTIONAL_SPACE && !d->present[i];
         for (uint64_t v = 0; v < vector_count(space, row, c->stamp); v++, next++)
             for (uint64_t k = 0; k < dim; k++)
-                vectors[next * ld + k] = value_of(space, row, c->stamp, v * dim + k);
-        d->offsets[i + 1] = next;
+                vectors[next * ld + k] =
+                    is_absent ? NAN : value_of(space, row, c->stamp, v * dim + k);
+        if (has_tokens(space))
+            d->offsets[i + 1] = next;
     }
     cgrt_space_rows *rows = &d->spaces[d->desc.space_count++];
     cgrt_space_rows_init(rows, sizeof *rows);
     rows->space = space_names[space];
     rows->values = vectors;
     rows->ld = ld;
-    rows->token_offsets = space == TOKEN_SPACE ? d->offsets : NULL;
+    rows->token_offsets = has_tokens(space) ? d->offsets : NULL;
+    rows->present = space == OPTIONAL_SPACE ? d->present : NULL;
 }
 
 described_change *describe_change(const change *c, uint64_t dim)
@@ -113,10 +154,10 @@ described_change *describe_change(const change *c, uint64_t dim)
     d->desc.mark = c->stamp;
     d->desc.spaces = d->spaces;
     d->desc.attributes = d->attributes;
-    for (unsigned space = 0; space < SPACES; space++)
+    for (unsigned space = 0; space < MOST_SPACES; space++)
         if (c->spaces >> space & 1)
             describe_space(d, c, space, dim_of(dim, space));
-    for (unsigned a = 0; a < MODEL_ATTRIBUTES; a++) {
+    for (unsigned a = 0; a < MODEL_MOST_ATTRIBUTES; a++) {
         if (!(c->attributes >> a & 1))
             continue;
         for (uint64_t i = 0; i < c->count; i++)
@@ -131,7 +172,7 @@ described_change *describe_change(const change *c, uint64_t dim)
 
 void described_change_free(described_change *d)
 {
-    for (unsigned space = 0; space < SPACES; space++)
+    for (unsigned space = 0; space < MOST_SPACES; space++)
         free(d->vectors[space]);
     free(d);
 }

@@ -84,7 +84,8 @@ void model_write(model *m, uint64_t first, uint64_t count);
 void model_remove_every(model *m, uint64_t first, uint64_t step);
 void model_save_and_load(model *m);
 
-// These grow both: by the next of `attribute_names`, or by a space in which no row has anything.
+// These grow both: by the next of `attribute_names`, or by spaces in which no row has anything.
+void model_add(model *m, cgrt_index_schema additions);
 void model_add_attribute(model *m);
 void model_add_space(model *m, cgrt_space_config space);
 

@@ -193,7 +193,7 @@ void model_remove_every(model *m, uint64_t first, uint64_t step)
     free(ids);
 }
 
-static void grow_both(model *m, cgrt_index_schema additions)
+void model_add(model *m, cgrt_index_schema additions)
 {
     additions.struct_size = sizeof additions;
     const cgrt_write_desc desc = {sizeof desc, .mode = CGRT_WRITE_GROW, .additions = &additions};
@@ -203,14 +203,14 @@ static void grow_both(model *m, cgrt_index_schema additions)
 
 void model_add_attribute(model *m)
 {
-    grow_both(m, (cgrt_index_schema){.attributes = attribute_names + m->attribute_count,
+    model_add(m, (cgrt_index_schema){.attributes = attribute_names + m->attribute_count,
                                      .attribute_count = 1,
                                      .attribute_types = attribute_types + m->attribute_count});
 }
 
 void model_add_space(model *m, cgrt_space_config space)
 {
-    grow_both(m, (cgrt_index_schema){.spaces = &space, .space_count = 1});
+    model_add(m, (cgrt_index_schema){.spaces = &space, .space_count = 1});
 }
 
 void model_save_and_load(model *m)

@@ -76,8 +76,6 @@ __global__ void __launch_bounds__(THREADS)
 {
     wait_for_previous_kernel();
     const uint32_t units = job.item_bytes / sizeof(Unit);
-    Unit blank{};
-    memcpy(&blank, &job.blank, sizeof job.blank);
     for (uint64_t i = thread_number(); i < count * units; i += uint64_t{gridDim.x} * THREADS) {
         const uint64_t item = i / units;
         const uint64_t unit = i - item * units;
@@ -85,7 +83,7 @@ __global__ void __launch_bounds__(THREADS)
         const uint64_t to = cg_place_of(&job.to_places, item);
         if (to != CG_NO_PLACE)
             static_cast<Unit *>(job.to)[to * units + unit] =
-                from == CG_NO_PLACE ? (unit ? Unit{} : blank)
+                from == CG_NO_PLACE ? Unit{unit ? 0 : job.blank}
                                     : static_cast<const Unit *>(job.from)[from * units + unit];
     }
 }
@@ -159,7 +157,7 @@ cudaError_t cg_launch_edit_rows(cg_launch on, const cg_edit_rows *job)
         return launch<fetch_rows>(on, blocks_for(count, WARPS), THREADS, job->fetch, count);
     case CG_COPY_ITEMS:
         return job->copy.item_bytes == sizeof(uint64_t) ? launch_copy<uint64_t>(on, *job)
-                                                        : launch_copy<uint4>(on, *job);
+                                                        : launch_copy<ulonglong2>(on, *job);
     case CG_CARRY_BITS:
         return launch<carry_bits>(on, blocks_for(count, THREADS), THREADS, job->carry, count);
     case CG_FLIP_BITS:

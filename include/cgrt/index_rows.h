@@ -78,6 +78,8 @@ typedef uint32_t cgrt_write_mode;
  */
 typedef bool (*cgrt_commit_hook)(uint64_t *mark, void *user_data);
 
+struct cgrt_query_desc;
+
 typedef struct cgrt_write_desc {
     uint64_t struct_size;
     /** The number of ids. */
@@ -116,6 +118,11 @@ typedef struct cgrt_write_desc {
      * count may be 0. The rows that are there get the value 0, and no vectors.
      */
     const cgrt_index_schema *additions;
+    /**
+     * For CGRT_WRITE_REMOVE: NULL, or the rows to remove in place of `ids`. They are those that
+     * cgrt_index_select() would list, and no other write comes between finding and removing them.
+     */
+    const struct cgrt_query_desc *filter;
 } cgrt_write_desc;
 
 /** Fills in the defaults; `size` is sizeof *desc. */

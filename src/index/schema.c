@@ -218,6 +218,7 @@ cgrt_error *cg_schema_copy(cg_schema *schema, const cgrt_index_schema *theirs)
     CG_TRY(check_counts(&kept, &given));
     uint64_t spaces = kept.space_count + given.space_count;
     uint64_t attributes = kept.attribute_count + given.attribute_count;
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): there is at least one space
     schema->spaces = calloc(spaces, sizeof *schema->spaces);
     schema->shapes = calloc(spaces, sizeof *schema->shapes);
     schema->space_names = (const char **)calloc(spaces + attributes, sizeof *schema->space_names);

@@ -19,6 +19,8 @@ enum {
     SLOT_HOLES_DIVISOR = 32,
     VECTOR_HOLES_DIVISOR = 8,
     LEAST_HOLES = 16,
+    // Recoding passes over so many slots with no vector in the time that it takes for a vector.
+    SLOTS_A_VECTOR_IS_WORTH = 64,
     // Only a write of so many rows waits for queued searches to let go of what it freed.
     LEAST_PATIENT_ROWS = 1024,
     PATIENCE_NS_PER_ROW = 2000,
@@ -203,7 +205,6 @@ static void drop_shadows(cg_table *table)
 // Recoding passes over every slot, which a few vectors of an optional space are not worth.
 static bool is_due_for_recoding(const upkeep *u, const cg_space *space)
 {
-    enum { SLOTS_A_VECTOR_IS_WORTH = 64 };
     uint64_t rows = latest_view(u)->live_count;
     if (space->is_optional)
         rows = cg_max(u->history->latest->vector_counts[space->number],
@@ -226,6 +227,20 @@ static cg_space *space_to_recode(const upkeep *u)
     return u->history->unused_areas ? NULL : chosen;
 }
 
+// Where the shadow gets to with the work of `bytes`, from which that work is taken.
+static uint64_t next_shadow_end(const upkeep *u, const cg_space *space, uint64_t *bytes)
+{
+    uint64_t row_bytes = space->shape.row_bytes;
+    uint64_t slot = space->shadow.end;
+    for (; slot < latest_view(u)->slots && *bytes; slot++) {
+        bool is_absent = space->is_optional &&
+                         !cg_slot_has_vector(&u->table->slots, (uint32_t)slot, space->number);
+        *bytes -=
+            cg_min(is_absent ? cg_div_ceil(row_bytes, SLOTS_A_VECTOR_IS_WORTH) : row_bytes, *bytes);
+    }
+    return slot;
+}
+
 // Takes the rows that it reads from `bytes`.
 static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced, uint64_t *bytes)
 {
@@ -241,10 +256,7 @@ static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced, uin
     if (!shadow->codebook)
         return NULL;
     u->progressed = true;
-    uint64_t rows =
-        cg_min(cg_div_ceil(*bytes, space->shape.row_bytes), end - cg_min(shadow->end, end));
-    *bytes -= cg_min(rows * space->shape.row_bytes, *bytes);
-    CG_TRY(cg_space_recode(space, work, slots, shadow->end + rows));
+    CG_TRY(cg_space_recode(space, work, slots, next_shadow_end(u, space, bytes)));
     if (shadow->end < end)
         return NULL;
     cg_write write = cg_write_begin(u->writer);

@@ -1,7 +1,11 @@
 // The public writes: checking a descriptor, and feeding a caller's arrays to a transaction.
+#include "index/write_calls.h"
+
 #include "index/merge.h"
 #include "index/terms.h"
 #include "index/upkeep.h"
+
+#include <stdlib.h>
 
 static const cgrt_space_rows default_rows = {.ld = CGRT_AUTO};
 static const cg_layout rows_layout = {"cgrt_space_rows", sizeof default_rows, &default_rows};
@@ -125,6 +129,9 @@ static cgrt_error *check_mode(const cgrt_write_desc *desc)
         return cg_invalid("a write with a source takes no ids, vectors or attributes");
     if (desc->mode == CGRT_WRITE_REMOVE && has_values)
         return cg_invalid("a removal takes no vectors and no attributes");
+    if (desc->filter && (desc->mode != CGRT_WRITE_REMOVE || desc->count))
+        return cg_invalid("a filter goes only with CGRT_WRITE_REMOVE, in place of ids; to remove "
+                          "among some ids, list them in the filter");
     if ((desc->mode == CGRT_WRITE_GROW) != (desc->additions != NULL))
         return cg_invalid("CGRT_WRITE_GROW needs `additions`, and no other mode takes them");
     if (desc->additions && (desc->count || has_values))
@@ -226,8 +233,28 @@ static cgrt_error *transact(request *r, cg_writer *writer, uint64_t *changed)
     return NULL;
 }
 
-static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_write_desc *desc,
-                       uint64_t *changed)
+static cgrt_error *remove_passing(request *r, cg_writer *writer, cg_row_finder find,
+                                  uint64_t *changed)
+{
+    uint64_t *ids = NULL;
+    CG_TRY(find(writer->index, writer->work.call.stream, r->desc.filter, &ids, &r->desc.count));
+    r->desc.ids = ids;
+    writer->work.pace.total = r->desc.count;
+    cgrt_error *error = transact(r, writer, changed);
+    free(ids);
+    return error;
+}
+
+static cgrt_error *use_turn(request *r, cg_writer *writer, cg_row_finder find, uint64_t *changed)
+{
+    if (r->desc.mode == CGRT_WRITE_OPTIMIZE)
+        return cg_optimize(writer);
+    return find && r->desc.filter ? remove_passing(r, writer, find, changed)
+                                  : transact(r, writer, changed);
+}
+
+cgrt_error *cg_index_write(cgrt_index *index, cgrt_stream *stream, const cgrt_write_desc *desc,
+                           cg_row_finder find, uint64_t *changed)
 {
     request r = {.given_spaces = 0};
     CG_TRY(cg_sized_read(&desc_layout, desc, &r.desc));
@@ -237,21 +264,10 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_write_
     cg_writer writer;
     uint64_t rows = 0;
     CG_TRY(cg_writer_enter_paced(&writer, index, stream, pace_of(&r, cg_index_schema(index))));
-    CG_TRY(cg_writer_leave(&writer, r.desc.mode == CGRT_WRITE_OPTIMIZE
-                                        ? cg_optimize(&writer)
-                                        : transact(&r, &writer, &rows)));
+    CG_TRY(cg_writer_leave(&writer, use_turn(&r, &writer, find, &rows)));
     if (changed)
         *changed = rows;
     return NULL;
-}
-
-cgrt_error *cgrt_index_write(cgrt_index *index, cgrt_stream *stream, const cgrt_write_desc *desc,
-                             uint64_t *changed)
-{
-    CG_REQUIRE(index);
-    CG_REQUIRE(stream);
-    CG_REQUIRE(desc);
-    CG_RETURN_CALL(index->context, run(index, stream, desc, changed));
 }
 
 static cgrt_error *write_only_space(cgrt_index *index, cgrt_stream *stream, cgrt_write_mode mode,
@@ -261,7 +277,7 @@ static cgrt_error *write_only_space(cgrt_index *index, cgrt_stream *stream, cgrt
     const cgrt_space_rows rows = {sizeof rows, .values = vectors, .ld = ld};
     const cgrt_write_desc desc = {sizeof desc, count, ids, &rows, mode != CGRT_WRITE_REMOVE,
                                   .mode = mode};
-    return run(index, stream, &desc, NULL);
+    return cg_index_write(index, stream, &desc, NULL, NULL);
 }
 
 cgrt_error *cgrt_index_add(cgrt_index *index, cgrt_stream *stream, uint64_t count,
@@ -298,7 +314,7 @@ cgrt_error *cgrt_index_merge(cgrt_index *index, cgrt_stream *stream, cgrt_index 
     CG_REQUIRE(stream);
     CG_REQUIRE(source);
     const cgrt_write_desc desc = {sizeof desc, .mode = mode, .source = source};
-    CG_RETURN_CALL(index->context, run(index, stream, &desc, NULL));
+    CG_RETURN_CALL(index->context, cg_index_write(index, stream, &desc, NULL, NULL));
 }
 
 cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream)
@@ -306,5 +322,5 @@ cgrt_error *cgrt_index_optimize(cgrt_index *index, cgrt_stream *stream)
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
     const cgrt_write_desc desc = {sizeof desc, .mode = CGRT_WRITE_OPTIMIZE};
-    CG_RETURN_CALL(index->context, run(index, stream, &desc, NULL));
+    CG_RETURN_CALL(index->context, cg_index_write(index, stream, &desc, NULL, NULL));
 }

@@ -84,7 +84,7 @@ static void close_rig(const rig *own)
     cgrt_context_destroy(own->context);
 }
 
-typedef enum action { WRITE, MERGE, GROW, OPTIMIZE, SAVE, LOAD } action;
+typedef enum action { WRITE, REMOVE_BY_FILTER, MERGE, GROW, OPTIMIZE, SAVE, LOAD } action;
 
 typedef struct scenario {
     const char *name;
@@ -108,6 +108,18 @@ typedef struct subject {
     uint64_t file_bytes;
 } subject;
 
+static cgrt_error *remove_by_filter(const subject *u, cgrt_index *index)
+{
+    cgrt_query_desc filter;
+    cgrt_query_desc_init(&filter, sizeof filter);
+    filter.among_ids = u->c.ids;
+    filter.among_count = u->c.count;
+    cgrt_write_desc write = u->d->desc;
+    write.count = 0;
+    write.filter = &filter;
+    return cgrt_index_write(index, u->r->stream, &write, NULL);
+}
+
 static cgrt_error *act(const subject *u, cgrt_index **index)
 {
     cgrt_stream *stream = u->r->stream;
@@ -120,6 +132,8 @@ static cgrt_error *act(const subject *u, cgrt_index **index)
     switch (u->s->action) {
     case WRITE:
         return cgrt_index_write(*index, stream, &u->d->desc, NULL);
+    case REMOVE_BY_FILTER:
+        return remove_by_filter(u, *index);
     case MERGE:
         return cgrt_index_merge(*index, stream, u->source, CGRT_WRITE_UPSERT);
     case GROW:
@@ -235,6 +249,7 @@ static void test_failures(rig *r)
         {"merging a grown index", MERGE, CGRT_WRITE_UPSERT, GROWN_SPACES, 30, 20},
         {"upserting in a grown index", WRITE, CGRT_WRITE_UPSERT, GROWN_SPACES, 35, 9},
         {.name = "growing", GROW},
+        {"removing by a filter", REMOVE_BY_FILTER, CGRT_WRITE_REMOVE, 0, 0, 35},
         {"optimizing a grown index", OPTIMIZE, .spaces = GROWN_SPACES},
     };
     static const scenario large[] = {
@@ -371,8 +386,8 @@ static void test_rows_on_host(const rig *r, long pins, const char *name)
     cgrt_index_destroy(m.index);
     MUST(cgrt_index_load_from(own.stream, &desc, NULL, &m.index));
     cgrt_index_usage usage = usage_of(m.index);
-    ok(right && index_matches(&m, m.index, own.stream) && usage.device_bytes < bytes / 2 &&
-           usage.host_bytes > bytes / 2,
+    ok(right && index_matches(&m, m.index, own.stream) &&
+           usage.device_bytes < usage.host_bytes / 2 && usage.host_bytes > bytes / 2,
        "rows on the host are written, searched, saved and loaded %s", name);
     if (!pins) {
         c = change_of(CGRT_WRITE_UPSERT, 0, MODEL_ROWS, 1, 99);

@@ -71,7 +71,7 @@ row_key part_key(const model *m, const question *q, uint64_t part, uint64_t quer
     const uint64_t space = q->space_numbers[part];
     const uint64_t dim = m->spaces[space].dim;
     const vector_list stored = m->stored[space];
-    if (!m->has_vector[space][row] || lacks_part(m, q, part, query))
+    if ((is_optional(m, space) && !m->has_vector[space][row]) || lacks_part(m, q, part, query))
         return (row_key){-INFINITY, 0};
     const vector_list asked = q->desc.query_ids ? m->stored[source_of(m, q, part)] : q->asked[part];
     const uint64_t item = q->desc.query_ids ? row_of_id(q->desc.query_ids[query]) : query;

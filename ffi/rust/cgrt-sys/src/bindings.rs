@@ -1308,6 +1308,7 @@ pub struct cgrt_write_desc {
     pub source: *mut cgrt_index,
     pub before_commit: cgrt_commit_hook,
     pub additions: *const cgrt_index_schema,
+    pub filter: *const cgrt_query_desc,
 }
 extern "C" {
     pub fn cgrt_write_desc_init(desc: *mut cgrt_write_desc, size: u64);

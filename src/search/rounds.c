@@ -58,8 +58,28 @@ static void *next_array(const void *memory, uint64_t *used, uint64_t count, uint
     return cg_pointer(cg_address(memory) + cg_place(used, count * size));
 }
 
+static uint64_t terms_of(const cg_checked_query *query, uint32_t part)
+{
+    const uint64_t *offsets = query->parts[part].token_offsets;
+    return offsets[query->desc.query_count] - offsets[0];
+}
+
+bool cg_parts_can_join(const cg_checked_query *query)
+{
+    // A longer query would hold the others up.
+    enum { MOST_TERMS = 2048 };
+    bool all = true;
+    for (uint32_t i = 0; i < query->part_count; i++) {
+        const cg_space_kind kind = cg_part_kind(query, &query->parts[i]);
+        all &=
+            kind == CG_SPACE_DENSE || (kind == CG_SPACE_SPARSE && terms_of(query, i) <= MOST_TERMS);
+    }
+    return all;
+}
+
 // Points the joint query and its results into `memory`, and gives the bytes that they take.
-static uint64_t lay_out(cg_checked_query *joint, cg_results *found, const void *memory)
+static uint64_t lay_out(const cg_member *members, cg_checked_query *joint, cg_results *found,
+                        const void *memory)
 {
     const uint64_t count = joint->desc.query_count;
     uint64_t used = 0;
@@ -68,7 +88,17 @@ static uint64_t lay_out(cg_checked_query *joint, cg_results *found, const void *
     found->scores = next_array(memory, &used, count * joint->desc.k, sizeof *found->scores);
     found->counts = next_array(memory, &used, count, sizeof *found->counts);
     for (uint32_t i = 0; i < joint->part_count; i++) {
-        cg_array *vectors = &joint->parts[i].vectors;
+        cg_query_part *part = &joint->parts[i];
+        cg_array *vectors = &part->vectors;
+        if (cg_part_kind(joint, part) == CG_SPACE_SPARSE) {
+            uint64_t terms = 0;
+            for (const cg_member *member = members; member; member = member->next)
+                terms += terms_of(member->query, i);
+            part->token_offsets = next_array(memory, &used, count + 1, sizeof *part->token_offsets);
+            part->terms = next_array(memory, &used, terms, sizeof *part->terms);
+            vectors->data = next_array(memory, &used, terms, sizeof(float));
+            continue;
+        }
         vectors->rows = count;
         vectors->ld = vectors->columns;
         vectors->data = next_array(memory, &used, count * vectors->ld, sizeof(float));
@@ -76,10 +106,27 @@ static uint64_t lay_out(cg_checked_query *joint, cg_results *found, const void *
     return used;
 }
 
+static void gather_terms(const cg_query_part *to, uint64_t place, const cg_query_part *from,
+                         uint64_t number)
+{
+    uint64_t *offsets = (uint64_t *)to->token_offsets;
+    uint64_t end = offsets[place] = place ? offsets[place] : 0;
+    for (uint64_t i = from->token_offsets[number]; i < from->token_offsets[number + 1];
+         i++, end++) {
+        ((uint32_t *)to->terms)[end] = from->terms[i];
+        ((float *)cg_array_output(&to->vectors))[end] = ((const float *)from->vectors.data)[i];
+    }
+    offsets[place + 1] = end;
+}
+
 static void gather(const cg_checked_query *joint, cg_asker asker, uint64_t place)
 {
     ((cg_asker *)joint->askers)[place] = asker;
     for (uint32_t i = 0; i < joint->part_count; i++) {
+        if (joint->parts[i].token_offsets) {
+            gather_terms(&joint->parts[i], place, &asker.call->parts[i], asker.number);
+            continue;
+        }
         const cg_array *from = &asker.call->parts[i].vectors;
         memcpy((float *)cg_array_output(&joint->parts[i].vectors) + place * from->columns,
                (const float *)from->data + asker.number * from->ld, from->columns * sizeof(float));
@@ -113,10 +160,10 @@ static cgrt_error *run_together(const cg_member *members, cgrt_stream *stream)
     cg_checked_query joint;
     cg_results found;
     join(members, &joint);
-    void *memory = malloc(lay_out(&joint, &found, NULL));
+    void *memory = malloc(lay_out(members, &joint, &found, NULL));
     if (!memory)
         return cg_error_no_host_memory();
-    lay_out(&joint, &found, memory);
+    lay_out(members, &joint, &found, memory);
     uint64_t place = 0;
     for (const cg_member *member = members; member; member = member->next)
         for (uint64_t i = 0; i < member->query->desc.query_count; i++)

@@ -12,6 +12,9 @@ typedef struct cg_member {
     cgrt_error *error;
 } cg_member;
 
+// Whether a round can take the spaces of a call that has queries of its own.
+bool cg_parts_can_join(const cg_checked_query *query);
+
 // Searches for each member, on a stream that nothing else uses meanwhile, and
 // returns when all have their results or their errors. Unless there is only one, the members differ
 // in no more than their vectors, k, thresholds and filters.

@@ -96,7 +96,7 @@ static void describe(const cg_checked_query *query, lane_key *key)
     const uint64_t rows = cg_min(cg_min(query->most_own_rows, query->most_rows), slots);
     uint64_t values = 0;
     for (uint32_t i = 0; i < query->part_count; i++)
-        values += query->parts[i].vectors.columns;
+        values += query->parts[i].token_offsets ? 0 : query->parts[i].vectors.columns;
     *key = (lane_key){.index = query->index,
                       .partition = query->stream->partition,
                       .level = query->stream->level,
@@ -104,7 +104,7 @@ static void describe(const cg_checked_query *query, lane_key *key)
                       .is_narrow = rows < slots / NARROW_SHARE};
     key->shares = desc->query_count && desc->query_count <= MOST_CALL_QUERIES &&
                   desc->k <= MOST_SHARED_K && !query->stored && !desc->group_by &&
-                  !cg_has_keyed_part(query) &&
+                  cg_parts_can_join(query) && !(key->is_narrow && cg_has_keyed_part(query)) &&
                   desc->query_count * query->shared_listed + query->own_listed <= MOST_LISTED &&
                   (!query->index->context->backend->shares_host_memory || desc->on_done ||
                    rows * values >= LEAST_SHARED_CPU_BYTES);

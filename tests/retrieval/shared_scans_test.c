@@ -60,7 +60,7 @@ static void draw_call(model *m, call *c, uint64_t queries, uint64_t k, uint64_t 
     *c = (call){0};
     question_init(&c->t.q, queries, k);
     for (uint64_t space = 0; space < spaces; space++)
-        question_add_space(&c->t.q, m, space, 1, 0);
+        question_add_space(&c->t.q, m, space, 1, 2);
     sem_init(&c->done, 0, 0);
 }
 
@@ -296,6 +296,14 @@ static void run(rig *r)
     test_costly_call(&m);
     if (r->gpu)
         test_threads(&m, 40);
+    model_free(&m);
+    const cgrt_space_config with_terms[] = {
+        space_of("text", 8, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
+        space_of("terms", 900, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE)};
+    m = model_new(&own, with_terms, COUNT(with_terms), 3000, 3, false);
+    model_write(&m, 0, m.rows);
+    test_one_round(&m, 2, CGRT_COMBINE_SUM);
+    test_one_round(&m, 2, CGRT_COMBINE_RANKS);
     model_free(&m);
     // The CPU shares only scans that need all its threads.
     m = two_spaces(&own, r->gpu ? 70000 : 8300, r->gpu ? 200 : 4096);

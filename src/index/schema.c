@@ -235,8 +235,10 @@ cgrt_error *cg_schema_copy(cg_schema *schema, const cgrt_index_schema *theirs)
 
 void cg_schema_free(cg_schema *schema)
 {
-    for (uint32_t i = 0; i < schema->space_count + schema->attribute_count; i++)
+    for (uint32_t i = 0; i < schema->space_count; i++)
         free((void *)schema->space_names[i]);
+    for (uint32_t i = 0; i < schema->attribute_count; i++)
+        free((void *)schema->attributes[i]);
     free((void *)schema->space_names);
     free(schema->attribute_types);
     free(schema->shapes);

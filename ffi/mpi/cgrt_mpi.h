@@ -35,8 +35,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_search(MPI_Comm communicator, cgrt_i
 /**
  * The same for cgrt_index_query(): filters, a threshold, and a weighted sum of spaces.
  *
- * Rank fusion and `query_ids` need every row in one place, and give CGRT_ERROR_UNSUPPORTED. So does
- * `on_done`. Each rank's filters apply to its own shard.
+ * Rank fusion, `query_ids` and `group_by` need every row in one place, and give
+ * CGRT_ERROR_UNSUPPORTED. So does `on_done`. Each rank's filters apply to its own shard.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_mpi_query(MPI_Comm communicator, cgrt_index *shard,
                                                   cgrt_stream *stream, const cgrt_query_desc *desc,

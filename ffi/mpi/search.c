@@ -111,7 +111,7 @@ static cgrt_error *read_spaces(search *s, cgrt_index *shard, const cgrt_query_de
         if (given->weight == 0)
             continue;
         const cgrt_space_config *space = schema.spaces;
-        while (given->space && strcmp(space->name, given->space) != 0)
+        while (schema.space_count > 1 && strcmp(space->name, given->space ? given->space : "") != 0)
             space = (const void *)((const char *)space + space->struct_size);
         bool has_own_scores =
             !used++ && given->weight == 1 && desc->combination == CGRT_COMBINE_AUTO;
@@ -136,10 +136,13 @@ static cgrt_error *check_query(const search *s, const cgrt_query_desc *desc)
     if (desc->combination == CGRT_COMBINE_RANKS || desc->query_ids)
         return team_error(&s->all, CGRT_ERROR_UNSUPPORTED,
                           "rank fusion and query_ids need all rows in one index");
+    if (desc->struct_size > offsetof(cgrt_query_desc, group_by) && desc->group_by)
+        return team_error(&s->all, CGRT_ERROR_UNSUPPORTED, "group_by needs all rows in one index");
     if (desc->struct_size > offsetof(cgrt_query_desc, on_done) && desc->on_done)
         return team_error(&s->all, CGRT_ERROR_UNSUPPORTED,
                           "a collective search is done on return; leave on_done NULL");
-    if (!desc->spaces || !desc->space_count || desc->spaces->struct_size < sizeof *desc->spaces)
+    if (!desc->spaces || !desc->space_count ||
+        desc->spaces->struct_size < offsetof(cgrt_space_queries, terms))
         return team_error(&s->all, CGRT_ERROR_INVALID_ARGUMENT,
                           "desc has no spaces that cgrt_space_queries_init prepared");
     return NULL;

@@ -1,5 +1,6 @@
 // One rank of the tests of libcgrt-mpi. Prints a line for each check that holds on every rank.
 #include "support/corpus.h"
+#include "support/model.h"
 
 #include <cgrt_mpi.h>
 #include <stdio.h>
@@ -203,11 +204,91 @@ static void test_space_that_is_off(const rig *r)
     cgrt_index_destroy(shard);
 }
 
+static bool is_as_in_one_index(const model *m, cgrt_index *shard, const cgrt_query_desc *desc)
+{
+    enum { MOST_HITS = 200 };
+    uint64_t ids[2][MOST_HITS] = {0};
+    uint32_t scores[2][MOST_HITS] = {0};
+    cgrt_stream *stream = m->r->stream;
+    MUST(cgrt_mpi_query(MPI_COMM_WORLD, shard, stream, desc, ids[0], (float *)scores[0], NULL));
+    MUST(cgrt_index_query(m->index, stream, desc, ids[1], (float *)scores[1], NULL));
+    MUST(cgrt_stream_synchronize(stream));
+    return ids[1][0] != UINT64_MAX && memcmp(ids[0], ids[1], sizeof *ids) == 0 &&
+           memcmp(scores[0], scores[1], sizeof *scores) == 0;
+}
+
+static cgrt_error *load_shard(const model *m, cgrt_index **shard)
+{
+    uint64_t bytes = 0;
+    void *file = save_to_memory(m->index, m->r->stream, &bytes);
+    const cgrt_load_desc desc = load_desc_of(file, bytes);
+    cgrt_error *error = cgrt_mpi_load_from(MPI_COMM_WORLD, m->r->stream, &desc, shard);
+    free(file);
+    return error;
+}
+
+static void test_rich_queries(const rig *r)
+{
+    const cgrt_space_config spaces[] = {
+        space_of("image", 6, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL),
+        space_of("", 6, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
+        space_of("terms", 40, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, CGRT_SPACE_SPARSE)};
+    model m = model_new(r, spaces, COUNT(spaces), 90, 9, false);
+    model_add_attribute(&m);
+    model_redraw(&m, 0, m.rows);
+    model_write(&m, 0, m.rows);
+    cgrt_index *shard = NULL;
+    MUST(load_shard(&m, &shard));
+    cgrt_space_queries queries[] = {{sizeof *queries, NULL, m.stored[1].values, 6, .weight = 1},
+                                    {sizeof *queries, "image", m.stored[1].values, 6, .weight = 2},
+                                    {sizeof *queries, "terms", m.stored[2].values, CGRT_AUTO,
+                                     m.stored[2].offsets, 1, .terms = m.stored[2].terms}};
+    const uint64_t sessions[] = {3, 5};
+    const cgrt_condition conditions[] = {
+        {sizeof *conditions, .value = 2, .comparison = CGRT_OR},
+        {sizeof *conditions, "session", .comparison = CGRT_EQUAL, .query_values = sessions},
+        {sizeof *conditions, "balance", (uint64_t)-2, .comparison = CGRT_GREATER,
+         .flags = CGRT_CONDITION_NOT}};
+    cgrt_query_desc desc;
+    cgrt_query_desc_init(&desc, sizeof desc);
+    desc.query_count = COUNT(sessions);
+    desc.k = 50;
+    desc.spaces = queries;
+    desc.conditions = conditions;
+    desc.condition_count = COUNT(conditions);
+    bool same = true;
+    for (desc.space_count = 1; desc.space_count <= COUNT(queries); desc.space_count++)
+        same &= is_as_in_one_index(&m, shard, &desc);
+    desc.space_count = 1;
+    desc.spaces = &queries[2];
+    same &= is_as_in_one_index(&m, shard, &desc);
+    desc.spaces = queries;
+    const uint64_t listed[] = {corpus_id(0), corpus_id(89), corpus_id(1), corpus_id(45), 7};
+    desc.condition_count = 0;
+    desc.among_ids = listed;
+    desc.among_count = COUNT(listed);
+    desc.among_offsets = (const uint64_t[]){0, 2, COUNT(listed)};
+    all_ok(same && is_as_in_one_index(&m, shard, &desc),
+           "so do expressions, filters for each query, and every kind of space");
+    desc.group_by = "session";
+    all_ok(fails_with(cgrt_mpi_query(MPI_COMM_WORLD, shard, r->stream, &desc, NULL, NULL, NULL),
+                      CGRT_ERROR_UNSUPPORTED, "group_by"),
+           "groups are refused by name");
+    cgrt_index_destroy(shard);
+    if (rank == 1)
+        model_remove_every(&m, 0, 9);
+    if (ranks > 1)
+        all_ok(fails_with(load_shard(&m, &shard), CGRT_ERROR_CONFLICT, "different states"),
+               "ranks that read different states of a file are refused");
+    model_free(&m);
+}
+
 static void run(rig *r)
 {
     test_errors(r);
     test_results(r);
     test_queries(r);
+    test_rich_queries(r);
     test_space_that_is_off(r);
 }
 

@@ -47,6 +47,8 @@ static const struct {
     [OPTION_AMONG] = {"--among", INPUT_FILE},
     [OPTION_EXCLUDE] = {"--exclude", INPUT_FILE},
     [OPTION_THRESHOLD] = {"--threshold", TEXT},
+    [OPTION_GROUP_BY] = {"--group-by", TEXT},
+    [OPTION_FROM_SPACE] = {"--from-space", TEXT},
     [OPTION_UPSERT] = {"--upsert", SWITCH},
     [OPTION_MISSING_OK] = {"--missing-ok", SWITCH},
 };
@@ -100,26 +102,32 @@ static void print_help(const command *commands, const command *only)
     for (const command *each = commands; each->name; each++)
         if (!only || each == only)
             printf("  %s %s %s\n      %s\n", program_name, each->name, each->usage, each->summary);
-    puts("\nOptions of every command:\n"
-         "  --backend cuda|cpu|auto   overrides CGRT_BACKEND\n"
-         "  -h, --help                this text\n"
-         "  --version                 the library's version\n\n"
-         "Options of every command that reads vectors:\n"
-         "  --select NAME             the array or column to take: once, or once for each file\n"
-         "  --dim N                   the length of a row, for raw float32 files\n\n"
-         "Options wherever rows go into an index, a search of vectors too:\n"
-         "  --ids FILE                the rows' ids, one a line or as .npy; else row numbers\n"
-         "  --attribute NAME=FILE     a whole number for each row, to filter by\n"
-         "  --rows device|host        on the host, a GPU holds only the rows' codes\n"
-         "  --space NAME              the space to use, in an index with several\n\n"
-         "FILTERS of search and graph:\n"
-         "  --where 'NAME==3'         also != < <= > >=, 'NAME in 3,4', all_bits any_bits no_bits\n"
-         "  --among FILE, --exclude FILE   the only ids to find, and ids never to find\n"
-         "  --threshold T             the least score, or for l2 the largest distance\n\n"
-         "Vector files are .npy, .fvecs, .bvecs, .ivecs or .fbin, one vector a row. The Python\n"
-         "package adds .npz, safetensors, Parquet, Arrow, HDF5, FAISS, word2vec, GloVe, JSON,\n"
-         "CSV and DiskANN. A file named - is standard input or output. Without -o, results go to\n"
-         "standard output as tab-separated rows. See man cgrt.");
+    puts(
+        "\nOptions of every command:\n"
+        "  --backend cuda|cpu|auto   overrides CGRT_BACKEND\n"
+        "  -h, --help                this text\n"
+        "  --version                 the library's version\n\n"
+        "Options of every command that reads vectors:\n"
+        "  --select NAME             the array or column to take: once, or once for each file\n"
+        "  --dim N                   the length of a row, for raw float32 files\n\n"
+        "Options wherever rows go into an index, a search of vectors too:\n"
+        "  --ids FILE                the rows' ids, one a line or as .npy; else row numbers\n"
+        "  --attribute NAME=FILE     a number for each row, to filter by: uint64, or else\n"
+        "                            as NAME:int64=FILE or NAME:float64=FILE\n"
+        "  --rows device|host        on the host, a GPU holds only the rows' codes\n"
+        "  --space NAME              the space to use, in an index with several\n\n"
+        "FILTERS:\n"
+        "  --where 'NAME==3'         also != < <= > >=, 'NAME in 3,4', all_bits any_bits no_bits,\n"
+        "                            joined by and, or, not and brackets\n"
+        "  --among FILE, --exclude FILE   the only ids to find, and ids never to find\n\n"
+        "Options of search and graph:\n"
+        "  --threshold T             the least score, or for l2 the largest distance\n"
+        "  --group-by NAME           search finds the best row for each value of the attribute\n"
+        "  --from-space NAME         graph takes each row's query from this space\n\n"
+        "Vector files are .npy, .fvecs, .bvecs, .ivecs or .fbin, one vector a row. The Python\n"
+        "package adds .npz, safetensors, Parquet, Arrow, HDF5, FAISS, word2vec, GloVe, JSON,\n"
+        "CSV and DiskANN. A file named - is standard input or output. Without -o, results go to\n"
+        "standard output as tab-separated rows. See man cgrt.");
 }
 
 // Whether the word leads a name of two words, as "index" does.

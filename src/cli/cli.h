@@ -34,6 +34,8 @@ typedef enum option_id {
     OPTION_AMONG,
     OPTION_EXCLUDE,
     OPTION_THRESHOLD,
+    OPTION_GROUP_BY,
+    OPTION_FROM_SPACE,
     OPTION_UPSERT,
     OPTION_MISSING_OK,
     OPTION_COUNT
@@ -56,11 +58,11 @@ typedef struct arguments {
 #define BIT(option) (1U << OPTION_##option)
 // The options of every command that reads vectors.
 #define READING (BIT(SELECT) | BIT(DIM))
-// Of those that put rows into an index, and of those that search one.
+// Of those that put rows into an index, that choose rows, and that search.
 #define INDEXING (READING | BIT(IDS) | BIT(ATTRIBUTE) | BIT(ROWS) | BIT(SPACE))
-#define SEARCHING                                                                                \
-    (INDEXING | BIT(METRIC) | BIT(K) | BIT(WHERE) | BIT(AMONG) | BIT(EXCLUDE) | BIT(THRESHOLD) | \
-     BIT(JSON) | BIT(OUTPUT))
+#define FILTERING (BIT(WHERE) | BIT(AMONG) | BIT(EXCLUDE))
+#define SEARCHING \
+    (INDEXING | FILTERING | BIT(METRIC) | BIT(K) | BIT(THRESHOLD) | BIT(JSON) | BIT(OUTPUT))
 _Static_assert(OPTION_COUNT <= 32, "a set of options is the bits of an unsigned");
 
 typedef struct command {
@@ -75,7 +77,7 @@ typedef struct command {
 
 // clang-format off
 #define SEARCH_COMMAND(run) \
-    {"search", run, 2, 0, SEARCHING, \
+    {"search", run, 2, 0, SEARCHING | BIT(GROUP_BY), \
      "CORPUS QUERIES [-k 10] [--metric cosine|dot|l2] [FILTERS] [--json] [-o FILE]", \
      "The exact best rows for each query; CORPUS is a vector file or a saved index."}
 // clang-format on
@@ -96,6 +98,7 @@ void command_index_build(const arguments *given);
 void command_index_add(const arguments *given);
 void command_index_remove(const arguments *given);
 void command_index_ids(const arguments *given);
+void command_index_count(const arguments *given);
 void command_index_info(const arguments *given);
 void command_convert(const arguments *given);
 void command_replay(const arguments *given);
@@ -209,6 +212,7 @@ typedef struct report {
 void report_text(report *out, const char *key, const char *value);
 void report_count(report *out, const char *key, uint64_t value);
 void report_list(report *out, const char *key, uint64_t count, const char *const *values);
+void report_counts(report *out, const char *key, uint64_t count, const uint64_t *values);
 void report_end(const report *out);
 
 double seconds_now(void);

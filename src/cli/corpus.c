@@ -31,28 +31,8 @@ static cgrt_space_config space_from(const arguments *given)
     return space;
 }
 
-// The names in the uses of --attribute NAME=FILE.
-typedef struct attribute_names {
-    unsigned count;
-    char text[CGRT_INDEX_MAX_ATTRIBUTES][CGRT_INDEX_MAX_NAME + 1];
-} attribute_names;
-
-static attribute_names attribute_names_from(const arguments *given)
+static uint64_t *one_for_each_row(number_list list, const input *source)
 {
-    attribute_names names = {0};
-    for (const char *use; (use = option_repeat(given, OPTION_ATTRIBUTE, names.count));) {
-        size_t length = strcspn(use, "=");
-        if (names.count == CGRT_INDEX_MAX_ATTRIBUTES || length > CGRT_INDEX_MAX_NAME)
-            fail_usage("an index has up to %d attributes, with names of up to %d bytes",
-                       CGRT_INDEX_MAX_ATTRIBUTES, CGRT_INDEX_MAX_NAME);
-        memcpy(names.text[names.count++], use, length);
-    }
-    return names;
-}
-
-static uint64_t *one_for_each_row(const char *path, const input *source)
-{
-    number_list list = number_list_read(path);
     if (list.count != source->file.rows)
         fail("%s has %" PRIu64 " numbers but %s has %" PRIu64 " rows", list.name, list.count,
              source->name, source->file.rows);
@@ -82,7 +62,7 @@ static uint64_t *ids_of_rows(const arguments *given, const input *source, uint64
     const char *path = given->options[OPTION_IDS];
     uint64_t rows = source->file.rows;
     if (path) {
-        uint64_t *ids = one_for_each_row(path, source);
+        uint64_t *ids = one_for_each_row(id_list_read(path), source);
         require_distinct(path, ids, rows);
         return ids;
     }
@@ -121,14 +101,15 @@ void corpus_write(const searcher *self, const session *work, const arguments *gi
                   cgrt_index *index, uint64_t first_id)
 {
     uint64_t *ids = ids_of_rows(given, source, first_id);
-    attribute_names names = attribute_names_from(given);
+    given_attribute named[CGRT_INDEX_MAX_ATTRIBUTES];
+    const unsigned attribute_count = given_attributes(given, named);
     uint64_t *columns[CGRT_INDEX_MAX_ATTRIBUTES] = {0};
     cgrt_attribute_values attributes[CGRT_INDEX_MAX_ATTRIBUTES];
-    for (unsigned i = 0; i < names.count; i++) {
-        const char *use = option_repeat(given, OPTION_ATTRIBUTE, i);
-        columns[i] = one_for_each_row(strchr(use, '=') + 1, source);
+    for (unsigned i = 0; i < attribute_count; i++) {
+        const cgrt_attribute_type type = attribute_type_in(index, work->stream, &named[i]);
+        columns[i] = one_for_each_row(value_list_read(named[i].path, type), source);
         cgrt_attribute_values_init(&attributes[i], sizeof *attributes);
-        attributes[i].attribute = names.text[i];
+        attributes[i].attribute = named[i].name;
     }
     uint64_t start = first_row_of(self->part, self->parts, source->file.rows);
     uint64_t end = first_row_of(self->part + 1, self->parts, source->file.rows);
@@ -146,18 +127,18 @@ void corpus_write(const searcher *self, const session *work, const arguments *gi
     batch.spaces = &rows;
     batch.space_count = 1;
     batch.attributes = attributes;
-    batch.attribute_count = names.count;
+    batch.attribute_count = attribute_count;
     batch.refused_row = &refused;
     for (uint64_t first = start; first < end; first += batch.count) {
         batch.count = host_batch_rows(end - first, width);
         input_read(source, first, batch.count, values);
         batch.ids = ids + first;
-        for (unsigned i = 0; i < names.count; i++)
+        for (unsigned i = 0; i < attribute_count; i++)
             attributes[i].values = columns[i] + first;
         check_written(cgrt_index_write(index, work->stream, &batch, NULL), source, &batch, first);
         show_progress(first + batch.count - start, end - start, "indexing");
     }
-    for (unsigned i = 0; i < names.count; i++)
+    for (unsigned i = 0; i < attribute_count; i++)
         free(columns[i]);
     free(values);
     free(ids);
@@ -170,16 +151,21 @@ cgrt_index *corpus_build(const searcher *self, const session *work, const argume
     cgrt_space_config space = space_from(given);
     space.name = given->options[OPTION_SPACE];
     space.dim = source->file.columns;
-    attribute_names names = attribute_names_from(given);
+    given_attribute named[CGRT_INDEX_MAX_ATTRIBUTES];
+    const unsigned attribute_count = given_attributes(given, named);
     const char *attributes[CGRT_INDEX_MAX_ATTRIBUTES];
-    for (unsigned i = 0; i < names.count; i++)
-        attributes[i] = names.text[i];
+    cgrt_attribute_type types[CGRT_INDEX_MAX_ATTRIBUTES];
+    for (unsigned i = 0; i < attribute_count; i++) {
+        attributes[i] = named[i].name;
+        types[i] = named[i].type;
+    }
     cgrt_index_schema schema;
     cgrt_index_schema_init(&schema, sizeof schema);
     schema.spaces = &space;
     schema.space_count = 1;
     schema.attributes = attributes;
-    schema.attribute_count = names.count;
+    schema.attribute_types = types;
+    schema.attribute_count = attribute_count;
     cgrt_index *index = NULL;
     cgrt_error *error = cgrt_index_create_with_schema(work->context, &schema, &index);
     if (error)
@@ -200,16 +186,42 @@ cgrt_index *corpus_load(const searcher *self, const session *work, const argumen
     return self->load(work->stream, &desc);
 }
 
-const cgrt_space_config *corpus_space(cgrt_index *index, const arguments *given)
+cgrt_index_schema schema_of(cgrt_index *index)
 {
-    const char *wanted = given->options[OPTION_SPACE];
     cgrt_index_schema schema;
     cgrt_index_schema_init(&schema, sizeof schema);
     check(cgrt_index_get_schema(index, &schema));
+    return schema;
+}
+
+const char *space_kind_name(const cgrt_space_config *space)
+{
+    if (space->flags & CGRT_SPACE_SPARSE)
+        return "sparse";
+    if (space->flags & CGRT_SPACE_TOKENS)
+        return "tokens";
+    return space->flags & CGRT_SPACE_OPTIONAL ? "optional" : "dense";
+}
+
+void corpus_require_fit(const cgrt_space_config *space, const arguments *given,
+                        const input *vectors)
+{
+    const char *name = input_name(given->files[0]);
+    if (space->flags & ~(uint32_t)CGRT_SPACE_OPTIONAL)
+        fail("the space \"%s\" of %s is of the kind %s, but %s holds one vector a row; use it from "
+             "C, Rust or Python",
+             space->name, name, space_kind_name(space), vectors->name);
+    input_require_columns(vectors, &(input){name, {.columns = space->dim}});
+}
+
+const cgrt_space_config *corpus_space(cgrt_index *index, const arguments *given)
+{
+    const char *wanted = given->options[OPTION_SPACE];
+    const cgrt_index_schema schema = schema_of(index);
     char names[CGRT_INDEX_MAX_SPACES * (CGRT_INDEX_MAX_NAME + 5)] = "";
     for (uint64_t i = 0; i < schema.space_count; i++) {
         const char *name = schema.spaces[i].name ? schema.spaces[i].name : "";
-        if (wanted ? strcmp(wanted, name) == 0 : schema.space_count == 1)
+        if (wanted ? strcmp(wanted, name) == 0 : schema.space_count == 1 || !*name)
             return &schema.spaces[i];
         sprintf(names + strlen(names), "%s\"%s\"", i ? ", " : "", name);
     }
@@ -244,11 +256,8 @@ cgrt_index *corpus_open(const searcher *self, const session *work, const argumen
              name);
     cgrt_index *index = corpus_load(self, work, given);
     const cgrt_space_config *space = corpus_space(index, given);
-    if (queries && space->flags & (CGRT_SPACE_TOKENS | CGRT_SPACE_SPARSE))
-        fail("%s has lists of %s in that space; search it from C, Rust or Python", name,
-             space->flags & CGRT_SPACE_TOKENS ? "tokens" : "terms");
     if (queries)
-        input_require_columns(queries, &(input){name, {.columns = space->dim}});
+        corpus_require_fit(space, given, queries);
     cgrt_metric metric = space_from(given).metric;
     if (given->options[OPTION_METRIC] && metric != space->metric)
         fail("%s was built for %s, not %s; leave out --metric, or build it again", name,

@@ -1,4 +1,4 @@
-// Lists of ids or attribute values: text with one number a line, or a file of integers.
+// Lists of ids or attribute values: text with one number a line, or a file of numbers.
 #include "cli/corpus.h"
 
 #include <ctype.h>
@@ -9,15 +9,16 @@
 // A spreadsheet shows longer numbers as 1.23457E+11, and saves what it shows.
 static const uint64_t ROUNDED_BY_SPREADSHEETS = 100000000000;
 
-static number_list read_binary(vector_file *file, const char *name)
+static number_list read_binary(vector_file *file, const char *name, cgrt_attribute_type type,
+                               const char *advice)
 {
     if (file->rows > 1 && file->columns > 1)
         fail("%s has %" PRIu64 " x %" PRIu64 " values; use one row or one column", name, file->rows,
              file->columns);
     number_list list = {name, file->rows * file->columns, NULL};
     list.values = allocate(list.count, sizeof *list.values);
-    if (!vector_file_read_whole_numbers(file, list.values))
-        fail("%s: %s", name, file->problem);
+    if (!vector_file_read_numbers(file, attribute_types[type].kind, list.values))
+        fail("%s: %s%s", name, file->problem, advice);
     return list;
 }
 
@@ -31,14 +32,17 @@ static char *trim(char *line)
     return line;
 }
 
-static uint64_t parse_line(const char *name, uint64_t line, const char *text)
+static uint64_t parse_line(const char *name, uint64_t line, const char *text,
+                           cgrt_attribute_type type, const char *advice)
 {
     uint64_t value = 0;
     // Here a comma is more likely to part two columns than to mark decimals.
-    if (strchr(text, ',') || !parse_whole_number(text, &value))
-        fail("%s, line %" PRIu64 ": \"%.40s\" is not one whole number from 0 to 2^64 - 1", name,
-             line, text);
-    if (value >= ROUNDED_BY_SPREADSHEETS && strpbrk(text, "eE"))
+    if (strchr(text, ',') || !parse_value(text, type, &value))
+        fail("%s, line %" PRIu64 ": \"%.40s\" is not %s%s", name, line, text,
+             attribute_types[type].range, advice);
+    if (type != CGRT_ATTRIBUTE_FLOAT64 &&
+        (*text == '-' ? -value : value) >= ROUNDED_BY_SPREADSHEETS && strpbrk(text, "eE") &&
+        !strchr(text, 'x'))
         fail("%s, line %" PRIu64 ": %s may have lost digits; write it in full", name, line, text);
     return value;
 }
@@ -46,10 +50,12 @@ static uint64_t parse_line(const char *name, uint64_t line, const char *text)
 // With a digit in it, as in doc-17, it is more likely an id that is not a number.
 static bool is_header(const char *text)
 {
-    return isalpha((unsigned char)*text) && !strpbrk(text, "0123456789");
+    return isalpha((unsigned char)*text) && !strpbrk(text, "0123456789") &&
+           strcasecmp(text, "inf") != 0 && strcasecmp(text, "nan") != 0;
 }
 
-static number_list read_text(vector_file *file, const char *name)
+static number_list read_text(vector_file *file, const char *name, cgrt_attribute_type type,
+                             const char *advice)
 {
     char *text = allocate(file->size + 1, 1);
     if (!vector_file_read_bytes(file, 0, file->size, text))
@@ -69,20 +75,36 @@ static number_list read_text(vector_file *file, const char *name)
         if (!list.count && !has_header && is_header(field))
             has_header = true;
         else
-            list.values[list.count++] = parse_line(name, line, field);
+            list.values[list.count++] = parse_line(name, line, field, type, advice);
     }
     free(text);
     return list;
 }
 
-number_list number_list_read(const char *path)
+// `advice` ends the message about a value that does not fit the type.
+static number_list read_list(const char *path, cgrt_attribute_type type, const char *advice)
 {
     const char *name = input_name(path);
     vector_file file;
     bool is_binary = vector_file_open_list(&file, input_as_file(path));
     if (!is_binary && !file.is_foreign)
         fail("%s: %s", name, file.problem);
-    number_list list = is_binary ? read_binary(&file, name) : read_text(&file, name);
+    number_list list =
+        is_binary ? read_binary(&file, name, type, advice) : read_text(&file, name, type, advice);
     vector_file_close(&file);
     return list;
+}
+
+number_list id_list_read(const char *path)
+{
+    return read_list(path, CGRT_ATTRIBUTE_UINT64, "");
+}
+
+number_list value_list_read(const char *path, cgrt_attribute_type type)
+{
+    return read_list(
+        path, type,
+        type == CGRT_ATTRIBUTE_FLOAT64
+            ? ""
+            : "; a new attribute takes other numbers as NAME:int64=FILE or NAME:float64=FILE");
 }

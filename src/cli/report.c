@@ -90,6 +90,15 @@ void report_list(report *out, const char *key, uint64_t count, const char *const
     fputs(out->json ? "]" : "\n", stdout);
 }
 
+void report_counts(report *out, const char *key, uint64_t count, const uint64_t *values)
+{
+    print_key(out, key);
+    fputs(out->json ? "[" : "", stdout);
+    for (uint64_t i = 0; i < count; i++)
+        printf("%s%" PRIu64, i ? ", " : "", values[i]);
+    fputs(out->json ? "]" : "\n", stdout);
+}
+
 void report_end(const report *out)
 {
     if (out->json)

@@ -101,6 +101,7 @@ void search_as(const searcher *self, const arguments *given)
     session work = session_open(given, self->device);
     const float *values = input_upload(&queries, &work);
     cgrt_index *index = corpus_open(self, &work, given, &queries);
+    query_options_read_conditions(&query, given, index);
 
     uint64_t batch = host_batch_rows(rows < MOST_BATCH_QUERIES ? rows : MOST_BATCH_QUERIES, k);
     uint64_t *ids = allocate(batch * k, sizeof *ids);
@@ -139,6 +140,7 @@ void command_graph(const arguments *given)
     hit_writer out = hits_open(given);
     session work = session_open(given, CGRT_DEVICE_AUTO);
     cgrt_index *index = corpus_open(&searcher_alone, &work, given, NULL);
+    query_options_read_conditions(&query, given, index);
     cgrt_hits *hits = NULL;
     check(cgrt_index_neighbour_graph(index, work.stream, &query.desc, progress_hook, "linking",
                                      &hits));

@@ -259,10 +259,30 @@ bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, floa
     return good;
 }
 
-bool vector_file_read_whole_numbers(vector_file *file, uint64_t *values)
+static bool convert_number(vector_file *file, const uint8_t *bytes, char kind, uint64_t number,
+                           uint64_t *value)
 {
-    if (file->type.kind == 'f')
-        return vector_file_refuse(file, "it holds floats, which lose digits; save it as uint64");
+    const double real = element_value(bytes, file->type);
+    *value = read_unsigned(bytes, file->type.bytes, file->type.big_endian);
+    if (kind == 'f')
+        memcpy(value, &real, sizeof real);
+    else if (real < 0)
+        *value = file->type.bytes < sizeof *value ? (uint64_t)(int64_t)real : *value;
+    const char *fault = NULL;
+    if (isnan(real))
+        fault = "is a NaN";
+    else if (kind == 'u' && real < 0)
+        fault = "is negative";
+    else if (kind == 'i' && real >= 0 && *value > INT64_MAX)
+        fault = "is past 2^63 - 1";
+    return !fault || vector_file_refuse(file, "number %" PRIu64 " %s", number, fault);
+}
+
+bool vector_file_read_numbers(vector_file *file, char kind, uint64_t *values)
+{
+    if (file->type.kind == 'f' && kind != 'f')
+        return vector_file_refuse(file, "it holds floats, which lose digits; save it as %sint64",
+                                  kind == 'u' ? "u" : "");
     uint64_t size = file->size - file->data_offset;
     uint8_t *bytes = malloc(size + 1);
     bool good = bytes ? vector_file_read_bytes(file, file->data_offset, size, bytes)
@@ -270,9 +290,7 @@ bool vector_file_read_whole_numbers(vector_file *file, uint64_t *values)
     for (uint64_t i = 0; bytes && good && i < file->rows * file->columns; i++) {
         const uint8_t *value =
             bytes + (i / file->columns + 1) * file->row_prefix + i * file->type.bytes;
-        values[i] = read_unsigned(value, file->type.bytes, file->type.big_endian);
-        if (element_value(value, file->type) < 0)
-            good = vector_file_refuse(file, "number %" PRIu64 " is negative", i);
+        good = convert_number(file, value, kind, i, &values[i]);
     }
     free(bytes);
     return good;

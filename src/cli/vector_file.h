@@ -38,9 +38,9 @@ bool vector_file_open(vector_file *file, const char *path);
 bool vector_file_read(vector_file *file, uint64_t first_row, uint64_t rows, float *values);
 void vector_file_close(vector_file *file);
 
-// The same for a list of integers, which are read whole and exactly.
+// The same for a list of numbers. Each is read as the 8 bytes of a `kind` as in element_type.
 bool vector_file_open_list(vector_file *file, const char *path);
-bool vector_file_read_whole_numbers(vector_file *file, uint64_t *values);
+bool vector_file_read_numbers(vector_file *file, char kind, uint64_t *values);
 
 // For the readers of each format's header.
 __attribute__((format(printf, 2, 3))) bool vector_file_refuse(vector_file *file, const char *format,

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from support import tap
 from support.command import COMMAND, DATA, HERE, backends, cosines, has_data, refuses, run
+from support.index_file import plain_sections, section, sectioned_file
 
 rng = np.random.default_rng(3)
 
@@ -44,26 +45,6 @@ def index_file(ids, rows, version=1, metric=0, count=None, dim=None):
     body = header + struct.pack("<I", zlib.crc32(header)) + np.array(ids, "<u8").tobytes()
     body += rows.tobytes()
     return body + struct.pack("<I", zlib.crc32(body))
-
-
-def section(tag, number, body):
-    content = tag + struct.pack("<IQ", number, len(body)) + body
-    return content + struct.pack("<I", zlib.crc32(content))
-
-
-def sectioned_file(count, sections, version=2):
-    body = b"".join(sections)
-    header = b"CGRTINDX" + struct.pack("<2I2QI", version, 0, 40 + len(body), count, 0)
-    return header + struct.pack("<I", zlib.crc32(header)) + body
-
-
-def plain_sections(ids, rows, metric=0):
-    return [
-        section(b"SPAC", 0, struct.pack("<4I", rows.shape[1], metric, rows.dtype == "<f2", 0)),
-        section(b"MARK", 0, bytes(8)),
-        section(b"KEYS", 0, np.array(ids, "<u8").tobytes()),
-        section(b"VECS", 0, rows.tobytes()),
-    ]
 
 
 def kept_sections(offsets=(0, 2, 2, 3)):

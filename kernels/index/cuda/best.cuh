@@ -61,16 +61,21 @@ struct Best {
     // twice.
     static DEVICE_INLINE void sort_by_ranks(cg_hit *hits, uint32_t count)
     {
-        const bool owns = threadIdx.x < count;
-        const cg_hit own = owns ? hits[threadIdx.x] : cg_hit{};
+        // Neighbouring lanes share the comparisons of a hit.
+        const uint32_t shift = count * 8 <= blockDim.x ? 3 : (count * 2 <= blockDim.x ? 1 : 0);
+        const uint32_t lanes = 1U << shift;
+        const bool owns = threadIdx.x >> shift < count;
+        const cg_hit own = owns ? hits[threadIdx.x >> shift] : cg_hit{};
         uint32_t rank = 0;
 #pragma unroll 4
-        for (uint32_t i = 0; owns && i < count; i++) {
+        for (uint32_t i = threadIdx.x & (lanes - 1); owns && i < count; i += lanes) {
             const cg_hit other = hits[i];
             rank += (other.key > own.key) | ((other.key == own.key) & (other.id < own.id));
         }
+        for (uint32_t offset = 1; offset < lanes; offset *= 2)
+            rank += __shfl_xor_sync(FULL_MASK, rank, offset);
         __syncthreads();
-        if (owns)
+        if (owns && !(threadIdx.x & (lanes - 1)))
             hits[rank] = own;
         __syncthreads();
     }

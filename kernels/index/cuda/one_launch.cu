@@ -13,7 +13,6 @@
 #include "index/cuda/rater.cuh"
 #include "index/cuda/warp_rows.cuh"
 
-#include <cstdlib>
 #include <cstring>
 
 namespace cgrt
@@ -192,13 +191,21 @@ struct Slice : Rater {
         __shared__ uint32_t kth;
         hands[threadIdx.x] = own;
         __syncthreads();
+        // Where there are threads to spare, four share a hand.
+        const uint32_t lanes = job.hands * 4 <= THREADS ? 4 : 1;
+        const bool ranks = threadIdx.x / lanes < job.hands;
+        own = hands[threadIdx.x / lanes];
         uint32_t above = 0;
         uint32_t reaching = 0;
-#pragma unroll 8
-        for (uint32_t i = 0; threadIdx.x < job.hands && i < job.hands / 4; i++) {
+#pragma unroll 4
+        for (uint32_t i = threadIdx.x % lanes; ranks && i < job.hands / 4; i += lanes) {
             const uint4 four = reinterpret_cast<const uint4 *>(hands)[i];
             above += (four.x > own) + (four.y > own) + (four.z > own) + (four.w > own);
             reaching += (four.x >= own) + (four.y >= own) + (four.z >= own) + (four.w >= own);
+        }
+        for (uint32_t offset = 1; offset < lanes; offset *= 2) {
+            above += __shfl_xor_sync(FULL_MASK, above, offset);
+            reaching += __shfl_xor_sync(FULL_MASK, reaching, offset);
         }
         if (above < job.k && reaching >= job.k)
             atomicExch(&kth, own);
@@ -413,12 +420,6 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Job
     }
 }
 
-double knob(const char *name, double usual)
-{
-    const char *text = getenv(name);
-    return text ? atof(text) : usual;
-}
-
 uint64_t rows_of(const cg_search &job)
 {
     const uint64_t rows = job.selection.slots || job.own_filters ? job.selection.most : job.slots;
@@ -437,10 +438,9 @@ uint32_t blocks_for(const cg_gpu &gpu, uint64_t queries, uint64_t rows)
 // fast in float64. Rows on the host cost far more, once there are many.
 uint32_t direct_rows_for(const cg_gpu &gpu, const cg_part &part, uint64_t rows)
 {
-    const auto values = static_cast<uint32_t>(knob("KNOB_DIRECT", 6144));
     if (part.home != CG_ROWS_ON_DEVICE && rows * part.shape.row_bytes > 512 * 1024)
         return 0;
-    return smaller(larger((gpu.has_wgmma ? values : 1024) / part.shape.ld, 2U), 24U);
+    return smaller(larger((gpu.has_wgmma ? 4096 : 1024) / part.shape.ld, 2U), 24U);
 }
 
 uint64_t letter_ld(const cg_part &part)
@@ -455,8 +455,7 @@ uint64_t query_bytes(const cg_search &search)
 
 bool queries_fit_letter(const cg_search &search)
 {
-    return search.scoring.parts[0].mailed &&
-           query_bytes(search) <= knob("KNOB_LETTER", LETTER_BYTES);
+    return search.scoring.parts[0].mailed && query_bytes(search) <= LETTER_BYTES;
 }
 
 // Puts in the letter what the host can read, if it fits.
@@ -488,21 +487,20 @@ using namespace cgrt;
 // rows only through the L2 cache, so each SM's own bandwidth soon binds.
 bool cg_fits_one_launch(const cg_gpu *gpu, const cg_search_size *size)
 {
-    const double favour = knob("KNOB_FAVOUR", 1);
     const cg_part &part = size->part;
     const uint64_t far_bytes = part.home == CG_ROWS_ON_DEVICE ? 0 : part.shape.row_bytes;
     const auto queries = static_cast<double>(smaller<uint64_t>(size->queries, CG_MAX_QUERIES));
     if (size->k > MOST_K || part.shape.dim > MOST_DIM || part.home == CG_ROWS_PAGEABLE ||
-        !(part.weight > 0x1p-60 && part.weight < 0x1p60) || favour == 0 ||
+        !(part.weight > 0x1p-60 && part.weight < 0x1p60) ||
         queries * size->rows > cg_pairs_per_launch(gpu, part.shape.ld, far_bytes))
         return false;
     const double length = cg_code_length(part.shape.dim);
     const double in_one =
         ceil(queries / gpu->sm_count) *
         (12 + size->rows * length / blocks_for(*gpu, size->queries, size->rows) / 45e3);
-    const double in_steps =
-        55 + queries / 10 + size->all_rows * length * (1 / 19e3 + queries / 3e6) / gpu->sm_count;
-    return size->queries == 1 || in_one < in_steps * favour;
+    const double in_steps = smaller(55 + size->all_rows / 800.0, 85.0) + queries / 10 +
+                            size->all_rows * length * (1 / 19e3 + queries / 3e6) / gpu->sm_count;
+    return size->queries == 1 || in_one < in_steps;
 }
 
 cg_one_launch_plan cg_plan_one_launch(const cg_gpu *gpu, const cg_search *job)
@@ -536,8 +534,7 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     job.as_distances = asked->scoring.as_distances;
     job.direct_rows = direct_rows_for(*on.gpu, job.part, rows);
     // Codes lie in groups of eight slots.
-    const auto shift = static_cast<uint32_t>(knob("KNOB_SHIFT", 3));
-    job.run_shift = DIV_CEIL(rows, warps) <= larger(job.direct_rows, 2 * GROUP_SLOTS) ? 0 : shift;
+    job.run_shift = DIV_CEIL(rows, warps) <= larger(job.direct_rows, 2 * GROUP_SLOTS) ? 0 : 3;
     for (job.probes = 1; job.probes < WARP_SIZE && job.probes * warps < 2 * job.k + 4;)
         job.probes *= 2;
     job.hands = job.k <= 16 ? 64 : (job.k <= 40 ? 128 : THREADS);

@@ -83,8 +83,7 @@ static void test_cancelling(const rig *r)
     desc = (cgrt_write_desc){sizeof desc, .mode = CGRT_WRITE_OPTIMIZE};
     ok(stop_at_each(&c, desc) >= 3, "optimizing can be stopped between its slices");
     const uint64_t read_with_new_codes = rows_read_from(&c, FIRST - 2);
-    ok(read_after_adding <= 2 * read_with_new_codes &&
-           read_with_new_codes < (uint64_t)ROWS * QUERIES,
+    ok(read_after_adding <= 2 * read_with_new_codes && read_after_adding < ROWS * QUERIES / 2,
        "the add's codes prune like those of optimizing: searches read %" PRIu64 " and %" PRIu64
        " rows",
        read_after_adding, read_with_new_codes);
@@ -253,7 +252,7 @@ static void test_recovery(const rig *r)
 
 static void run(rig *r)
 {
-    test_cancelling(r);
+    with_stepped_searches(r, test_cancelling);
     test_waiting(r);
     test_recovery(r);
 }

@@ -27,6 +27,12 @@ static void test_absurd_row(const rig *r, uint64_t absurd)
     corpus_free(&c);
 }
 
+static void test_absurd_rows(const rig *r)
+{
+    test_absurd_row(r, 0);
+    test_absurd_row(r, 5999);
+}
+
 // Where a search's arrays are, for searches that must not wait.
 typedef struct one_search {
     float query[16];
@@ -198,8 +204,7 @@ static void test_one_attribute(const rig *r)
 
 static void run(rig *r)
 {
-    test_absurd_row(r, 0);
-    test_absurd_row(r, 5999);
+    with_stepped_searches(r, test_absurd_rows);
     test_queued_and_captured(r);
     test_writes_beside_optimize(r);
     test_one_attribute(r);

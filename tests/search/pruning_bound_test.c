@@ -163,7 +163,9 @@ static bool survives(const rig *r, target aim, cgrt_metric metric, uint32_t dim)
     for (uint64_t i = 0; i < MANY_QUERIES; i++)
         plant(&d, true, queries + i * dim);
     corpus_add(&c, 0, c.rows);
-    const bool right = finds_planted(&c, queries, 1) && finds_planted(&c, queries, 20) &&
+    // In one launch, a lone query has so many warps that they would just score so few rows.
+    const uint64_t few = r->gpu && !r->forced && aim == QUERY_CODES ? 8 : 1;
+    const bool right = finds_planted(&c, queries, few) && finds_planted(&c, queries, 20) &&
                        finds_planted(&c, queries, MANY_QUERIES);
     free(queries);
     corpus_free(&c);

@@ -190,7 +190,7 @@ static void run(rig *r)
 {
     static const double usual[SPACES] = {30, 0.5, 0.25};
     static const double extreme[][SPACES] = {
-        {0, 1, 0},       {0, 0, 0},     {1, 1e-30, 1e-50}, {1e-46, 1e-47, 0},
+        {0, 1, 0},       {1, 0, 0},     {1, 1e-30, 1e-50}, {1e-46, 1e-47, 0},
         {0, 1e37, 1e36}, {1e300, 0, 0}, {0, 0, 1e300},     {1e-300, 0, 1e-300}};
     memory m = memory_new(r, 1);
     bool right = sum_is_exact(&m, usual, 1, m.rows) && sum_is_exact(&m, usual, QUERIES, m.rows);

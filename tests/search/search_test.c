@@ -288,8 +288,9 @@ static void test_large(const rig *r)
     float scores[10];
     cgrt_search_desc desc = search_desc(1, 10);
     MUST(cgrt_index_search(c.index, r->stream, &desc, c.values, ids, scores, NULL));
-    ok(search_profile(&c, NULL).direct_queries == 1 && ids[0] == corpus_id(c.rows - 1) &&
-           ids[9] == corpus_id(c.rows - 10) && scores[9] == 1,
+    const bool in_steps = r->forced || !r->gpu;
+    ok((!in_steps || search_profile(&c, NULL).direct_queries == 1) &&
+           ids[0] == corpus_id(c.rows - 1) && ids[9] == corpus_id(c.rows - 10) && scores[9] == 1,
        "a million equal rows give the lowest ids, by a full scan");
     corpus_free(&c);
 

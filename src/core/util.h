@@ -86,6 +86,14 @@ cg_size_text cg_format_size(uint64_t bytes);
 
 uint64_t cg_monotonic_ns(void);
 
+// In a loop that spins, this leaves the core to its other thread.
+static inline void cg_spin_pause(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
 static inline bool cg_is_byte_pattern(uint32_t pattern)
 {
     return pattern == (pattern & 0xFFU) * 0x01010101U;

@@ -92,9 +92,7 @@ static bool spin_while_equal(atomic_uint *word, unsigned seen, uint64_t deadline
         for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
             if (atomic_load(word) != seen)
                 return true;
-#ifdef __x86_64__
-            __builtin_ia32_pause();
-#endif
+            cg_spin_pause();
         }
     }
     return false;

@@ -76,7 +76,7 @@ static bool poll_signals(const cg_pass *pass)
 {
     const uint64_t deadline = cg_monotonic_ns() + POLLING_NS;
     for (uint64_t query = 0; query < pass->query_count; query++)
-        while (!__atomic_load_n(&pass->signals[query], __ATOMIC_ACQUIRE))
+        for (; !__atomic_load_n(&pass->signals[query], __ATOMIC_ACQUIRE); cg_spin_pause())
             if (cg_monotonic_ns() > deadline)
                 return false;
     return true;

@@ -1,8 +1,11 @@
-// Calls that could share a scan use one lane, which runs one round at a time. A call that finds its
-// lane idle is a round by itself, at once. Those that arrive meanwhile wait, and the first of them
-// then leads them all through the next. So nobody waits for company.
+// Calls that could share a scan use one lane, which runs them in rounds. A call that finds its lane
+// idle is a round by itself, at once. Those that arrive meanwhile wait, and the first of them then
+// leads them all through the next. So nobody waits for company.
 //
-// A round runs on its lane's own stream, which leaves the callers' streams idle. A call with
+// On a GPU, the next round starts early once it is as large as the running one. Its scans then fill
+// the gaps that the other's host work and small kernels leave.
+//
+// A round runs on a track, whose hidden stream leaves the callers' streams idle. A call with
 // `on_done` has no thread, so one is found for it only if it is to lead.
 #include "search/shared_scans.h"
 
@@ -25,6 +28,7 @@ enum {
     MOST_LISTED = 4096,
     // A call that lists under this share of the rows should not wait for scans of them all.
     NARROW_SHARE = 32,
+    TRACKS = 2,
     // Waking a thread takes as long as a small search, and the GPU is idle until a leader wakes.
     LEADER_SPIN_NS = 2000000,
     FOLLOWER_SPIN_NS = 100000,
@@ -54,8 +58,9 @@ typedef struct request {
     cg_member member;
     struct cg_lane *lane;
     // Posted when it is to lead, or else when it is done.
-    sem_t turn;
-    bool leads;
+    cg_sleeper sleeper;
+    // Set when it is to lead.
+    struct track *track;
     bool has_thread;
 } request;
 
@@ -66,13 +71,19 @@ typedef struct queued_request {
     cg_outputs outputs;
 } queued_request;
 
+typedef struct track {
+    cgrt_stream *stream;
+    // Of its round: 0 if it is idle, and UINT64_MAX until the leader has taken its members.
+    uint64_t queries;
+} track;
+
 typedef struct cg_lane {
     struct cg_lane *next;
-    cgrt_stream *stream;
-    bool busy;
+    track tracks[TRACKS];
     lane_key key;
     cg_member *waiting;
     cg_member **tail;
+    uint64_t waiting_queries;
 } cg_lane;
 
 static bool is_on_host(const cg_checked_query *query, const cg_outputs *outputs)
@@ -127,16 +138,21 @@ static bool is_same(const lane_key *a, const lane_key *b)
     return memcmp(a, b, sizeof *a) == 0;
 }
 
+static bool is_busy(const cg_lane *lane)
+{
+    return lane->tracks[0].queries || lane->tracks[1].queries;
+}
+
 // With the lock held. Gives the key's busy lane, or else an idle one whose stream suits it, or
 // NULL.
 static cg_lane *find_lane(const cg_searches *searches, const lane_key *key)
 {
     cg_lane *idle = NULL;
     for (cg_lane *lane = searches->lanes; lane; lane = lane->next) {
-        if (lane->busy && is_same(&lane->key, key))
+        const cgrt_stream *stream = lane->tracks[0].stream;
+        if (is_busy(lane) && is_same(&lane->key, key))
             return lane;
-        if (!lane->busy && lane->stream->level == key->level &&
-            lane->stream->partition == key->partition)
+        if (!is_busy(lane) && stream->level == key->level && stream->partition == key->partition)
             idle = lane;
     }
     return idle;
@@ -146,8 +162,10 @@ static cgrt_error *add_lane(const cgrt_stream *model)
 {
     cg_searches *searches = model->context->searches;
     cg_lane *lane = calloc(1, sizeof *lane);
-    cgrt_error *error =
-        lane ? cg_stream_create_hidden(model, &lane->stream) : cg_error_no_host_memory();
+    cgrt_error *error = lane ? NULL : cg_error_no_host_memory();
+    const unsigned tracks = model->context->backend->shares_host_memory ? 1 : TRACKS;
+    for (unsigned i = 0; lane && !error && i < tracks; i++)
+        error = cg_stream_create_hidden(model, &lane->tracks[i].stream);
     if (error) {
         free(lane);
         return error;
@@ -168,26 +186,31 @@ void cg_lanes_close(cgrt_context *context)
     }
 }
 
-// Threads spin only while they leave half of the processors to others.
-static void wait_for_turn(request *own, uint64_t spin_ns)
+static cgrt_context *context_of(const cg_lane *lane)
 {
-    cgrt_context *context = own->lane->stream->context;
-    atomic_uint *spinning = &context->searches->spinning_callers;
-    const unsigned spare = cg_workers_width(context->workers) / 2 + (spin_ns == LEADER_SPIN_NS);
-    bool has_turn = sem_trywait(&own->turn) == 0;
-    if (!has_turn && !context->backend->shares_host_memory) {
-        const uint64_t deadline = cg_monotonic_ns() + (++*spinning <= spare ? spin_ns : 0);
-        while (!has_turn && cg_monotonic_ns() < deadline)
-            has_turn = sem_trywait(&own->turn) == 0;
-        --*spinning;
-    }
-    while (!has_turn)
-        has_turn = sem_wait(&own->turn) == 0;
+    return lane->tracks[0].stream->context;
 }
 
-static cg_member *take_round(cg_lane *lane)
+// Threads spin only while they leave half of the processors to others.
+static void wait_for_alarm(request *own, uint64_t spin_ns)
 {
-    cg_searches *searches = lane->stream->context->searches;
+    cgrt_context *context = context_of(own->lane);
+    atomic_uint *spinning = &context->searches->spinning_callers;
+    const unsigned spare = cg_workers_width(context->workers) / 2 + (spin_ns == LEADER_SPIN_NS);
+    bool is_woken = sem_trywait(&own->sleeper.alarm) == 0;
+    if (!is_woken && !context->backend->shares_host_memory) {
+        const uint64_t deadline = cg_monotonic_ns() + (++*spinning <= spare ? spin_ns : 0);
+        for (; !is_woken && cg_monotonic_ns() < deadline; cg_spin_pause())
+            is_woken = sem_trywait(&own->sleeper.alarm) == 0;
+        --*spinning;
+    }
+    while (!is_woken)
+        is_woken = sem_wait(&own->sleeper.alarm) == 0;
+}
+
+static cg_member *take_round(cg_lane *lane, track *own)
+{
+    cg_searches *searches = context_of(lane)->searches;
     pthread_mutex_lock(&searches->lock);
     cg_member *members = lane->waiting;
     cg_member *last = members;
@@ -198,6 +221,8 @@ static cg_member *take_round(cg_lane *lane)
     last->next = NULL;
     if (!lane->waiting)
         lane->tail = &lane->waiting;
+    lane->waiting_queries -= queries;
+    own->queries = cg_max(queries, 1);
     pthread_mutex_unlock(&searches->lock);
     return members;
 }
@@ -223,6 +248,12 @@ static void drop_stopped(cg_member **members, cg_member **stopped)
     }
 }
 
+static bool takes_turns(const cg_checked_query *query)
+{
+    return query->desc.flags & CGRT_QUERY_TAKE_TURNS &&
+           !query->index->context->backend->shares_host_memory;
+}
+
 // After this, a member's index and context may be gone.
 static void release(cg_member *members, const request *leader)
 {
@@ -232,10 +263,12 @@ static void release(cg_member *members, const request *leader)
         next = member->next;
         if (on_done) {
             on_done(cg_result_in(member->error, "cgrt_index_query"), member->query->desc.user_data);
-            sem_destroy(&done->turn);
+            sem_destroy(&done->sleeper.alarm);
             free(done);
+        } else if (done != leader && takes_turns(member->query)) {
+            cg_turns_join(context_of(done->lane), &done->sleeper);
         } else if (done != leader) {
-            sem_post(&done->turn);
+            sem_post(&done->sleeper.alarm);
         }
     }
 }
@@ -251,32 +284,56 @@ static cgrt_error *find_thread(request *first)
     return NULL;
 }
 
-// Starts the next round. Gives its leader if no thread could be found for that.
-static request *hand_over(cg_lane *lane)
+// With the lock held. Gives the track on which the waiting calls may start now, or NULL.
+static track *open_track(cg_lane *lane)
 {
-    cg_searches *searches = lane->stream->context->searches;
+    if (!lane->waiting)
+        return NULL;
+    if (!is_busy(lane))
+        return &lane->tracks[0];
+    const unsigned idle = lane->tracks[0].queries ? 1 : 0;
+    const bool may_overlap = lane->key.shares && lane->tracks[1].stream &&
+                             !lane->tracks[idle].queries &&
+                             lane->waiting_queries >= lane->tracks[!idle].queries;
+    return may_overlap ? &lane->tracks[idle] : NULL;
+}
+
+// With the lock held. Gives the leader of a round that may start now, or NULL.
+static request *appoint_leader(cg_lane *lane)
+{
+    track *open = open_track(lane);
+    if (!open)
+        return NULL;
+    request *first = (request *)lane->waiting;
+    open->queries = UINT64_MAX;
+    first->track = open;
+    return first;
+}
+
+// Starts the next round. Gives its leader if no thread could be found for that.
+static request *hand_over(cg_lane *lane, track *ended)
+{
+    cg_searches *searches = context_of(lane)->searches;
     pthread_mutex_lock(&searches->lock);
-    request *next = (request *)lane->waiting;
-    lane->busy = next != NULL;
+    ended->queries = 0;
+    request *next = appoint_leader(lane);
     const bool stranded = next && cg_log_and_drop(find_thread(next));
     pthread_mutex_unlock(&searches->lock);
     if (!next || stranded)
         return next;
-    next->leads = true;
-    sem_post(&next->turn);
+    sem_post(&next->sleeper.alarm);
     return NULL;
 }
 
 static void lead(request *leader)
 {
     while (leader) {
-        cg_lane *lane = leader->lane;
-        cg_member *members = take_round(lane);
+        cg_member *members = take_round(leader->lane, leader->track);
         cg_member *stopped = NULL;
         drop_stopped(&members, &stopped);
         if (members)
-            cg_run_round(members, lane->stream);
-        request *next = hand_over(lane);
+            cg_run_round(members, leader->track->stream);
+        request *next = hand_over(leader->lane, leader->track);
         release(members, leader);
         release(stopped, leader);
         leader = next;
@@ -285,7 +342,7 @@ static void lead(request *leader)
 
 static void lead_in_background(void *argument)
 {
-    wait_for_turn(argument, LEADER_SPIN_NS);
+    wait_for_alarm(argument, LEADER_SPIN_NS);
     lead(argument);
 }
 
@@ -303,16 +360,20 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
     cg_lane *lane = own->lane;
     *is_first = !lane->waiting;
     cgrt_error *error = *is_first ? find_thread(own) : NULL;
+    request *leader = NULL;
     if (!error) {
         *lane->tail = &own->member;
         lane->tail = &own->member.next;
-    }
-    if (!error && !lane->busy) {
-        lane->busy = own->leads = true;
-        lane->key = *key;
-        sem_post(&own->turn);
+        lane->waiting_queries += own->member.query->desc.query_count;
+        if (!is_busy(lane))
+            lane->key = *key;
+        // One that came to be first by a full round has no thread yet, and waits for hand_over.
+        if (((request *)lane->waiting)->has_thread)
+            leader = appoint_leader(lane);
     }
     pthread_mutex_unlock(&searches->lock);
+    if (leader)
+        sem_post(&leader->sleeper.alarm);
     return error;
 }
 
@@ -324,11 +385,11 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
         return cg_error_no_host_memory();
     *queued =
         (queued_request){{.member = {NULL, &queued->query, &queued->outputs}}, *query, *outputs};
-    sem_init(&queued->request.turn, 0, 0);
+    sem_init(&queued->request.sleeper.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&queued->request, key, &is_first);
     if (error) {
-        sem_destroy(&queued->request.turn);
+        sem_destroy(&queued->request.sleeper.alarm);
         free(queued);
     }
     return error; // NOLINT(clang-analyzer-unix.Malloc): its lane has it
@@ -337,16 +398,21 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
 static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
 {
     request own = {.member = {NULL, query, outputs}, .has_thread = true};
-    sem_init(&own.turn, 0, 0);
+    sem_init(&own.sleeper.alarm, 0, 0);
+    cgrt_context *context = query->index->context;
     bool is_first = false;
     cgrt_error *error = enter_lane(&own, key, &is_first);
     if (!error) {
-        wait_for_turn(&own, is_first ? LEADER_SPIN_NS : FOLLOWER_SPIN_NS);
-        if (own.leads)
+        wait_for_alarm(&own, is_first ? LEADER_SPIN_NS : FOLLOWER_SPIN_NS);
+        if (own.track)
             lead(&own);
+        if (own.track && takes_turns(query))
+            cg_turns_join(context, NULL);
+        if (takes_turns(query))
+            cg_turn_begin(context);
         error = own.member.error;
     }
-    sem_destroy(&own.turn);
+    sem_destroy(&own.sleeper.alarm);
     return error;
 }
 

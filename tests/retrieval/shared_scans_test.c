@@ -84,23 +84,49 @@ static bool is_answered(const model *m, call *c)
     return right;
 }
 
-// Queues the calls while a scan is held back, and returns when all are done.
-static bool run_behind_a_scan(model *m, call *calls, uint64_t count)
+// Keeps the calls' lane busy. On a GPU that takes two scans.
+typedef struct blockade {
+    call calls[2];
+    unsigned count;
+} blockade;
+
+static blockade *hold_scans(model *m, uint64_t spaces, cgrt_combination combination)
 {
-    call first;
-    draw_call(m, &first, 1, 1, calls->t.q.desc.space_count);
-    first.t.q.desc.combination = calls->t.q.desc.combination;
-    holds_next = true;
-    queue_call(m, &first);
-    sem_wait(&held);
+    blockade *b = test_alloc(1, sizeof *b);
+    b->count = m->r->gpu ? 2 : 1;
+    for (call *c = b->calls; c < b->calls + b->count; c++) {
+        draw_call(m, c, 1, 1, spaces);
+        c->t.q.desc.combination = combination;
+        holds_next = true;
+        queue_call(m, c);
+        sem_wait(&held);
+    }
     scans = largest_scan = 0;
+    return b;
+}
+
+static void let_scans_go(blockade *b)
+{
+    for (unsigned i = 0; i < b->count; i++)
+        sem_post(&let_go);
+    for (call *c = b->calls; c < b->calls + b->count; c++) {
+        sem_wait(&c->done);
+        MUST(c->error);
+        trial_free(&c->t);
+    }
+    scans -= b->count;
+    free(b);
+}
+
+// Queues the calls while their lane is busy, and returns when all are done.
+static void run_behind_a_scan(model *m, call *calls, uint64_t count)
+{
+    blockade *b = hold_scans(m, calls->t.q.desc.space_count, calls->t.q.desc.combination);
     for (uint64_t i = 0; i < count; i++)
         queue_call(m, &calls[i]);
-    sem_post(&let_go);
-    sem_wait(&first.done);
+    let_scans_go(b);
     for (uint64_t i = 0; i < count; i++)
         sem_wait(&calls[i].done);
-    return is_answered(m, &first);
 }
 
 static void test_one_round(model *m, uint64_t spaces, cgrt_combination combination)
@@ -122,10 +148,10 @@ static void test_one_round(model *m, uint64_t spaces, cgrt_combination combinati
                                 : (float)retrieval_score(m, q, 0, below(m, m->rows));
     }
     calls[7].t.q.asked[0].values[0] = NAN;
-    bool right = run_behind_a_scan(m, calls, CALLS);
-    ok(scans == 2 && largest_scan == CALLS, "combination %u of %u spaces: %d calls are one scan",
+    run_behind_a_scan(m, calls, CALLS);
+    ok(scans == 1 && largest_scan == CALLS, "combination %u of %u spaces: %d calls are one scan",
        combination, (unsigned)spaces, CALLS);
-    right &= !calls[7].error && !calls[7].counts[0] && isnan(calls[7].scores[7]);
+    bool right = !calls[7].error && !calls[7].counts[0] && isnan(calls[7].scores[7]);
     trial_free(&calls[7].t);
     for (uint64_t i = 0; i < CALLS; i++)
         right &= i == 7 || is_answered(m, &calls[i]);
@@ -140,11 +166,12 @@ static void test_failures(model *m)
         draw_call(m, &calls[i], 1, 1 + i, 1);
     calls[2].unwanted = true;
     refuses_batches = true;
-    bool right = run_behind_a_scan(m, calls, 4);
+    run_behind_a_scan(m, calls, 4);
     refuses_batches = false;
-    ok(fails_with(calls[2].error, CGRT_ERROR_CANCELLED, "progress hook") && scans == 3,
+    ok(fails_with(calls[2].error, CGRT_ERROR_CANCELLED, "progress hook") && scans == 2,
        "a queued search that is no longer wanted never runs");
-    right &= fails_with(calls[1].error, CGRT_ERROR_OUT_OF_MEMORY, "cgrt_index_query: the test");
+    const bool right =
+        fails_with(calls[1].error, CGRT_ERROR_OUT_OF_MEMORY, "cgrt_index_query: the test");
     ok(right && is_answered(m, &calls[0]) && is_answered(m, &calls[3]),
        "when a shared scan fails, only a call that fails alone gets an error");
     trial_free(&calls[1].t);
@@ -240,22 +267,15 @@ static void test_threads(model *m, uint64_t calls_each)
             draw_call(m, c, PICK(m, 1, 1, 1, MOST_QUERIES), PICK(m, 1, 10, 10, 30, 100, MOST_K), 1);
             trial_add_filters(m, &c->t, below(m, 2));
             question_add_condition(&c->t.q, SESSION, CGRT_LESS, 100);
+            c->t.q.desc.flags |= i % 3 ? CGRT_QUERY_TAKE_TURNS : 0;
         }
     }
-    // The first scan waits, so that calls surely pile up behind it.
-    call *first = test_alloc(1, sizeof *first);
-    draw_call(m, first, 1, 1, 1);
-    holds_next = true;
-    queue_call(m, first);
-    sem_wait(&held);
-    largest_scan = 0;
+    // So that calls surely pile up.
+    blockade *b = hold_scans(m, 1, CGRT_COMBINE_AUTO);
     for (caller *each = callers; each < callers + THREADS; each++)
         MUST_SYSTEM(pthread_create(&each->thread, NULL, make_calls, each) == 0);
     usleep(is_quick() ? 1500000 : 500000);
-    sem_post(&let_go);
-    sem_wait(&first->done);
-    trial_free(&first->t);
-    free(first);
+    let_scans_go(b);
     bool right = true;
     bool seen = true;
     for (caller *each = callers; each < callers + THREADS; each++)

@@ -11,6 +11,9 @@ from ._frameworks import framework_of
 from ._schema import Space
 from .errors import ArgumentError, wrong_type
 
+_FEW_VALUES = 4096
+_LOW_BITS = bytes(range(128)) * 2
+
 
 def _opened(name: str, value: Any) -> Any:
     """As _arrays.opened, but an array on a GPU stays there."""
@@ -52,9 +55,14 @@ class Vectors:
 
     def require_finite_queries(self) -> None:
         """A GPU's arrays are not looked at, since that would wait for its stream."""
-        if self._values.host is None or not self._values.host.size:
+        host = self._values.host
+        if host is None or not host.size:
             return
-        is_finite = np.isfinite(self._values.host)
+        # NumPy would let go of the GIL, and among many threads it takes long to get it back.
+        # A NaN or an infinity has 0x7f or 0xff as its highest byte.
+        if host.size <= _FEW_VALUES and host.tobytes()[3::4].translate(_LOW_BITS).find(0x7F) < 0:
+            return
+        is_finite = np.isfinite(host)
         first = int(is_finite.argmin())
         if not is_finite.item(first):
             row = first // self._values.columns

@@ -48,6 +48,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     ),
     "knn-graph-100k-k200": ("calls.speed_up", "graph rows=100000 dim=768 k=200 arrays=device"),
     "sparse-1x1M": ("sparse_search.speed_up", "cuda", M),
+    "group-by-1x1M": ("gpu_groups.over_plain", M),
     "cold-calls": ("cold_calls.slowest",),
     "sweep-worst": ("sweep_cases.on_gpu",),
     **shapes(

@@ -231,7 +231,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_score(cgrt_index *index, cgrt_stre
 /**
  * Lists the ids that pass a filter, as cgrt_index_list_ids() does. A `capacity` of 0 counts them.
  *
- * Only the descriptor's conditions, and its lists and sets of ids, are used. Thread-safe.
+ * The filter is the descriptor's conditions, and its lists and sets of ids. One with queries, a
+ * threshold or groups gives CGRT_ERROR_INVALID_ARGUMENT. Thread-safe.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_select(cgrt_index *index, cgrt_stream *stream,
                                                      const cgrt_query_desc *filter,

@@ -128,7 +128,7 @@ static cgrt_error *read_keys(grouping *g, uint64_t count, const round_hits *hits
             .slots = memcpy(room + count, hits->slots, count * sizeof *hits->slots)};
         error =
             cg_work_edit(&work, (cg_edit_rows){CG_COPY_ITEMS, count,
-                                               .copy = {sizeof *room, column, places, room, {0}}});
+                                               .copy = {sizeof *room, column, places, .to = room}});
     } else {
         error = cg_work_gather(&work, count, column, (cg_places){.slots = hits->slots},
                                sizeof *column, hits->keys);

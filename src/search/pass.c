@@ -59,7 +59,7 @@ cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_output
         (cg_pass){.query = query,
                   .snapshot = query->snapshot ? query->snapshot : cg_snapshot_take(query->index),
                   .query_count = desc->query_count,
-                  .slices = {desc->progress, desc->user_data, desc->query_count},
+                  .slices = {desc->progress, desc->user_data, .total = desc->query_count},
                   .outputs = outputs};
     pass->view = cg_snapshot_view(pass->snapshot);
     pass->needed_spaces = needed_spaces(pass);

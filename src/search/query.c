@@ -180,9 +180,13 @@ static cgrt_error *check_spaces(cg_checked_query *query)
                                           "the rows; give one a weight");
 }
 
+// To ignore what ranks rows would be to list, or remove, more than the caller meant.
 static cgrt_error *check_selection(cg_checked_query *query)
 {
-    query->desc.query_count = query->desc.flags = query->part_count = 0;
+    if (query->desc.query_count || query->desc.flags & CGRT_QUERY_THRESHOLD || query->desc.group_by)
+        return cg_invalid(
+            "a filter takes no queries, threshold or groups; search for such rows' ids");
+    query->desc.flags = query->part_count = 0;
     query->desc.query_ids = NULL;
     query->stored = false;
     CG_TRY(cg_query_check_filters(query));

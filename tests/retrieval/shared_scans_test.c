@@ -300,6 +300,34 @@ static model two_spaces(const rig *r, uint64_t rows, uint64_t dim)
     return m;
 }
 
+// Few calls list many numbers, and so most share the scan. Those with groups never do.
+static void test_rich_round(const rig *r, cgrt_combination combination)
+{
+    enum { CALLS = 60 };
+    const cgrt_space_config spaces[] = {
+        space_of("image", 20, CGRT_METRIC_DOT, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL),
+        space_of("text", 9, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0)};
+    model m = model_new(r, spaces, COUNT(spaces), 900, 0, false);
+    model_add_attribute(&m);
+    model_add_attribute(&m);
+    model_redraw(&m, 0, m.rows);
+    model_write(&m, 0, m.rows);
+    call *calls = test_alloc(CALLS, sizeof *calls);
+    for (uint64_t i = 0; i < CALLS; i++) {
+        draw_call(&m, &calls[i], 1 + i % 2, 1 + i % 12, combination == CGRT_COMBINE_AUTO ? 1 : 2);
+        trial_add_filters(&m, &calls[i].t, i % 3);
+        calls[i].t.q.desc.combination = combination;
+        calls[i].t.q.desc.group_by = i % 10 ? NULL : "balance";
+    }
+    bool right = run_behind_a_scan(&m, calls, CALLS) && largest_scan > CALLS / 2;
+    for (uint64_t i = 0; i < CALLS; i++)
+        right &= is_answered(&m, &calls[i]);
+    ok(right, "combination %u: calls keep their expressions, groups and optional spaces in a round",
+       combination);
+    free(calls);
+    model_free(&m);
+}
+
 static void run(rig *r)
 {
     cg_backend_ops watched = *(real_ops = r->context->backend->ops);
@@ -325,6 +353,8 @@ static void run(rig *r)
     test_one_round(&m, 2, CGRT_COMBINE_SUM);
     test_one_round(&m, 2, CGRT_COMBINE_RANKS);
     model_free(&m);
+    for (cgrt_combination each = CGRT_COMBINE_AUTO; each <= CGRT_COMBINE_RANKS; each++)
+        test_rich_round(&own, each);
     // The CPU shares only scans that need all its threads.
     m = two_spaces(&own, r->gpu ? 70000 : 8300, r->gpu ? 200 : 4096);
     test_threads(&m, is_quick() ? 3 : 8);

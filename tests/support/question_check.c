@@ -306,8 +306,10 @@ bool selection_is_right(const model *m, const question *q)
     uint64_t *ids = test_alloc(m->rows + 1, sizeof *ids);
     uint64_t counted = 0;
     uint64_t listed = 0;
-    MUST(cgrt_index_select(m->index, m->r->stream, &q->desc, 0, NULL, &counted));
-    MUST(cgrt_index_select(m->index, m->r->stream, &q->desc, counted, ids, &listed));
+    cgrt_query_desc filter = q->desc;
+    filter.query_count = 0;
+    MUST(cgrt_index_select(m->index, m->r->stream, &filter, 0, NULL, &counted));
+    MUST(cgrt_index_select(m->index, m->r->stream, &filter, counted, ids, &listed));
     bool *passing = passing_rows(m, q, 0);
     bool right = true;
     uint64_t count = 0;

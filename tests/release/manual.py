@@ -22,12 +22,16 @@ DRIVER = ROOT / "tests/release/example_driver.c"
 # As patterns. The driver's rows are 40, 20, 30 and 10, from the nearest to its query on.
 # A function that is not listed need only succeed.
 PRINTED = {
+    "best_of_each_session": r"hit 40\n",
     "link_rows": r"2 hits, first 20\n3 hits, first 40\n2 hits, first 40\n3 hits, first 20\n",
     "print_close_rows": r"query 0 finds id 40\nquery 0 finds id 20\nquery 0 finds id 30\n",
     "print_share_read": r"read [1-4] of 4 rows\n",
     "rerank": r"hit 30\nhit 10\n",
+    "search_across": r"hit 20\nhit 30\nhit 10\n",
     "search_all": r"hit 40\nhit 20\nhit 30\nhit 10\n",
     "search_among": r"hit 20\nhit 30\nhit 10\n",
+    "search_nested": r"hit 40\nhit 20\nhit 30\nhit 10\n",
+    "search_shortlists": r"hit 10\nhit 20\n",
     "search_text_and_code": r"hit 40\nhit 20\nhit 30\nhit 10\n",
 }
 

@@ -27,24 +27,30 @@ def test_no_argument_gets_past_an_error(tmp_path, monkeypatch):
     good = {"ids": [1], "vectors": row, "queries": row, "attributes": {"a": [1]}, "threshold": 0}
     good |= {"attribute": "a", "path": "x", "data": b"", "other": cgrt.Index(3), "corpus": row}
     good |= {"patterns": row, "inputs": row, "gates": row, "weights": None, "dims": [3], "dim": 3}
-    plain, tokens = (
-        cgrt.Index(spaces={name: cgrt.Space(3, tokens=name == "t")}, attributes=["a"], device="cpu")
-        for name in ("", "t")
-    )
+    spaces = {"": cgrt.Space(3), "t": cgrt.Space(3, tokens=True)}
+    spaces |= {"o": cgrt.Space(3, optional=True), "s": cgrt.Space(3, sparse=True)}
+    indexes = [
+        cgrt.Index(spaces={name: space}, attributes={"a": kind}, device="cpu")
+        for (name, space), kind in zip(
+            spaces.items(), ["uint64", "int64", "float64", "uint64"], strict=True
+        )
+    ]
     calls = [cgrt.Index, cgrt.IdSet, cgrt.similarity, cgrt.hopfield, cgrt.fuse, cgrt.read_vectors]
     calls += [cgrt.knn, cgrt.Similarity, cgrt.Hopfield, cgrt.Fusion]
-    for index in plain, tokens:
+    for index in indexes:
         calls += [method for name, method in inspect.getmembers(index, callable) if name[0] != "_"]
     tried = 0
     for call in calls:
         names = inspect.signature(call).parameters
         for name in names:
             for value in ODD:
-                plain.upsert([1], row)
-                tokens.upsert([1], row)
+                for index in indexes:
+                    index.upsert([1], row)
                 arguments = {key: good[key] for key in names if key in good} | {name: value}
                 if call is cgrt.Index and name != "attributes":
                     arguments["attributes"] = ["a"]
+                if call.__name__.startswith("add_"):
+                    arguments = dict.fromkeys(names, "new") | {name: value}
                 if call is cgrt.knn and name != "rows":
                     arguments["rows"] = row
                 with contextlib.suppress(cgrt.Error):

@@ -9,9 +9,9 @@ import numbers
 import operator
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,17 +20,36 @@ from ._frameworks import framework_of
 from .errors import ArgumentError, ArgumentTypeError, wrong_type
 
 LARGEST_UINT64 = 2**64 - 1
-FLOAT32, UINT64 = np.dtype(np.float32), np.dtype(np.uint64)
+FLOAT32, INT64, UINT64 = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.uint64)
 DEEPEST = 8
+#: NumPy lets go of the GIL to convert an array, and among many threads is slow to get it back.
+#: So arrays of up to this many integers are converted without it.
+SHORT_ARRAY = 1 << 15
 _INTEGERS = {int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
 #: NumPy loses nothing when it makes one array of a list of these.
 _PLAIN = {float, list, tuple, np.ndarray, np.float16, np.float32, np.float64, *_INTEGERS}
 Array = NDArray[Any]
 
 
-def _missing(name: str, is_missing: Array) -> ArgumentError:
+def missing(name: str, is_missing: Array) -> ArgumentError:
     place = "".join(f"[{i}]" for i in np.unravel_index(is_missing.argmax(), is_missing.shape))
     return ArgumentError(f"{name}{place} is missing")
+
+
+class Rules(Protocol):
+    """How one kind of argument is converted."""
+
+    dtype: np.dtype[Any]
+    wanted: str
+    #: What else is taken as a list.
+    collection: Any
+
+    def from_array(self, name: str, host: Array) -> Array: ...
+
+    def from_plain_list(self, name: str, items: Sequence[Any]) -> Array | None:
+        """None if the items must be looked at one by one."""
+
+    def from_object(self, name: str, value: Any) -> Array: ...
 
 
 class Floats:
@@ -74,57 +93,75 @@ class Floats:
         return self.from_array(name, np.array(number))
 
 
-@dataclass(frozen=True)
 class Wholes:
-    """The rules for ids and attributes, which never pass through a float."""
+    """The rules for ids and integer attributes, which never pass through a float."""
 
-    #: True and False stand for 1 and 0. As ids they would be a mask that is misread.
-    takes_booleans: bool = False
-    #: -1 stands for NO_ID, as it does in a signed copy of a search's results.
-    takes_padding: bool = False
+    wanted, collection = "whole numbers", Iterable
 
-    dtype, wanted, collection = UINT64, "whole numbers", Iterable
+    def __init__(
+        self,
+        dtype: np.dtype[Any] = UINT64,
+        *,
+        takes_booleans: bool = False,
+        takes_padding: bool = False,
+    ) -> None:
+        self.dtype = dtype
+        self.least, self.most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+        #: True and False stand for 1 and 0. As ids they would be a mask that is misread.
+        self._takes_booleans = takes_booleans
+        #: -1 stands for NO_ID, as it does in a signed copy of a search's results.
+        self._takes_padding = takes_padding
 
-    def _out_of_range(self, name: str, number: int) -> ArgumentError:
-        shown = number if abs(number) < 2**128 else "a huge number"
-        return ArgumentError(f"{name} holds {shown}; use 0 to {LARGEST_UINT64}")
+    def _copy_of_short(self, name: str, host: Array) -> Array | None:
+        if host.dtype.itemsize < 8 or not host.dtype.isnative:
+            return self.from_plain_list(name, host.tolist()) if host.ndim == 1 else None
+        copy = host.tobytes()
+        # With no top bit set, signed and unsigned numbers are alike.
+        is_same = host.dtype.kind == self.dtype.kind or copy[7::8].isascii()
+        return np.ndarray(host.shape, self.dtype, copy) if is_same else None
 
     def from_array(self, name: str, host: Array) -> Array:
+        """Always a copy, so that it is packed and no other thread can change it."""
         kind = host.dtype.kind
         if not host.size:
-            return np.empty(host.shape, UINT64)
-        if kind == "b" and not self.takes_booleans:
+            return np.empty(host.shape, self.dtype)
+        is_short = kind in "iu" and host.size <= (SHORT_ARRAY if host.itemsize == 8 else 1024)
+        if is_short and (copy := self._copy_of_short(name, host)) is not None:
+            return copy
+        if kind == "b" and not self._takes_booleans:
             hint = "ids, as in ids[mask]" if host.ndim else "a whole number"
             raise ArgumentTypeError(f"{name} holds True or False; use {hint}")
         if kind == "f" and (is_missing := np.isnan(host)).any():
-            raise _missing(name, is_missing)
+            raise missing(name, is_missing)
         if kind not in "iub":
             raise ArgumentTypeError(f"{name} holds {host.dtype}; use {self.wanted}")
-        if kind == "i" and (least := int(host.min())) < -self.takes_padding:
-            raise self._out_of_range(name, least)
-        # Always a copy, so that it is packed and no other thread can change it.
-        return host.astype(UINT64, order="C")
+        if kind != self.dtype.kind:
+            self._number(name, int(host.min() if kind == "i" else host.max()))
+        return host.astype(self.dtype, order="C")
 
     def from_plain_list(self, name: str, items: Sequence[Any]) -> Array | None:
         if not _INTEGERS.issuperset(map(type, items)):
             return None
         try:
             # NumPy would make floats of a list that has ids both below and above 2^63.
-            return np.frombuffer(array.array("Q", items), UINT64)
+            return np.frombuffer(array.array(self.dtype.char, items), self.dtype)
         except OverflowError:
-            return np.array([self._number(name, each) for each in items], UINT64)
+            return np.array([self._number(name, each) for each in items], self.dtype)
 
     def _number(self, name: str, value: Any) -> int:
         try:
             number = operator.index(value)
         except TypeError:
             raise wrong_type(name, value, self.wanted) from None
-        if not -self.takes_padding <= number <= LARGEST_UINT64:
-            raise self._out_of_range(name, number)
-        return number & LARGEST_UINT64
+        if number == -1 and self._takes_padding:
+            return self.most
+        if not self.least <= number <= self.most:
+            shown = number if abs(number) < 2**128 else "a huge number"
+            raise ArgumentError(f"{name} holds {shown}; use {self.least} to {self.most}")
+        return number
 
     def from_object(self, name: str, value: Any) -> Array:
-        return np.array(self._number(name, value), UINT64)
+        return np.array(self._number(name, value), self.dtype)
 
     def from_range(self, name: str, run: range) -> Array:
         """A huge range fails at once, where a loop over it would first fill the memory."""
@@ -133,12 +170,11 @@ class Wholes:
             steps = np.arange(len(run), dtype=UINT64)
         except (OverflowError, ValueError):
             raise ArgumentError(f"{name} is too long for an array") from None
-        return steps * np.uint64(run.step & LARGEST_UINT64) + np.uint64(first)
+        step, start = np.uint64(run.step & LARGEST_UINT64), np.uint64(first & LARGEST_UINT64)
+        return (steps * step + start).view(self.dtype)
 
 
-Rules = Floats | Wholes
-VECTORS, IDS = Floats(), Wholes()
-PADDED_IDS, ATTRIBUTES = Wholes(takes_padding=True), Wholes(takes_booleans=True)
+VECTORS, IDS, PADDED_IDS = Floats(), Wholes(), Wholes(takes_padding=True)
 
 
 def _library_array(name: str, value: Any) -> Array:
@@ -154,7 +190,7 @@ def _library_array(name: str, value: Any) -> Array:
     if isinstance(value, np.ndarray) and hasattr(value, "recordmask"):
         is_masked = np.asarray(value.recordmask)
         if is_masked.any():
-            raise _missing(name, is_masked)
+            raise missing(name, is_masked)
     return host
 
 
@@ -167,8 +203,9 @@ def opened(name: str, value: Any, rules: Rules) -> Any:
         return opened(name, value.as_py(), rules)
     if isinstance(value, str | bytes | bytearray | Mapping):
         raise wrong_type(name, value, rules.wanted)
-    if isinstance(value, range) and value and isinstance(rules, Wholes):
-        return rules.from_range(name, value)
+    if isinstance(value, range) and value and rules is not VECTORS:
+        natural = Wholes(INT64) if min(value[0], value[-1]) < 0 else IDS
+        return (rules if isinstance(rules, Wholes) else natural).from_range(name, value)
     is_array = isinstance(value, int | float | array.array | memoryview) or any(
         hasattr(value, way) for way in ("__array__", "__array_interface__", "__dlpack__")
     )
@@ -217,7 +254,7 @@ def read(name: str, value: Any, rules: Rules, columns: int | None = None, depth:
         hasattr(value, way) for way in ("__arrow_c_stream__", "__arrow_c_array__", "isna")
     )
     if is_table and rules is VECTORS and (is_missing := np.isnan(host)).any():
-        raise ArgumentError(f"{_missing(name, is_missing)}, or is a NaN")
+        raise ArgumentError(f"{missing(name, is_missing)}, or is a NaN")
     return host
 
 
@@ -229,13 +266,35 @@ def flat_ids(name: str, value: Any) -> Array:
     return ids
 
 
-def lists(name: str, value: Any, rules: Wholes) -> tuple[Array, Array | None]:
+_LAYOUT = operator.attrgetter("dtype", "ndim")
+
+
+def _end_to_end(name: str, items: Sequence[Any], rules: Rules) -> Array | None:
+    """All the values of a list of plain lists or of like arrays, in one conversion."""
+    kinds = set(map(type, items))
+    try:
+        if kinds <= {list, tuple}:
+            whole = rules.from_plain_list(name, list(chain.from_iterable(items)))
+            return whole if whole is not None and whole.ndim == 1 else None
+        if kinds == {np.ndarray} and len(layouts := set(map(_LAYOUT, items))) == 1:
+            dtype, ndim = layouts.pop()
+            if ndim == 1 and dtype.kind in "iuf":
+                joined = b"".join(map(np.ndarray.tobytes, items))
+                return rules.from_array(name, np.frombuffer(joined, dtype))
+    except ArgumentError:
+        pass  # The longer way says which list it is.
+    return None
+
+
+def lists(name: str, value: Any, rules: Rules) -> tuple[Array, Array | None]:
     """One list, or several end to end with the offsets at which they start and end."""
     content = opened(name, value, rules)
     if not isinstance(content, list | tuple):
         host = read(name, content, rules)
     elif (plain := rules.from_plain_list(name, content)) is not None:
         host = plain
+    elif (joined := _end_to_end(name, content, rules)) is not None:
+        return joined, offsets_of(content)
     else:
         parts = _parts(name, content, rules, 0)
         if all(part.ndim == 1 for part in parts):
@@ -245,8 +304,12 @@ def lists(name: str, value: Any, rules: Wholes) -> tuple[Array, Array | None]:
         raise ArgumentError(f"{name} has the shape {host.shape}; use a list, or one for each query")
     if host.ndim < 2:
         return host, None
-    return host.ravel(), np.arange(len(host) + 1, dtype=UINT64) * np.uint64(host.shape[1])
+    return host.ravel(), _packed_offsets(accumulate([host.shape[1]] * len(host), initial=0))
+
+
+def _packed_offsets(offsets: Iterable[int]) -> Array:
+    return np.frombuffer(array.array("Q", list(offsets)), UINT64)
 
 
 def offsets_of(parts: Sequence[Any]) -> Array:
-    return np.cumsum([0, *map(len, parts)], dtype=UINT64)
+    return _packed_offsets(accumulate(map(len, parts), initial=0))

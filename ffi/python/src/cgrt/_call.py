@@ -22,6 +22,7 @@ from ._native import (
     handle,
     lib,
     output,
+    uint64s,
 )
 from .errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 
@@ -168,7 +169,7 @@ class Call:
 
     def uint64s(self, packed: Any) -> Any:
         """A pointer into an array, good until the call ends. It is not NULL, even if empty."""
-        return self.hold(ffi.from_buffer(UINT64S, packed) if packed.size else ffi.new(UINT64S, 1))
+        return self.hold(uint64s(packed))
 
     def text(self, encoded: bytes) -> Any:
         return self.hold(ffi.new(CHARS, encoded))

@@ -2,26 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from . import _arrays, _checks, _pickling
-from ._arrays import ATTRIBUTES, LARGEST_UINT64, PADDED_IDS, Wholes
-from ._call import Call
-from ._device import get_device
-from ._native import UINT64S, ffi, handle, lib, sized_array
+from ._arrays import PADDED_IDS, UINT64
+from ._conditions import Conditions, require_one_each
+from ._device import Device, get_device
+from ._native import NULL, UINT64S, ffi, handle, lib, uint64s
 from ._types import Where
 from .errors import ArgumentError
-
-COMPARISONS = {
-    "==": lib.CGRT_EQUAL,
-    "!=": lib.CGRT_NOT_EQUAL,
-    "<": lib.CGRT_LESS,
-    "<=": lib.CGRT_LESS_OR_EQUAL,
-    ">": lib.CGRT_GREATER,
-    ">=": lib.CGRT_GREATER_OR_EQUAL,
-    "in": lib.CGRT_IN,
-    "all_bits": lib.CGRT_ALL_BITS,
-    "any_bits": lib.CGRT_ANY_BITS,
-    "no_bits": lib.CGRT_NO_BITS,
-}
 
 
 class IdSet(_pickling.OwnFields):
@@ -48,72 +37,56 @@ class IdSet(_pickling.OwnFields):
         return type(self)._unpickle, (self._ids, self._pickled_device), self.__getstate__()
 
 
-def require_one_each(name: str, what: str, found: int, queries: int | None) -> None:
-    if queries is None:
-        raise ArgumentError(f"{name} has a {what} for each query, but a graph's rows share one")
-    if found != queries:
-        raise ArgumentError(f"there are {queries} queries, but {name} has {found} {what}s")
-
-
-def _lists(call: Call, name: str, value: Any, rules: Wholes, queries: int | None) -> Any:
-    """The values, their count, and NULL or the offsets of each query's own."""
-    values, offsets = _arrays.lists(name, value, rules)
+def _lists(name: str, value: Any, queries: int | None) -> tuple[Any, int, Any]:
+    """The ids, their count, and NULL or the offsets of each query's own."""
+    is_ready = type(value) is np.ndarray and value.dtype is UINT64 and value.ndim == 1
+    if is_ready and value.flags.carray:
+        return uint64s(value), value.size, NULL
+    values, offsets = _arrays.lists(name, value, PADDED_IDS)
     if offsets is None:
-        return call.uint64s(values), values.size, ffi.NULL
+        return uint64s(values), values.size, NULL
     require_one_each(name, "list", len(offsets) - 1, queries)
-    return call.uint64s(values), values.size, call.uint64s(offsets)
+    return uint64s(values), values.size, uint64s(offsets)
 
 
-def _fill_condition(call: Call, condition: Any, given: object, queries: int | None) -> None:
-    parts = [] if isinstance(given, str) else _checks.sequence("a condition", given)
-    if len(parts) != 3:
-        raise ArgumentError("where is a list of conditions, such as [('session', '==', 3)]")
-    name, comparison, value = parts
-    condition.attribute = call.text(_checks.c_text("an attribute's name", name))
-    condition.comparison = _checks.choice("a comparison", comparison, COMPARISONS)
-    if comparison == "in":
-        listed = _lists(call, f"the list for {name!r}", value, ATTRIBUTES, queries)
-        condition.values, condition.value_count, condition.value_offsets = listed
-    elif type(value) is int and 0 <= value <= LARGEST_UINT64:
-        condition.value = value
-    else:
-        label = f"the value for {name!r}"
-        values = _arrays.read(label, value, ATTRIBUTES)
-        if values.ndim > 1 or isinstance(value, set | frozenset):
-            raise ArgumentError(f'{label} must be a number, or one for each query; or use "in"')
-        if values.ndim:
-            require_one_each(label, "number", len(values), queries)
-            condition.query_values = call.uint64s(values)
-        else:
-            condition.value = int(values)
-
-
-def _handle_of(call: Call, ids: IdSet) -> Any:
-    if ids._device.name != call.device.name:
+def _handle_of(ids: IdSet, device: Device) -> Any:
+    if ids._device.name != device.name:
         raise ArgumentError(
-            f"the IdSet is on {ids._device.name}; "
-            f"make it with device={call.device.name!r}, as the index"
+            f"the IdSet is on {ids._device.name}; make it with device={device.name!r}, as the index"
         )
-    return call.hold(ids._set)
+    return ids._set
+
+
+#: The arguments where, among, exclude and threshold, each of which may be None.
+Filters = tuple[Where, Any, Any, float | None]
 
 
 def fill(
-    call: Call, desc: Any, queries: int | None, where: Where, among: Any, exclude: Any
-) -> None:
-    """Sets the filters of a cgrt_query_desc. `queries` is their count, or None for a graph."""
+    desc: Any, filters: Filters, queries: int | None, conditions: Conditions, device: Device
+) -> object:
+    """Sets the filters of a cgrt_query_desc, and returns what must stay alive while it is used.
+
+    `queries` is their count, or None for a call that cannot filter each in its own way.
+    """
+    where, among, exclude, threshold = filters
+    compiled = None
     if where is not None:
-        given = _checks.sequence("where", where)
-        conditions = call.hold(sized_array("condition", len(given)))
-        for i, each in enumerate(given):
-            _fill_condition(call, conditions[i], each, queries)
-        desc.conditions, desc.condition_count = conditions, len(given)
-    if isinstance(among, IdSet):
-        desc.among_set = _handle_of(call, among)
-    elif among is not None:
-        listed = _lists(call, "among", among, PADDED_IDS, queries)
-        desc.among_ids, desc.among_count, desc.among_offsets = listed
-    if isinstance(exclude, IdSet):
-        desc.exclude_set = _handle_of(call, exclude)
-    elif exclude is not None:
-        listed = _lists(call, "exclude", exclude, PADDED_IDS, queries)
-        desc.exclude_ids, desc.exclude_count, desc.exclude_offsets = listed
+        desc.conditions, desc.condition_count, _ = compiled = conditions.compile(where, queries)
+    if among is None:
+        pass
+    elif isinstance(among, IdSet):
+        desc.among_set = _handle_of(among, device)
+    else:
+        among = _lists("among", among, queries)
+        desc.among_ids, desc.among_count, desc.among_offsets = among
+    if exclude is None:
+        pass
+    elif isinstance(exclude, IdSet):
+        desc.exclude_set = _handle_of(exclude, device)
+    else:
+        exclude = _lists("exclude", exclude, queries)
+        desc.exclude_ids, desc.exclude_count, desc.exclude_offsets = exclude
+    if threshold is not None:
+        desc.threshold = _checks.real("threshold", threshold)
+        desc.flags |= lib.CGRT_QUERY_THRESHOLD
+    return compiled, among, exclude

@@ -76,6 +76,16 @@ class Torch:
         is_narrow = host.is_floating_point() and host.element_size() < 4
         return (host.float() if is_narrow else host).numpy()
 
+    def coordinates(self, array: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """A sparse tensor's indices, sorted, and its values. None for a dense one."""
+        if array.layout is self._strided or array.is_nested:
+            return None
+        entries = array.detach().cpu().to_sparse_coo()
+        if entries.dense_dim():
+            entries = entries.to_dense().to_sparse()
+        entries = entries.coalesce()
+        return entries.indices().numpy(), self.to_host(entries.values())
+
     def from_host(self, array: NDArray[Any], gpu: int | None) -> Any:
         tensor = self.module.from_numpy(array)
         return tensor if gpu is None else tensor.cuda(gpu)

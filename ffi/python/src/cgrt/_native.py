@@ -27,12 +27,18 @@ _backend: Any = _cffi_backend
 #: The compiled half of cffi, which is faster and takes no lock. It knows only C's own type names.
 ffi: Any = _backend.FFI()
 NULL = ffi.NULL
-FLOATS, UINT64S, CHARS = map(ffi.typeof, ("float[]", "uint64_t[]", "char[]"))
+FLOATS, CHARS = map(ffi.typeof, ("float[]", "char[]"))
+UINT32S, UINT64S = map(ffi.typeof, ("uint32_t[]", "uint64_t[]"))
 ADDRESS, FLOAT_POINTER, UINT64_POINTER = map(ffi.typeof, ("void *", "float *", "uint64_t *"))
 
 
 def text(pointer: Any) -> str:
     return bytes(ffi.string(pointer)).decode(errors="replace") if pointer else ""
+
+
+def uint64s(packed: Any) -> Any:
+    """A pointer that keeps its array of 8-byte values alive. It is not NULL, even if empty."""
+    return ffi.from_buffer(UINT64S, packed) if packed.size else ffi.new(UINT64S, 1)
 
 
 __version__: str = text(lib.cgrt_version())
@@ -96,6 +102,10 @@ def sized(name: str, /, **fields: Any) -> Any:
     for field in fields:
         setattr(struct, field, fields[field])
     return struct
+
+
+def array_type(name: str) -> Any:
+    return _struct(name)[1]
 
 
 def sized_array(name: str, count: int) -> Any:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _filters, _hooks
+from . import _checks, _hooks
 from ._call import Call
+from ._filters import Filters
 from ._native import check, copier, ffi, lib, sized, sized_array
-from ._schema import Space, space_name
-from ._types import Floats, Ids, Weights, Where
+from ._rows import Rows
+from ._schema import space_name
+from ._types import Floats, Ids, Sources, Weights
 from ._vectors import Vectors
 from .errors import ArgumentError
 
@@ -23,10 +25,10 @@ _new_desc = copier(sized("query_desc", user_data=_hooks.SEARCHING))
 class Query:
     """A descriptor, filled in step by step. The call keeps alive all that it points to."""
 
-    __slots__ = "_call", "_entries", "_is_graph", "_names", "_spaces", "count", "desc", "flat"
+    __slots__ = "_call", "_entries", "_index", "_is_graph", "_names", "count", "desc", "flat"
 
-    def __init__(self, call: Call, spaces: Mapping[str, Space]) -> None:
-        self._call, self._spaces = call, spaces
+    def __init__(self, call: Call, index: Rows) -> None:
+        self._call, self._index = call, index
         self.desc = _new_desc()
         self.count = 0
         self.flat = self._is_graph = False
@@ -35,7 +37,7 @@ class Query:
         given = {}
         if weights is not None:
             for key, weight in _checks.mapping("weights", weights).items():
-                name = space_name(self._spaces, key)
+                name = space_name(self._index._spaces, key)
                 given[name] = _checks.real("a weight", weight)
                 if given[name] and name not in names:
                     raise ArgumentError(f"weights names {name!r}, but the queries do not")
@@ -53,7 +55,8 @@ class Query:
         self._name_spaces(queries, weights)
         self.flat = True
         for i, name in enumerate(self._names):
-            label, space = f"queries[{name!r}]" if name else "queries", self._spaces[name]
+            label = f"queries[{name!r}]" if name else "queries"
+            space = self._index._spaces[name]
             vectors = Vectors(self._call, label, space, queries[name], self._entries[i])
             vectors.require_finite_queries()
             if i and vectors.rows != self.count:
@@ -64,10 +67,18 @@ class Query:
             self.count, self.flat = vectors.rows, self.flat and vectors.flat
         self.desc.query_count = self.count
 
-    def ask_stored(self, ids: Ids | None, weights: Weights) -> None:
-        """Stored rows are the queries, in the spaces that `weights` names or else the only one."""
-        named = list({} if weights is None else _checks.mapping("weights", weights)) or [None]
-        self._name_spaces([space_name(self._spaces, name) for name in named], weights)
+    def ask_stored(self, ids: Ids | None, spaces: Sources, weights: Weights) -> None:
+        """Stored rows are the queries, in the spaces that `spaces` and `weights` name."""
+        known = self._index._spaces
+        if spaces is not None and not isinstance(spaces, Mapping):
+            listed = [space_name(known, name) for name in _checks.sequence("spaces", spaces)]
+            spaces = dict(zip(listed, listed, strict=True))
+        sources = {space_name(known, a): space_name(known, b) for a, b in (spaces or {}).items()}
+        named = [*sources, *({} if weights is None else _checks.mapping("weights", weights))]
+        self._name_spaces(dict.fromkeys(space_name(known, n) for n in named or [None]), weights)
+        for i, name in enumerate(self._names):
+            if sources.get(name, name) != name:
+                self._entries[i].from_space = self._call.text(sources[name].encode())
         if ids is None:
             self._is_graph, self.desc.user_data = True, _hooks.LINKING
         else:
@@ -75,12 +86,9 @@ class Query:
             self.desc.query_count = self.count = ids.size
             self.flat = ids.ndim == 0
 
-    def filter(self, where: Where, among: Any, exclude: Any, threshold: float | None) -> None:
+    def filter(self, filters: Filters) -> None:
         queries = None if self._is_graph else self.count
-        _filters.fill(self._call, self.desc, queries, where, among, exclude)
-        if threshold is not None:
-            self.desc.threshold = _checks.real("threshold", threshold)
-            self.desc.flags |= lib.CGRT_QUERY_THRESHOLD
+        self._call.hold(self._index._fill_filters(self.desc, filters, queries))
 
     def rank(self, k: int, fuse: str | None, depth: int | None, rrf_k: float) -> None:
         self.desc.k = _checks.whole("k", k, 1, lib.CGRT_SEARCH_MAX_K)
@@ -91,6 +99,10 @@ class Query:
             if fuse != "rrf":
                 raise ArgumentError('depth is for rank fusion; add fuse="rrf"')
             self.desc.depth = _checks.whole("depth", depth, 1, lib.CGRT_SEARCH_MAX_K)
+
+    def group(self, attribute: str | None) -> None:
+        if attribute is not None:
+            self.desc.group_by = self._call.text(_checks.c_text("group_by", attribute))
 
     def result_shape(self, columns: int) -> tuple[int, ...]:
         return (columns,) if self.flat else (self.count, columns)
@@ -111,7 +123,7 @@ class Query:
     def worst_score(self) -> float:
         is_own = self.desc.combination == lib.CGRT_COMBINE_AUTO and len(self._names) == 1
         is_own = is_own and self._entries[0].weight == 1
-        return np.inf if is_own and self._spaces[self._names[0]].metric == "l2" else -np.inf
+        return np.inf if is_own and self._index._spaces[self._names[0]].metric == "l2" else -np.inf
 
 
 class Hits:

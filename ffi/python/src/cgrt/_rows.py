@@ -1,30 +1,41 @@
 """The part of Index that describes it and reads its rows back."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from . import _arrays, _checks, _schema
+from . import _arrays, _checks, _filters, _schema
 from ._call import Call
+from ._conditions import Conditions
 from ._device import Device
-from ._native import UINT64S, check, ffi, handle, lib, output, sized
+from ._native import FLOATS, NULL, UINT32S, UINT64S, check, ffi, handle, lib, output, sized
 from ._pickling import OwnFields
 from ._schema import Space
-from ._types import Floats, Ids
+from ._types import Ids, Where
 from .errors import ArgumentError
 
 
 class Rows(OwnFields):
-    __slots__ = "_attributes", "_handle", "_plain_dim", "_spaces"
+    __slots__ = "_attributes", "_conditions", "_handle", "_plain_dim", "_spaces"
 
     def _adopt(self, device: Device, index: Any) -> None:
         self._device, self._handle = device, index
-        self._spaces, self._attributes = _schema.describe(index)
-        first, *others = self._spaces.values()
-        #: The dim of an index that has just one space, of plain vectors.
-        self._plain_dim = None if others or first.tokens else first.dim
+        self._learn_schema(_schema.describe(index))
+
+    def _learn_schema(self, schema: tuple[dict[str, Space], dict[str, str]]) -> None:
+        spaces, types = schema
+        conditions = Conditions(types)
+        usual = next(iter(spaces.values())) if len(spaces) == 1 else spaces.get("")
+        #: The dim of the space that needs no name, if it is one of plain vectors.
+        self._plain_dim = usual.dim if usual and not (usual.tokens or usual.sparse) else None
+        self._spaces, self._attributes, self._conditions = spaces, types, conditions
+
+    def _fill_filters(self, desc: Any, filters: _filters.Filters, queries: int | None) -> object:
+        return _filters.fill(desc, filters, queries, self._conditions, self._device)
 
     def _snapshot(self) -> Any:
         """A handle through which several C calls read one moment."""
@@ -38,7 +49,12 @@ class Rows(OwnFields):
     @property
     def attributes(self) -> tuple[str, ...]:
         """The names of the attributes."""
-        return self._attributes
+        return tuple(self._attributes)
+
+    @property
+    def attribute_types(self) -> Mapping[str, str]:
+        """Each attribute's type, by name: "uint64", "int64" or "float64"."""
+        return MappingProxyType(self._attributes)
 
     @property
     def device(self) -> str:
@@ -47,7 +63,7 @@ class Rows(OwnFields):
 
     @property
     def dim(self) -> int:
-        """The length of a vector, in an index of one space."""
+        """The length of a vector, in the only space or else the unnamed one."""
         return self._spaces[_schema.space_name(self._spaces, None)].dim
 
     @property
@@ -75,21 +91,47 @@ class Rows(OwnFields):
             return False
         return bool(output(lib.cgrt_index_contains, self._handle, number))
 
-    def ids(self) -> Ids:
-        """Returns every id, in rising order."""
-        source = self._snapshot(), self._device.threads.stream
-        ids = np.empty(output(lib.cgrt_index_list_ids, *source, 0, ffi.NULL), np.uint64)
-        output(lib.cgrt_index_list_ids, *source, len(ids), ffi.from_buffer(UINT64S, ids))
-        return ids
+    def _select(self, filters: _filters.Filters, lists: bool) -> tuple[int, Ids]:
+        with Call(self._device) as call:
+            desc, index = sized("query_desc"), self._snapshot() if lists else self._handle
+            call.hold(self._fill_filters(desc, filters, None))
+            room = output(lib.cgrt_index_select, index, call.stream, desc, 0, NULL)
+            ids = np.empty(room if lists else 0, np.uint64)
+            if len(ids):
+                place = ffi.from_buffer(UINT64S, ids)
+                output(lib.cgrt_index_select, index, call.stream, desc, room, place)
+        return room, ids
 
-    def _get(self, index: Any, name: str, ids: Ids) -> Floats | list[Floats]:
+    def ids(self, where: Where = None, *, among: Any = None, exclude: Any = None) -> Ids:
+        """Returns the ids that pass the filters, which are as in `search`, in rising order."""
+        return self._select((where, among, exclude, None), True)[1]
+
+    def count(self, where: Where = None, *, among: Any = None, exclude: Any = None) -> int:
+        """Returns how many rows pass the filters."""
+        return self._select((where, among, exclude, None), False)[0]
+
+    def _get_terms(self, index: Any, name: str, ids: Ids) -> Any:
+        offsets = np.zeros(_arrays.flat_ids("ids", ids).size + 1, np.uint64)
+        with Call(self._device) as call:
+            asked = index, call.stream, name.encode(), ids.size, call.uint64s(ids)
+            check(lib.cgrt_index_get_terms(*asked, 0, NULL, NULL, call.uint64s(offsets)))
+            total = int(offsets[-1])
+            terms, weights = ffi.new(UINT32S, total), ffi.new(FLOATS, total)
+            check(lib.cgrt_index_get_terms(*asked, total, terms, weights, call.uint64s(offsets)))
+        runs = [slice(start, end) for start, end in pairwise(offsets.tolist())]
+        rows = [dict(zip(terms[run], weights[run], strict=True)) for run in runs]
+        return rows if ids.ndim else rows[0]
+
+    def _get(self, index: Any, name: str, ids: Ids) -> Any:
+        if self._spaces[name].sparse:
+            return self._get_terms(index, name, ids)
         dim = self._spaces[name].dim
         with Call(self._device) as call:
             asked = index, call.stream, name.encode(), ids.size, call.uint64s(ids)
             if not self._spaces[name].tokens:
                 vectors, place = call.result((*ids.shape, dim))
                 check(lib.cgrt_index_get_vectors(*asked, place, dim))
-                return vectors  # type: ignore[no-any-return]
+                return vectors
             offsets = np.zeros(_arrays.flat_ids("ids", ids).size + 1, np.uint64)
             check(lib.cgrt_index_get_tokens(*asked, 0, ffi.NULL, call.uint64s(offsets)))
             tokens, place = call.result((int(offsets[-1]), dim))
@@ -100,21 +142,23 @@ class Rows(OwnFields):
     def get(self, ids: Any, space: str | None = None) -> Any:
         """Returns the stored vectors as NumPy float32, [ids][dim]. An absent id is a KeyError.
 
-        A token space gives a list of [tokens][dim]. With several spaces and none named, it returns
-        a dict by space.
+        A token space gives a list of [tokens][dim], and a sparse one a list of {term: weight}. A
+        row with no vector gets NaNs. With several spaces and none named, it is a dict by space.
         """
         numbers = _arrays.read("ids", ids, _arrays.IDS)
-        index = self._handle if self._plain_dim else self._snapshot()
-        if space is None and len(self._spaces) > 1:
-            return {name: self._get(index, name, numbers) for name in self._spaces}
-        return self._get(index, _schema.space_name(self._spaces, space), numbers)
+        spaces = self._spaces
+        index = self._handle if self._plain_dim and len(spaces) == 1 else self._snapshot()
+        if space is None and len(spaces) > 1:
+            return {name: self._get(index, name, numbers) for name in spaces}
+        return self._get(index, _schema.space_name(spaces, space), numbers)
 
-    def get_attribute(self, ids: Any, attribute: str) -> Ids:
-        """Returns one attribute of these rows, in the shape of `ids`."""
+    def get_attribute(self, ids: Any, attribute: str) -> NDArray[Any]:
+        """Returns one attribute of these rows, in its own type and the shape of `ids`."""
         numbers = _arrays.read("ids", ids, _arrays.IDS)
-        values = np.empty_like(numbers)
+        kind, name = self._conditions.attribute(attribute)
+        values = np.empty(numbers.shape, kind.dtype)
         with Call(self._device) as call:
-            named = self._handle, call.stream, _checks.c_text("attribute", attribute)
+            named = self._handle, call.stream, name
             arrays = call.uint64s(numbers), call.uint64s(values)
             check(lib.cgrt_index_get_attribute(*named, numbers.size, *arrays))
         return values

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import _checks
-from ._device import Device
-from ._native import check, ffi, handle, lib, sized, sized_array, text
+from ._attributes import TYPES
+from ._call import Call
+from ._native import UINT32S, check, ffi, lib, sized, sized_array, text
 from .errors import ArgumentError, wrong_type
 
 METRICS = {"cosine": lib.CGRT_METRIC_COSINE, "dot": lib.CGRT_METRIC_DOT, "l2": lib.CGRT_METRIC_L2}
@@ -16,6 +19,11 @@ STORAGES = {
     "bfloat16": lib.CGRT_DTYPE_BF16,
 }
 PLACEMENTS = {"device": lib.CGRT_PLACEMENT_DEVICE, "host": lib.CGRT_PLACEMENT_HOST}
+FLAGS = {
+    "tokens": lib.CGRT_SPACE_TOKENS,
+    "optional": lib.CGRT_SPACE_OPTIONAL,
+    "sparse": lib.CGRT_SPACE_SPARSE,
+}
 
 
 @dataclass(frozen=True)
@@ -31,35 +39,51 @@ class Space:
     rows: str | None = None
     #: A row holds a list of vectors, and is scored by MaxSim.
     tokens: bool = False
+    #: A row may have no vector here.
+    optional: bool = False
+    #: A row holds a few of `dim` terms, each with a weight.
+    sparse: bool = False
 
 
-def create(device: Device, spaces: Mapping[str, Space], attributes: Any, rows: str) -> Any:
-    """Returns a new cgrt_index."""
-    configs = sized_array("space_config", len(spaces))
-    names = [ffi.new("char[]", _checks.c_text("a space's name", name)) for name in spaces]
-    for config, name, space in zip(configs, names, spaces.values(), strict=True):
+def _type_code(name: str, kind: Any) -> int:
+    is_class = isinstance(kind, type) and kind in (int, float, np.uint64, np.int64, np.float64)
+    if is_class or isinstance(kind, np.dtype):
+        kind = np.dtype(kind).name
+    return _checks.choice(f"the type of {name!r}", kind, TYPES).code
+
+
+def build(call: Call, spaces: Mapping[str, Space], attributes: Any, rows: str) -> Any:
+    """Returns a cgrt_index_schema that lasts as long as the call."""
+    configs = call.hold(sized_array("space_config", len(spaces)))
+    for config, (name, space) in zip(configs, spaces.items(), strict=True):
+        config.name = call.text(_checks.c_text("a space's name", name))
         if not isinstance(space, Space):
             raise wrong_type("a space", space, "cgrt.Space")
-        config.name = name
-        config.dim = _checks.whole("dim", space.dim, 1, lib.CGRT_INDEX_MAX_DIM)
+        config.flags = sum(FLAGS[key] for key in FLAGS if _checks.flag(key, getattr(space, key)))
+        most = lib.CGRT_INDEX_MAX_SPARSE_DIM if space.sparse else lib.CGRT_INDEX_MAX_DIM
+        config.dim = _checks.whole("dim", space.dim, 1, most)
         config.metric = _checks.choice("metric", space.metric, METRICS)
         config.storage = _checks.choice("storage", space.storage, STORAGES)
         config.placement = _checks.choice(
             "rows", rows if space.rows is None else space.rows, PLACEMENTS
         )
-        config.flags = lib.CGRT_SPACE_TOKENS if _checks.flag("tokens", space.tokens) else 0
-    columns = [
-        ffi.new("char[]", _checks.c_text("an attribute's name", name))
-        for name in _checks.sequence("attributes", attributes)
-    ]
-    listed = ffi.new("char *[]", columns)
-    counts = {"space_count": len(spaces), "attribute_count": len(columns)}
-    schema = sized("index_schema", spaces=configs, attributes=listed, **counts)
-    return handle("index", lib.cgrt_index_create_with_schema, device.context, schema)
+    if isinstance(attributes, Mapping):
+        typed = list(attributes.items())
+    else:
+        typed = [(name, "uint64") for name in _checks.sequence("attributes", attributes)]
+    names = [call.text(_checks.c_text("an attribute's name", name)) for name, _ in typed]
+    return sized(
+        "index_schema",
+        spaces=configs,
+        space_count=len(spaces),
+        attributes=call.hold(ffi.new("char *[]", names)),
+        attribute_types=call.hold(ffi.new(UINT32S, [_type_code(*each) for each in typed])),
+        attribute_count=len(typed),
+    )
 
 
-def describe(index: Any) -> tuple[dict[str, Space], tuple[str, ...]]:
-    """A cgrt_index's spaces and the names of its attributes."""
+def describe(index: Any) -> tuple[dict[str, Space], dict[str, str]]:
+    """A cgrt_index's spaces, and the types of its attributes."""
 
     def name_of(table: Mapping[str, int], value: int) -> str:
         return next(name for name in table if table[name] == value)
@@ -72,24 +96,35 @@ def describe(index: Any) -> tuple[dict[str, Space], tuple[str, ...]]:
             name_of(METRICS, config.metric),
             name_of(STORAGES, config.storage),
             name_of(PLACEMENTS, config.placement),
-            bool(config.flags & lib.CGRT_SPACE_TOKENS),
+            **{name: bool(config.flags & flag) for name, flag in FLAGS.items()},
         )
         for config in schema.spaces[0 : schema.space_count]
     }
-    return spaces, tuple(text(schema.attributes[i]) for i in range(schema.attribute_count))
+    names, codes = {kind.code: name for name, kind in TYPES.items()}, schema.attribute_types
+    return spaces, {
+        text(schema.attributes[i]): names[codes[i]] if codes else "uint64"
+        for i in range(schema.attribute_count)
+    }
 
 
 def space_name(spaces: Mapping[str, Space], name: object) -> str:
-    """None names the only space."""
-    if name is None and len(spaces) == 1:
-        return next(iter(spaces))
+    """None names the only space, or else the unnamed one."""
+    if name is None and (len(spaces) == 1 or "" in spaces):
+        return "" if "" in spaces else next(iter(spaces))
     if isinstance(name, str) and name in spaces:
         return name
     problem = "name a space" if name is None else f"there is no space {name!r}"
     raise ArgumentError(f"{problem}; the index has {', '.join(map(repr, spaces))}")
 
 
-def by_space(spaces: Mapping[str, Space], vectors: Any) -> dict[str, Any]:
-    if not isinstance(vectors, Mapping):
-        return {space_name(spaces, None): vectors}
-    return {space_name(spaces, name): value for name, value in vectors.items()}
+def _is_sparse_by_default(spaces: Mapping[str, Space]) -> bool:
+    return (len(spaces) == 1 or "" in spaces) and spaces[space_name(spaces, None)].sparse
+
+
+def by_space(spaces: Mapping[str, Space], vectors: Any, is_query: bool = True) -> dict[str, Any]:
+    """A dict is by space, unless it is one sparse vector. To a write, an empty one gives none."""
+    if isinstance(vectors, Mapping):
+        has_terms = not isinstance(next(iter(vectors)), str) if vectors else is_query
+        if not (has_terms and _is_sparse_by_default(spaces)):
+            return {space_name(spaces, name): value for name, value in vectors.items()}
+    return {space_name(spaces, None): vectors}

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import NO_ID, _arrays, _checks, _hooks, _schema
+from . import NO_ID, _arrays, _checks, _filters, _hooks, _schema
 from ._arrays import FLOAT32, UINT64
 from ._call import Call
-from ._filters import require_one_each
+from ._conditions import require_one_each
+from ._filters import Filters
 from ._frameworks import framework_of
 from ._native import (
     FLOAT_POINTER,
@@ -26,7 +27,7 @@ from ._native import (
     sized,
 )
 from ._query import WAITING, Query
-from ._types import Floats, Graph, Ids, RangeOptions, SearchOptions, Tensor, Weights, Where
+from ._types import Floats, Graph, Ids, RangeOptions, SearchOptions, Sources, Tensor, Weights, Where
 from ._writes import Writes
 
 if TYPE_CHECKING:
@@ -65,7 +66,9 @@ def _padded(values: Any, offsets: Any, width: int, padding: float) -> Any:
 class Searches(Writes):
     __slots__ = ()
 
-    def _search_host(self, queries: NDArray[Any], k: int) -> tuple[Any, Any] | None:
+    def _search_host(
+        self, queries: NDArray[Any], k: int, filters: Filters | None
+    ) -> tuple[Any, Any] | None:
         """The commonest search, in the fewest steps. None if the arguments need more."""
         plain = _plain_search(queries.shape, k, self._plain_dim, True)
         if not plain:
@@ -78,6 +81,8 @@ class Searches(Writes):
         scores, ids, pointer = np.empty(shape, FLOAT32), np.empty(shape, UINT64), ffi.from_buffer
         desc, space, error = new_desc(), _new_space(), None
         desc.spaces, space.values = space, pointer(FLOATS, queries)
+        if filters:
+            _alive = _filters.fill(desc, filters, scores.size // k, self._conditions, self._device)
         stream, places = self._device.threads.stream, pointer(UINT64S, ids)
         try:
             error = lib.cgrt_index_query(
@@ -86,10 +91,11 @@ class Searches(Writes):
         finally:
             _hooks.end_call(error)
         # A query that is not finite has NaN scores. The longer way says which one it is.
-        is_one = scores.size == k
-        return None if math.isnan(scores.item(0) if is_one else scores.max()) else (scores, ids)
+        if scores.size == k:
+            return None if math.isnan(scores.item(0)) else (scores, ids)
+        return None if any(map(math.isnan, scores[:, 0].tolist())) else (scores, ids)
 
-    def _search_gpu(self, queries: Any, k: int) -> tuple[Any, Any] | None:
+    def _search_gpu(self, queries: Any, k: int, filters: Filters | None) -> tuple[Any, Any] | None:
         """The same for an array of PyTorch or CuPy, on a stream that has been seen before."""
         framework, gpu = framework_of(type(queries)), self._device.gpu
         if not framework or gpu is None or not (address := framework.ready_address(queries, gpu)):
@@ -103,6 +109,8 @@ class Searches(Writes):
         ids, ids_place = framework.empty(shape, UINT64, gpu)
         desc, space, cast = new_desc(), _new_space(), ffi.cast
         desc.spaces, space.values = space, cast(FLOAT_POINTER, address)
+        if filters:
+            _alive = self._fill_filters(desc, filters, desc.query_count)
         places = cast(UINT64_POINTER, ids_place), cast(FLOAT_POINTER, scores_place), NULL
         if error := lib.cgrt_index_query(self._handle, stream, desc, *places):
             check(error)
@@ -141,6 +149,7 @@ class Searches(Writes):
         fuse: str | None = None,
         depth: int | None = None,
         rrf_k: float = 60,
+        group_by: str | None = None,
     ) -> Any:
         """Returns `(scores, ids)` of each query's exact best k rows, [queries][k], best first.
 
@@ -149,30 +158,38 @@ class Searches(Writes):
         A query with a NaN or an infinity is refused, or in a GPU's array gets NaN scores.
 
         Filters apply before ranking. `where` is a list of conditions that must all hold, such as
-        ("session", "in", [3, 4]). `among` and `exclude` are lists of ids, or an IdSet. In place of
-        a value or a list, give one for each query to filter each in its own way.
-        `threshold` is the least score, or for L2 the largest distance.
+        ("session", "in", [3, 4]), ("or", [conditions]) or ("not", condition). `among` and `exclude`
+        are lists of ids, or an IdSet. In place of a value or a list, give one for each query to
+        filter each in its own way. `threshold` is the least score, or for L2 the largest distance.
+
+        With `group_by`, rows that are equal in that attribute are a group, and the hits are the
+        best row of each of the best k groups.
 
         Several spaces are combined by the sum of weight x score, where L2 counts as minus its
         distance. With fuse="rrf", each space's best `depth` rows score weight / (rrf_k + rank).
         """
         if (
-            (where is None and among is None and exclude is None and threshold is None)
-            and (weights is None and fuse is None and depth is None)
+            weights is None
+            and fuse is None
+            and depth is None
+            and group_by is None
             and type(k) is int
         ):
+            is_open = where is None and among is None and exclude is None and threshold is None
+            filters = None if is_open else (where, among, exclude, threshold)
             if type(queries) is np.ndarray:
-                found = self._search_host(queries, k)
+                found = self._search_host(queries, k, filters)
             else:
-                found = self._search_gpu(queries, k)
+                found = self._search_gpu(queries, k, filters)
             if found:
                 return found
         by_space = _schema.by_space(self._spaces, queries)
         with Call(self._device, by_space.values()) as call:
-            query = Query(call, self._spaces)
+            query = Query(call, self)
             query.ask_vectors(by_space, weights)
-            query.filter(where, among, exclude, threshold)
+            query.filter((where, among, exclude, threshold))
             query.rank(k, fuse, depth, rrf_k)
+            query.group(group_by)
             return self._best(call, query)
 
     def search_by_id(
@@ -181,6 +198,7 @@ class Searches(Writes):
         k: int = 10,
         *,
         exclude_self: bool = True,
+        spaces: Sources = None,
         where: Where = None,
         among: Any = None,
         exclude: Any = None,
@@ -189,13 +207,19 @@ class Searches(Writes):
         fuse: str | None = None,
         depth: int | None = None,
         rrf_k: float = 60,
+        group_by: str | None = None,
     ) -> tuple[Floats, Ids]:
-        """As `search`, with stored rows as the queries. `weights` names the spaces, if several."""
+        """As `search`, with stored rows as the queries.
+
+        `spaces` or `weights` names the spaces, if there are several. With spaces={"effect":
+        "cause"}, the rows' "cause" vectors search "effect". A row with no vector finds nothing.
+        """
         with Call(self._device) as call:
-            query = Query(call, self._spaces)
-            query.ask_stored(_arrays.flat_ids("ids", ids), weights)
-            query.filter(where, among, exclude, threshold)
+            query = Query(call, self)
+            query.ask_stored(_arrays.flat_ids("ids", ids), spaces, weights)
+            query.filter((where, among, exclude, threshold))
             query.rank(k, fuse, depth, rrf_k)
+            query.group(group_by)
             if _checks.flag("exclude_self", exclude_self):
                 query.desc.flags |= lib.CGRT_QUERY_EXCLUDE_SELF
             return self._best(call, query)
@@ -229,11 +253,28 @@ class Searches(Writes):
         """
         by_space = _schema.by_space(self._spaces, queries)
         with Call(self._device, by_space.values()) as call:
-            query = Query(call, self._spaces)
+            query = Query(call, self)
             query.ask_vectors(by_space, weights)
-            query.filter(where, among, exclude, _checks.real("threshold", threshold))
+            query.filter((where, among, exclude, _checks.real("threshold", threshold)))
             hits = query.hits(lib.cgrt_index_range_query, self._handle)
             return call.answer(hits.limits), call.answer(hits.scores), call.answer(hits.ids)
+
+    def _score(self, by_space: Mapping[str, Any], ids: Any, weights: Weights, each: bool) -> Any:
+        """With `each`, a query's line has the scores of one space after another."""
+        listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
+        with Call(self._device, by_space.values()) as call:
+            query, width = Query(call, self), listed.size
+            query.ask_vectors(by_space, weights)
+            if offsets is not None:
+                require_one_each("ids", "list", len(offsets) - 1, query.count)
+                width = int(np.diff(offsets).max(initial=0))
+                listed = _padded(listed, offsets, width, NO_ID)
+                query.desc.flags |= lib.CGRT_QUERY_OWN_IDS
+            if each:
+                query.desc.flags |= lib.CGRT_QUERY_EACH_SPACE
+            scores, place = call.result(query.result_shape(width * (len(by_space) if each else 1)))
+            query.run(lib.cgrt_index_score, self._handle, width, call.uint64s(listed), place)
+            return call.answer(scores)
 
     @overload
     def score(
@@ -249,24 +290,29 @@ class Searches(Writes):
         `ids` is one list, or a list for each query. NO_ID gets the worst infinity, and so does the
         padding of lists that are shorter than the longest.
         """
+        return self._score(_schema.by_space(self._spaces, queries), ids, weights, False)
+
+    @overload
+    def score_each(self, queries: Mapping[str, Tensor], ids: Any) -> dict[str, Tensor]: ...
+
+    @overload
+    def score_each(self, queries: Any, ids: Any) -> dict[str, Floats]: ...
+
+    def score_each(self, queries: Any, ids: Any) -> Any:
+        """Returns each space's own scores of these rows, at one moment: {space: [queries][ids]}.
+
+        `ids` is as in `score`. A score is NaN where the id or its vector is absent.
+        """
         by_space = _schema.by_space(self._spaces, queries)
-        listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
-        with Call(self._device, by_space.values()) as call:
-            query, width = Query(call, self._spaces), listed.size
-            query.ask_vectors(by_space, weights)
-            if offsets is not None:
-                require_one_each("ids", "list", len(offsets) - 1, query.count)
-                width = int(np.diff(offsets).max(initial=0))
-                listed = _padded(listed, offsets, width, NO_ID)
-                query.desc.flags |= lib.CGRT_QUERY_OWN_IDS
-            scores, place = call.result(query.result_shape(width))
-            query.run(lib.cgrt_index_score, self._handle, width, call.uint64s(listed), place)
-            return call.answer(scores)
+        scores = self._score(by_space, ids, None, True)
+        width = scores.shape[-1] // len(by_space)
+        return {name: scores[..., i * width : (i + 1) * width] for i, name in enumerate(by_space)}
 
     def knn_graph(
         self,
         k: int = 10,
         *,
+        spaces: Sources = None,
         where: Where = None,
         among: Any = None,
         exclude: Any = None,
@@ -279,12 +325,12 @@ class Searches(Writes):
         """Returns `(scores, ids)` of each row's best k among the others.
 
         The result's `row_ids` tells which row each line belongs to. Filters choose the neighbours:
-        every row has its line. `weights` names the spaces, if there are several.
+        every row has its line. `spaces` and `weights` are as in `search_by_id`.
         """
         with Call(self._device) as call:
-            query = Query(call, self._spaces)
-            query.ask_stored(None, weights)
-            query.filter(where, among, exclude, threshold)
+            query = Query(call, self)
+            query.ask_stored(None, spaces, weights)
+            query.filter((where, among, exclude, threshold))
             query.rank(k, fuse, depth, rrf_k)
             hits = query.hits(lib.cgrt_index_neighbour_graph, self._handle, NULL, NULL)
         scores = _padded(hits.scores, hits.limits, query.desc.k, query.worst_score)

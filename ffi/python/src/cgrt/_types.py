@@ -8,7 +8,11 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.uint64]
-Where = Iterable[tuple[str, str, Any]] | None
+#: (name, comparison, value), ("not", condition), ("and", conditions) or ("or", conditions).
+Condition = tuple[str, str, Any] | tuple[str, Any]
+Where = Iterable[Condition] | None
+#: For each space to search, the one that stored rows take their vectors from.
+Sources = Mapping[str, str] | Iterable[str] | None
 Weights = Mapping[str, float] | None
 Attributes = Mapping[str, Any] | None
 
@@ -33,6 +37,7 @@ class SearchOptions(RangeOptions, total=False):
     fuse: str | None
     depth: int | None
     rrf_k: float
+    group_by: str | None
 
 
 class Graph(tuple[Floats, Ids]):

@@ -1,13 +1,15 @@
 """The vectors of a write or a query, in one space."""
 
+import numbers
 from typing import Any
 
 import numpy as np
 
-from . import _arrays
+from . import _arrays, _sparse
 from ._arrays import VECTORS
-from ._call import Call
+from ._call import Call, Matrix
 from ._frameworks import framework_of
+from ._native import FLOATS, UINT32S, ffi
 from ._schema import Space
 from .errors import ArgumentError, wrong_type
 
@@ -31,18 +33,37 @@ def _is_one_matrix(name: str, content: Any) -> bool:
     return False
 
 
+def with_gaps_filled(call: Call, label: str, dim: int, value: Any, struct: Any) -> Any:
+    """For an optional space: tells a cgrt_space_rows which rows are None, and gives those zeros."""
+    content = _opened(label, value)
+    if not isinstance(content, list | tuple):
+        return value
+    present = [row is not None for row in content]
+    # In one flat vector, a None is a missing number.
+    if all(present) or any(isinstance(row, numbers.Number) for row in content):
+        return content
+    struct.present = call.hold(ffi.new("_Bool[]", present))
+    zeros = np.zeros(dim, np.float32)
+    return [zeros if row is None else row for row in content]
+
+
 class Vectors:
     """Reads them, and points a cgrt_space_rows or a cgrt_space_queries at them."""
 
     __slots__ = "_offsets", "_values", "flat", "rows"
 
     def __init__(self, call: Call, label: str, space: Space, value: Any, struct: Any) -> None:
-        self._offsets = None
+        self._offsets: Any = None
+        self.rows: int
+        #: One row was given, not a list of them.
+        self.flat: bool
+        if space.sparse:
+            self._read_sparse(call, _sparse.read(label, value, space.dim), struct)
+            return
         if space.tokens:
             content = _opened(label, value)
             if not isinstance(content, list | tuple) and not getattr(content, "ndim", 0):
                 raise wrong_type(label, value, "a list of [tokens][dim]")
-            #: One row was given, not a list of them.
             self.flat = _is_one_matrix(label, content)
             parts = [content] if self.flat else list(content)
             values, self._offsets = call.end_to_end(label, parts, space.dim)
@@ -52,6 +73,14 @@ class Vectors:
             values.require_columns(label, space.dim, "the index")
             self.rows, self.flat = values.rows, values.flat
         self._values, struct.values, struct.ld = values, values.pointer, values.ld
+
+    def _read_sparse(self, call: Call, rows: _sparse.SparseRows, struct: Any) -> None:
+        call.waits = True
+        weights = call.hold(ffi.from_buffer(FLOATS, rows.weights))
+        self._values = Matrix(weights, (len(rows.weights), 1), 1, rows.weights)
+        self._offsets, self.rows, self.flat = rows.offsets, len(rows.offsets) - 1, rows.flat
+        struct.values, struct.token_offsets = weights, call.uint64s(rows.offsets)
+        struct.terms = call.hold(ffi.from_buffer(UINT32S, rows.terms))
 
     def require_finite_queries(self) -> None:
         """A GPU's arrays are not looked at, since that would wait for its stream."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from . import _checks, _hooks, _schema
 from ._call import Call, device_for
 from ._device import get_device
-from ._native import CHARS, NULL, check, ffi, lib, sized
+from ._native import CHARS, NULL, check, ffi, handle, lib, sized
 from ._schema import PLACEMENTS, Space
 from ._searches import Searches
 from ._types import Floats, Ids, Tensor
@@ -26,8 +26,9 @@ class Index(Searches):
 
     Give `dim` for an index of one space, or `spaces` for several named ones. `metric` is "cosine",
     "dot" or "l2", and `storage` is "float32", "float16" or "bfloat16". With rows="host", a GPU
-    holds only the rows' codes. `attributes` names uint64 columns to filter by. `device` is "cpu",
-    "cuda" or "cuda:N"; by default it is the GPU if there is one.
+    holds only the rows' codes. `attributes` names columns to filter by: a dict gives each its type,
+    "uint64", "int64" or "float64", and a list means uint64. `device` is "cpu", "cuda" or "cuda:N";
+    by default it is the GPU if there is one.
 
     Any threads may search and write at once. A call sees a write wholly or not at all.
     """
@@ -40,7 +41,7 @@ class Index(Searches):
         metric: str = "cosine",
         storage: str = "float32",
         rows: str = "device",
-        attributes: Iterable[str] = (),
+        attributes: Iterable[str] | Mapping[str, str] = (),
         *,
         spaces: Mapping[str, Space] | None = None,
         device: str | None = None,
@@ -51,14 +52,17 @@ class Index(Searches):
             spaces = {"": Space(dim, metric, storage)}
         elif (str(metric), str(storage)) != ("cosine", "float32"):
             raise ArgumentError("with spaces, give the metric and the storage in each cgrt.Space")
-        chosen = get_device(device)
-        named = _checks.mapping("spaces", spaces)
-        self._adopt(chosen, _schema.create(chosen, named, attributes, rows))
+        with Call(get_device(device)) as call:
+            schema = _schema.build(call, _checks.mapping("spaces", spaces), attributes, rows)
+            made = handle("index", lib.cgrt_index_create_with_schema, call.device.context, schema)
+        self._adopt(call.device, made)
 
     def __repr__(self) -> str:
-        spaces = ", ".join(
-            f"{name} {space.dim} {space.metric}".strip() for name, space in self._spaces.items()
-        )
+        def summary(name: str, space: Space) -> str:
+            kinds = [flag for flag in _schema.FLAGS if getattr(space, flag)]
+            return " ".join([name, str(space.dim), space.metric, *kinds]).strip()
+
+        spaces = ", ".join(summary(*each) for each in self._spaces.items())
         return f"<cgrt.Index of {len(self)} rows on {self.device}: {spaces}>"
 
     def snapshot(self) -> "Index":
@@ -90,6 +94,15 @@ class Index(Searches):
         """
         name = ffi.new(CHARS, _checks.c_path(path))
         flags = lib.CGRT_SAVE_OVERWRITE if _checks.flag("overwrite", overwrite) else 0
+        _hooks.commit(lambda change: self._save(change.run, path=name, flags=flags))
+
+    def save_changes(self, path: _checks.FilePath) -> None:
+        """As `save`, but appends only what changed since this file was loaded or saved.
+
+        Once it returns, a kill loses nothing. Removed rows stay in the file until it is rewritten,
+        which this does when the changes outweigh the rest.
+        """
+        name, flags = ffi.new(CHARS, _checks.c_path(path)), lib.CGRT_SAVE_CHANGES
         _hooks.commit(lambda change: self._save(change.run, path=name, flags=flags))
 
     def to_bytes(self) -> bytes:

@@ -97,6 +97,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "maxsim-32x10k": ("gpu_retrieval.max_sim", 10 * K, "f32"),
     "maxsim-32x10k-f16": ("gpu_retrieval.max_sim", 10 * K, "f16"),
     "knn-graph-100k": ("gpu_retrieval.neighbour_graph", 100 * K),
+    "request-1M": ("request.whole_request", M),
     "own-kernel-enqueue": ("rust_cases.own_kernel",),
     "stream-overlap": ("gpu_streams.overlap",),
     "mixed-utilisation": ("gpu_streams.mixed",),

@@ -1,24 +1,41 @@
-//! A memory for an AI agent, in small. Two threads store memories while two others recall them.
-//! The index is saved on the way, and after a crash the file and the log bring all of it back.
+//! A memory for an AI agent, in small. Async callers store memories while others recall them, and
+//! no call blocks the one thread that runs them all.
+//!
+//! Give it a path to keep the memories there. Kill it at any moment and start it again: it still
+//! has every memory that it said it had stored.
 
-use cgrt::{Condition, Context, Hit, Index, Metric, Query, Schema, Space, Transaction};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::Mutex;
+use cgrt::Condition::{AnyBits, Equal, GreaterOrEqual};
+use cgrt::{AttributeType, Context, Filter, Index, Metric, Query, Schema, Space, Transaction};
+use std::collections::BTreeMap;
+use std::future::Future;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
 
 const TEXT_DIM: usize = 96;
 const CODE_DIM: usize = 48;
 const TOKEN_DIM: usize = 32;
-const MEMORIES: u64 = 500;
+const VOCABULARY: u32 = 30522;
 const SESSIONS: u64 = 4;
-/// A bit of the attribute "flags".
+const CALLERS: u64 = 8;
+/// Bits of the attribute "flags".
 const FORGOTTEN: u64 = 1;
+const SHARED: u64 = 2;
 
 /// What embedding models make of one text.
+#[derive(Clone)]
 struct Embeddings {
     text: Vec<f32>,
+    /// Empty if the text has no code in it.
     code: Vec<f32>,
+    /// The terms of a sparse model, such as SPLADE, and their weights.
+    terms: Vec<u32>,
+    weights: Vec<f32>,
+    term_count: [usize; 1],
     /// One vector for each word, end to end.
     words: Vec<f32>,
+    word_count: [usize; 1],
 }
 
 /// Stands in for the models: seeded values for each topic, blurred by `blur` times as much noise.
@@ -28,154 +45,242 @@ fn embed(topic: u64, blur: f32) -> Embeddings {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
         (seed >> 40) as f32 / (1 << 23) as f32 - 1.0
     };
-    let mut values = |count| (0..count).map(|_| next() + blur * next()).collect();
+    let mut values = |count| Vec::from_iter((0..count).map(|_| next() + blur * next()));
+    let (term_count, word_count) = (12, 3 + topic as usize % 6);
+    let term = |place| (topic as u32 % VOCABULARY * 7 + place * place) % VOCABULARY;
     Embeddings {
         text: values(TEXT_DIM),
-        code: values(CODE_DIM),
-        words: values((3 + topic as usize % 6) * TOKEN_DIM),
+        code: values(if topic % 3 == 0 { 0 } else { CODE_DIM }),
+        terms: (0..term_count as u32).map(term).collect(),
+        weights: values(term_count).iter().map(|it| it.abs()).collect(),
+        term_count: [term_count],
+        words: values(word_count * TOKEN_DIM),
+        word_count: [word_count],
     }
 }
 
-fn create(gpu: &Context) -> cgrt::Result<Index> {
-    let schema = Schema::default()
-        .space(Space::new("text", TEXT_DIM))
-        .space(Space::new("code", CODE_DIM).metric(Metric::Dot))
-        .space(Space::new("words", TOKEN_DIM).tokens(true))
-        .attribute("session")
-        .attribute("flags");
-    Index::with_schema(gpu, &schema)
+impl Embeddings {
+    /// Asks each space that rank fusion weighs.
+    fn query(&self) -> Query<'_> {
+        let query = Query::default()
+            .vectors("text", &self.text)
+            .terms("terms", &self.terms, &self.weights, &self.term_count)
+            .weight(0.5);
+        match self.code.is_empty() {
+            true => query,
+            false => query.vectors("code", &self.code).weight(0.3),
+        }
+    }
 }
 
-/// One change, as the agent's log keeps it.
-#[derive(Clone, Copy)]
-enum Entry {
-    Remember(u64),
-    /// Hides a memory from recall, and keeps its vectors.
-    Forget(u64),
+/// A memory that was recalled, and its score in each space. One that it lacks is NaN.
+#[derive(Debug)]
+struct Recalled {
+    id: u64,
+    scores: BTreeMap<String, f32>,
 }
 
-/// Stands in for a file or a database that outlives a crash.
-type Log = Mutex<Vec<Entry>>;
+/// An index and its file. Any number of callers may share it.
+pub struct Memory {
+    index: Index,
+    path: PathBuf,
+}
 
-/// `mark` runs in the writer's turn, and says how much of the log the index then holds.
-fn apply(index: &Index, entry: Entry, mark: impl Fn() -> u64 + Sync) -> cgrt::Result<usize> {
-    let mark = || Ok(mark());
-    match entry {
-        Entry::Remember(id) => {
-            let memory = embed(id, 0.0);
-            let (word_count, session) = ([memory.words.len() / TOKEN_DIM], [id % SESSIONS]);
+impl Memory {
+    /// Blocks, so it is called before the executor starts.
+    pub fn open(gpu: &Context, path: &Path) -> cgrt::Result<Self> {
+        let schema = Schema::default()
+            .space(Space::new("text", TEXT_DIM))
+            .space(Space::new("code", CODE_DIM).optional(true))
+            .space(
+                Space::new("terms", VOCABULARY as usize)
+                    .metric(Metric::Dot)
+                    .sparse(true),
+            )
+            .space(Space::new("words", TOKEN_DIM).tokens(true))
+            .attribute("session")
+            .attribute("flags")
+            .typed_attribute("time", AttributeType::I64);
+        let index = match path.try_exists() {
+            Ok(false) => Index::with_schema(gpu, &schema)?,
+            _ => Index::load(gpu, path)?,
+        };
+        let path = path.to_owned();
+        Ok(Self { index, path })
+    }
+
+    /// Makes a write on another thread. Once this is ready, the write is on the disk.
+    async fn change(
+        &self,
+        write: impl FnOnce(&Index) -> cgrt::Result<usize> + Send + 'static,
+    ) -> cgrt::Result<()> {
+        let path = self.path.clone();
+        let write_and_save = move |index: &mut Index| {
+            write(index)?;
+            index.save_changes(path)
+        };
+        self.index.spawn(write_and_save).await
+    }
+
+    async fn remember(&self, id: u64, session: u64, time: i64, it: Embeddings) -> cgrt::Result<()> {
+        self.change(move |index| {
             index.write(
                 Transaction::add(&[id])
-                    .vectors("text", &memory.text)
-                    .vectors("code", &memory.code)
-                    .tokens("words", &memory.words, &word_count)
-                    .attribute("session", &session)
-                    .log(&mark),
+                    .vectors("text", &it.text)
+                    .optional_vectors("code", &it.code, &[!it.code.is_empty()])
+                    .terms("terms", &it.terms, &it.weights, &it.term_count)
+                    .tokens("words", &it.words, &it.word_count)
+                    .attribute("session", &[session])
+                    .typed_attribute("time", &[time]),
             )
-        }
-        Entry::Forget(id) => {
-            let change = Transaction::replace(std::slice::from_ref(&id));
-            index.write(change.attribute("flags", &[FORGOTTEN]).log(&mark))
-        }
+        })
+        .await
+    }
+
+    async fn set_flags(&self, id: u64, flags: u64) -> cgrt::Result<()> {
+        self.change(move |index| {
+            index.write(Transaction::replace(&[id]).attribute("flags", &[flags]))
+        })
+        .await
+    }
+
+    /// Narrows what a session may see to 20 memories by rank fusion, and those to 3 by MaxSim.
+    async fn recall(
+        &self,
+        session: u64,
+        since: i64,
+        cue: Embeddings,
+    ) -> cgrt::Result<Vec<Recalled>> {
+        // Both steps see the same moment, whatever is stored or forgotten between them.
+        let moment = self.index.snapshot()?;
+        let visible = (Filter::new("session", Equal(session))
+            | Filter::new("flags", AnyBits(SHARED)))
+            & !Filter::new("flags", AnyBits(FORGOTTEN))
+            & Filter::new("time", GreaterOrEqual(since));
+        let fusion = cue.query().matching(visible).fuse_ranks(100);
+        let best = moment.query_async(&fusion, 20).await?.remove(0);
+
+        let score_shortlist = move |moment: &mut Index| {
+            let ids = Vec::from_iter(best.iter().map(|hit| hit.id));
+            let query = cue.query().tokens("words", &cue.words, &cue.word_count);
+            let spaces = moment.score_each(&query, &ids)?.remove(0);
+            Ok(Vec::from_iter(ids.iter().enumerate().map(
+                |(place, &id)| {
+                    Recalled {
+                        id,
+                        scores: spaces
+                            .iter()
+                            .map(|(name, it)| (name.clone(), it[place]))
+                            .collect(),
+                    }
+                },
+            )))
+        };
+        let mut recalled = moment.spawn(score_shortlist).await?;
+        recalled.sort_by(|a, b| b.scores["words"].total_cmp(&a.scores["words"]));
+        recalled.truncate(3);
+        Ok(recalled)
+    }
+
+    /// Whether a blurred cue brings that memory back first.
+    pub async fn recalls(&self, session: u64, id: u64) -> cgrt::Result<bool> {
+        let recalled = self.recall(session, time_of(id), embed(id, 0.7)).await?;
+        Ok(recalled.first().map(|best| best.id) == Some(id))
     }
 }
 
-/// Logs a change as it takes effect, so the log has the index's order however many threads write.
-fn record(index: &Index, log: &Log, entry: Entry) -> cgrt::Result<()> {
-    let append = || {
-        let mut log = log.lock().expect("no writer has panicked");
-        log.push(entry);
-        log.len() as u64
-    };
-    apply(index, entry, append).map(drop)
+fn time_of(id: u64) -> i64 {
+    id as i64 - 100
 }
 
-/// Narrows a session's memories to 20 by rank fusion, and those to 3 by MaxSim.
-fn recall(index: &Index, session: u64, cue: &Embeddings) -> cgrt::Result<Vec<Hit>> {
-    // Both queries see the same moment, whatever is stored or forgotten between them.
-    let index = index.snapshot()?;
-    let visible = Query::default()
-        .filter("session", Condition::Equal(session))
-        .filter("flags", Condition::NoBits(FORGOTTEN));
-    let fusion = (visible.fuse_ranks(None))
-        .vectors("text", &cue.text)
-        .weight(0.7)
-        .vectors("code", &cue.code)
-        .weight(0.3);
-    let shortlist = Vec::from_iter(index.query(&fusion, 20)?[0].iter().map(|hit| hit.id));
+struct WakeThread(std::thread::Thread);
 
-    let word_count = [cue.words.len() / TOKEN_DIM];
-    let rerank = Query::default()
-        .tokens("words", &cue.words, &word_count)
-        .among(&shortlist);
-    Ok(index.query(&rerank, 3)?.remove(0))
-}
-
-fn is_recalled(index: &Index, id: u64) -> cgrt::Result<bool> {
-    let hits = recall(index, id % SESSIONS, &embed(id, 0.7))?;
-    assert!(hits.iter().all(|hit| hit.id % SESSIONS == id % SESSIONS));
-    Ok(hits.first().map(|hit| hit.id) == Some(id))
-}
-
-/// Checks, until told to stop, that the newest memory can be recalled from a blurred cue.
-fn keep_recalling(index: &Index, is_writing: &AtomicBool) -> cgrt::Result<usize> {
-    let mut count = 0;
-    while is_writing.load(Ordering::Relaxed) {
-        if let Some(newest) = index.info()?.next_id.checked_sub(1) {
-            assert!(is_recalled(index, newest)?);
-            count += 1;
-        }
+impl Wake for WakeThread {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
-    Ok(count)
+}
+
+/// Stands in for an executor, such as Tokio: runs all the callers at once, on this thread.
+fn run_all(
+    callers: impl IntoIterator<Item = impl Future<Output = cgrt::Result<()>>>,
+) -> cgrt::Result<()> {
+    let waker = Waker::from(Arc::new(WakeThread(std::thread::current())));
+    let mut waiting: Vec<Pin<Box<_>>> = callers.into_iter().map(Box::pin).collect();
+    loop {
+        for mut caller in std::mem::take(&mut waiting) {
+            match caller
+                .as_mut()
+                .poll(&mut std::task::Context::from_waker(&waker))
+            {
+                Poll::Ready(outcome) => outcome?,
+                Poll::Pending => waiting.push(caller),
+            }
+        }
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        std::thread::park();
+    }
+}
+
+/// Each caller stores its share of `count` new memories, and recalls each of them at once.
+pub fn serve(memory: &Memory, count: u64, acknowledge: &dyn Fn(u64)) -> cgrt::Result<()> {
+    let first = memory.index.info()?.next_id;
+    run_all((0..CALLERS).map(|caller| async move {
+        for id in (first + caller..first + count).step_by(CALLERS as usize) {
+            memory
+                .remember(id, id % SESSIONS, time_of(id), embed(id, 0.0))
+                .await?;
+            acknowledge(id);
+            assert!(memory.recalls(id % SESSIONS, id).await?);
+        }
+        Ok(())
+    }))
 }
 
 fn main() -> cgrt::Result<()> {
     let gpu = Context::new()?;
     println!("Running on {}", gpu.device_info()?.name);
-    let index = create(&gpu)?;
+    let kept = std::env::args_os().nth(1).map(PathBuf::from);
+    let scratch = std::env::temp_dir().join(format!("cgrt-memory-{}.index", std::process::id()));
+    let path = kept.as_ref().unwrap_or(&scratch);
 
-    let log = Log::default();
-    let path = std::env::temp_dir().join(format!("cgrt-memory-{}.index", std::process::id()));
-
-    let store_every_other = |first: u64| {
-        (first..MEMORIES).step_by(2).try_for_each(|id| {
-            if id == MEMORIES / 2 {
-                index.save(&path)?;
-            }
-            record(&index, &log, Entry::Remember(id))
-        })
-    };
-    let is_writing = AtomicBool::new(true);
-    std::thread::scope(|scope| {
-        let readers = [(); 2].map(|()| scope.spawn(|| keep_recalling(&index, &is_writing)));
-        let writers = [0, 1].map(|first| scope.spawn(move || store_every_other(first)));
-        let written = writers.map(|writer| writer.join());
-        is_writing.store(false, Ordering::Relaxed);
-        for reader in readers {
-            let count = reader.join().expect("a recall was wrong")?;
-            println!("A thread made {count} recalls while memories were stored.");
+    let memory = Memory::open(&gpu, path)?;
+    let (held, first) = memory.index.info().map(|it| (it.count, it.next_id))?;
+    println!("It starts with {held} memories.");
+    let say_sometimes = |id| {
+        if id % 50 == 0 {
+            println!("Memory {id} is stored.");
         }
-        written
-            .into_iter()
-            .try_for_each(|it| it.expect("a writer panicked"))
-    })?;
-    record(&index, &log, Entry::Forget(17))?;
-    drop(index);
+    };
+    serve(&memory, 300, &say_sometimes)?;
+    let (forgotten, shared) = (first, first + 1);
+    run_all([
+        memory.set_flags(forgotten, FORGOTTEN),
+        memory.set_flags(shared, SHARED),
+    ])?;
 
-    // After a crash, the file's mark says where in the log to go on from.
-    let index = Index::load(&gpu, &path)?;
-    std::fs::remove_file(&path).expect("it was just loaded");
-    let (log, saved) = (
-        log.into_inner().expect("no writer has panicked"),
-        index.mark()?,
+    // Nothing is saved on the way out, so this is also how it starts after a kill.
+    drop(memory);
+    let memory = &Memory::open(&gpu, path)?;
+    run_all([async {
+        let session = forgotten % SESSIONS;
+        assert!(!memory.recalls(session, forgotten).await?);
+        assert!(memory.recalls(session, shared).await?);
+        assert!(!memory.recalls(session, first + 2).await?);
+        let recalled = memory
+            .recall(session, i64::MIN, embed(first + 4, 0.7))
+            .await?;
+        recalled.iter().for_each(|it| println!("{it:.2?}"));
+        Ok(())
+    }])?;
+    println!(
+        "After a restart it has {} memories.",
+        memory.index.info()?.count
     );
-    println!("The file held {saved} of the log's {} entries.", log.len());
-    for (mark, &entry) in (1..).zip(&log).skip(saved as usize) {
-        apply(&index, entry, || mark)?;
+    if kept.is_none() {
+        std::fs::remove_file(path).expect("it was just loaded");
     }
-    for id in 0..MEMORIES {
-        assert_eq!(is_recalled(&index, id)?, id != 17);
-    }
-    println!("All {MEMORIES} memories were recalled after a restart, except the forgotten one.");
     Ok(())
 }

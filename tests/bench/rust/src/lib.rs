@@ -2,6 +2,7 @@
 //! Its functions are those of caller.c. An error is a C string.
 
 mod own_kernel;
+mod request;
 
 use cgrt::{
     Backend, Condition, Context, ContextConfig, Dtype, Experts, Fusion, Hit, Hopfield,

@@ -17,6 +17,8 @@ settings! {
         /// Replace the index's own file even if another has changed it since. That loses the
         /// other's changes.
         overwrite: bool = false,
+        /// Append to the file, as [`Index::save_changes`] does.
+        changes: bool = false,
     } optional {
         /// Told how many rows are done, and how many there are. Returning false stops the save,
         /// with [`Cancelled`](crate::ErrorCode::Cancelled).
@@ -75,7 +77,16 @@ impl Index {
         self.save_with(path, SaveOptions::default())
     }
 
-    /// The same, with options.
+    /// Appends what has changed since the index was loaded from `path` or saved to it, and syncs.
+    /// Once it returns, a kill loses nothing.
+    ///
+    /// It writes the whole index to any other file, and when the changes outweigh the rest. Until
+    /// then, rows that were removed stay in the file, unread. It fails as [`save`](Self::save) does.
+    pub fn save_changes(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_with(path, SaveOptions::default().changes(true))
+    }
+
+    /// Either, with options.
     pub fn save_with(&self, path: impl AsRef<Path>, options: SaveOptions) -> Result<()> {
         const NAME: &str = "Index::save";
         let path = c_path(NAME, path.as_ref())?;
@@ -105,7 +116,9 @@ impl Index {
             let desc = cgrt_save_desc {
                 progress: Some(callbacks::ask_to_go_on),
                 user_data,
-                flags: flag(options.overwrite, CGRT_SAVE_OVERWRITE).into(),
+                flags: (flag(options.overwrite, CGRT_SAVE_OVERWRITE)
+                    | flag(options.changes, CGRT_SAVE_CHANGES))
+                .into(),
                 ..destination
             };
             // SAFETY: the handles are live, and the destination and the callbacks outlive the call.

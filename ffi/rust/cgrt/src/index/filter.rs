@@ -1,79 +1,11 @@
-//! Which rows a query may find.
+//! The ids that a query searches among, or excludes.
 
-use super::schema::Names;
 use crate::call::Call;
-use crate::handle::{defaults, Handle};
+use crate::handle::Handle;
 use crate::{Context, Error, Result, StreamRole};
 use cgrt_sys::*;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-
-/// A test on one attribute of a row. An attribute that was never set is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Condition<'a> {
-    /// `==`
-    Equal(u64),
-    /// `!=`
-    NotEqual(u64),
-    /// `<`
-    Less(u64),
-    /// `<=`
-    LessOrEqual(u64),
-    /// `>`
-    Greater(u64),
-    /// `>=`
-    GreaterOrEqual(u64),
-    /// It is one of these.
-    In(&'a [u64]),
-    /// It has all of these bits.
-    AllBits(u64),
-    /// It has at least one of these bits.
-    AnyBits(u64),
-    /// It has none of these bits.
-    NoBits(u64),
-}
-
-impl Condition<'_> {
-    /// The comparison and its values, of which there is one unless it is `In`.
-    fn parts(&self) -> (cgrt_comparison, &[u64]) {
-        let (comparison, value) = match self {
-            Self::Equal(value) => (CGRT_EQUAL, value),
-            Self::NotEqual(value) => (CGRT_NOT_EQUAL, value),
-            Self::Less(value) => (CGRT_LESS, value),
-            Self::LessOrEqual(value) => (CGRT_LESS_OR_EQUAL, value),
-            Self::Greater(value) => (CGRT_GREATER, value),
-            Self::GreaterOrEqual(value) => (CGRT_GREATER_OR_EQUAL, value),
-            Self::AllBits(bits) => (CGRT_ALL_BITS, bits),
-            Self::AnyBits(bits) => (CGRT_ANY_BITS, bits),
-            Self::NoBits(bits) => (CGRT_NO_BITS, bits),
-            Self::In(values) => return (CGRT_IN, values),
-        };
-        (comparison, std::slice::from_ref(value))
-    }
-
-    /// The result points into `names` and into this condition's list.
-    pub(super) fn describe(
-        self,
-        name: &str,
-        attribute: &str,
-        names: &mut Names,
-    ) -> Result<cgrt_condition> {
-        let (comparison, values) = self.parts();
-        let mut raw = cgrt_condition {
-            attribute: names.keep(name, attribute)?,
-            comparison,
-            ..defaults()
-        };
-        match self {
-            Self::In(values) => {
-                (raw.values, raw.value_count) = (values.as_ptr(), values.len() as u64)
-            }
-            _ => raw.value = values[0],
-        }
-        Ok(raw)
-    }
-}
 
 /// Ids that stay on the device, for many queries to search among or to exclude. It never changes,
 /// and fits any index of its context, however that index changes. Clones share it.
@@ -145,11 +77,7 @@ impl PerQuery {
         what: &str,
         query_count: usize,
     ) -> Result<(*const u64, u64, *const u64)> {
-        let count = self.offsets.len() - 1;
-        if count != query_count {
-            let cause = format!("there are {query_count} queries, but {what}_each() has {count}");
-            return Err(Error::invalid(name, cause));
-        }
+        require_one_for_each_query(name, what, &self.offsets, query_count)?;
         Ok((
             self.values.as_ptr(),
             self.values.len() as u64,
@@ -158,32 +86,19 @@ impl PerQuery {
     }
 }
 
-/// One condition for each query, as the library's one. It points into the other result and `names`.
-pub(super) fn describe_each(
+/// `offsets` divides what the method `what`_each() was given.
+pub(super) fn require_one_for_each_query(
     name: &str,
-    attribute: &str,
-    conditions: &[Condition],
+    what: &str,
+    offsets: &[u64],
     query_count: usize,
-    names: &mut Names,
-) -> Result<(cgrt_condition, PerQuery)> {
-    let comparison = conditions.first().map_or(CGRT_EQUAL, |it| it.parts().0);
-    if conditions.iter().any(|it| it.parts().0 != comparison) {
-        let cause = format!("filter_each() has conditions of several kinds for {attribute:?}");
+) -> Result<()> {
+    let count = offsets.len() - 1;
+    if count != query_count {
+        let cause = format!("there are {query_count} queries, but {what}_each() has {count}");
         return Err(Error::invalid(name, cause));
     }
-    let lists = PerQuery::new(conditions.iter().map(|it| it.parts().1));
-    let (values, value_count, offsets) = lists.describe(name, "filter", query_count)?;
-    let mut raw = cgrt_condition {
-        attribute: names.keep(name, attribute)?,
-        comparison,
-        ..defaults()
-    };
-    if comparison == CGRT_IN {
-        (raw.values, raw.value_count, raw.value_offsets) = (values, value_count, offsets);
-    } else {
-        raw.query_values = values;
-    }
-    Ok((raw, lists))
+    Ok(())
 }
 
 /// What a query was given to search among, or to exclude.

@@ -1,6 +1,8 @@
 //! The index: its handle, and which stream each call runs on.
 
+mod attribute;
 mod callbacks;
+mod condition;
 mod file;
 mod file_lock;
 mod filter;
@@ -15,13 +17,15 @@ mod tasks;
 mod vectors;
 mod write;
 
+pub use attribute::{AttributeType, Number};
+pub use condition::{Condition, Filter};
 pub use file::{LoadOptions, SaveOptions};
 pub use file_lock::FileLock;
-pub use filter::{Condition, IdSet, Ids};
+pub use filter::{IdSet, Ids};
 pub use hits::{merge_hits, Hit, Neighbours};
 pub use query::Query;
-pub use read::{IndexUsage, Tokens};
-pub use retrieval::SearchProfile;
+pub use read::{IndexUsage, Terms, Tokens};
+pub use retrieval::{SearchProfile, SpaceScores};
 pub use schema::{Placement, Schema, Space};
 pub use vectors::Vectors;
 pub use write::{Transaction, WriteMode};
@@ -32,7 +36,7 @@ use crate::handle::Handle;
 use crate::tracker::{Owner, Tracker};
 use crate::{Context, Dtype, Error, Result, Stream, StreamRole};
 use cgrt_sys::*;
-use layout::Layout;
+use layout::{Layout, Layouts};
 use std::sync::Arc;
 
 c_enum! {
@@ -82,7 +86,7 @@ pub struct Index {
 #[derive(Debug)]
 struct Shared {
     handle: Handle<cgrt_index>,
-    layout: Arc<Layout>,
+    layouts: Layouts,
 }
 
 impl Owner for Arc<Shared> {
@@ -104,9 +108,9 @@ impl Index {
     }
 
     fn own(context: &Context, handle: Handle<cgrt_index>) -> Result<Self> {
-        let layout = Arc::new(Layout::of(&handle)?);
+        let layouts = Layouts::of(&handle)?;
         let stream = context.stream(StreamRole::Similarity)?;
-        Ok(Self::around(Shared { handle, layout }, stream, false))
+        Ok(Self::around(Shared { handle, layouts }, stream, false))
     }
 
     fn around(shared: Shared, stream: Stream, keeps_to_stream: bool) -> Self {
@@ -127,9 +131,9 @@ impl Index {
         refuse_in_lone_callback("Index::snapshot")?;
         // SAFETY: the handle is live.
         let handle = Handle::create(|made| unsafe { cgrt_index_snapshot(self.as_raw(), made) })?;
-        let layout = self.shared.layout.clone();
+        let layouts = self.shared.layouts.for_snapshot();
         Ok(Self::around(
-            Shared { handle, layout },
+            Shared { handle, layouts },
             self.stream.clone(),
             self.keeps_to_stream,
         ))
@@ -156,8 +160,8 @@ impl Index {
 
     /// For the calls that take vectors, but no name of a space.
     fn only_dense_space(&self, name: &str) -> Result<&Space> {
-        match &self.schema().spaces[..] {
-            [only] if !only.tokens => Ok(only),
+        match self.layout().find(name, "") {
+            Ok(found) if found.space.is_dense() => Ok(found.space),
             _ => {
                 let cause = "this call is for an index of one dense space; \
                              use write(), query() or get_vectors(), which name theirs";
@@ -186,7 +190,7 @@ impl Index {
     }
 
     fn layout(&self) -> &Layout {
-        &self.shared.layout
+        self.shared.layouts.current(&self.shared.handle)
     }
 
     /// The C handle, for [`sys`](crate::sys).
@@ -194,7 +198,7 @@ impl Index {
         self.shared.handle.raw()
     }
 
-    /// Its spaces and attributes, which never change.
+    /// Its spaces and attributes, as they are now. Any that are added later come after these.
     pub fn schema(&self) -> &Schema {
         self.layout().schema()
     }

@@ -1,13 +1,13 @@
 //! Describing a query.
 
 use super::callbacks::{Callbacks, Hook, Progress};
-use super::filter::{describe_each, IdFilter, PerQuery};
+use super::condition::Conditions;
+use super::filter::{IdFilter, PerQuery};
 use super::layout::{FoundSpace, Layout};
-use super::schema::Names;
 use super::vectors::{SpaceInput, SpaceRows};
 use crate::call::Call;
 use crate::handle::{defaults, flag};
-use crate::{Condition, Error, IdSet, Ids, Result, Vectors};
+use crate::{Condition, Error, Filter, IdSet, Ids, Result, Vectors};
 use cgrt_sys::*;
 use std::any::Any;
 
@@ -16,6 +16,8 @@ struct SpaceQuery<'a> {
     name: &'a str,
     /// None where stored rows are the queries.
     input: Option<SpaceInput<'a>>,
+    /// The space that those take their vectors from, if it is another.
+    source: Option<&'a str>,
     weight: f64,
 }
 
@@ -40,8 +42,8 @@ pub struct Query<'a> {
     spaces: Vec<SpaceQuery<'a>>,
     ids: Option<&'a [u64]>,
     excludes_self: bool,
-    conditions: Vec<(&'a str, Condition<'a>)>,
-    conditions_of_each: Vec<(&'a str, &'a [Condition<'a>])>,
+    filters: Vec<Filter<'a>>,
+    group_by: Option<&'a str>,
     among: IdFilter<'a>,
     exclude: IdFilter<'a>,
     threshold: Option<f32>,
@@ -71,6 +73,7 @@ impl<'a> Query<'a> {
         self.spaces.push(SpaceQuery {
             name,
             input,
+            source: None,
             weight,
         });
         self
@@ -92,9 +95,29 @@ impl<'a> Query<'a> {
         self.with_space(space, Some(SpaceInput::tokens(tokens.into(), counts)))
     }
 
+    /// Searches a sparse space. It takes all the queries' terms and their weights end to end, and
+    /// for each query, how many of them it has. A row that shares no term is no hit of the space.
+    pub fn terms(
+        self,
+        space: &'a str,
+        terms: &'a [u32],
+        weights: &'a [f32],
+        counts: &'a [usize],
+    ) -> Self {
+        self.with_space(space, Some(SpaceInput::sparse(terms, weights, counts)))
+    }
+
     /// Searches a space with stored rows: after [`by_ids`](Self::by_ids), or for a neighbour graph.
     pub fn space(self, space: &'a str) -> Self {
         self.with_space(space, None)
+    }
+
+    /// The same, with the vectors that those rows have in `source`, a space of the same kind and
+    /// dimension. A row that has none there finds nothing.
+    pub fn space_from(self, space: &'a str, source: &'a str) -> Self {
+        let mut query = self.space(space);
+        query.spaces.last_mut().expect("it has one").source = Some(source);
+        query
     }
 
     /// Of the space that was named last: finite and not negative, and 1 by default. With 0 the
@@ -108,8 +131,20 @@ impl<'a> Query<'a> {
     }
 
     /// Finds only rows whose attribute meets the condition. All that are given must hold.
-    pub fn filter(mut self, attribute: &'a str, condition: Condition<'a>) -> Self {
-        self.conditions.push((attribute, condition));
+    pub fn filter(self, attribute: &'a str, condition: Condition<'a>) -> Self {
+        self.matching(Filter::new(attribute, condition))
+    }
+
+    /// The same, for conditions that nest, or that have numbers of other types.
+    pub fn matching(mut self, filter: Filter<'a>) -> Self {
+        self.filters.push(filter);
+        self
+    }
+
+    /// Rows with one value of this attribute are a group. [`Index::query`](crate::Index::query)
+    /// then gives the best row of each of the best k groups.
+    pub fn group_by(mut self, attribute: &'a str) -> Self {
+        self.group_by = Some(attribute);
         self
     }
 
@@ -127,9 +162,8 @@ impl<'a> Query<'a> {
 
     /// [`filter`](Self::filter), with a condition for each query. They must be of one kind, such as
     /// all `Equal`.
-    pub fn filter_each(mut self, attribute: &'a str, conditions: &'a [Condition<'a>]) -> Self {
-        self.conditions_of_each.push((attribute, conditions));
-        self
+    pub fn filter_each(self, attribute: &'a str, conditions: &'a [Condition<'a>]) -> Self {
+        self.matching(Filter::each(attribute, conditions))
     }
 
     /// [`among`](Self::among), with a list for each query.
@@ -181,14 +215,25 @@ impl<'a> Query<'a> {
     }
 }
 
+/// With no vectors, for the calls that list, count and remove rows.
+impl<'a> From<Filter<'a>> for Query<'a> {
+    fn from(filter: Filter<'a>) -> Self {
+        Self::default().matching(filter)
+    }
+}
+
+impl<'a> From<&Filter<'a>> for Query<'a> {
+    fn from(filter: &Filter<'a>) -> Self {
+        filter.clone().into()
+    }
+}
+
 /// A query in the library's form. The descriptor points into the rest of this, and into the query.
 pub(super) struct Described<'q> {
     pub desc: cgrt_query_desc,
     spaces: Vec<cgrt_space_queries>,
-    conditions: Vec<cgrt_condition>,
+    conditions: Conditions,
     inputs: Vec<SpaceRows>,
-    lists: Vec<PerQuery>,
-    names: Names,
     query: &'q Query<'q>,
 }
 
@@ -216,10 +261,28 @@ impl Query<'_> {
             .filter_map(|space| Some(space.input?.vectors))
     }
 
-    /// Names the first query on the host that is not finite. It reads every value, so it is for
-    /// results that give cause.
-    pub(super) fn require_finite(&self, name: &str, layout: &Layout) -> Result<()> {
-        for given in self.spaces.iter().filter(|it| it.weight != 0.0) {
+    /// Stored rows are finite, so for them a NaN score only says that a row has no vector.
+    pub(super) fn may_not_be_finite(&self) -> bool {
+        self.ids.is_none()
+    }
+
+    pub(super) fn space_names(&self) -> impl Iterator<Item = &str> {
+        self.spaces.iter().map(|space| space.name)
+    }
+
+    /// Names the first query on the host that is not finite, in a space that is on or, with
+    /// `in_each_space`, in any. It reads every value, so it is for results that give cause.
+    pub(super) fn require_finite(
+        &self,
+        name: &str,
+        layout: &Layout,
+        in_each_space: bool,
+    ) -> Result<()> {
+        for given in self
+            .spaces
+            .iter()
+            .filter(|it| in_each_space || it.weight != 0.0)
+        {
             if let Some(input) = given.input {
                 input.require_finite(name, layout.find(name, given.name)?.space)?;
             }
@@ -235,9 +298,27 @@ impl Query<'_> {
         }
     }
 
+    /// For a call that takes a filter alone. Anything else is refused, so that none is lost.
+    pub(super) fn describe_filter(
+        &self,
+        call: &mut Call,
+        layout: &Layout,
+    ) -> Result<Described<'_>> {
+        if !self.spaces.is_empty()
+            || self.ids.is_some()
+            || self.threshold.is_some()
+            || self.group_by.is_some()
+        {
+            let cause =
+                "this call takes only conditions, among() and exclude(), and searches nothing";
+            return Err(Error::invalid(call.name(), cause));
+        }
+        self.describe(call, layout)
+    }
+
     /// Checks the vectors' shapes, and claims them for the call.
     pub(super) fn describe(&self, call: &mut Call, layout: &Layout) -> Result<Described<'_>> {
-        let (name, mut names) = (call.name(), Names::default());
+        let name = call.name();
         let (mut spaces, mut inputs) = (Vec::new(), Vec::new());
         let mut query_count = self.ids.map(<[u64]>::len);
         for given in &self.spaces {
@@ -247,6 +328,9 @@ impl Query<'_> {
                 weight: given.weight,
                 ..defaults()
             };
+            if let Some(source) = given.source {
+                raw.from_space = layout.find(name, source)?.c_name;
+            }
             if let Some(input) = given.input {
                 let rows = input.read(call, space)?;
                 let (count, earlier) = (rows.count(), *query_count.get_or_insert(rows.count()));
@@ -257,29 +341,21 @@ impl Query<'_> {
                     return Err(Error::invalid(name, cause));
                 }
                 (raw.values, raw.ld) = (rows.vectors.start, rows.vectors.ld);
-                raw.token_offsets = rows.token_offsets();
+                (raw.token_offsets, raw.terms) = (rows.token_offsets(), rows.terms);
                 inputs.push(rows);
             }
             spaces.push(raw);
         }
-        let conditions = self.conditions.iter();
-        let conditions = conditions.map(|(attribute, it)| it.describe(name, attribute, &mut names));
-        let mut conditions = conditions.collect::<Result<Vec<_>>>()?;
-        let (query_count, mut lists) = (query_count.unwrap_or(0), Vec::new());
-        for (attribute, given) in &self.conditions_of_each {
-            let (condition, values) =
-                describe_each(name, attribute, given, query_count, &mut names)?;
-            conditions.push(condition);
-            lists.push(values);
-        }
+        let query_count = query_count.unwrap_or(0);
+        let conditions = Conditions::new(name, &self.filters, layout, query_count)?;
 
         let mut desc = cgrt_query_desc {
             query_count: query_count as u64,
             query_ids: self.ids.map_or(std::ptr::null(), <[u64]>::as_ptr),
             spaces: spaces.as_ptr(),
             space_count: spaces.len() as u64,
-            conditions: conditions.as_ptr(),
-            condition_count: conditions.len() as u64,
+            conditions: conditions.raw.as_ptr(),
+            condition_count: conditions.raw.len() as u64,
             combination: self.combination(name)?,
             flags: flag(self.threshold.is_some(), CGRT_QUERY_THRESHOLD)
                 | flag(self.excludes_self, CGRT_QUERY_EXCLUDE_SELF),
@@ -297,6 +373,9 @@ impl Query<'_> {
             desc.exclude_offsets,
             desc.exclude_set,
         ) = self.exclude.describe(name, "exclude", query_count)?;
+        if let Some(attribute) = self.group_by {
+            desc.group_by = layout.find_attribute(name, attribute)?.c_name;
+        }
         desc.threshold = self.threshold.unwrap_or(desc.threshold);
         desc.depth = self.rank_depth.map_or(desc.depth, |depth| depth as u64);
         desc.rrf_k = self.rrf_k.unwrap_or(desc.rrf_k);
@@ -305,8 +384,6 @@ impl Query<'_> {
             spaces,
             conditions,
             inputs,
-            lists,
-            names,
             query: self,
         })
     }
@@ -351,8 +428,6 @@ impl Query<'_> {
             mut spaces,
             mut conditions,
             inputs,
-            lists,
-            names,
             ..
         } = self.describe(call, layout)?;
         let mut kept = Detached::default();
@@ -362,10 +437,14 @@ impl Query<'_> {
                 raw.values = values.as_ptr().cast();
                 kept.keep(values);
             }
+            if let Some(terms) = given.input.and_then(|input| input.terms) {
+                // SAFETY: it points at those terms.
+                unsafe { kept.copy(&mut raw.terms, terms.len() as u64) };
+            }
         }
         // SAFETY: `describe` has pointed each at that many values, which are still there.
         unsafe {
-            for condition in &mut conditions {
+            for condition in &mut conditions.raw {
                 kept.copy(&mut condition.values, condition.value_count);
             }
             kept.copy(&mut desc.query_ids, desc.query_count);
@@ -379,8 +458,8 @@ impl Query<'_> {
                 kept.keep(IdSet::clone(set));
             }
         }
-        (desc.spaces, desc.conditions) = (spaces.as_ptr(), conditions.as_ptr());
-        kept.keep((spaces, conditions, inputs, lists, names));
+        (desc.spaces, desc.conditions) = (spaces.as_ptr(), conditions.raw.as_ptr());
+        kept.keep((spaces, conditions, inputs));
         Ok((desc, kept))
     }
 }

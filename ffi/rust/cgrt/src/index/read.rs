@@ -1,15 +1,15 @@
 //! Reading back what an index holds.
 
 use super::layout::FoundSpace;
-use super::schema::Names;
 use crate::call::Call;
 use crate::callback::refuse_in_lone_callback;
 use crate::element::filled;
 use crate::error::check;
 use crate::handle::fetch;
-use crate::{Error, Index, IndexInfo, MatrixMut, Result};
+use crate::{Error, Index, IndexInfo, MatrixMut, Number, Query, Result};
 use cgrt_sys::*;
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 report! {
     /// What an index holds, in bytes.
@@ -32,6 +32,56 @@ pub struct Tokens {
     pub values: Vec<f32>,
     /// How many vectors each row has.
     pub counts: Vec<usize>,
+}
+
+/// Some rows of a sparse space, in the form that [`Transaction::terms`](crate::Transaction::terms)
+/// takes.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Terms {
+    /// All their terms, end to end. Those of a row rise.
+    pub terms: Vec<u32>,
+    /// One for each term.
+    pub weights: Vec<f32>,
+    /// How many terms each row has.
+    pub counts: Vec<usize>,
+}
+
+/// `fill` is the library call that takes a capacity and room for so many ids, and gives their count.
+fn list_ids(
+    name: &str,
+    guess: usize,
+    fill: impl Fn(u64, *mut u64, &mut u64) -> *mut cgrt_error,
+) -> Result<Vec<u64>> {
+    let mut count = guess;
+    loop {
+        // With room to spare, since another thread may be adding rows.
+        let mut ids = filled(name, count + count / 16 + 64, 1, 0)?;
+        count = fetch(|count| fill(ids.len() as u64, ids.as_mut_ptr(), count))? as usize;
+        if count <= ids.len() {
+            ids.truncate(count);
+            return Ok(ids);
+        }
+    }
+}
+
+/// Reads `rows` lists of tokens or terms, and gives them with their lengths. `fill` makes room for so
+/// many items and calls the library, which writes an offset for each row, and one more.
+fn read_lists<T>(
+    name: &str,
+    rows: usize,
+    fill: impl Fn(usize, *mut u64) -> Result<T>,
+) -> Result<(T, Vec<usize>)> {
+    let (mut offsets, mut capacity) = (filled(name, rows + 1, 1, 0)?, 0);
+    // The first round learns their number, which another thread's write can change again.
+    loop {
+        let items = fill(capacity, offsets.as_mut_ptr())?;
+        if offsets[rows] as usize <= capacity {
+            let counts = offsets.windows(2).map(|it| (it[1] - it[0]) as usize);
+            return Ok((items, counts.collect()));
+        }
+        capacity = offsets[rows] as usize;
+    }
 }
 
 /// Every id that these calls take must be in the index. Where a space is named, `""` stands for the
@@ -69,21 +119,50 @@ impl Index {
     /// Its ids at one moment, in rising order.
     pub fn ids(&self) -> Result<Vec<u64>> {
         let call = self.blocking_call("Index::ids")?;
-        let mut count = self.info()?.count;
-        loop {
-            // With room to spare, since another thread may be adding rows.
-            let mut ids = filled(call.name(), count + count / 16 + 64, 1, 0)?;
-            let (capacity, start) = (ids.len() as u64, ids.as_mut_ptr());
-            // SAFETY: there is room for that many.
-            let listed: u64 = fetch(|count| unsafe {
-                cgrt_index_list_ids(self.as_raw(), call.stream(), capacity, start, count)
-            })?;
-            count = listed as usize;
-            if count <= ids.len() {
-                ids.truncate(count);
-                return Ok(ids);
-            }
-        }
+        // SAFETY: there is room for that many.
+        list_ids(
+            call.name(),
+            self.info()?.count,
+            |capacity, ids, count| unsafe {
+                cgrt_index_list_ids(self.as_raw(), call.stream(), capacity, ids, count)
+            },
+        )
+    }
+
+    /// Those that pass a [`Filter`](crate::Filter), or the filters of a query with no vectors.
+    pub fn ids_where<'a>(&self, filter: impl Into<Query<'a>>) -> Result<Vec<u64>> {
+        const USUALLY_ENOUGH: usize = 4096;
+        let (mut call, filter) = (self.blocking_call("Index::ids_where")?, filter.into());
+        let filter = filter.describe_filter(&mut call, self.layout())?;
+        // SAFETY: the filter outlives the call, and there is room for that many.
+        list_ids(call.name(), USUALLY_ENOUGH, |capacity, ids, count| unsafe {
+            cgrt_index_select(
+                self.as_raw(),
+                call.stream(),
+                &filter.desc,
+                capacity,
+                ids,
+                count,
+            )
+        })
+    }
+
+    /// How many those are.
+    pub fn count_where<'a>(&self, filter: impl Into<Query<'a>>) -> Result<usize> {
+        let (mut call, filter) = (self.blocking_call("Index::count_where")?, filter.into());
+        let filter = filter.describe_filter(&mut call, self.layout())?;
+        // SAFETY: the filter outlives the call, which writes no id.
+        let count = fetch(|count| unsafe {
+            cgrt_index_select(
+                self.as_raw(),
+                call.stream(),
+                &filter.desc,
+                0,
+                null_mut(),
+                count,
+            )
+        })?;
+        Ok(count as usize)
     }
 
     /// The rows that have these ids, one after the other, in an index of one space.
@@ -92,13 +171,13 @@ impl Index {
         self.get_vectors("", ids)
     }
 
-    /// The same, in any dense space.
+    /// The same, in any dense space. A row that has no vector in an optional one gets NaNs.
     pub fn get_vectors(&self, space: &str, ids: &[u64]) -> Result<Vec<f32>> {
         const NAME: &str = "Index::get_vectors";
         let mut values = filled(
             NAME,
             ids.len(),
-            self.layout().find(NAME, space)?.space.dim,
+            self.layout().find(NAME, space)?.space.item_length(),
             0.0,
         )?;
         self.get_into(space, ids, &mut values).map(|()| values)
@@ -108,7 +187,7 @@ impl Index {
     pub fn get_into(&self, space: &str, ids: &[u64], values: &mut [f32]) -> Result<()> {
         let call = self.blocking_call("Index::get_into")?;
         let found = self.layout().find(call.name(), space)?;
-        let (length, count, dim) = (values.len(), ids.len(), found.space.dim);
+        let (length, count, dim) = (values.len(), ids.len(), found.space.item_length());
         if count.checked_mul(dim) != Some(length) {
             let cause = format!("the buffer has {length} values, but must have {count} x {dim}");
             return Err(Error::invalid(call.name(), cause));
@@ -149,50 +228,85 @@ impl Index {
     pub fn get_tokens(&self, space: &str, ids: &[u64]) -> Result<Tokens> {
         let call = self.blocking_call("Index::get_tokens")?;
         let FoundSpace { space, c_name } = self.layout().find(call.name(), space)?;
-        let mut offsets = filled(call.name(), ids.len() + 1, 1, 0)?;
-        let mut capacity = 0;
-        // The first round learns their number, which another thread's write can raise again.
-        loop {
+        let (index, stream, count) = (self.as_raw(), call.stream(), ids.len() as u64);
+        let (mut values, counts) = read_lists(call.name(), ids.len(), |capacity, offsets| {
             let mut values = filled(call.name(), capacity, space.dim, 0.0)?;
-            // SAFETY: there is room for `capacity` vectors, and for one offset more than ids.
+            let start = values.as_mut_ptr().cast();
+            // SAFETY: there is room for `capacity` vectors, and for the offsets.
             check(unsafe {
                 cgrt_index_get_tokens(
-                    self.as_raw(),
-                    call.stream(),
+                    index,
+                    stream,
                     c_name,
-                    ids.len() as u64,
+                    count,
                     ids.as_ptr(),
                     capacity as u64,
-                    values.as_mut_ptr().cast(),
-                    offsets.as_mut_ptr(),
+                    start,
+                    offsets,
                 )
+            })
+            .map(|()| values)
+        })?;
+        values.truncate(counts.iter().sum::<usize>() * space.dim);
+        Ok(Tokens { values, counts })
+    }
+
+    /// Their terms, in a sparse space.
+    pub fn get_terms(&self, space: &str, ids: &[u64]) -> Result<Terms> {
+        let call = self.blocking_call("Index::get_terms")?;
+        let (name, space) = (call.name(), self.layout().find(call.name(), space)?.c_name);
+        let ((mut terms, mut weights), counts) =
+            read_lists(name, ids.len(), |capacity, offsets| {
+                let mut items = (
+                    filled(name, capacity, 1, 0)?,
+                    filled(name, capacity, 1, 0.0)?,
+                );
+                // SAFETY: there is room for `capacity` terms and weights, and for the offsets.
+                check(unsafe {
+                    cgrt_index_get_terms(
+                        self.as_raw(),
+                        call.stream(),
+                        space,
+                        ids.len() as u64,
+                        ids.as_ptr(),
+                        capacity as u64,
+                        items.0.as_mut_ptr(),
+                        items.1.as_mut_ptr(),
+                        offsets,
+                    )
+                })
+                .map(|()| items)
             })?;
-            let total = offsets[ids.len()] as usize;
-            if total <= capacity {
-                values.truncate(total * space.dim);
-                let counts = offsets
-                    .windows(2)
-                    .map(|it| (it[1] - it[0]) as usize)
-                    .collect();
-                return Ok(Tokens { values, counts });
-            }
-            capacity = total;
-        }
+        terms.truncate(counts.iter().sum());
+        weights.truncate(terms.len());
+        Ok(Terms {
+            terms,
+            weights,
+            counts,
+        })
     }
 
     /// One attribute of the rows that have these ids.
     pub fn get_attribute(&self, attribute: &str, ids: &[u64]) -> Result<Vec<u64>> {
-        let (call, mut names) = (
-            self.blocking_call("Index::get_attribute")?,
-            Names::default(),
+        self.get_typed_attribute(attribute, ids)
+    }
+
+    /// The same, as numbers of any type.
+    pub fn get_typed_attribute<T: Number>(&self, attribute: &str, ids: &[u64]) -> Result<Vec<T>> {
+        let call = self.blocking_call("Index::get_attribute")?;
+        let (found, count) = (
+            self.layout().find_attribute(call.name(), attribute)?,
+            ids.len() as u64,
         );
-        let (name, count) = (names.keep(call.name(), attribute)?, ids.len() as u64);
         let mut values = filled(call.name(), ids.len(), 1, 0)?;
         let (index, stream, start) = (self.as_raw(), call.stream(), values.as_mut_ptr());
         // SAFETY: there is room for a value for each id.
         check(unsafe {
-            cgrt_index_get_attribute(index, stream, name, count, ids.as_ptr(), start)
+            cgrt_index_get_attribute(index, stream, found.c_name, count, ids.as_ptr(), start)
         })?;
-        Ok(values)
+        values
+            .into_iter()
+            .map(|bits| found.read(call.name(), bits))
+            .collect()
     }
 }

@@ -9,6 +9,7 @@ use crate::handle::Handle;
 use crate::tracker::Access;
 use crate::{Error, Hit, Index, MatrixMut, Neighbours, Query, Result, Vectors};
 use cgrt_sys::*;
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 
 report! {
@@ -33,6 +34,9 @@ report! {
     }
 }
 
+/// One query's scores of some ids, in each space, by the name that the query gave it.
+pub type SpaceScores = BTreeMap<String, Vec<f32>>;
+
 /// Filters apply before ranking. Hits come best first, with ties to the lower id, in a list for each
 /// query. A query with a NaN or an infinity is refused, by its number.
 impl Index {
@@ -43,9 +47,12 @@ impl Index {
 
     /// For a query on the host, the error also names the space.
     fn require_no_nan(&self, name: &str, query: &Query, scores: &[f32], each: usize) -> Result<()> {
+        if !query.may_not_be_finite() {
+            return Ok(());
+        }
         require_no_nan(name, scores, each).map_err(|error| {
             query
-                .require_finite(name, self.layout())
+                .require_finite(name, self.layout(), false)
                 .err()
                 .unwrap_or(error)
         })
@@ -79,7 +86,7 @@ impl Index {
     /// query's number of hits.
     ///
     /// Nothing waits, so a query that is not finite gets NaN scores. A graph can capture it unless
-    /// it has a filter, ids or a token space.
+    /// it has a filter, ids, groups, or a space that is optional or not dense.
     pub fn query_into(
         &self,
         query: &Query,
@@ -134,7 +141,7 @@ impl Index {
         let lists = copy_lists(NAME, &lists)?;
         // An empty list does not tell a NaN from a query that is far from every row.
         if lists.iter().any(|list| list.hits.is_empty()) {
-            query.require_finite(NAME, self.layout())?;
+            query.require_finite(NAME, self.layout(), false)?;
             if query.inputs().any(|it| matches!(it, Vectors::Device(_))) {
                 self.best_rows(NAME, &query, 1)?;
             }
@@ -143,24 +150,62 @@ impl Index {
     }
 
     /// The scores of stored rows, in the order of `ids`, for one query after the other. The query
-    /// has no filter, threshold or rank fusion. A row with no tokens gets the worst infinity.
+    /// has no filter, threshold or rank fusion. A row with no vector gets the worst infinity.
     pub fn score(&self, query: &Query, ids: &[u64]) -> Result<Vec<f32>> {
-        self.score_ids("Index::score", query, ids, None)
+        self.score_ids("Index::score", query, ids, None, false)
+            .map(|(_, scores)| scores)
     }
 
     /// The same, where each query has `count` ids of its own. `u64::MAX` pads a shorter list, and
     /// gets the worst infinity.
     pub fn score_own(&self, query: &Query, ids: &[u64], count: usize) -> Result<Vec<f32>> {
-        self.score_ids("Index::score_own", query, ids, Some(count))
+        self.score_ids("Index::score_own", query, ids, Some(count), false)
+            .map(|(_, scores)| scores)
     }
 
+    /// For each query and each of its spaces, by name, that space's own scores of `ids`. Weights do
+    /// not matter. A score is NaN where the id or its vector is missing.
+    pub fn score_each(&self, query: &Query, ids: &[u64]) -> Result<Vec<SpaceScores>> {
+        self.score_spaces("Index::score_each", query, ids, None)
+    }
+
+    /// The same, where each query has `count` ids of its own.
+    pub fn score_each_own(
+        &self,
+        query: &Query,
+        ids: &[u64],
+        count: usize,
+    ) -> Result<Vec<SpaceScores>> {
+        self.score_spaces("Index::score_each_own", query, ids, Some(count))
+    }
+
+    fn score_spaces(
+        &self,
+        name: &'static str,
+        query: &Query,
+        ids: &[u64],
+        own_count: Option<usize>,
+    ) -> Result<Vec<SpaceScores>> {
+        let (query_count, scores) = self.score_ids(name, query, ids, own_count, true)?;
+        let (count, mut rest) = (own_count.unwrap_or(ids.len()), &scores[..]);
+        let mut next_list = |space: &str| {
+            let list;
+            (list, rest) = rest.split_at(count);
+            (space.to_owned(), list.to_vec())
+        };
+        let lists = (0..query_count).map(|_| query.space_names().map(&mut next_list).collect());
+        Ok(lists.collect())
+    }
+
+    /// Gives the number of queries, and their scores.
     fn score_ids(
         &self,
         name: &'static str,
         given: &Query,
         ids: &[u64],
         own_count: Option<usize>,
-    ) -> Result<Vec<f32>> {
+        in_each_space: bool,
+    ) -> Result<(usize, Vec<f32>)> {
         let mut call = self.search_call(name)?;
         let mut query = given.describe(&mut call, self.layout())?;
         let (query_count, count) = (
@@ -176,7 +221,18 @@ impl Index {
             }
             query.desc.flags |= CGRT_QUERY_OWN_IDS;
         }
-        let mut scores = filled(name, query_count, count, 0.0)?;
+        let mut lists = query_count;
+        if in_each_space {
+            if query.desc.space_count == 0 {
+                return Err(Error::invalid(
+                    name,
+                    "name the spaces to score, with space()",
+                ));
+            }
+            query.desc.flags |= CGRT_QUERY_EACH_SPACE;
+            lists = lists.saturating_mul(query.desc.space_count as usize);
+        }
+        let mut scores = filled(name, lists, count, 0.0)?;
         let (ids, start) = (ids.as_ptr(), scores.as_mut_ptr());
         query.run(name, |desc| {
             // SAFETY: the arrays have the shapes described, and outlive the wait.
@@ -185,8 +241,12 @@ impl Index {
             });
             queued.and(call.synchronize())
         })?;
-        self.require_no_nan(name, given, &scores, count)?;
-        Ok(scores)
+        if !in_each_space {
+            self.require_no_nan(name, given, &scores, count)?;
+        } else if scores.iter().any(|score| score.is_nan()) {
+            given.require_finite(name, self.layout(), true)?;
+        }
+        Ok((query_count, scores))
     }
 
     /// Each row's best `k` among the others, by rising id.

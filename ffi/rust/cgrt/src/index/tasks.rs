@@ -16,6 +16,7 @@ struct Queued<T> {
     name: &'static str,
     promise: Promise<T>,
     found: Lists,
+    may_not_be_finite: bool,
     convert: fn(Vec<Vec<Hit>>) -> T,
     /// What the library uses until it calls `finish`.
     borrowed: (Detached, Index, Stream),
@@ -35,8 +36,12 @@ unsafe extern "C" fn finish<T>(error: *mut cgrt_error, data: *mut c_void) {
         // First, so that whoever is woken finds the index and its context free of this search.
         drop(queued.borrowed);
         let found = queued.found;
-        let outcome =
-            check(error).and_then(|()| require_no_nan(queued.name, &found.scores, found.k));
+        let checked = if queued.may_not_be_finite {
+            &found.scores[..]
+        } else {
+            &[]
+        };
+        let outcome = check(error).and_then(|()| require_no_nan(queued.name, checked, found.k));
         queued
             .promise
             .fulfil(outcome.map(|()| (queued.convert)(found.into_hits())));
@@ -74,6 +79,7 @@ impl Index {
     ) -> Result<Task<T>> {
         // The stream gives only its priority and partition. A spare one cannot be in a capture.
         let mut call = Call::beside(&self.stream, name)?;
+        let may_not_be_finite = query.may_not_be_finite();
         let (desc, query) = query.detach(&mut call, self.layout())?;
         let mut found = Lists::empty(name, desc.query_count as usize, k)?;
         let (ids, scores) = (found.ids.as_mut_ptr(), found.scores.as_mut_ptr());
@@ -82,6 +88,7 @@ impl Index {
             name,
             promise,
             found,
+            may_not_be_finite,
             convert,
             borrowed: (query, self.clone(), call.running_stream().clone()),
         }));

@@ -5,6 +5,7 @@ use crate::call::Call;
 use crate::{Error, Matrix, Result};
 use cgrt_sys::*;
 use std::ffi::c_void;
+use std::ptr::null;
 
 /// Rows or queries for an index. Slices, arrays, vectors and matrices all convert into it.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +42,8 @@ fn input_of(space: &Space) -> String {
 }
 
 impl Vectors<'_> {
-    fn read(self, call: &mut Call, space: &Space) -> Result<Rows> {
-        let dim = space.dim;
+    pub(super) fn read(self, call: &mut Call, space: &Space) -> Result<Rows> {
+        let dim = space.item_length();
         match self {
             Self::Host(values) if values.len() % dim == 0 => Ok(Rows {
                 start: values.as_ptr().cast(),
@@ -73,9 +74,12 @@ impl Vectors<'_> {
 /// What a write or a query gives for one space.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SpaceInput<'a> {
+    /// For a sparse space, the weights.
     pub vectors: Vectors<'a>,
-    /// For a token space: how many of the vectors belong to each row or query.
-    pub token_counts: Option<&'a [usize]>,
+    /// Unless the space is dense: how many of the tokens or terms belong to each row or query.
+    counts: Option<&'a [usize]>,
+    pub terms: Option<&'a [u32]>,
+    pub present: Option<&'a [bool]>,
 }
 
 /// The same, checked and claimed for a call.
@@ -83,52 +87,102 @@ pub(super) struct SpaceRows {
     pub vectors: Rows,
     /// Empty for a dense space.
     token_offsets: Vec<u64>,
+    pub terms: *const u32,
+    pub present: *const bool,
 }
 
 impl<'a> SpaceInput<'a> {
     pub fn dense(vectors: Vectors<'a>) -> Self {
         Self {
             vectors,
-            token_counts: None,
+            counts: None,
+            terms: None,
+            present: None,
+        }
+    }
+
+    pub fn optional(vectors: Vectors<'a>, present: &'a [bool]) -> Self {
+        Self {
+            present: Some(present),
+            ..Self::dense(vectors)
         }
     }
 
     pub fn tokens(vectors: Vectors<'a>, counts: &'a [usize]) -> Self {
         Self {
-            vectors,
-            token_counts: Some(counts),
+            counts: Some(counts),
+            ..Self::dense(vectors)
+        }
+    }
+
+    pub fn sparse(terms: &'a [u32], weights: &'a [f32], counts: &'a [usize]) -> Self {
+        Self {
+            terms: Some(terms),
+            ..Self::tokens(Vectors::Host(weights), counts)
+        }
+    }
+
+    fn wrong_kind(self, space: &Space) -> Option<String> {
+        let needed = match space {
+            Space { sparse: true, .. } => "needs terms with weights; use terms()",
+            Space { tokens: true, .. } => "needs counts of tokens; use tokens()",
+            _ => "is one vector a row; use vectors()",
+        };
+        let is_right =
+            self.terms.is_some() == space.sparse && self.counts.is_none() == space.is_dense();
+        (!is_right).then(|| needed.into())
+    }
+
+    /// `count` is that of the vectors, tokens or weights, and `total` what the counts add up to.
+    fn wrong_length(self, count: usize, total: Option<&u64>) -> Option<String> {
+        let items = self.terms.map_or("tokens", |_| "weights");
+        match (
+            self.terms.map(<[_]>::len),
+            self.present.map(<[_]>::len),
+            total,
+        ) {
+            (Some(terms), ..) if terms != count => {
+                Some(format!("has {terms} terms, but {count} weights"))
+            }
+            (_, Some(flags), _) if flags != count => Some(format!(
+                "has {count} vectors, but says of {flags} whether they are present"
+            )),
+            (.., Some(&total)) if total != count as u64 => Some(format!(
+                "has {count} {items}, but its counts add up to {total}"
+            )),
+            _ => None,
         }
     }
 
     pub fn read(self, call: &mut Call, space: &Space) -> Result<SpaceRows> {
-        let vectors = self.vectors.read(call, space)?;
-        let mut token_offsets = Vec::new();
-        let mut total = 0u64;
-        if let Some(counts) = self.token_counts {
-            token_offsets.push(0);
-            for &count in counts {
-                total = total.saturating_add(count as u64);
-                token_offsets.push(total);
-            }
+        let name = call.name();
+        let refuse = |fault| Err(Error::invalid(name, format!("{} {fault}", input_of(space))));
+        if let Some(fault) = self.wrong_kind(space) {
+            return refuse(fault);
         }
-        let fault = match (self.token_counts, space.tokens) {
-            (None, true) => "needs counts of tokens; use tokens()".into(),
-            (Some(_), false) => "is one vector a row; use vectors()".into(),
-            (Some(_), true) if total != vectors.count as u64 => {
-                format!(
-                    "has {} tokens, but its counts add up to {total}",
-                    vectors.count
-                )
-            }
-            _ => {
-                return Ok(SpaceRows {
-                    vectors,
-                    token_offsets,
-                })
-            }
+        let vectors = match (self.vectors, self.present) {
+            (Vectors::Host([]), Some(present)) if !present.contains(&true) => Rows {
+                start: null(),
+                count: present.len(),
+                ld: CGRT_AUTO,
+            },
+            _ => self.vectors.read(call, space)?,
         };
-        let cause = format!("{} {fault}", input_of(space));
-        Err(Error::invalid(call.name(), cause))
+        let mut token_offsets = Vec::from_iter(self.counts.map(|_| 0));
+        let mut total = 0u64;
+        for &count in self.counts.unwrap_or_default() {
+            total = total.saturating_add(count as u64);
+            token_offsets.push(total);
+        }
+        if let Some(fault) = self.wrong_length(vectors.count, token_offsets.last()) {
+            return refuse(fault);
+        }
+        Ok(SpaceRows {
+            vectors,
+            token_offsets,
+            terms: self.terms.map_or(null(), <[_]>::as_ptr),
+            present: self.present.map_or(null(), <[_]>::as_ptr),
+        })
     }
 
     /// Checks queries that are on the host, once they have been [`read`](Self::read).
@@ -138,10 +192,10 @@ impl<'a> SpaceInput<'a> {
             Vectors::Device(_) => None,
         };
         let vector = match place {
-            Some(place) => place / space.dim,
+            Some(place) => place / space.item_length(),
             None => return Ok(()),
         };
-        let number = self.token_counts.map_or(vector, |counts| {
+        let number = self.counts.map_or(vector, |counts| {
             let ends = counts.iter().scan(0, |end, count| {
                 *end += count;
                 Some(*end)
@@ -168,7 +222,7 @@ impl SpaceRows {
     /// It stays valid when this is moved.
     pub fn token_offsets(&self) -> *const u64 {
         if self.token_offsets.is_empty() {
-            return std::ptr::null();
+            return null();
         }
         self.token_offsets.as_ptr()
     }

@@ -1,20 +1,20 @@
 //! Changing an index.
 
+use super::attribute::Numbers;
 use super::callbacks::{self, Callbacks, Hook, Progress};
 use super::layout::FoundSpace;
-use super::schema::Names;
 use super::vectors::SpaceInput;
 use crate::handle::{defaults, fetch, flag};
-use crate::{Error, Index, Result, Vectors};
+use crate::{AttributeType, Error, Index, Number, Result, Schema, Space, Vectors};
 use cgrt_sys::*;
 use std::ffi::c_void;
 use std::io;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 c_enum! {
     /// What a write does with its ids.
     WriteMode {
-        /// Every id is new. Each dense space must be given; tokens left out are none, attributes 0.
+        /// Every id is new. Each dense space that is not optional must be given; the rest is empty or 0.
         Add = CGRT_WRITE_ADD,
         /// Every id is present. What is left out keeps its value, so attributes can be set alone.
         Replace = CGRT_WRITE_REPLACE,
@@ -35,9 +35,10 @@ pub struct Transaction<'a> {
     mode: cgrt_write_mode,
     /// For a merge, in place of ids and values.
     source: Option<&'a Index>,
+    additions: Option<&'a Schema>,
     ids: &'a [u64],
     spaces: Vec<(&'a str, SpaceInput<'a>)>,
-    attributes: Vec<(&'a str, &'a [u64])>,
+    attributes: Vec<(&'a str, Numbers<'a>)>,
     mark: Option<u64>,
     ignores_missing: bool,
     progress: Option<Progress<'a>>,
@@ -54,6 +55,7 @@ impl<'a> Transaction<'a> {
         Self {
             mode,
             source: None,
+            additions: None,
             ids,
             spaces: Vec::new(),
             attributes: Vec::new(),
@@ -85,7 +87,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Writes every row of `source`, with `Add` or `Upsert`. The two indexes must have one context,
-    /// and the same names, dimensions and metrics.
+    /// and this one must have each space and attribute of `source`.
     pub fn merge(source: &'a Index, mode: WriteMode) -> Self {
         Self {
             source: Some(source),
@@ -99,9 +101,45 @@ impl<'a> Transaction<'a> {
         Self::with_mode(CGRT_WRITE_OPTIMIZE, &[])
     }
 
+    /// Adds attributes, and named spaces that are optional, sparse or of tokens. The rows that are
+    /// there get the value 0, and no vectors.
+    pub fn grow(additions: &'a Schema) -> Self {
+        Self {
+            additions: Some(additions),
+            ..Self::with_mode(CGRT_WRITE_GROW, &[])
+        }
+    }
+
     /// One vector for each id.
     pub fn vectors(mut self, space: &'a str, vectors: impl Into<Vectors<'a>>) -> Self {
         self.spaces.push((space, SpaceInput::dense(vectors.into())));
+        self
+    }
+
+    /// For an optional space: a vector for each id, and whether the row has it. One that has not
+    /// loses any that it had, and its values are not read. If none has, `vectors` may be empty.
+    pub fn optional_vectors(
+        mut self,
+        space: &'a str,
+        vectors: impl Into<Vectors<'a>>,
+        present: &'a [bool],
+    ) -> Self {
+        self.spaces
+            .push((space, SpaceInput::optional(vectors.into(), present)));
+        self
+    }
+
+    /// For a sparse space: all the rows' terms and their weights end to end, and for each id, how
+    /// many of them it has. A row's terms are distinct, in any order.
+    pub fn terms(
+        mut self,
+        space: &'a str,
+        terms: &'a [u32],
+        weights: &'a [f32],
+        counts: &'a [usize],
+    ) -> Self {
+        self.spaces
+            .push((space, SpaceInput::sparse(terms, weights, counts)));
         self
     }
 
@@ -118,8 +156,13 @@ impl<'a> Transaction<'a> {
     }
 
     /// One value for each id.
-    pub fn attribute(mut self, attribute: &'a str, values: &'a [u64]) -> Self {
-        self.attributes.push((attribute, values));
+    pub fn attribute(self, attribute: &'a str, values: &'a [u64]) -> Self {
+        self.typed_attribute(attribute, values)
+    }
+
+    /// The same, for numbers of any type.
+    pub fn typed_attribute<T: Number>(mut self, attribute: &'a str, values: &'a [T]) -> Self {
+        self.attributes.push((attribute, Numbers::new(values)));
         self
     }
 
@@ -194,7 +237,7 @@ impl Index {
         progress: cgrt_progress_hook,
         user_data: *mut c_void,
     ) -> Result<usize> {
-        let (ids, mut names) = (transaction.ids, Names::default());
+        let (ids, layout) = (transaction.ids, self.layout());
         let mut call = self.blocking_call(name)?;
         // A launch searches the index as it is when it runs, so the write must not overtake it.
         if transaction.mode != CGRT_WRITE_OPTIMIZE {
@@ -202,7 +245,7 @@ impl Index {
         }
         let (mut inputs, mut spaces, mut attributes) = (Vec::new(), Vec::new(), Vec::new());
         for &(space, input) in &transaction.spaces {
-            let FoundSpace { space, c_name } = self.layout().find(name, space)?;
+            let FoundSpace { space, c_name } = layout.find(name, space)?;
             let rows = input.read(&mut call, space)?;
             let what = || format!("rows of {}{}", space.dim, space.in_words());
             require_one_for_each(name, ids, rows.count(), what)?;
@@ -211,19 +254,25 @@ impl Index {
                 values: rows.vectors.start,
                 ld: rows.vectors.ld,
                 token_offsets: rows.token_offsets(),
+                present: rows.present,
+                terms: rows.terms,
                 ..defaults()
             });
             inputs.push(rows);
         }
-        for &(attribute, values) in &transaction.attributes {
-            require_one_for_each(name, ids, values.len(), || {
+        let mut columns = Vec::new();
+        for (attribute, numbers) in &transaction.attributes {
+            require_one_for_each(name, ids, numbers.bits.len(), || {
                 format!("values of {attribute:?}")
             })?;
+            let found = layout.find_attribute(name, attribute)?;
+            let values = found.convert_all(name, numbers)?;
             attributes.push(cgrt_attribute_values {
-                attribute: names.keep(name, attribute)?,
+                attribute: found.c_name,
                 values: values.as_ptr(),
                 ..defaults()
             });
+            columns.push(values);
         }
         let mut refused_row = u64::MAX;
         let desc = cgrt_write_desc {
@@ -244,9 +293,18 @@ impl Index {
                 | flag(transaction.ignores_missing, CGRT_WRITE_IGNORE_MISSING),
             ..defaults()
         };
-        let stream = call.stream();
-        // SAFETY: every array has an entry for each id, and the write is done on return.
-        fetch(|changed| unsafe { cgrt_index_write(self.as_raw(), stream, &desc, changed) })
+        let write = |additions| {
+            let desc = cgrt_write_desc { additions, ..desc };
+            // SAFETY: every array has an entry for each id, and the write is done on return.
+            fetch(|changed| unsafe {
+                cgrt_index_write(self.as_raw(), call.stream(), &desc, changed)
+            })
+        };
+        let changed = match transaction.additions {
+            Some(additions) => additions.with_raw(name, |raw| write(raw)),
+            None => write(null()),
+        };
+        changed
             .map(|changed: u64| changed as usize)
             .map_err(|error| {
                 error.with_refused_row((refused_row != u64::MAX).then_some(refused_row as usize))
@@ -283,6 +341,20 @@ impl Index {
     /// Writes [`Transaction::merge`].
     pub fn merge(&self, source: &Index, mode: WriteMode) -> Result<()> {
         self.write_as("Index::merge", &Transaction::merge(source, mode))
+            .map(drop)
+    }
+
+    /// Writes [`Transaction::grow`], for one space.
+    pub fn add_space(&self, space: Space) -> Result<()> {
+        let additions = Schema::default().space(space);
+        self.write_as("Index::add_space", &Transaction::grow(&additions))
+            .map(drop)
+    }
+
+    /// Writes [`Transaction::grow`], for one attribute.
+    pub fn add_attribute(&self, name: &str, kind: AttributeType) -> Result<()> {
+        let additions = Schema::default().typed_attribute(name, kind);
+        self.write_as("Index::add_attribute", &Transaction::grow(&additions))
             .map(drop)
     }
 

@@ -1,0 +1,50 @@
+#[allow(dead_code)]
+#[path = "../../examples/memory.rs"]
+mod example;
+
+use crate::futures::block_on;
+use crate::support::*;
+use cgrt::*;
+use example::Memory;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+const TEST: &str = "memory_example::it_keeps_what_it_acknowledged_when_it_is_killed";
+/// Makes this test the process that is killed.
+const CHILD: &str = "CGRT_TEST_MEMORY_FILE";
+
+/// Kills the example once it has acknowledged `count` memories, and gives all that it did.
+fn run_until_killed(file: &ScratchFile, count: usize) -> Vec<u64> {
+    let mut child = Command::new(std::env::current_exe().unwrap())
+        .args([TEST, "--exact", "--nocapture"])
+        .env(CHILD, &file.0)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut ids = lines.filter_map(|line| line.unwrap().split_once("stored ")?.1.parse().ok());
+    let mut acknowledged = Vec::from_iter(ids.by_ref().take(count));
+    child.kill().unwrap();
+    acknowledged.extend(ids);
+    assert_eq!(child.wait().unwrap().code(), None, "it ended by itself");
+    acknowledged
+}
+
+#[test]
+fn it_keeps_what_it_acknowledged_when_it_is_killed() -> Result<()> {
+    let gpu = Context::new()?;
+    if let Some(path) = std::env::var_os(CHILD) {
+        let memory = Memory::open(&gpu, path.as_ref())?;
+        return example::serve(&memory, 10_000, &|id| println!("stored {id}"));
+    }
+    let (file, mut acknowledged) = (ScratchFile::new("killed.index"), Vec::new());
+    for count in [1, 7, 30, 60] {
+        acknowledged.extend(run_until_killed(&file, count));
+        let memory = Memory::open(&gpu, &file.0)?;
+        for &id in &acknowledged {
+            assert!(block_on(memory.recalls(id % 4, id))?, "{id} is lost");
+        }
+    }
+    assert!(acknowledged.len() >= 98);
+    Ok(())
+}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from gpu_retrieval import DEPTH, RRF_K, SLAB, SPACE_DIMS, WEIGHTS, cosines, error_of, in_each_space
-from gpu_timing import limits, rows
+from gpu_timing import limits, rows, stream
 from harness import POINTER, U64, Library
 from results import Result, checked
 from rust_cases import call
@@ -99,6 +99,7 @@ def error_of_answer(exact: Any, ids: Any, scores: Any) -> float:
 
 def whole_request(_: Library, size: int) -> Result:
     """Fifteen dense spaces and two sparse ones are fused, under a filter that most rows pass."""
+    stream()
     vocabulary, index, exact = Vocabulary(VOCABULARY, "cuda"), POINTER(), []
     query, adding = embed(vocabulary, 1, QUERY_TERMS, QUERY_TOKENS), 0.0
 

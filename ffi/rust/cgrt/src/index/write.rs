@@ -5,7 +5,7 @@ use super::callbacks::{self, Callbacks, Hook, Progress};
 use super::layout::FoundSpace;
 use super::vectors::SpaceInput;
 use crate::handle::{defaults, fetch, flag};
-use crate::{AttributeType, Error, Index, Number, Result, Schema, Space, Vectors};
+use crate::{AttributeType, Error, Index, Number, Query, Result, Schema, Space, Vectors};
 use cgrt_sys::*;
 use std::ffi::c_void;
 use std::io;
@@ -36,6 +36,7 @@ pub struct Transaction<'a> {
     /// For a merge, in place of ids and values.
     source: Option<&'a Index>,
     additions: Option<&'a Schema>,
+    filter: Option<Box<Query<'a>>>,
     ids: &'a [u64],
     spaces: Vec<(&'a str, SpaceInput<'a>)>,
     attributes: Vec<(&'a str, Numbers<'a>)>,
@@ -56,6 +57,7 @@ impl<'a> Transaction<'a> {
             mode,
             source: None,
             additions: None,
+            filter: None,
             ids,
             spaces: Vec::new(),
             attributes: Vec::new(),
@@ -84,6 +86,15 @@ impl<'a> Transaction<'a> {
     /// With [`WriteMode::Remove`].
     pub fn remove(ids: &'a [u64]) -> Self {
         Self::new(WriteMode::Remove, ids)
+    }
+
+    /// Removes the rows that pass a [`Filter`](crate::Filter), or the filters of a query with no
+    /// vectors. No other write comes between the test and the removal.
+    pub fn remove_where(filter: impl Into<Query<'a>>) -> Self {
+        Self {
+            filter: Some(Box::new(filter.into())),
+            ..Self::remove(&[])
+        }
     }
 
     /// Writes every row of `source`, with `Add` or `Upsert`. The two indexes must have one context,
@@ -274,12 +285,18 @@ impl Index {
             });
             columns.push(values);
         }
+        let filter = transaction
+            .filter
+            .as_ref()
+            .map(|it| it.describe_filter(&mut call, layout));
+        let filter = filter.transpose()?;
         let mut refused_row = u64::MAX;
         let desc = cgrt_write_desc {
             progress,
             before_commit: transaction.log.as_ref().and(Some(callbacks::log)),
             user_data,
             source: transaction.source.map_or(null_mut(), Index::as_raw),
+            filter: filter.as_ref().map_or(null(), |it| &it.desc),
             refused_row: &mut refused_row,
             count: ids.len() as u64,
             ids: ids.as_ptr(),
@@ -336,6 +353,11 @@ impl Index {
     pub fn remove(&self, ids: &[u64]) -> Result<()> {
         self.write_as("Index::remove", &Transaction::remove(ids))
             .map(drop)
+    }
+
+    /// Writes [`Transaction::remove_where`], and gives the number of rows that went.
+    pub fn remove_where<'a>(&self, filter: impl Into<Query<'a>>) -> Result<usize> {
+        self.write_as("Index::remove_where", &Transaction::remove_where(filter))
     }
 
     /// Writes [`Transaction::merge`].

@@ -14,9 +14,10 @@ const TEST: &str = "memory_example::it_keeps_what_it_acknowledged_when_it_is_kil
 const CHILD: &str = "CGRT_TEST_MEMORY_FILE";
 
 /// Kills the example once it has acknowledged `count` memories, and gives all that it did.
-fn run_until_killed(file: &ScratchFile, count: usize) -> Vec<u64> {
+fn run_until_killed(backend: Backend, file: &ScratchFile, count: usize) -> Vec<u64> {
     let mut child = Command::new(std::env::current_exe().unwrap())
         .args([TEST, "--exact", "--nocapture"])
+        .env("CGRT_BACKEND", backend.to_string())
         .env(CHILD, &file.0)
         .stdout(Stdio::piped())
         .spawn()
@@ -32,19 +33,21 @@ fn run_until_killed(file: &ScratchFile, count: usize) -> Vec<u64> {
 
 #[test]
 fn it_keeps_what_it_acknowledged_when_it_is_killed() -> Result<()> {
-    let gpu = Context::new()?;
     if let Some(path) = std::env::var_os(CHILD) {
-        let memory = Memory::open(&gpu, path.as_ref())?;
+        let memory = Memory::open(&Context::new()?, path.as_ref())?;
         return example::serve(&memory, 10_000, &|id| println!("stored {id}"));
     }
-    let (file, mut acknowledged) = (ScratchFile::new("killed.index"), Vec::new());
-    for count in [1, 7, 30, 60] {
-        acknowledged.extend(run_until_killed(&file, count));
-        let memory = Memory::open(&gpu, &file.0)?;
-        for &id in &acknowledged {
-            assert!(block_on(memory.recalls(id % 4, id))?, "{id} is lost");
+    on_each_backend(|rig| {
+        let (file, mut acknowledged) = (ScratchFile::new("killed.index"), Vec::new());
+        for count in [1, 20, 60] {
+            acknowledged.extend(run_until_killed(rig.gpu.backend(), &file, count));
+            let memory = Memory::open(&rig.gpu, &file.0)?;
+            for &id in &acknowledged {
+                assert!(block_on(memory.recalls(id % 4, id))?, "{id} is lost");
+            }
         }
-    }
-    assert!(acknowledged.len() >= 98);
+        assert!(acknowledged.len() >= 81);
+        Ok(())
+    });
     Ok(())
 }

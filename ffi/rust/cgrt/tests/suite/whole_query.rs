@@ -248,7 +248,13 @@ fn queries_match_the_model_through_writes_and_saved_changes() {
         for round in 0..24 {
             check_queries(&model, &index, dice)?;
             model.upsert(&index, &dice.ids(IDS, 5), dice)?;
-            //REMOVE
+            let ((filter, passes), among) = (draw_filter(dice, 2), dice.ids(IDS, 4));
+            let count = model.0.len();
+            model
+                .0
+                .retain(|id, row| !(among.contains(id) && passes(row)));
+            let removal = Transaction::remove_where(Query::from(filter).among(&among));
+            assert_eq!(index.write(removal)?, count - model.0.len());
             index.save_changes(&file.0)?;
             if round % 6 == 5 {
                 index = Index::load(&rig.gpu, &file.0)?;
@@ -491,12 +497,13 @@ fn input_of_the_wrong_kind_or_length_is_refused() {
             index.count_where(Filter::each("doc", &[Equal(1)])),
             "0 queries",
         );
-        assert_invalid(index.get_vectors("terms", &[0]), "sparse");
-        assert_invalid(index.get_terms("cause", &[0]), "sparse");
+        assert_invalid(index.get_vectors("terms", &[0]), "holds terms");
+        assert_invalid(index.get_terms("cause", &[0]), "\"cause\" holds");
         assert_invalid(
             index.query(&Query::by_ids(&[0]).space_from("cause", "terms"), 1),
             "terms",
         );
+        assert_invalid(index.remove_where(Query::by_ids(&[0])), "searches nothing");
         model.assert_is(&index)
     });
 }

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { IDLE_NS = 1000000000 };
+
 struct cg_runner {
     cg_runner *next_alive;
     uint64_t id;
@@ -27,6 +29,14 @@ static pthread_mutex_t alive_lock = PTHREAD_MUTEX_INITIALIZER;
 static cg_runner *alive;
 static uint64_t last_id;
 
+// Gives false if the thread should end. Pools and indexes keep a destroyed stream until their next
+// call, which may never come.
+static bool wait_for_tasks(cg_runner *runner)
+{
+    return cg_timed_wait(&runner->pushed, &runner->lock, cg_deadline_after(1, IDLE_NS)) ||
+           runner->first || runner->stopping;
+}
+
 static void *run_tasks(void *argument)
 {
     cg_runner *runner = argument;
@@ -34,8 +44,11 @@ static void *run_tasks(void *argument)
     while (runner->first || !runner->stopping) {
         cg_task *task = runner->first;
         if (!task || runner->claimed) {
-            pthread_cond_wait(&runner->pushed, &runner->lock);
-            continue;
+            if (wait_for_tasks(runner))
+                continue;
+            runner->started = false;
+            pthread_detach(pthread_self());
+            break;
         }
         runner->first = task->next;
         if (!runner->first)
@@ -62,7 +75,7 @@ cgrt_error *cg_runner_create(int32_t priority, cg_runner **runner)
     made->priority = priority;
     made->tail = &made->first;
     pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->pushed, NULL);
+    cg_timed_cond_init(&made->pushed);
     pthread_cond_init(&made->finished, NULL);
     pthread_mutex_lock(&alive_lock);
     made->id = ++last_id;

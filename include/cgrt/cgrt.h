@@ -17,6 +17,7 @@
 #include <cgrt/index_rows.h>
 #include <cgrt/index_schema.h>
 #include <cgrt/kernel.h>
+#include <cgrt/knn.h>
 #include <cgrt/log.h>
 #include <cgrt/memory.h>
 #include <cgrt/pool.h>

@@ -27,11 +27,8 @@ typedef struct slices {
 
 static slices plan(const cg_recall *job)
 {
-    // Merging a slice costs as much as several of its rows, and one thread merges them all.
-    const uint64_t rows = job->patterns.rows;
-    const uint64_t for_merging = cg_max(rows / MAX_SLICES + 1, 2 * (uint64_t)sqrt((double)rows));
-    const uint64_t worthwhile = CG_PIECE_VALUES / (job->dim * job->queries.rows);
-    const uint64_t rows_each = cg_round_up(cg_max(for_merging, worthwhile), 4);
+    const uint64_t rows_each =
+        cg_slice_rows(job->patterns.rows, job->dim * job->queries.rows, MAX_SLICES);
     return (slices){
         .job = job, .rows_each = rows_each, .count = cg_div_ceil(job->patterns.rows, rows_each)};
 }
@@ -51,7 +48,7 @@ static void merge(const slices *s, cg_softmax_state *state, float *row, cg_softm
     float peak = fmaxf(state->peak, other.peak);
     float kept = cg_softmax_weight(state->peak, peak, s->job->beta);
     float added = cg_softmax_weight(other.peak, peak, s->job->beta);
-    s->cpu->simd->add_weighted(row, kept, &added, &(cg_operand){.data = other_row, .rows = 1},
+    s->cpu->simd->add_weighted(row, kept, &added, &(cg_operand){.data = other_row, .rows = 1}, NULL,
                                s->job->dim);
     *state = (cg_softmax_state){peak, state->sum * kept + other.sum * added};
 }
@@ -83,7 +80,8 @@ static void recall_run(const slices *s, uint64_t slice, uint64_t begin, uint64_t
                 memcpy(job->raw_scores + q * job->raw_ld + first, scores,
                        group.rows * sizeof(float));
             float kept = simd->weigh(scores, group.rows, job->beta, &states[q]);
-            simd->add_weighted(row_of(s, slice, q) + job->dim, kept, scores, &group, job->dim);
+            simd->add_weighted(row_of(s, slice, q) + job->dim, kept, scores, &group, NULL,
+                               job->dim);
         }
     }
     for (uint64_t q = 0; q < job->queries.rows; q++)

@@ -3,8 +3,10 @@
 #ifndef CG_KERNELS_CPU_KERNELS_H
 #define CG_KERNELS_CPU_KERNELS_H
 
+#include "core/util.h"
 #include "core/workers.h"
 #include "cpu/simd.h"
+#include "numerics.h"
 
 #include <math.h>
 
@@ -25,6 +27,9 @@ typedef struct cg_fuse {
 uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job);
 void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *product,
                   const cg_fold *fold);
+
+// The weights from packed position `first` on, up to `end` or that of their expert; and its shares.
+cg_operand cg_expert_rows(const cg_fold *fold, uint64_t first, uint64_t end, const float **shares);
 
 uint64_t cg_cpu_fuse_scratch(const cg_cpu *cpu, const cg_fuse *job);
 void cg_cpu_fuse(const cg_cpu *cpu, const cg_fuse *job);
@@ -49,6 +54,14 @@ void cg_cpu_fold(const cg_cpu *cpu, const cg_fold *job);
 // Fewer values than this are not worth another thread.
 #define CG_PIECE_VALUES 32768
 
+// The rows of each of at most so many slices, whose sums of `length` values are joined in the end.
+// Joining a slice costs as much as several of its rows.
+static inline uint64_t cg_slice_rows(uint64_t rows, uint64_t length, uint64_t most_slices)
+{
+    const uint64_t for_joining = cg_max(rows / most_slices + 1, 2 * (uint64_t)sqrt((double)rows));
+    return cg_round_up(cg_max(for_joining, CG_PIECE_VALUES / length), 8);
+}
+
 typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);
 
 // Shares rows of `length` values among the workers, in pieces large enough to be worth it.
@@ -67,9 +80,16 @@ static inline uint64_t cg_product_cost(uint64_t left_rows, uint64_t right_rows, 
 
 static inline bool cg_all_finite(const float *values, uint64_t count)
 {
+    // An exponent of all ones carries into the top bit. Whole groups let the compiler use vectors.
+    enum { GROUP = 8 };
+    uint32_t carried[GROUP] = {0};
+    uint64_t i = 0;
+    for (; i + GROUP <= count; i += GROUP)
+        for (uint64_t lane = 0; lane < GROUP; lane++)
+            carried[lane] |= (cg_float_bits(values[i + lane]) & 0x7F800000U) + 0x800000U;
     bool finite = true;
-    for (uint64_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
+    for (uint64_t lane = 0; lane < GROUP; lane++)
+        finite &= carried[lane] >> 31 == 0 && (i + lane >= count || isfinite(values[i + lane]));
     return finite;
 }
 

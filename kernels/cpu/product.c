@@ -101,15 +101,3 @@ void cg_cpu_product(const cg_cpu *cpu, const cg_product *job)
     cg_cpu_for_rows(cpu, cg_div_ceil(job->right.rows, few.piece_rows), few.piece_rows * row_cost,
                     score_piece, &few);
 }
-
-uint64_t cg_cpu_fuse_scratch(const cg_cpu *cpu, const cg_fuse *job)
-{
-    const cg_gemm gemm = cg_product_as_gemm(&job->product);
-    return cg_cpu_tiles_scratch(cpu, &gemm);
-}
-
-void cg_cpu_fuse(const cg_cpu *cpu, const cg_fuse *job)
-{
-    const cg_gemm gemm = cg_product_as_gemm(&job->product);
-    cg_cpu_tiles(cpu, &gemm, &job->product, &job->fold);
-}

@@ -43,9 +43,10 @@ typedef struct cg_simd {
     // Replaces scores by their weights against the new peak, times CG_WEIGHT_GAIN, and updates the
     // state. Returns the factor by which earlier weights have shrunk.
     float (*weigh)(float *scores, uint64_t count, float beta, cg_softmax_state *state);
-    // total = total x kept + weights . rows
+    // total = total x kept + weights . rows, where each row is first multiplied by `factors`, if
+    // any.
     void (*add_weighted)(float *total, float kept, const float *weights, const cg_operand *rows,
-                         uint64_t dim);
+                         const float *factors, uint64_t dim);
 } cg_simd;
 
 extern const cg_simd cg_simd_generic;

@@ -185,36 +185,57 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     return kept;
 }
 
+typedef struct weighted_sum {
+    float kept;
+    const float *weights;
+    cg_operand rows;
+    const float *factors;
+} weighted_sum;
+
 // For so many vectors from `first` on, side by side. Only a lone one may be short.
-INLINE void add_weighted_vectors(float *total, float kept, const float *weights, cg_operand rows,
-                                 uint64_t first, uint64_t vectors, uint64_t last_length)
+INLINE void add_weighted_vectors(float *total, weighted_sum sum, uint64_t first, uint64_t vectors,
+                                 uint64_t length)
 {
-    vector sums[8] = {0};
-    for (uint64_t r = 0; r < rows.rows; r++) {
+    vector sums[8];
+    UNROLL
+    for (uint64_t v = 0; v < vectors; v++)
+        sums[v] = splat(0);
+    for (uint64_t r = 0; r < sum.rows.rows; r++) {
         UNROLL
-        for (uint64_t v = 0; v < vectors; v++)
-            sums[v] =
-                MULTIPLY_ADD(load_some(rows.data + r * rows.ld + first + v * LANES, last_length, 0),
-                             splat(weights[r]), sums[v]);
+        for (uint64_t v = 0; v < vectors; v++) {
+            const uint64_t at = first + v * LANES;
+            vector values = load_some(sum.rows.data + r * sum.rows.ld + at, length, 0);
+            if (sum.factors)
+                values *= load_some(sum.factors + at, length, 0);
+            sums[v] = MULTIPLY_ADD(values, splat(sum.weights[r]), sums[v]);
+        }
     }
     UNROLL
     for (uint64_t v = 0; v < vectors; v++) {
         float *place = total + first + v * LANES;
-        store_some(place, last_length,
-                   MULTIPLY_ADD(load_some(place, last_length, 0), splat(kept), sums[v]));
+        store_some(place, length,
+                   MULTIPLY_ADD(load_some(place, length, 0), splat(sum.kept), sums[v]));
     }
 }
 
-static CG_TARGET void add_weighted(float *total, float kept, const float *weights,
-                                   const cg_operand *rows, uint64_t dim)
+INLINE void add_weighted_columns(float *total, weighted_sum sum, uint64_t dim)
 {
     uint64_t k = 0;
     UNROLL
     for (uint64_t vectors = 8; vectors > 1; vectors /= 2)
         for (; k + vectors * LANES <= dim; k += vectors * LANES)
-            add_weighted_vectors(total, kept, weights, *rows, k, vectors, LANES);
+            add_weighted_vectors(total, sum, k, vectors, LANES);
     for (; k < dim; k += LANES)
-        add_weighted_vectors(total, kept, weights, *rows, k, 1, dim - k);
+        add_weighted_vectors(total, sum, k, 1, dim - k);
+}
+
+static CG_TARGET void add_weighted(float *total, float kept, const float *weights,
+                                   const cg_operand *rows, const float *factors, uint64_t dim)
+{
+    if (factors)
+        add_weighted_columns(total, (weighted_sum){kept, weights, *rows, factors}, dim);
+    else
+        add_weighted_columns(total, (weighted_sum){kept, weights, *rows, NULL}, dim);
 }
 
 const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile,    transpose, pack,

@@ -173,16 +173,12 @@ static void pack_left_tile(const cg_cpu *cpu, const void *argument, uint64_t til
 static void pack_folded(const tiling *t, const block *b, uint64_t first, uint64_t end,
                         float *packed)
 {
-    const cg_fold *fold = t->fold;
     for (uint64_t k = first; k < end;) {
-        const uint32_t expert = cg_expert_at(&fold->run, (uint32_t)k);
-        const uint64_t row =
-            cg_padded_position(&fold->run, expert, (uint32_t)k, fold->expert_stride);
-        const cg_operand rows = {.data = fold->weights + row * fold->weight_ld + b->first_column,
-                                 .rows = cg_min(end, fold->run.starts[expert + 1]) - k,
-                                 .ld = fold->weight_ld};
-        t->cpu->simd->pack(&rows, fold->shares + expert * fold->outputs + b->first_column,
-                           b->columns, packed + (k - first) * t->cpu->simd->tile_columns);
+        const float *shares = NULL;
+        cg_operand rows = cg_expert_rows(t->fold, k, end, &shares);
+        rows.data += b->first_column;
+        t->cpu->simd->pack(&rows, shares + b->first_column, b->columns,
+                           packed + (k - first) * t->cpu->simd->tile_columns);
         k += rows.rows;
     }
 }
@@ -267,7 +263,7 @@ static void store_row(const tiling *t, const block *b, uint64_t slab_row, float 
     }
     if (job->dtype == CGRT_DTYPE_F32) {
         t->cpu->simd->add_weighted((float *)job->c + start, job->beta, &alpha,
-                                   &(cg_operand){.data = sums, .rows = 1}, b->columns);
+                                   &(cg_operand){.data = sums, .rows = 1}, NULL, b->columns);
         return;
     }
     for (uint64_t j = 0; j < b->columns; j++) {

@@ -36,6 +36,13 @@ typedef struct cg_index_ops {
     cgrt_error *(*search)(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch);
     cgrt_error *(*score)(cg_queue *queue, const cg_score *job, cg_scratch *scratch);
+    // A search of `slots` fp32 rows that are in no index, and whose ids are their numbers. The job
+    // has no view, and its one part's `ld` is its `dim`. `doubt` is 0, and the search sets it if it
+    // cannot vouch for its results, as when a row is not finite. Both are NULL in a backend that
+    // has none.
+    bool (*is_best_in_place)(cg_queue *queue, const cg_search *job);
+    cgrt_error *(*search_in_place)(cg_queue *queue, const cg_search *job, const void *rows,
+                                   uint32_t *doubt, cg_scratch *scratch);
     cgrt_error *(*fuse_ranks)(cg_queue *queue, const cg_fuse_ranks *job, cg_scratch *scratch);
     cgrt_error *(*max_sim)(cg_queue *queue, const cg_max_sim *job, cg_scratch *scratch);
     cgrt_error *(*build_postings)(cg_queue *queue, const cg_build_postings *job);

@@ -10,6 +10,9 @@
 
 // A row costs the CPU about so many times less for each query of a batch than for one alone.
 enum { CPU_BATCH_GAIN = 8 };
+// On the CPU, a batch's queries can each read their own rows, but need masks of all the slots. A
+// job of its own costs a query as much as so many of those, and more for each row that it lists.
+enum { CPU_SLOTS_PER_JOB = 65536, CPU_SLOTS_PER_LISTED = 64 };
 
 typedef struct packer {
     cg_pass *pass;
@@ -40,7 +43,9 @@ bool cg_own_filters_divide(const cg_pass *pass)
     const cg_checked_query *query = pass->query;
     if (!query->has_own_filters || query->most_own_rows > pass->selection.most / CPU_BATCH_GAIN)
         return false;
-    return query->index->context->backend->shares_host_memory || cg_has_keyed_part(query);
+    return cg_has_keyed_part(query) ||
+           (query->index->context->backend->shares_host_memory &&
+            pass->selection.most > CPU_SLOTS_PER_JOB + CPU_SLOTS_PER_LISTED * query->most_own_rows);
 }
 
 // Reads the tests of a query, which is number `place` of its batch.

@@ -13,7 +13,8 @@
 #include "index/cpu/exact.h"
 #include "index/cpu/runs.h"
 
-// A scan takes a stretch of slots at a time, and looks at its candidates after each block.
+// A scan takes a stretch of at most so many slots at a time, and looks at its candidates after each
+// block.
 #define CG_BLOCK_ROWS 96
 #define CG_STRETCH_ROWS 768
 // Fewer queries are scored directly where more would share a product.
@@ -55,7 +56,8 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
     // For each part; NULL if the chunk cannot use them.
     cg_lanes *code_lanes;
     cg_lanes *value_lanes;
-    _Atomic uint32_t stretches_taken;
+    // Its queries have few rows in common, so each reads only its own.
+    bool apart;
 } cg_chunk;
 
 // A row that may be a hit: its bound, as bits that sort like it, above its slot.
@@ -97,12 +99,18 @@ typedef struct cg_twins {
 
 // What a thread needs to scan a slice.
 typedef struct __attribute__((aligned(64))) cg_scan_memory {
+    // Of the stretches that this slice takes first, and others when they have none left.
+    _Atomic uint32_t stretches_taken;
+    char gap[CG_CACHE_LINE - sizeof(uint32_t)];
     cg_tile_rows rows;
     cg_tile_sums sums;
     cg_lane_bounds uppers[CG_BLOCK_ROWS];
     uint32_t carried[CG_MAX_SPACES][CG_BLOCK_ROWS];
     uint32_t slots[CG_STRETCH_ROWS + CG_LOOK_AHEAD];
     cg_twins twins;
+    // For queries that are apart: the rows of each that are still to be scanned.
+    uint32_t own_counts[CG_CHUNK_QUERIES];
+    uint32_t own_slots[CG_CHUNK_QUERIES][CG_BLOCK_ROWS + CG_LOOK_AHEAD];
     // For the batch's `opening_rows`, with room behind them to read ahead and for the hands' peaks.
     uint32_t *opening_slots;
     cg_lane_bounds *opening_uppers;
@@ -111,13 +119,19 @@ typedef struct __attribute__((aligned(64))) cg_scan_memory {
 typedef struct cg_batch {
     const cg_cpu *cpu;
     const cg_search *job;
+    // The most that it plans for.
+    uint64_t threads;
     cg_scorer scorer;
+    // NULL, or the rows are a caller's: they have no codes, ids or bitmap of the live ones, and
+    // have not been checked. It becomes 1 if one may not be finite.
+    uint32_t *doubt;
     // Bounds are of the key over `total_weight`, which keeps them within fp32.
     double total_weight;
     float weight_shares[CG_MAX_SPACES];
     // The slots, or the entries of the selection, that a pass goes through; and the live ones.
     uint32_t places;
     uint32_t rows;
+    uint32_t stretch_rows;
     // The most that may wait in one cg_findings, besides a block.
     uint32_t most_waiting;
     // How many rows a batch bounds before it scores any: whole stretches, or none.
@@ -154,6 +168,17 @@ static inline uint64_t cg_lane_words(const cg_chunk *chunk, bool of_codes, uint6
 static inline cg_candidate cg_candidate_of(float bound, uint32_t slot)
 {
     return (uint64_t)cg_ordered_bits(bound) << 32 | slot;
+}
+
+// A bit for each of the chunk's queries that wants this slot. The job has masks.
+static inline uint64_t cg_lanes_wanting(const cg_batch *batch, const cg_chunk *chunk, uint32_t slot)
+{
+    const uint32_t first = batch->first_query + chunk->first;
+    uint64_t lanes = 0;
+    for (uint32_t query = first; query < first + chunk->count; query += 32 - query % 32)
+        lanes |= (uint64_t)(*cg_mask_word(batch->job->masks, query, slot) >> query % 32)
+                 << (query - first);
+    return lanes & UINT64_MAX >> (CG_CHUNK_QUERIES - chunk->count);
 }
 
 static inline float cg_threshold_of(const cg_pruned_query *query)

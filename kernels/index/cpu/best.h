@@ -16,7 +16,7 @@ typedef struct cg_best {
 
 static inline uint32_t cg_best_room(uint32_t wanted)
 {
-    return wanted < 64 ? wanted : 2 * wanted;
+    return wanted < 16 ? wanted : 3 * wanted;
 }
 
 static inline bool cg_best_is_full(const cg_best *best)
@@ -33,11 +33,17 @@ static inline uint32_t cg_ordered_bits(float value)
 
 void cg_best_offer(cg_best *best, cg_hit hit);
 
+// The same for rows whose keys are no NaNs. With no `ids`, each id is its slot.
+void cg_best_offer_rows(cg_best *best, const uint64_t *ids, const uint32_t *slots,
+                        const float *keys, uint32_t count);
+
 // Drops all but the best `wanted`, so that the first is the worst of those.
 void cg_best_trim(cg_best *best);
 
-// Sorts the hits into one line of the results. `spare` is NULL, or room for `wanted` more, which is
-// faster for a long list.
+// Puts the best `wanted` first, in order. `spare` has room for `count` more.
+void cg_sort_hits(cg_hit *hits, cg_hit *spare, uint32_t count, uint32_t wanted);
+
+// Sorts the hits into one line of the results. `spare` has room for as many more.
 void cg_best_write(cg_best *best, cg_hit *spare, const cg_results *results, uint64_t line,
                    bool finite, bool as_distances);
 

@@ -4,27 +4,53 @@
 #include "index/cpu/refine.h"
 #include "index/cpu/twins.h"
 
-// Fewer values than this are not worth another thread.
-enum { VALUES_PER_PIECE = 1 << 18 };
+static float least_key_of(const cg_batch *batch, const cg_findings *findings)
+{
+    return cg_best_is_full(&findings->best) ? findings->best.hits[0].key : batch->job->least_key;
+}
 
+static void add_to_pool(const cg_batch *batch, uint32_t number, const uint32_t *slots,
+                        const float *keys, uint32_t count)
+{
+    const cg_hit_pool pool = batch->job->pool;
+    const unsigned long long first = __atomic_fetch_add(pool.count, count, __ATOMIC_RELAXED);
+    for (uint32_t i = 0; i < count && first + i < pool.capacity; i++)
+        pool.hits[first + i] = (cg_hit){batch->scorer.view->ids[slots[i]], keys[i], number};
+}
+
+// Of at most a block of rows.
 static void keep(const cg_batch *batch, const cg_pruned_query *query, cg_findings *findings,
-                 uint32_t slot, float key)
+                 const uint32_t *slots, const float *keys, uint32_t count)
 {
     const cg_search *job = batch->job;
-    const cg_best *best = &findings->best;
     const uint32_t number = query->exact.number;
-    if (!(key >= job->least_key) || (job->own_slots && job->own_slots[number] == slot) ||
-        (cg_best_is_full(best) && key < best->hits[0].key) ||
-        !cg_is_wanted(job->masks, number, slot))
-        return;
-    const cg_hit hit = {batch->scorer.view->ids[slot], key, number};
-    if (job->k) {
-        cg_best_offer(&findings->best, hit);
-        return;
+    if (batch->doubt && !cg_all_finite(keys, count))
+        __atomic_store_n(batch->doubt, 1, __ATOMIC_RELAXED);
+    uint32_t places[CG_BLOCK_ROWS];
+    float kept_keys[CG_BLOCK_ROWS];
+    uint32_t kept =
+        batch->scorer.loops->list_reaching(keys, count, least_key_of(batch, findings), places);
+    if (kept < count || job->own_slots || job->masks.words) {
+        const uint32_t own = job->own_slots ? job->own_slots[number] : CG_NO_SLOT;
+        count = 0;
+        for (uint32_t i = 0; i < kept; i++) {
+            const uint32_t slot = slots[places[i]];
+            kept_keys[count] = keys[places[i]];
+            places[count] = slot;
+            count += slot != own && cg_is_wanted(job->masks, number, slot);
+        }
+        slots = places;
+        keys = kept_keys;
     }
-    const unsigned long long place = __atomic_fetch_add(job->pool.count, 1, __ATOMIC_RELAXED);
-    if (place < job->pool.capacity)
-        job->pool.hits[place] = hit;
+    if (job->k)
+        cg_best_offer_rows(&findings->best, batch->scorer.view->ids, slots, keys, count);
+    else if (count)
+        add_to_pool(batch, number, slots, keys, count);
+}
+
+static uint64_t id_of(const cg_batch *batch, uint32_t slot)
+{
+    return batch->doubt ? slot : batch->scorer.view->ids[slot];
 }
 
 static void tighten(const cg_batch *batch, cg_pruned_query *query, const cg_findings *findings)
@@ -42,8 +68,7 @@ void cg_trim_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *fi
 void cg_keep_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                   const uint32_t *slots, const float *keys, uint32_t count)
 {
-    for (uint32_t i = 0; i < count; i++)
-        keep(batch, query, findings, slots[i], keys[i]);
+    keep(batch, query, findings, slots, keys, count);
     findings->read += query->exact.reads_rows ? count : 0;
     tighten(batch, query, findings);
 }
@@ -64,18 +89,24 @@ static float remembered_key(const cg_batch *batch, const cg_pruned_query *query,
 static void score_rows(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                        cg_twins *twins, const uint32_t *slots, uint32_t count)
 {
-    uint32_t unread[CG_BLOCK_ROWS] = {0};
-    float keys[CG_BLOCK_ROWS] = {0};
+    if (!count)
+        return;
+    uint32_t unread[CG_BLOCK_ROWS];
+    float keys[CG_BLOCK_ROWS];
     if (twins && findings->eager && query->exact.reads_rows) {
+        uint32_t copies[CG_BLOCK_ROWS];
         uint32_t left = 0;
         for (uint32_t i = 0; i < count; i++) {
             const uint32_t original = cg_original_of(&batch->scorer, twins, slots[i]);
-            if (original == slots[i])
+            if (original == slots[i]) {
                 unread[left++] = original;
-            else
-                keep(batch, query, findings, slots[i],
-                     remembered_key(batch, query, findings, original));
+                continue;
+            }
+            copies[i - left] = slots[i];
+            keys[i - left] = remembered_key(batch, query, findings, original);
         }
+        if (left < count)
+            keep(batch, query, findings, copies, keys, count - left);
         slots = unread;
         count = left;
     }
@@ -139,11 +170,32 @@ static void score_in_turn(const cg_batch *batch, cg_pruned_query *query, cg_find
         uint32_t taken = 0;
         for (; i < count && taken < CG_BLOCK_ROWS; i++) {
             slots[taken] = (uint32_t)list[i];
-            taken += list[i] >= least && (list[i] >= least_to_win ||
-                                          batch->scorer.view->ids[slots[taken]] < best->hits[0].id);
+            taken += list[i] >= least &&
+                     (list[i] >= least_to_win || id_of(batch, slots[taken]) < best->hits[0].id);
         }
         score_rows(batch, query, findings, twins, slots, taken);
     }
+}
+
+void cg_screen_given_keys(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
+                          const uint32_t *slots, uint32_t count, bool in_a_row)
+{
+    const cg_scorer *scorer = &batch->scorer;
+    const float *given =
+        scorer->parts[0].given_keys + (uint64_t)query->exact.number * scorer->view->slots;
+    float gathered[CG_BLOCK_ROWS];
+    for (uint32_t i = 0; !in_a_row && i < count; i++)
+        gathered[i] = given[slots[i]];
+    uint32_t left[CG_BLOCK_ROWS];
+    const float least = least_key_of(batch, findings);
+    const uint32_t reaching = scorer->loops->list_reaching(
+        in_a_row ? given + slots[0] : gathered, count, least > -FLT_MAX ? least : -FLT_MAX, left);
+    for (uint32_t i = 0; i < reaching; i++) {
+        left[i] = slots[left[i]];
+        gathered[i] = given[left[i]];
+    }
+    if (reaching)
+        keep(batch, query, findings, left, gathered, reaching);
 }
 
 void cg_score_waiting(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
@@ -182,14 +234,15 @@ typedef struct shared_list {
     const cg_pruned_query *query;
     cg_candidate *list;
     uint64_t count;
+    uint64_t piece_rows;
 } shared_list;
 
 static void score_block(void *argument, uint64_t block, unsigned thread)
 {
     (void)thread;
     const shared_list *shared = argument;
-    cg_candidate *list = shared->list + block * CG_BLOCK_ROWS;
-    const uint64_t count = cg_min(shared->count - block * CG_BLOCK_ROWS, CG_BLOCK_ROWS);
+    cg_candidate *list = shared->list + block * shared->piece_rows;
+    const uint64_t count = cg_min(shared->count - block * shared->piece_rows, shared->piece_rows);
     uint32_t slots[CG_BLOCK_ROWS] = {0};
     float keys[CG_BLOCK_ROWS];
     for (uint64_t i = 0; i < count; i++)
@@ -202,16 +255,26 @@ static void score_block(void *argument, uint64_t block, unsigned thread)
 static void score_last(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                        cg_candidate *list, uint64_t count)
 {
-    if (batch->query_count >= batch->slices ||
-        count * cg_scorer_ld(&batch->scorer) < VALUES_PER_PIECE || !query->exact.reads_rows) {
+    const uint64_t ld = cg_scorer_ld(&batch->scorer);
+    if (2 * (uint64_t)batch->query_count > batch->threads ||
+        count * ld < 2 * (uint64_t)CG_PIECE_VALUES || !query->exact.reads_rows) {
         score_in_turn(batch, query, findings, NULL, list, count);
         return;
     }
-    shared_list shared = {batch, query, list, count};
-    cg_workers_run(batch->cpu->workers, cg_div_ceil(count, CG_BLOCK_ROWS), score_block, &shared);
-    for (uint64_t i = 0; i < count; i++)
-        keep(batch, query, findings, (uint32_t)list[i],
-             cg_float_from_bits((uint32_t)(list[i] >> 32)));
+    const uint64_t piece_rows = cg_round_up(CG_PIECE_VALUES / 2 / ld + 1, CG_KEYS_ABREAST);
+    shared_list shared = {batch, query, list, count, cg_min(piece_rows, CG_BLOCK_ROWS)};
+    cg_workers_run(batch->cpu->workers, cg_div_ceil(count, shared.piece_rows), score_block,
+                   &shared);
+    for (uint64_t first = 0; first < count; first += CG_BLOCK_ROWS) {
+        const uint32_t rows = (uint32_t)cg_min(count - first, CG_BLOCK_ROWS);
+        uint32_t slots[CG_BLOCK_ROWS];
+        float keys[CG_BLOCK_ROWS];
+        for (uint32_t i = 0; i < rows; i++) {
+            slots[i] = (uint32_t)list[first + i];
+            keys[i] = cg_float_from_bits((uint32_t)(list[first + i] >> 32));
+        }
+        keep(batch, query, findings, slots, keys, rows);
+    }
     findings->read += count;
 }
 
@@ -250,20 +313,17 @@ static void count_query(const cg_batch *batch, const cg_chunk *chunk, const cg_p
     counters->rows[CG_STAGE_IN_FLOAT64] += cg_min(all->read, rows);
 }
 
-void cg_finish_query(const cg_batch *batch, uint32_t number, cg_search_counters *counters)
+static void score_survivors(const cg_batch *batch, cg_pruned_query *query, cg_findings *all)
 {
-    const cg_search *job = batch->job;
-    cg_pruned_query *query = &batch->queries[number];
-    cg_findings *all = &batch->findings[(uint64_t)number * batch->slices];
-    for (uint32_t slice = 1; slice < batch->slices; slice++)
-        absorb(all, &all[slice]);
     cg_trim_hits(batch, query, all);
     // The slices' lists lie end to end, so the first can take them all.
     cg_candidate *list = all->waiting;
     uint64_t count = 0;
     for (uint32_t slice = 0; slice < batch->slices; slice++)
         count += sift(query, all[slice].waiting, all[slice].waiting_count, list + count);
-    const uint64_t best = cg_min(job->k, count);
+    if (!count)
+        return;
+    const uint64_t best = cg_min(batch->job->k, count);
     select_highest(list, count, best);
     score_last(batch, query, all, list, best);
     cg_trim_hits(batch, query, all);
@@ -271,9 +331,22 @@ void cg_finish_query(const cg_batch *batch, uint32_t number, cg_search_counters 
     if (query->refines && !all->eager)
         count = cg_refine(batch, query, list, count);
     score_last(batch, query, all, list, count);
+}
+
+void cg_finish_query(const cg_batch *batch, uint32_t number, cg_search_counters *counters)
+{
+    const cg_search *job = batch->job;
+    cg_pruned_query *query = &batch->queries[number];
+    cg_findings *all = &batch->findings[(uint64_t)number * batch->slices];
+    for (uint32_t slice = 1; slice < batch->slices; slice++)
+        absorb(all, &all[slice]);
+    if (query->prunable)
+        score_survivors(batch, query, all);
+    if (batch->doubt && !(query->exact.finite && query->exact.reads_rows))
+        __atomic_store_n(batch->doubt, 1, __ATOMIC_RELAXED);
     // The list is done with, and is longer than the hits.
     if (job->k)
-        cg_best_write(&all->best, (cg_hit *)list, &job->results,
+        cg_best_write(&all->best, (cg_hit *)all->waiting, &job->results,
                       batch->first_line + query->exact.number, query->exact.finite,
                       job->scoring.as_distances);
     count_query(batch, &batch->chunks[number / batch->chunk_queries], query, all, counters);

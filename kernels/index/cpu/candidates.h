@@ -5,11 +5,14 @@
 
 #include "index/cpu/batch.h"
 
-// Keeps the hits among rows that have been scored, and raises the threshold.
+// Keeps the hits among a block of rows that have been scored, and raises the threshold.
 void cg_keep_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                   const uint32_t *slots, const float *keys, uint32_t count);
 // Raises it as far as the hits allow, which is worth it once many have come.
 void cg_trim_hits(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings);
+// Keeps the hits among a block of rows, if the given keys of the only part are their keys.
+void cg_screen_given_keys(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
+                          const uint32_t *slots, uint32_t count, bool in_a_row);
 // `twins` may be NULL.
 void cg_score_waiting(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                       cg_twins *twins);

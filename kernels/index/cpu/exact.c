@@ -1,7 +1,6 @@
-// Exact keys, and the scores of given slots.
 #include "index/cpu/exact.h"
 
-enum { ROWS_AT_ONCE = 96, VALUES_PER_TASK = 1 << 18 };
+enum { ROWS_AT_ONCE = 96 };
 
 uint64_t cg_scorer_ld(const cg_scorer *scorer)
 {
@@ -102,7 +101,7 @@ static void sum_parts(const cg_scorer *scorer, const cg_team *team, cg_row_list 
 }
 
 void cg_team_keys(const cg_scorer *scorer, const cg_team *team, const uint32_t *slots,
-                  uint64_t count, float *keys)
+                  uint64_t count, float *keys, uint64_t key_ld)
 {
     uint32_t padded[ROWS_AT_ONCE + CG_LOOK_AHEAD];
     for (uint64_t first = 0; first < count; first += ROWS_AT_ONCE) {
@@ -113,7 +112,7 @@ void cg_team_keys(const cg_scorer *scorer, const cg_team *team, const uint32_t *
             cg_pad_slots(padded, rows.count);
             rows.slots = padded;
         }
-        sum_parts(scorer, team, rows, keys + first, count);
+        sum_parts(scorer, team, rows, keys + first, key_ld);
     }
 }
 
@@ -121,95 +120,5 @@ void cg_exact_keys(const cg_scorer *scorer, const cg_exact_query *query, const u
                    uint64_t count, float *keys)
 {
     const cg_team alone = {{query}, 1};
-    cg_team_keys(scorer, &alone, slots, count, keys);
-}
-
-// A task is one query, in one part or in all, and a piece of the slots. Each thread takes a run of
-// tasks.
-typedef struct score_plan {
-    const cg_score *job;
-    cg_scorer scorer;
-    uint64_t ld;
-    uint64_t piece_slots;
-    uint64_t pieces;
-    uint64_t threads;
-    double *scratch;
-} score_plan;
-
-static score_plan plan_scores(const cg_cpu *cpu, const cg_score *job)
-{
-    score_plan plan = {.job = job, .scratch = cpu->scratch};
-    plan.scorer = (cg_scorer){.loops = cg_index_loops_for(cpu->simd),
-                              .parts = job->scoring.parts,
-                              .part_count = job->scoring.part_count};
-    plan.ld = cg_max(cg_scorer_ld(&plan.scorer), CG_ROW_ALIGNMENT);
-    plan.piece_slots = cg_div_ceil(VALUES_PER_TASK, plan.ld);
-    plan.pieces = cg_div_ceil(job->count, plan.piece_slots);
-    plan.threads = cg_threads_for(cpu, job->count * job->scoring.query_count / plan.piece_slots,
-                                  plan.ld * sizeof(double));
-    return plan;
-}
-
-static bool has_vectors(const cg_scorer *scorer, uint32_t slot)
-{
-    bool all = slot != CG_NO_SLOT;
-    for (const cg_part *part = scorer->parts; part < scorer->parts + scorer->part_count; part++)
-        all =
-            all && (!part->optional || cg_is_live(scorer->view->spaces[part->space].present, slot));
-    return all;
-}
-
-static void score_listed(const cg_scorer *scorer, const cg_exact_query *query,
-                         const uint32_t *slots, uint64_t count, float *keys)
-{
-    for (uint64_t first = 0, end = 0; first < count; first = ++end) {
-        while (end < count && has_vectors(scorer, slots[end]))
-            end++;
-        cg_exact_keys(scorer, query, slots + first, end - first, keys + first);
-        if (end < count)
-            keys[end] = NAN;
-    }
-}
-
-static void score_share(void *argument, uint64_t share, unsigned thread)
-{
-    (void)thread;
-    const score_plan *plan = argument;
-    const cg_score *job = plan->job;
-    const uint32_t groups = cg_score_groups(job);
-    const uint64_t tasks = plan->pieces * groups * job->scoring.query_count;
-    const uint64_t first_task = tasks * share / plan->threads;
-    cg_scorer scorer = plan->scorer;
-    cg_exact_query query = {0};
-    for (uint64_t task = first_task; task < tasks * (share + 1) / plan->threads; task++) {
-        const uint64_t line = task / plan->pieces;
-        const uint32_t number = (uint32_t)(line / groups);
-        const uint64_t first = task % plan->pieces * plan->piece_slots;
-        const uint64_t count = cg_min(job->count - first, plan->piece_slots);
-        const cg_part *alone = job->separately ? &job->scoring.parts[line % groups] : NULL;
-        float *scores = job->scores + line * job->count + first;
-        if (alone)
-            scorer = (cg_scorer){scorer.loops, scorer.view, alone, 1, true};
-        if (task == first_task || !first)
-            cg_load_query(&scorer, number, plan->scratch + share * plan->ld, &query);
-        if (query.finite)
-            score_listed(&scorer, &query, job->slots + number * job->slots_ld + first, count,
-                         scores);
-        for (uint64_t i = 0; i < count; i++)
-            scores[i] =
-                query.finite ? cg_listed_score(scores[i], alone, job->scoring.as_distances) : NAN;
-    }
-}
-
-uint64_t cg_cpu_score_scratch(const cg_cpu *cpu, const cg_score *job)
-{
-    const score_plan plan = plan_scores(cpu, job);
-    return plan.threads * plan.ld * sizeof(double);
-}
-
-void cg_cpu_score(const cg_cpu *cpu, const cg_score *job)
-{
-    score_plan plan = plan_scores(cpu, job);
-    plan.scorer.view = *job->scoring.view;
-    cg_workers_run(cpu->workers, plan.threads, score_share, &plan);
+    cg_team_keys(scorer, &alone, slots, count, keys, count);
 }

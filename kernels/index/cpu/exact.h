@@ -44,7 +44,8 @@ uint64_t cg_scorer_ld(const cg_scorer *scorer);
 // `values` has room for cg_scorer_ld().
 void cg_load_query(const cg_scorer *scorer, uint32_t number, double *values, cg_exact_query *query);
 
-// The query is finite. A row that a given key makes no hit gets NaN.
+// The keys of a query that is not finite mean nothing. A row that a given key makes no hit gets
+// NaN.
 void cg_exact_keys(const cg_scorer *scorer, const cg_exact_query *query, const uint32_t *slots,
                    uint64_t count, float *keys);
 
@@ -54,9 +55,9 @@ typedef struct cg_team {
     uint32_t count;
 } cg_team;
 
-// `keys` is [query][count].
+// `keys` is [query][key_ld].
 void cg_team_keys(const cg_scorer *scorer, const cg_team *team, const uint32_t *slots,
-                  uint64_t count, float *keys);
+                  uint64_t count, float *keys, uint64_t key_ld);
 
 // Repeats the last slot, of at least one, so that the list can be a cg_row_list.
 static inline void cg_pad_slots(uint32_t *slots, uint64_t count)

@@ -11,7 +11,7 @@ typedef struct fusion {
     const cg_fuse_ranks *job;
     uint32_t bits;
     uint64_t threads;
-    // For each thread: a table, and the best k.
+    // For each thread: a table, and the best k with room to sort them.
     tally *tables;
     cg_hit *best;
 } fusion;
@@ -20,7 +20,7 @@ static uint64_t lay_out(fusion *f, void *scratch)
 {
     cg_arena arena = cg_arena_at(scratch, CG_CACHE_LINE);
     CG_TAKE(&arena, f->tables, f->threads << f->bits);
-    CG_TAKE(&arena, f->best, f->threads * f->job->k);
+    CG_TAKE(&arena, f->best, f->threads * 2 * cg_best_room(f->job->k));
     return arena.used;
 }
 
@@ -53,11 +53,11 @@ static void fuse_query(const fusion *f, uint64_t query, uint64_t share)
             table[cell].sum += job->weights[list] / (job->rrf_k + (rank + 1));
         }
     }
-    cg_best best = {f->best + share * job->k, 0, job->k, job->k};
+    cg_best best = {f->best + share * 2 * cg_best_room(job->k), 0, job->k, cg_best_room(job->k)};
     for (uint64_t cell = 0; finite && cell < cells; cell++)
         if (table[cell].id != CG_NO_ID && (float)table[cell].sum >= job->least_key)
             cg_best_offer(&best, (cg_hit){table[cell].id, (float)table[cell].sum, 0});
-    cg_best_write(&best, NULL, &job->results, query, finite, false);
+    cg_best_write(&best, best.hits + best.room, &job->results, query, finite, false);
 }
 
 static void fuse_share(void *argument, uint64_t share, unsigned thread)

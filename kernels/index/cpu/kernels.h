@@ -30,6 +30,17 @@ uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job);
 // In the units of cg_product_cost().
 uint64_t cg_cpu_search_cost(const cg_cpu *cpu, const cg_search *job);
 void cg_cpu_search(const cg_cpu *cpu, const cg_search *job);
+
+// A search of rows that are no index's, as src/backend/index_ops.h describes it.
+typedef struct cg_in_place {
+    cg_search search;
+    const void *rows;
+    uint32_t *doubt;
+} cg_in_place;
+
+uint64_t cg_cpu_in_place_scratch(const cg_cpu *cpu, const cg_in_place *job);
+void cg_cpu_in_place(const cg_cpu *cpu, const cg_in_place *job);
+
 uint64_t cg_cpu_score_scratch(const cg_cpu *cpu, const cg_score *job);
 void cg_cpu_score(const cg_cpu *cpu, const cg_score *job);
 uint64_t cg_cpu_fuse_ranks_scratch(const cg_cpu *cpu, const cg_fuse_ranks *job);

@@ -65,6 +65,23 @@ typedef struct sum_task {
 // For each query, and then for the rows' squares.
 typedef open_sum open_sums[CG_TEAM_QUERIES + 1][CG_KEYS_ABREAST];
 
+// Takes a row's values from `at` on, and the queries' from `k` on.
+INLINE void add_eight(sum_task task, const void *row, uint64_t at, const double *const *queries,
+                      uint64_t k, open_sum *scores)
+{
+    UNROLL
+    for (uint64_t v = 0; v < SUM_VECTORS; v++) {
+        const wide stored = load_stored(row, task.storage, at + v * WIDE_LANES);
+        UNROLL
+        for (uint64_t q = 0; q < task.query_count; q++)
+            scores[q][v] = add_term(task.metric, scores[q][v],
+                                    load_wide(queries[q] + k + v * WIDE_LANES), stored);
+        if (task.metric == CG_COSINE)
+            scores[task.query_count][v] =
+                add_wide_product(scores[task.query_count][v], stored, stored);
+    }
+}
+
 INLINE void sum_rows(sum_task task, uint64_t first, uint64_t count, open_sums sums)
 {
     const cg_row_list *list = &task.given->rows;
@@ -84,23 +101,25 @@ INLINE void sum_rows(sum_task task, uint64_t first, uint64_t count, open_sums su
         for (uint64_t i = 0; i < (task.query_count + 1) * SUM_VECTORS; i++)
             scores[r][i / SUM_VECTORS][i % SUM_VECTORS] = (wide){0};
     }
-    const uint64_t ld = list->shape->ld;
-    for (uint64_t k = 0; k < ld; k += 8) {
+    // A caller's rows are not padded.
+    const uint64_t dim = list->shape->dim;
+    const uint64_t whole = task.storage == CG_STORAGE_F32 ? cg_round_down(dim, 8) : list->shape->ld;
+    for (uint64_t k = 0; k < whole; k += 8) {
         UNROLL
-        for (uint64_t i = 0; i < count * SUM_VECTORS; i++) {
-            const uint64_t r = i / SUM_VECTORS;
-            const uint64_t v = i % SUM_VECTORS;
-            if (v == 0 && !task.paired)
+        for (uint64_t r = 0; r < count; r++) {
+            if (!task.paired)
                 __builtin_prefetch(later[r] + k * cg_traits_of(task.storage).value_bytes, 0, 2);
-            const wide stored = load_stored(rows[r], task.storage, k + v * WIDE_LANES);
-            UNROLL
-            for (uint64_t q = 0; q < task.query_count; q++)
-                scores[r][q][v] =
-                    add_term(task.metric, scores[r][q][v],
-                             load_wide(queries[task.paired ? r : q] + k + v * WIDE_LANES), stored);
-            if (task.metric == CG_COSINE)
-                scores[r][task.query_count][v] =
-                    add_wide_product(scores[r][task.query_count][v], stored, stored);
+            add_eight(task, rows[r], k, queries + task.paired * r, k, scores[r]);
+        }
+    }
+    if (task.storage == CG_STORAGE_F32 && whole < dim) {
+        UNROLL
+        for (uint64_t r = 0; r < count; r++) {
+            const float *rest = (const float *)(const void *)rows[r] + whole;
+            vector last[2] = {load_some(rest, dim % 8, 0)};
+            if (dim % 8 > LANES)
+                last[1] = load_some(rest + LANES, dim % 8 - LANES, 0);
+            add_eight(task, last, 0, queries + task.paired * r, whole, scores[r]);
         }
     }
     UNROLL

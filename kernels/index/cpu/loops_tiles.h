@@ -97,11 +97,16 @@ static CG_TARGET uint32_t list_reaching(const float *uppers, uint32_t count, flo
                                         uint32_t *places)
 {
     uint32_t found = 0;
-    for (uint32_t first = 0; first < count; first += LANES)
-        for (uint32_t bits =
-                 lane_bits(load_some(uppers + first, count - first, NAN), splat(threshold));
-             bits; bits &= bits - 1)
+    for (uint32_t first = 0; first < count; first += LANES) {
+        uint32_t bits = lane_bits(load_some(uppers + first, count - first, NAN), splat(threshold));
+        if (bits == (1U << LANES) - 1) {
+            store_words(places + found, lane_numbers() + first);
+            found += LANES;
+            continue;
+        }
+        for (; bits; bits &= bits - 1)
             places[found++] = first + (uint32_t)__builtin_ctz(bits);
+    }
     return found;
 }
 

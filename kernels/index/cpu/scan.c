@@ -109,17 +109,64 @@ static uint64_t scan_block(const cg_slice *s, cg_plan plan, const uint32_t *slot
     return read;
 }
 
+// Scans the rows that one query has gathered.
+static void scan_own_rows(const cg_slice *s, uint32_t lane)
+{
+    cg_pruned_query *query = &s->queries[lane];
+    cg_findings *findings = cg_findings_of(s, lane);
+    uint32_t *slots = s->memory->own_slots[lane];
+    const uint32_t count = s->memory->own_counts[lane];
+    s->memory->own_counts[lane] = 0;
+    if (!count || !query->exact.has_hits)
+        return;
+    findings->rows_by_plan[query->prunable ? CG_PLAN_COARSE : CG_PLAN_DIRECT] += count;
+    if (!query->prunable) {
+        cg_score_for_all(s, slots, count, (uint64_t)1 << lane);
+        return;
+    }
+    cg_pad_slots(slots, count);
+    climb_rungs(s, lane, slots, count);
+    if (findings->waiting_count >= findings->limit)
+        cg_settle(s->batch, query, findings, s->twins);
+}
+
+static void deal_to_queries(const cg_slice *s, const uint32_t *slots, uint32_t count)
+{
+    cg_scan_memory *memory = s->memory;
+    for (uint32_t i = 0; i < count; i++) {
+        for (uint64_t lanes = cg_lanes_wanting(s->batch, s->chunk, slots[i]); lanes;
+             lanes &= lanes - 1) {
+            const uint32_t lane = (uint32_t)__builtin_ctzll(lanes);
+            memory->own_slots[lane][memory->own_counts[lane]++] = slots[i];
+            if (memory->own_counts[lane] == CG_BLOCK_ROWS)
+                scan_own_rows(s, lane);
+        }
+    }
+}
+
+static void screen_stretch(const cg_slice *s, const uint32_t *slots, uint32_t count)
+{
+    const bool in_a_row =
+        !s->batch->job->selection.slots && slots[count - 1] - slots[0] == count - 1;
+    for (uint32_t lane = 0; lane < s->chunk->count; lane++)
+        for (uint32_t first = 0; s->queries[lane].exact.has_hits && first < count;
+             first += CG_BLOCK_ROWS)
+            cg_screen_given_keys(s->batch, &s->queries[lane], cg_findings_of(s, lane),
+                                 slots + first, (uint32_t)cg_min(count - first, CG_BLOCK_ROWS),
+                                 in_a_row);
+}
+
 static uint32_t list_stretch(const cg_batch *batch, uint64_t stretch, uint32_t *slots)
 {
-    const uint32_t first = (uint32_t)stretch * CG_STRETCH_ROWS;
-    const uint32_t end = (uint32_t)cg_min((uint64_t)first + CG_STRETCH_ROWS, batch->places);
+    const uint32_t first = (uint32_t)stretch * batch->stretch_rows;
+    const uint32_t end = (uint32_t)cg_min((uint64_t)first + batch->stretch_rows, batch->places);
     uint32_t count = 0;
     if (batch->job->selection.slots) {
         memcpy(slots, batch->job->selection.slots + first, (end - first) * sizeof *slots);
         return end - first;
     }
     for (uint64_t word = first; word < end; word += 32) {
-        uint32_t bits = batch->scorer.view->live[word / 32];
+        uint32_t bits = batch->doubt ? UINT32_MAX : batch->scorer.view->live[word / 32];
         if (end - word < 32)
             bits &= (1U << (end - word)) - 1;
         if (bits == UINT32_MAX) {
@@ -165,13 +212,23 @@ static void deal_into_runs(uint32_t *slots, uint32_t count)
 
 // Lists the live slots of the next stretch that has any, ready to be read ahead. Returns 0 at the
 // end.
-static uint32_t take_stretch(const cg_slice *s, uint32_t *slots)
+static uint32_t take_stretch(cg_slice *s, uint32_t *slots)
 {
-    const uint64_t stretches = cg_div_ceil(s->batch->places, CG_STRETCH_ROWS);
-    for (uint64_t turn; (turn = s->chunk->stretches_taken++) < stretches;) {
+    const uint32_t slices = s->batch->slices;
+    const uint64_t stretches = cg_div_ceil(s->batch->places, s->batch->stretch_rows);
+    while (s->emptied < slices) {
+        // A slice's own come first, since its cache may hold them from the last search.
+        const uint32_t owner = (s->number + s->emptied) % slices;
+        _Atomic uint32_t *taken = &(s->memory - s->number)[owner].stretches_taken;
+        uint64_t turn = (uint64_t)*taken * slices + owner;
+        if (turn >= stretches ||
+            (turn = (uint64_t)atomic_fetch_add(taken, 1) * slices + owner) >= stretches) {
+            s->emptied++;
+            continue;
+        }
         const uint32_t count = list_stretch(s->batch, turn * s->step % stretches, slots);
         if (count) {
-            if (s->chunk->plan == CG_PLAN_COARSE)
+            if (s->chunk->plan == CG_PLAN_COARSE && !s->chunk->apart)
                 deal_into_runs(slots, count);
             cg_pad_slots(slots, count);
             return count;
@@ -182,13 +239,13 @@ static uint32_t take_stretch(const cg_slice *s, uint32_t *slots)
 
 // A batch bounds its first rows all together, and scores the best of them, so that it starts with
 // high thresholds. A small index ends here, having scored little more than its hits.
-static void open_pass(const cg_slice *s)
+static void open_pass(cg_slice *s)
 {
     const cg_plan plan = s->chunk->plan;
     uint32_t *slots = s->memory->opening_slots;
     cg_lane_bounds *uppers = s->memory->opening_uppers;
     uint32_t rows = 0;
-    for (uint32_t count = 1; count && rows + CG_STRETCH_ROWS <= s->batch->opening_rows;
+    for (uint32_t count = 1; count && rows + s->batch->stretch_rows <= s->batch->opening_rows;
          rows += count) {
         count = take_stretch(s, slots + rows);
         cg_bound_in_tiles(s, plan, slots + rows, count, uppers + rows);
@@ -227,6 +284,21 @@ static trial next_trial(const cg_chunk *chunk, trial now)
     return read > 0.45 * chunk->count ? (trial){.plan = CG_PLAN_DIRECT} : now;
 }
 
+static void scan_together(cg_slice *s)
+{
+    if (uses_tiles(s->chunk->plan) && s->batch->opening_rows)
+        open_pass(s);
+    uint32_t *slots = s->memory->slots;
+    trial now = {.plan = s->chunk->plan};
+    for (uint32_t count; (count = take_stretch(s, slots)) != 0; now = next_trial(s->chunk, now)) {
+        for (uint32_t first = 0; first < count; first += CG_BLOCK_ROWS)
+            now.read += scan_block(s, now.plan, slots + first,
+                                   (uint32_t)cg_min(count - first, CG_BLOCK_ROWS), NULL);
+        // Until a query turns eager its reads are put off, so those rows show nothing.
+        now.rows += now.read ? count : 0;
+    }
+}
+
 static void start_findings(const cg_batch *batch, cg_findings *findings)
 {
     const uint32_t k = batch->job->k;
@@ -242,31 +314,33 @@ void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
     cg_chunk *chunk = &batch->chunks[chunk_number];
     cg_slice s = {.batch = batch,
                   .chunk = chunk,
+                  .number = slice,
                   .queries = batch->queries + chunk->first,
                   .memory = &batch->scan_memory[(uint64_t)chunk_number * batch->slices + slice]};
     s.memory->twins.ready = false;
     // Comparing a row costs as much as scoring it for one query.
-    s.twins = chunk->count > 1 ? &s.memory->twins : NULL;
+    s.twins = chunk->count > 1 && !batch->doubt ? &s.memory->twins : NULL;
     for (uint32_t p = 0; p < batch->scorer.part_count; p++)
         s.twins = batch->scorer.parts[p].given_keys ? NULL : s.twins;
     s.findings = &batch->findings[(uint64_t)chunk->first * batch->slices + slice];
     bool any_hits = false;
     for (uint32_t lane = 0; lane < chunk->count; lane++) {
         start_findings(batch, cg_findings_of(&s, lane));
+        s.memory->own_counts[lane] = 0;
         any_hits |= s.queries[lane].exact.has_hits;
     }
     if (!any_hits)
         return;
-    s.step = scattering_step(cg_div_ceil(batch->places, CG_STRETCH_ROWS));
-    if (uses_tiles(chunk->plan) && batch->opening_rows)
-        open_pass(&s);
-    uint32_t *slots = s.memory->slots;
-    trial now = {.plan = chunk->plan};
-    for (uint32_t count; (count = take_stretch(&s, slots)) != 0; now = next_trial(chunk, now)) {
-        for (uint32_t first = 0; first < count; first += CG_BLOCK_ROWS)
-            now.read += scan_block(&s, now.plan, slots + first,
-                                   (uint32_t)cg_min(count - first, CG_BLOCK_ROWS), NULL);
-        // Until a query turns eager its reads are put off, so those rows show nothing.
-        now.rows += now.read ? count : 0;
+    s.step = scattering_step(cg_div_ceil(batch->places, batch->stretch_rows));
+    const cg_scorer *scorer = &batch->scorer;
+    const bool screens =
+        scorer->part_count == 1 && scorer->parts[0].given_keys && cg_weight_of(scorer, 0) == 1;
+    if (!chunk->apart && !screens) {
+        scan_together(&s);
+        return;
     }
+    for (uint32_t count; (count = take_stretch(&s, s.memory->slots)) != 0;)
+        (chunk->apart ? deal_to_queries : screen_stretch)(&s, s.memory->slots, count);
+    for (uint32_t lane = 0; lane < chunk->count; lane++)
+        scan_own_rows(&s, lane);
 }

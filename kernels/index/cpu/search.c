@@ -1,14 +1,21 @@
 // Plans a search on the CPU: its batches, chunks and slices, their memory, and how each chunk
 // starts.
 #include "index/cpu/candidates.h"
+#include "index/cpu/in_place.h"
 #include "index/cpu/queries.h"
 #include "index/cpu/scan.h"
 
 enum {
     // Multiplies of codes that are worth waking a thread for.
-    WORK_PER_THREAD = 1 << 20,
+    WORK_PER_THREAD = 1 << 19,
+    // A row that is scored costs as much as so many that are bounded.
+    CODES_PER_ROW = 4,
     // A cache line of lanes, so that no two threads prepare the same line.
     LANES_PER_TASK = 16,
+    // A row costs about so many times less for each lane of a tile than for one query alone.
+    TILE_GAIN = 6,
+    SAMPLED_MASKS = 256,
+    STRETCHES_PER_SLICE = 4,
     SPARE_CANDIDATES = 1536,
     OPENING_ROWS_PER_HIT = 48,
     MOST_OPENING_ROWS = 16 * CG_STRETCH_ROWS,
@@ -30,7 +37,9 @@ static uint64_t most_waiting(const cg_search *job)
 
 static uint64_t list_length(const cg_search *job)
 {
-    return most_waiting(job) + CG_BLOCK_ROWS + 8;
+    // In the end, it is the room to sort the hits in.
+    const uint64_t for_sorting = cg_best_room(job->k) * (sizeof(cg_hit) / sizeof(cg_candidate));
+    return cg_max(most_waiting(job) + CG_BLOCK_ROWS + 8, for_sorting);
 }
 
 static uint64_t columns_for(const cg_scorer *scorer, uint64_t queries)
@@ -99,7 +108,7 @@ static uint64_t lay_out(cg_batch *batch, const capacity *room, void *scratch)
 static uint64_t work_for(const cg_batch *batch, uint64_t rows, uint64_t queries)
 {
     // Preparing a query costs as much as some hundreds of rows, and each hit as much as tens.
-    return (rows + 200 + 30 * cg_min(batch->job->k, rows)) *
+    return (rows * (batch->doubt ? CODES_PER_ROW : 1) + 200 + 30 * cg_min(batch->job->k, rows)) *
            (cg_scorer_ld(&batch->scorer) + CG_CODE_BLOCK) * cg_div_ceil(queries, 3);
 }
 
@@ -107,13 +116,29 @@ static uint64_t work_for(const cg_batch *batch, uint64_t rows, uint64_t queries)
 static uint64_t threads_for(const cg_batch *batch, uint64_t rows, uint64_t queries)
 {
     const uint64_t work = work_for(batch, rows, queries);
-    return cg_max(cg_min(work / WORK_PER_THREAD, cg_workers_width(batch->cpu->workers)), 1);
+    return cg_max(cg_min(work / WORK_PER_THREAD, batch->threads), 1);
 }
 
-// Each slice finds its own best k, so it needs many more rows than that.
+// Pruning saves little when so many of the rows are hits, or when they cost less than a query's
+// code. The queries of a batch score rows together, but their own hits alone.
+static bool is_direct(const cg_batch *batch, uint64_t rows, uint64_t queries)
+{
+    const uint64_t rows_per_hit = queries < CG_LEAST_PRODUCT_QUERIES ? 3 : 4;
+    return cg_scorer_ld(&batch->scorer) == 0 || rows <= rows_per_hit * batch->job->k + 48 ||
+           (batch->doubt && !cg_in_place_multiplies(batch->job));
+}
+
+// Each slice of a batch scores its own best k, so it needs many more rows than that.
 static uint64_t most_slices(const cg_batch *batch, uint64_t rows)
 {
-    return cg_max(rows / (CG_STRETCH_ROWS + 2 * (uint64_t)batch->job->k), 1);
+    const uint64_t queries = batch->job->scoring.query_count;
+    const uint64_t k = batch->job->k;
+    if (queries <= batch->scorer.loops->few_queries)
+        return cg_max(rows / CG_BLOCK_ROWS, 1);
+    if (is_direct(batch, rows, queries))
+        return queries < 2 * batch->threads ? cg_max(rows / CG_BLOCK_ROWS, 1) : 1;
+    return cg_max(
+        rows / ((queries <= CG_CHUNK_QUERIES ? CG_STRETCH_ROWS / 4 : CG_STRETCH_ROWS) + 2 * k), 1);
 }
 
 static uint64_t opening_rows_for(const cg_batch *batch, uint64_t rows, uint64_t chunk_queries)
@@ -140,8 +165,6 @@ static capacity capacity_for(cg_batch *batch)
     const uint64_t slices = cg_min(most_slices(batch, rows), threads);
     // Chunks shrink where there are too few rows to share out, or too little memory.
     uint64_t size = cg_min(cg_div_ceil(queries, threads / slices), CG_CHUNK_QUERIES);
-    if (size > batch->scorer.loops->few_queries)
-        size = cg_min(columns_for(&batch->scorer, size), queries);
     capacity room = {.chunk_queries = size, .has_lanes = true};
     for (;;) {
         room.has_lanes &= room.chunk_queries >= CG_LEAST_PRODUCT_QUERIES;
@@ -164,9 +187,10 @@ static capacity capacity_for(cg_batch *batch)
 static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
 {
     const uint64_t k = batch->job->k;
-    // Pruning saves little when most rows are hits, or when they cost less than a query's code.
-    if (cg_scorer_ld(&batch->scorer) == 0 || batch->rows <= 2 * k + 48)
+    if (is_direct(batch, batch->rows, chunk->count))
         return CG_PLAN_DIRECT;
+    if (batch->doubt)
+        return chunk->value_lanes ? CG_PLAN_PRODUCT : CG_PLAN_DIRECT;
     if (!chunk->code_lanes || chunk->count <= batch->scorer.loops->few_queries)
         return CG_PLAN_COARSE;
     const cg_index_loops *loops = batch->scorer.loops;
@@ -184,6 +208,30 @@ static bool runs_pay(const cg_batch *batch)
            batch->rows >= k * cg_scorer_ld(&batch->scorer);
 }
 
+// About how many rows the chunk's queries want, added up.
+static uint64_t count_wanted(const cg_batch *batch, const cg_chunk *chunk)
+{
+    const cg_selection selection = batch->job->selection;
+    const uint64_t samples = cg_min(batch->places, SAMPLED_MASKS);
+    uint64_t wanted = 0;
+    for (uint64_t i = 0; i < samples; i++) {
+        const uint32_t slot = cg_slot_in(selection, (uint32_t)(i * batch->places / samples));
+        if (selection.slots || cg_is_live(batch->scorer.view->live, slot))
+            wanted += (uint64_t)__builtin_popcountll(cg_lanes_wanting(batch, chunk, slot));
+    }
+    return wanted * batch->places / cg_max(samples, 1);
+}
+
+static void choose_whether_apart(const cg_batch *batch, cg_chunk *chunk)
+{
+    const uint64_t wanted = count_wanted(batch, chunk);
+    const uint64_t together =
+        chunk->plan == CG_PLAN_FINE ? chunk->columns / TILE_GAIN : chunk->count / 2;
+    chunk->apart = wanted < together * batch->rows;
+    if (chunk->apart)
+        chunk->plan = is_direct(batch, wanted / chunk->count, 1) ? CG_PLAN_DIRECT : CG_PLAN_COARSE;
+}
+
 static void start_chunk(const cg_batch *batch, uint32_t number)
 {
     cg_chunk *chunk = &batch->chunks[number];
@@ -191,13 +239,18 @@ static void start_chunk(const cg_batch *batch, uint32_t number)
     chunk->count = (uint32_t)cg_min(batch->query_count - chunk->first, batch->chunk_queries);
     chunk->columns = (uint32_t)columns_for(&batch->scorer, chunk->count);
     chunk->plan = first_plan(batch, chunk);
+    chunk->apart = false;
+    if (batch->job->masks.words)
+        choose_whether_apart(batch, chunk);
     chunk->in_runs = chunk->plan == CG_PLAN_FINE && runs_pay(batch);
     if (chunk->plan != CG_PLAN_FINE)
         chunk->code_lanes = NULL;
-    if (chunk->plan == CG_PLAN_DIRECT ||
+    if (chunk->plan == CG_PLAN_DIRECT || chunk->apart ||
         (chunk->plan == CG_PLAN_COARSE && chunk->count < CG_LEAST_PRODUCT_QUERIES))
         chunk->value_lanes = NULL;
-    atomic_init(&chunk->stretches_taken, 0);
+    for (uint64_t slice = 0; slice < batch->slices; slice++)
+        atomic_init(&batch->scan_memory[(uint64_t)number * batch->slices + slice].stretches_taken,
+                    0);
 }
 
 static uint64_t tasks_per_chunk(const cg_batch *batch)
@@ -224,13 +277,21 @@ static void scan_slice(void *argument, uint64_t task, unsigned thread)
     cg_scan_slice(batch, (uint32_t)(task / batch->slices), (uint32_t)(task % batch->slices));
 }
 
-static void finish_query(void *argument, uint64_t number, unsigned thread)
+static uint64_t finishing_tasks(const cg_batch *batch)
+{
+    return cg_min(batch->query_count, 4 * batch->threads);
+}
+
+static void finish_queries(void *argument, uint64_t task, unsigned thread)
 {
     (void)thread;
     const cg_batch *batch = argument;
     cg_search_counters own = {0};
     cg_search_counters *all = batch->job->counters;
-    cg_finish_query(batch, (uint32_t)number, &own);
+    const uint64_t end = (task + 1) * batch->query_count / finishing_tasks(batch);
+    for (uint64_t number = task * batch->query_count / finishing_tasks(batch); number < end;
+         number++)
+        cg_finish_query(batch, (uint32_t)number, &own);
     if (!all)
         return;
     for (int plan = 0; plan <= CG_PLAN_DIRECT; plan++)
@@ -258,6 +319,9 @@ static void run_batches(cg_batch *batch)
     const uint64_t threads = threads_for(batch, batch->rows, job->scoring.query_count);
     room.slices = cg_min(room.slices, cg_min(most_slices(batch, batch->rows), threads));
     batch->slices = (uint32_t)room.slices;
+    const uint64_t even = batch->places / (room.slices * STRETCHES_PER_SLICE) + 1;
+    batch->stretch_rows = (uint32_t)cg_min(
+        room.slices > 1 ? cg_round_up(even, CG_BLOCK_ROWS) : UINT32_MAX, CG_STRETCH_ROWS);
     batch->opening_rows = (uint32_t)room.opening_rows;
     batch->chunk_queries = (uint32_t)room.chunk_queries;
     for (; batch->first_query < job->scoring.query_count;
@@ -270,7 +334,7 @@ static void run_batches(cg_batch *batch)
             start_chunk(batch, chunk);
         run_step(batch, threads > 1, chunks * tasks_per_chunk(batch), prepare_lanes);
         run_step(batch, threads > 1, chunks * batch->slices, scan_slice);
-        run_step(batch, threads > 1, batch->query_count, finish_query);
+        run_step(batch, threads > 1, finishing_tasks(batch), finish_queries);
     }
 }
 
@@ -284,6 +348,7 @@ static cg_batch start_group(const cg_cpu *cpu, const cg_search *job, uint32_t nu
 {
     cg_batch batch = {.cpu = cpu,
                       .job = job,
+                      .threads = cg_workers_width(cpu->workers),
                       .scorer = {.loops = cg_index_loops_for(cpu->simd),
                                  .parts = job->scoring.parts + number,
                                  .part_count = job->separately ? 1 : job->scoring.part_count,
@@ -297,17 +362,6 @@ static cg_batch start_group(const cg_cpu *cpu, const cg_search *job, uint32_t nu
     return batch;
 }
 
-uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job)
-{
-    uint64_t bytes = 0;
-    for (uint32_t number = 0; number < group_count(job); number++) {
-        cg_batch batch = start_group(cpu, job, number);
-        const capacity room = capacity_for(&batch);
-        bytes = cg_max(bytes, lay_out(&batch, &room, NULL));
-    }
-    return bytes;
-}
-
 uint64_t cg_cpu_search_cost(const cg_cpu *cpu, const cg_search *job)
 {
     uint64_t work = 0;
@@ -318,10 +372,84 @@ uint64_t cg_cpu_search_cost(const cg_cpu *cpu, const cg_search *job)
     return work / 8;
 }
 
+static uint64_t scratch_for(cg_batch *batch)
+{
+    const capacity room = capacity_for(batch);
+    return lay_out(batch, &room, NULL);
+}
+
+// How a job's groups run: in turn, or side by side.
+typedef struct group_plan {
+    const cg_cpu *cpu;
+    const cg_search *job;
+    bool side_by_side;
+    uint64_t threads_each;
+    uint64_t bytes_each;
+} group_plan;
+
+static void size_groups(group_plan *plan)
+{
+    plan->bytes_each = 0;
+    for (uint32_t number = 0; number < group_count(plan->job); number++) {
+        cg_batch batch = start_group(plan->cpu, plan->job, number);
+        batch.threads = plan->threads_each;
+        plan->bytes_each =
+            cg_max(plan->bytes_each, cg_round_up(scratch_for(&batch), CG_CACHE_LINE));
+    }
+}
+
+// One thread finishes a query, so a few queries keep more threads busy in several groups at once.
+static group_plan plan_groups(const cg_cpu *cpu, const cg_search *job)
+{
+    const uint64_t threads = cg_workers_width(cpu->workers);
+    const uint64_t groups = group_count(job);
+    group_plan plan = {cpu, job, true, cg_min(cg_div_ceil(2 * threads, groups), threads), 0};
+    const uint64_t cost =
+        groups > 1 && job->scoring.query_count < threads ? cg_cpu_search_cost(cpu, job) : 0;
+    // A long group keeps them all busy by itself.
+    if (cost > 4 * (uint64_t)CG_PIECE_VALUES && cost < groups * threads * WORK_PER_THREAD) {
+        size_groups(&plan);
+        if (groups * plan.bytes_each <= CG_CPU_INDEX_SCRATCH)
+            return plan;
+    }
+    return (group_plan){cpu, job, false, threads, 0};
+}
+
+uint64_t cg_cpu_search_scratch(const cg_cpu *cpu, const cg_search *job)
+{
+    group_plan plan = plan_groups(cpu, job);
+    if (plan.side_by_side)
+        return plan.bytes_each * group_count(job);
+    size_groups(&plan);
+    return plan.bytes_each;
+}
+
+static void search_group(void *argument, uint64_t number, unsigned thread)
+{
+    (void)thread;
+    const group_plan *plan = argument;
+    cg_cpu own = *plan->cpu;
+    own.scratch = (char *)own.scratch + (plan->side_by_side ? number * plan->bytes_each : 0);
+    cg_batch batch = start_group(&own, plan->job, (uint32_t)number);
+    batch.threads = plan->threads_each;
+    run_batches(&batch);
+}
+
 void cg_cpu_search(const cg_cpu *cpu, const cg_search *job)
 {
-    for (uint32_t number = 0; number < group_count(job); number++) {
-        cg_batch batch = start_group(cpu, job, number);
+    group_plan plan = plan_groups(cpu, job);
+    if (plan.side_by_side)
+        cg_workers_run(cpu->workers, group_count(job), search_group, &plan);
+    for (uint32_t number = 0; !plan.side_by_side && number < group_count(job); number++)
+        search_group(&plan, number, 0);
+}
+
+uint64_t cg_uncoded_search(const cg_cpu *cpu, const cg_search *job, uint32_t *doubt)
+{
+    cg_batch batch = start_group(cpu, job, 0);
+    batch.doubt = doubt;
+    const uint64_t bytes = scratch_for(&batch);
+    if (cpu->scratch)
         run_batches(&batch);
-    }
+    return bytes;
 }

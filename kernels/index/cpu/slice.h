@@ -9,6 +9,9 @@ typedef struct cg_slice {
     cg_chunk *chunk;
     // From one stretch that is taken to the next.
     uint64_t step;
+    // Its place in the chunk, and how many slices it has found to have no stretches left.
+    uint32_t number;
+    uint32_t emptied;
     cg_pruned_query *queries;
     cg_scan_memory *memory;
     // NULL where equal rows may have different keys, or finding them would not pay.

@@ -87,7 +87,7 @@ static void score_team(const cg_slice *s, const lane_team *team, const uint64_t 
     for (uint32_t q = 0; q < team->count; q++)
         queries.queries[q] = &s->queries[team->lanes[q]].exact;
     float keys[CG_TEAM_QUERIES * SET_ROWS];
-    cg_team_keys(&s->batch->scorer, &queries, listed, count, keys);
+    cg_team_keys(&s->batch->scorer, &queries, listed, count, keys, count);
     for (uint32_t q = 0; q < team->count; q++) {
         const uint32_t lane = team->lanes[q];
         float *own_keys = keys + (uint64_t)q * count;
@@ -114,7 +114,7 @@ void cg_score_for_all(const cg_slice *s, const uint32_t *slots, uint32_t count, 
             team.queries[team.count] = &s->queries[members[team.count]].exact;
         }
         float keys[CG_TEAM_QUERIES * CG_BLOCK_ROWS];
-        cg_team_keys(&s->batch->scorer, &team, slots, count, keys);
+        cg_team_keys(&s->batch->scorer, &team, slots, count, keys, count);
         for (uint64_t q = 0; q < team.count; q++)
             cg_keep_hits(s->batch, &s->queries[members[q]], cg_findings_of(s, members[q]), slots,
                          keys + q * count, count);

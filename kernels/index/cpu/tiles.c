@@ -21,11 +21,15 @@ static void centre_tile(const cg_index_loops *loops, const cg_row_list *rows, ui
             cg_rest_of_row(shape, cg_stored_row(rows->space->rows, shape, slot),
                            shape->metric == CG_COSINE ? factors[slot] : 1, codes->codebook);
         // Rows that are floats already have a shorter way.
-        if (rest.storage == CG_STORAGE_F32 && isnormal((float)rest.factor))
+        if (rest.storage == CG_STORAGE_F32 && isnormal((float)rest.factor)) {
+            // A caller's rows are not padded.
+            memset(tile->words[r] + depth - CG_ROW_ALIGNMENT, 0, CG_ROW_ALIGNMENT * sizeof(float));
             loops->centre_in_fp32((const float *)rest.values + first, (float)rest.factor,
-                                  cg_narrow_mean(codes->codebook, shape) + first, depth, words);
-        else
+                                  cg_narrow_mean(codes->codebook, shape) + first,
+                                  cg_min(depth, shape->dim - first), words);
+        } else {
             loops->centre(&rest, first, depth, 1, words);
+        }
         const uint8_t *later =
             cg_stored_row(rows->space->rows, shape, rows->slots[r + loops->tile_rows]);
         next->starts[next->count++] = later + first * value_bytes;
@@ -92,16 +96,10 @@ static void bound_one_tile(const cg_slice *s, bool of_codes, const uint32_t *slo
 // A bound of NaN passes no threshold.
 static void strike_unwanted(const cg_slice *s, uint32_t slot, float *uppers)
 {
-    const cg_masks masks = s->batch->job->masks;
-    const uint32_t first = s->queries[0].exact.number;
-    const uint32_t end = first + s->chunk->count;
-    for (uint32_t query = first; query < end; query += 32 - query % 32) {
-        uint32_t unwanted = ~*cg_mask_word(masks, query, slot) >> query % 32;
-        if (end - query < 32)
-            unwanted &= (1U << (end - query)) - 1;
-        for (; unwanted; unwanted &= unwanted - 1)
-            uppers[query - first + (uint32_t)__builtin_ctz(unwanted)] = NAN;
-    }
+    const uint64_t all = UINT64_MAX >> (CG_CHUNK_QUERIES - s->chunk->count);
+    for (uint64_t lanes = all ^ cg_lanes_wanting(s->batch, s->chunk, slot); lanes;
+         lanes &= lanes - 1)
+        uppers[__builtin_ctzll(lanes)] = NAN;
 }
 
 void cg_bound_in_tiles(const cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,

@@ -50,6 +50,7 @@ DEFINE_OPERATION_WITH_SCRATCH(max_sim, cg_cpu_max_sim_cost(job))
 CG_DEFINE_OPERATION(build_postings, UINT32_MAX)
 CG_DEFINE_STEP(score_terms)
 CG_DEFINE_STEP(search)
+CG_DEFINE_STEP(in_place)
 
 static cgrt_error *score_terms(cg_queue *queue, const cg_score_terms *job, cg_scratch *scratch)
 {
@@ -67,6 +68,34 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
                                        cg_cpu_search_cost(cpu, job));
 }
 
+static cg_in_place in_place_job(const cg_search *search, const void *rows, uint32_t *doubt)
+{
+    cg_in_place job = {*search, rows, doubt};
+    cg_space_shape *shape = &job.search.scoring.parts[0].shape;
+    shape->ld = (uint32_t)cg_round_up(shape->dim, CG_ROW_ALIGNMENT);
+    return job;
+}
+
+// Codes make a batch a few times faster, but cost as much as hundreds of queries, and save little
+// on few rows.
+static bool is_best_in_place(cg_queue *queue, const cg_search *job)
+{
+    uint32_t doubt = 0;
+    const cg_in_place whole = in_place_job(job, NULL, &doubt);
+    return (job->scoring.query_count < 1024 || job->slots < 1024 + 32 * (uint64_t)job->k) &&
+           cg_cpu_in_place_scratch(cg_cpu_kernels_of(queue), &whole) <= CG_SCRATCH_BLOCK;
+}
+
+static cgrt_error *search_in_place(cg_queue *queue, const cg_search *job, const void *rows,
+                                   uint32_t *doubt, cg_scratch *scratch)
+{
+    const cg_in_place whole = in_place_job(job, rows, doubt);
+    return cg_cpu_enqueue_with_scratch(
+        queue, run_in_place, &whole, sizeof whole, scratch,
+        cg_cpu_in_place_scratch(cg_cpu_kernels_of(queue), &whole),
+        cg_product_cost(job->scoring.query_count, job->slots, job->scoring.parts[0].shape.dim));
+}
+
 const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .code_layout = cg_cpu_code_layout,
                                        .train = train,
@@ -75,6 +104,8 @@ const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .make_masks = make_masks,
                                        .filter = filter,
                                        .search = search,
+                                       .is_best_in_place = is_best_in_place,
+                                       .search_in_place = search_in_place,
                                        .score = score,
                                        .fuse_ranks = fuse_ranks,
                                        .max_sim = max_sim,

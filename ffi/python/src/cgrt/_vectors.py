@@ -47,6 +47,24 @@ def with_gaps_filled(call: Call, label: str, dim: int, value: Any, struct: Any) 
     return [zeros if row is None else row for row in content]
 
 
+def require_finite_queries(values: Matrix, offsets: Any = None) -> None:
+    """A GPU's arrays are not looked at, since that would wait for its stream."""
+    host = values.host
+    if host is None or not host.size:
+        return
+    # NumPy would let go of the GIL, and among many threads it takes long to get it back.
+    # A NaN or an infinity has 0x7f or 0xff as its highest byte.
+    if host.size <= _FEW_VALUES and host.tobytes()[3::4].translate(_LOW_BITS).find(0x7F) < 0:
+        return
+    is_finite = np.isfinite(host)
+    first = int(is_finite.argmin())
+    if not is_finite.item(first):
+        row = first // values.columns
+        if offsets is not None:
+            row = int(offsets.searchsorted(row, "right")) - 1
+        raise ArgumentError(f"query {row} holds a NaN or an infinity")
+
+
 class Vectors:
     """Reads them, and points a cgrt_space_rows or a cgrt_space_queries at them."""
 
@@ -83,18 +101,4 @@ class Vectors:
         struct.terms = call.hold(ffi.from_buffer(UINT32S, rows.terms))
 
     def require_finite_queries(self) -> None:
-        """A GPU's arrays are not looked at, since that would wait for its stream."""
-        host = self._values.host
-        if host is None or not host.size:
-            return
-        # NumPy would let go of the GIL, and among many threads it takes long to get it back.
-        # A NaN or an infinity has 0x7f or 0xff as its highest byte.
-        if host.size <= _FEW_VALUES and host.tobytes()[3::4].translate(_LOW_BITS).find(0x7F) < 0:
-            return
-        is_finite = np.isfinite(host)
-        first = int(is_finite.argmin())
-        if not is_finite.item(first):
-            row = first // self._values.columns
-            if self._offsets is not None:
-                row = int(self._offsets.searchsorted(row, "right")) - 1
-            raise ArgumentError(f"query {row} holds a NaN or an infinity")
+        require_finite_queries(self._values, self._offsets)

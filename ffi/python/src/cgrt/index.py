@@ -7,18 +7,21 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, overload
 
 from . import _checks, _hooks, _schema
+from ._arrays import UINT64
 from ._call import Call, device_for
 from ._device import get_device
-from ._native import CHARS, NULL, check, ffi, handle, lib, sized
-from ._schema import PLACEMENTS, Space
+from ._native import CHARS, NULL, check, copier, ffi, handle, lib, sized
+from ._schema import METRICS, PLACEMENTS, Space
 from ._searches import Searches
 from ._types import Floats, Ids, Tensor
+from ._vectors import require_finite_queries
 from .errors import ArgumentError, wrong_type
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 Placements = str | Mapping[str, str] | None
+_new_knn_desc = copier(sized("knn_desc", progress=_hooks.PROGRESS, user_data=_hooks.SEARCHING))
 
 
 class Index(Searches):
@@ -191,13 +194,23 @@ def knn(
 ) -> Any:
     """Returns `(scores, ids)` of each query's exact best k rows, where an id is a row's number.
 
-    It is `Index.search` on an index that lasts for this call. To search the rows again, keep one.
+    It needs no index. To search the same rows again, keep one: each search is then faster.
     """
-    chosen = device_for(device, queries, rows)
-    with Call(chosen, [rows]) as call:
-        found = call.matrix("rows", rows)
-    if found.flat:
-        raise ArgumentError("rows is one vector; use rows of them")
-    index = Index(found.columns, metric, device=chosen.name)
-    index.add(range(found.rows), rows if found.host is None else found.host)
-    return index.search(queries, k)
+    with Call(device_for(device, queries, rows), (queries, rows)) as call:
+        held = call.matrix("rows", rows)
+        if held.flat:
+            raise ArgumentError("rows is one vector; use rows of them")
+        asked = call.matrix("queries", queries, held.columns)
+        asked.require_columns("queries", held.columns, "rows")
+        require_finite_queries(asked)
+        desc = _new_knn_desc()
+        desc.metric = _checks.choice("metric", metric, METRICS)
+        desc.k = _checks.whole("k", k, 1, lib.CGRT_SEARCH_MAX_K)
+        desc.query_count, desc.row_count, desc.dim = asked.rows, held.rows, held.columns
+        desc.query_ld, desc.row_ld = asked.ld, held.ld
+        shape = asked.result_shape(desc.k)
+        scores, scores_place = call.result(shape)
+        ids, ids_place = call.result(shape, UINT64)
+        arrays = asked.pointer, held.pointer, ids_place, scores_place
+        _hooks.run(lib.cgrt_knn, call.stream, desc, *arrays)
+        return call.answer(scores), call.answer(ids)

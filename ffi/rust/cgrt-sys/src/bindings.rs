@@ -1447,6 +1447,34 @@ extern "C" {
         desc: *const cgrt_launch_desc,
     ) -> *mut cgrt_error;
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cgrt_knn_desc {
+    pub struct_size: u64,
+    pub query_count: u64,
+    pub row_count: u64,
+    pub dim: u64,
+    pub k: u64,
+    pub query_ld: u64,
+    pub row_ld: u64,
+    pub progress: cgrt_progress_hook,
+    pub user_data: *mut ::std::os::raw::c_void,
+    pub metric: cgrt_metric,
+    pub dtype: cgrt_dtype,
+}
+extern "C" {
+    pub fn cgrt_knn_desc_init(desc: *mut cgrt_knn_desc, size: u64);
+}
+extern "C" {
+    pub fn cgrt_knn(
+        stream: *mut cgrt_stream,
+        desc: *const cgrt_knn_desc,
+        queries: *const ::std::os::raw::c_void,
+        rows: *const ::std::os::raw::c_void,
+        ids: *mut u64,
+        scores: *mut f32,
+    ) -> *mut cgrt_error;
+}
 pub type cgrt_log_level = u32;
 pub type cgrt_log_callback = ::std::option::Option<
     unsafe extern "C" fn(

@@ -70,6 +70,7 @@ implement!(SizedStruct::INIT unsafe extern "C" fn(*mut Self, u64);
     cgrt_index_info => cgrt_index_info_init,
     cgrt_index_schema => cgrt_index_schema_init,
     cgrt_index_usage => cgrt_index_usage_init,
+    cgrt_knn_desc => cgrt_knn_desc_init,
     cgrt_launch_desc => cgrt_launch_desc_init,
     cgrt_load_desc => cgrt_load_desc_init,
     cgrt_memory_info => cgrt_memory_info_init,

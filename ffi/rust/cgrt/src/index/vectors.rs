@@ -42,8 +42,13 @@ fn input_of(space: &Space) -> String {
 }
 
 impl Vectors<'_> {
-    pub(super) fn read(self, call: &mut Call, space: &Space) -> Result<Rows> {
-        let dim = space.item_length();
+    /// `dim` is not 0, and `what` names them in a message.
+    pub(super) fn read(
+        self,
+        call: &mut Call,
+        dim: usize,
+        what: impl Fn() -> String,
+    ) -> Result<Rows> {
         match self {
             Self::Host(values) if values.len() % dim == 0 => Ok(Rows {
                 start: values.as_ptr().cast(),
@@ -51,7 +56,7 @@ impl Vectors<'_> {
                 ld: CGRT_AUTO,
             }),
             Self::Host(values) => {
-                let (what, length) = (input_of(space), values.len());
+                let (what, length) = (what(), values.len());
                 let cause =
                     format!("{what} has {length} values, which are not whole rows of {dim}");
                 Err(Error::invalid(call.name(), cause))
@@ -59,7 +64,7 @@ impl Vectors<'_> {
             Self::Device(matrix) => {
                 let (count, _) = matrix.shape();
                 if matrix.shape() != (count, dim) {
-                    call.require_shape(&input_of(space), matrix, (count, dim))?;
+                    call.require_shape(&what(), matrix, (count, dim))?;
                 }
                 Ok(Rows {
                     start: call.read(matrix)?,
@@ -166,7 +171,9 @@ impl<'a> SpaceInput<'a> {
                 count: present.len(),
                 ld: CGRT_AUTO,
             },
-            _ => self.vectors.read(call, space)?,
+            _ => self
+                .vectors
+                .read(call, space.item_length(), || input_of(space))?,
         };
         let mut token_offsets = Vec::from_iter(self.counts.map(|_| 0));
         let mut total = 0u64;

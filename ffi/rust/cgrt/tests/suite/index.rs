@@ -171,3 +171,38 @@ fn a_panic_in_a_progress_callback_comes_out_after_the_call() {
         Ok(())
     });
 }
+
+#[test]
+fn knn_searches_rows_that_are_in_no_index() {
+    on_each_backend(|rig| {
+        let (queries, rows) = (random(3 * 10, 1), random(200 * 10, 2));
+        let search = |rows: Vectors, k| knn(&rig.gpu, &queries, rows, 10, Metric::Cosine, k);
+        let lists = search((&rows).into(), 4)?;
+        for (hits, scores) in lists.iter().zip(cosines(&queries, &rows, 10).chunks(200)) {
+            let mut ranking = Vec::from_iter((0..).zip(scores.iter().copied()));
+            ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
+            crate::model::assert_best(hits, &ranking, 4, 1.0);
+        }
+        let padded = rows.chunks(10).flat_map(|row| [row, &[f32::NAN]].concat());
+        let (padded, mut wide) = (rig.upload(&Vec::from_iter(padded)), rig.zeros(200 * 11));
+        delay(&rig.other);
+        rig.other.copy(&mut wide, &padded)?;
+        assert_eq!(
+            (
+                lists.len(),
+                search(wide.matrix(11)?.columns(..10)?.into(), 4)?
+            ),
+            (3, lists)
+        );
+        assert_eq!(search((&rows[..20]).into(), 4)?[0].len(), 2);
+        assert_eq!(search((&[]).into(), 4)?, [[], [], []]);
+        assert_invalid(search((&rows[..15]).into(), 4), "rows has 15 values");
+        assert_invalid(search((&[f32::NAN; 10]).into(), 4), "row 0");
+        assert_invalid(
+            knn(&rig.gpu, &[f32::NAN], &[1.0], 1, Metric::Dot, 1),
+            "query 0",
+        );
+        assert_invalid(knn(&rig.gpu, &[], &[], 0, Metric::Dot, 1), "dim is 0");
+        Ok(())
+    });
+}

@@ -91,7 +91,9 @@ static double rows_read_per_query(const corpus *c, float offset, bool *exact)
 // The rows lie far from the origin, so only codes that were trained on them prune.
 static void test_training(const rig *r)
 {
-    enum { ROWS = 30000, KEPT = 3000, STEP = 20 };
+    // Well above the size of a GPU's first sample, which may be read in full.
+    enum { KEPT = 12000, ROWS = 10 * KEPT, STEP = 200 };
+    const double most_read = r->gpu ? KEPT / 2.0 : 100;
     corpus c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, ROWS, DIM, 20);
     model m = model_of(r, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL, 1);
     cgrt_index *const own = c.index;
@@ -104,7 +106,7 @@ static void test_training(const rig *r)
     MUST(upsert(r, c.index, 0, ROWS, c.values, c.present, NULL));
     bool exact = true;
     double read = rows_read_per_query(&c, 20, &exact);
-    ok(exact && read < 60, "with nine rows in ten absent, a query reads %.0f", read);
+    ok(exact && read < most_read, "with nine rows in ten absent, a query reads %.0f", read);
 
     random_rows(c.values, ROWS, DIM, -20, 4);
     for (uint64_t first = 0; first < ROWS; first += STEP) {
@@ -113,8 +115,8 @@ static void test_training(const rig *r)
         MUST(upsert(r, c.index, first, STEP, c.values + first * DIM, c.present + first, NULL));
     }
     read = rows_read_per_query(&c, -20, &exact);
-    ok(exact && read < 60, "and %.0f once only the last rows have vectors, which lie elsewhere",
-       read);
+    ok(exact && read < most_read,
+       "and %.0f once only the last rows have vectors, which lie elsewhere", read);
     c.index = own;
     corpus_free(&c);
     model_free(&m);

@@ -160,10 +160,17 @@ static void test_bad_images(const rig *r)
            is_refused_image(r, "", 0, "not PTX"),
        "source code is refused, and so is nothing");
     ok(is_refused_image(r, fatbin, sizeof fatbin, "fatbin is cut short"), "so is half a fatbin");
+    static const char object[64] = "\177ELF";
+    ok(is_refused_image(r, object, sizeof object, "of the host"), "and an object file");
     ok(is_refused_image(r, ptx, 200, "line"), "PTX that does not compile is refused by its line");
     cgrt_kernel *kernel = NULL;
     ok(is_invalid(cgrt_kernel_create(r->context, ptx, sizeof ptx, "saxpy", &kernel), "reverse"),
        "a name that the image lacks is refused, with those that it has");
+    char marked[sizeof ptx + 3] = "\xEF\xBB\xBF";
+    memcpy(marked + 3, ptx, sizeof ptx);
+    ok(!cgrt_kernel_create(r->context, marked, sizeof marked, "axpy", &kernel),
+       "PTX that an editor gave a byte order mark loads");
+    cgrt_kernel_destroy(kernel);
 }
 
 static void test_bad_launches(const rig *r)

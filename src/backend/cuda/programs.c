@@ -9,6 +9,8 @@
 
 enum { MOST_NAMES_SHOWN = 8 };
 #define FATBIN_MAGIC 0xBA55ED50U
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define HOW_TO_COMPILE "make an image with nvcc -ptx, -cubin or -fatbin"
 
 typedef struct fatbin_header {
     uint32_t magic;
@@ -26,14 +28,11 @@ typedef struct cuda_program {
 } cuda_program;
 
 // A cubin ends with its tables.
-static bool is_whole_cubin(const char *image, uint64_t bytes)
+static bool is_whole_cubin(const Elf64_Ehdr *header, uint64_t bytes)
 {
-    Elf64_Ehdr header;
-    if (bytes < sizeof header)
-        return false;
-    memcpy(&header, image, sizeof header);
-    return cg_fits(header.e_shoff, (uint64_t)header.e_shnum * header.e_shentsize, bytes) &&
-           cg_fits(header.e_phoff, (uint64_t)header.e_phnum * header.e_phentsize, bytes);
+    return bytes >= sizeof *header &&
+           cg_fits(header->e_shoff, (uint64_t)header->e_shnum * header->e_shentsize, bytes) &&
+           cg_fits(header->e_phoff, (uint64_t)header->e_phnum * header->e_phentsize, bytes);
 }
 
 // The driver is given no length, and would read past the end of an image that is cut short.
@@ -41,16 +40,19 @@ static cgrt_error *check_whole(const char *image, uint64_t bytes)
 {
     fatbin_header fatbin = {0};
     memcpy(&fatbin, image, cg_min(bytes, sizeof fatbin));
-    const bool is_cubin = bytes >= SELFMAG && !memcmp(image, ELFMAG, SELFMAG);
+    Elf64_Ehdr elf = {.e_machine = EM_CUDA};
+    memcpy(&elf, image, cg_min(bytes, sizeof elf));
+    const bool is_cubin = !memcmp(elf.e_ident, ELFMAG, SELFMAG);
+    if (is_cubin && elf.e_machine != EM_CUDA)
+        return cg_invalid("the image is a program or an object file of the host; " HOW_TO_COMPILE);
     const bool is_fatbin = fatbin.magic == FATBIN_MAGIC;
-    if ((is_cubin && !is_whole_cubin(image, bytes)) ||
+    if ((is_cubin && !is_whole_cubin(&elf, bytes)) ||
         (is_fatbin &&
          (bytes < sizeof fatbin || !cg_fits(fatbin.header_bytes, fatbin.body_bytes, bytes))))
         return cg_invalid("the %s is cut short at %" PRIu64 " bytes", is_cubin ? "cubin" : "fatbin",
                           bytes);
     if (!is_cubin && !is_fatbin && !memmem(image, bytes, ".version", strlen(".version")))
-        return cg_invalid("the image is not PTX, a cubin or a fatbin; make one with nvcc -ptx, "
-                          "-cubin or -fatbin");
+        return cg_invalid("the image is not PTX, a cubin or a fatbin; " HOW_TO_COMPILE);
     return NULL;
 }
 
@@ -173,7 +175,10 @@ static cgrt_error *load(cg_backend *backend, const void *image, uint64_t bytes, 
         free(copy);
         return cg_error_no_host_memory();
     }
-    cgrt_error *error = find_kernel(backend, made, memcpy(copy, image, bytes), name);
+    memcpy(copy, image, bytes);
+    const size_t mark = strlen(BYTE_ORDER_MARK);
+    const char *start = strncmp(copy, BYTE_ORDER_MARK, mark) ? copy : copy + mark;
+    cgrt_error *error = find_kernel(backend, made, start, name);
     free(copy);
     if (!error)
         error = read_parameters(made);

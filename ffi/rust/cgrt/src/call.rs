@@ -180,5 +180,9 @@ impl Drop for Call<'_> {
         if has_claims_on_spare && (self.is_synchronized || self.synchronize().is_ok()) {
             self.claims.iter().for_each(Claim::forget_stream);
         }
+        let mut mark = None;
+        self.claims
+            .iter_mut()
+            .for_each(|claim| claim.end(&mut mark));
     }
 }

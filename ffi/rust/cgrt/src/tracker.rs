@@ -36,7 +36,10 @@ pub(crate) trait Owner: Send + Sync {
 #[derive(Clone)]
 struct Lane {
     stream: Stream,
+    /// The slices of one call share it, so it is recorded again only once the others have let go.
     end: Option<Arc<Event>>,
+    /// An earlier `end`, which saves making an event.
+    spare_end: Option<Arc<Event>>,
     /// `end` covers the lane's latest use.
     is_marked: bool,
     /// The latest write, or a read since.
@@ -52,14 +55,24 @@ impl Lane {
         self.end.as_deref().filter(|_| self.is_marked)
     }
 
-    fn mark_end(&mut self) -> Result<()> {
-        let end = match &self.end {
-            Some(end) => end,
-            None => self
-                .end
-                .insert(Arc::new(Event::new(self.stream.context())?)),
-        };
-        end.record_in_call(&self.stream)
+    /// `shared` is the end of the call, once one of its slices has recorded that.
+    fn mark_end(&mut self, shared: &mut Option<Arc<Event>>) -> Result<()> {
+        let is_ours_alone = |end: &Arc<Event>| Arc::strong_count(end) == 1;
+        let mut kept = [self.end.take(), self.spare_end.take()];
+        if shared.is_none() {
+            let free = kept.iter_mut().find(|it| it.iter().any(is_ours_alone));
+            let end = match free.and_then(Option::take) {
+                Some(end) => end,
+                None => Arc::new(Event::new(self.stream.context())?),
+            };
+            end.record_in_call(&self.stream)?;
+            *shared = Some(end);
+            self.spare_end = kept.into_iter().flatten().next();
+        } else {
+            self.spare_end = kept.into_iter().flatten().find(is_ours_alone);
+        }
+        self.end = shared.clone();
+        Ok(())
     }
 
     fn wait_on_host(&self) -> Result<()> {
@@ -89,6 +102,7 @@ impl Lanes {
             self.0.push(Lane {
                 stream: stream.clone(),
                 end: None,
+                spare_end: None,
                 is_marked: false,
                 pending: None,
             });
@@ -135,6 +149,8 @@ pub(crate) struct Claim {
     tracker: Arc<Tracker>,
     access: Access,
     stream: Option<*mut cgrt_sys::cgrt_stream>,
+    /// The tracker's count when it was granted. None once it has ended.
+    ended_before: Option<u64>,
 }
 
 // SAFETY: the pointer is only compared.
@@ -188,6 +204,7 @@ impl Tracker {
             tracker: self.clone(),
             access,
             stream: stream.map(Stream::as_raw),
+            ended_before: Some(state.ended_claims),
         }
     }
 
@@ -253,23 +270,36 @@ impl Claim {
         let lanes = &mut self.tracker.state().lanes.0;
         lanes.retain(|lane| Some(lane.stream.as_raw()) != self.stream);
     }
-}
 
-impl Drop for Claim {
-    fn drop(&mut self) {
+    /// What dropping it does. The claims of one call pass one `mark`, and so record one event.
+    pub fn end(&mut self, mark: &mut Option<Arc<Event>>) {
+        let ended_before = match self.ended_before.take() {
+            Some(count) => count,
+            None => return,
+        };
         let mut state = self.tracker.state();
         match self.access {
             Access::Read => state.readers -= 1,
             Access::Write => state.has_writer = false,
+        }
+        if state.ended_claims != ended_before {
+            // Another thread's read may have been queued after the mark, which must cover it too.
+            *mark = None;
         }
         state.ended_claims += 1;
         if state.host_has_waited || state.lanes.0.len() > 1 {
             let is_ours = |lane: &&mut Lane| Some(lane.stream.as_raw()) == self.stream;
             if let Some(lane) = state.lanes.0.iter_mut().find(is_ours) {
                 // Without a mark, the next user waits for the whole stream.
-                lane.is_marked = lane.mark_end().is_ok();
+                lane.is_marked = lane.mark_end(mark).is_ok();
             }
         }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.end(&mut None);
     }
 }
 

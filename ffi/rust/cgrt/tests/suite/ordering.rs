@@ -170,3 +170,27 @@ fn a_callback_may_panic_but_not_call_the_library() {
         Ok(())
     });
 }
+
+#[test]
+fn a_slice_waits_for_no_later_call_of_one_that_shared_a_call_with_it() {
+    on_each_backend(|rig| {
+        let source = rig.pool.upload(&rig.other, &[7u32])?;
+        let mut outputs = [
+            rig.pool.zeros(&rig.other, 1)?,
+            rig.pool.zeros(&rig.other, 1)?,
+        ];
+        for _ in 0..3 {
+            let [earlier, later] = &mut outputs;
+            rig.stream.copy(&mut *later, &source)?;
+            rig.stream.copy(&mut *earlier, &source)?;
+            let held = hold(&rig.stream);
+            rig.stream.copy(&mut *later, &source)?;
+            rig.stream.copy(&mut *later, &source)?;
+            assert_eq!(rig.other.to_vec(&*earlier)?, [7]);
+            assert!(!rig.stream.is_done()?);
+            drop(held);
+            assert_eq!(rig.other.to_vec(&*later)?, [7]);
+        }
+        Ok(())
+    });
+}

@@ -52,8 +52,8 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_configure(cgrt_context *context,
                                                         const cgrt_power_config *config);
 
 /**
- * Reports that a kernel of the caller's own has started, so that the context counts as busy. The
- * library's kernels report themselves. Fails if 32,768 have started and not ended.
+ * Reports that a kernel has started, so that the context counts as busy. Those that this library
+ * launches, also for the caller, report themselves. Fails if 32,768 have started and not ended.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_power_kernel_start(cgrt_context *context);
 

@@ -327,6 +327,22 @@ static void test_capture(const rig *r, cgrt_combination combination)
     model_free(&m);
 }
 
+static void test_faulty_part(const rig *r)
+{
+    model m = written_model(r, 2, DIM, 3000);
+    question q = {0};
+    ask(&q, &m, 2);
+    q.asked[TEXT].values[DIM] = NAN;
+    outputs found;
+    MUST(query_into(&m, &q, &found));
+    MUST(cgrt_stream_synchronize(r->stream));
+    ok(hits_are_right(&m, &q, 0, found.ids, found.scores, K) && found.ids[K] == UINT64_MAX &&
+           isnan(found.scores[K]),
+       "a NaN in one space of a sum leaves that query no hits");
+    question_free(&q);
+    model_free(&m);
+}
+
 static void run(rig *r)
 {
     test_refusals(r);
@@ -334,6 +350,7 @@ static void run(rig *r)
     test_lists(r, false);
     test_lists(r, true);
     test_progress(r);
+    test_faulty_part(r);
     test_capture(r, CGRT_COMBINE_SUM);
     test_capture(r, CGRT_COMBINE_RANKS);
     if (!is_quick())

@@ -194,6 +194,9 @@ struct Scorer : Rater {
     DEVICE_INLINE void score_share()
     {
         const cg_batch &batch = task.batch;
+        // A sum is scanned even if one of its parts is not finite.
+        if (batch.group_parts > 1 && !task.is_finite())
+            return;
         const cg_task &state = task.state();
         const bool direct = state.gave_up[state.round];
         const bool from_codes = state.round == CG_OVER_CODES && !direct;

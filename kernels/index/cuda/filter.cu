@@ -12,6 +12,9 @@ namespace
 
 constexpr unsigned THREADS = 256;
 constexpr uint32_t SLOTS_PER_THREAD = 8;
+constexpr unsigned MASK_BLOCKS_PER_SM = 2;
+// Most filters have one test or two.
+constexpr uint32_t KEPT_TESTS = 2;
 
 __global__ void __launch_bounds__(THREADS) insert(const __grid_constant__ cg_fill_set job)
 {
@@ -45,11 +48,12 @@ __global__ void empty_list(uint32_t *count)
 struct OwnSlots {
     uint32_t slots[SLOTS_PER_THREAD];
 
-    DEVICE_INLINE OwnSlots(const cg_index_view &view, cg_selection within, uint32_t all_slots)
+    DEVICE_INLINE OwnSlots(const cg_index_view &view, cg_selection within, uint32_t all_slots,
+                           uint32_t tile)
     {
         const uint32_t places = cg_places_in(within, all_slots);
         const uint32_t first =
-            (blockIdx.x * THREADS + warp_id() * WARP_SIZE) * SLOTS_PER_THREAD + lane_id();
+            (tile * THREADS + warp_id() * WARP_SIZE) * SLOTS_PER_THREAD + lane_id();
 #pragma unroll
         for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++) {
             const uint32_t place = first + i * WARP_SIZE;
@@ -59,42 +63,132 @@ struct OwnSlots {
     }
 };
 
+// One test of each of a word's queries, where those are ranges of one column. The ends of the
+// ranges cut the column into steps, in each of which the same queries pass. So a row costs one
+// binary search, and not a comparison for each query.
+struct Ladder {
+    static constexpr uint32_t ENDS = 2 * WARP_SIZE;
+    uint64_t ends[ENDS];
+    // The queries that pass, with so many ends at or below the value.
+    uint32_t passing[ENDS + 1];
+    // Before they are sorted, each with the bit of its query.
+    uint64_t given_ends[ENDS];
+    uint32_t toggles[ENDS];
+    uint32_t queries;
+
+    // For a warp, with a lane for each query. `test` is NULL for one that has none to give.
+    DEVICE_INLINE void gather(const cg_test *test)
+    {
+        bool fits = test && !test->of_set && test->band.mask == UINT64_MAX;
+        const uint32_t column = fits ? test->column : 0;
+        const uint32_t offering = __ballot_sync(FULL_MASK, fits);
+        fits &= column == __shfl_sync(FULL_MASK, column, __ffs(offering) - 1);
+        const uint64_t end = fits ? test->band.least + test->band.spread + 1 : 0;
+        given_ends[lane_id()] = fits ? test->band.least : 0;
+        given_ends[WARP_SIZE + lane_id()] = end;
+        toggles[lane_id()] = uint32_t{fits} << lane_id();
+        toggles[WARP_SIZE + lane_id()] = uint32_t{end != 0} << lane_id();
+        const uint32_t fitting = __ballot_sync(FULL_MASK, fits);
+        const uint32_t outside = __ballot_sync(FULL_MASK, !fits || test->negated);
+        if (lane_id() == 0) {
+            queries = fitting;
+            passing[0] = outside;
+        }
+    }
+
+    // For a thread for each end.
+    DEVICE_INLINE void place(uint32_t own)
+    {
+        const uint64_t end = given_ends[own];
+        uint32_t rank = 0;
+        uint32_t word = passing[0];
+#pragma unroll 8
+        for (uint32_t i = 0; i < ENDS; i++) {
+            const bool before = given_ends[i] < end || (given_ends[i] == end && i < own);
+            rank += before;
+            word ^= before ? toggles[i] : 0;
+        }
+        ends[rank] = end;
+        passing[rank + 1] = word ^ toggles[own];
+    }
+
+    DEVICE_INLINE uint32_t passing_at(uint64_t value) const
+    {
+        uint32_t step = 0;
+#pragma unroll
+        for (uint32_t half = ENDS / 2; half; half /= 2)
+            step += ends[step + half - 1] <= value ? half : 0;
+        return passing[step + (ends[step] <= value)];
+    }
+};
+
 // The queries of a word go by blockIdx.y. One with a list of the only slots gets its bits later.
-__global__ void __launch_bounds__(THREADS, 3) mask_tested(const __grid_constant__ cg_make_masks job)
+__global__ void __launch_bounds__(THREADS, MASK_BLOCKS_PER_SM)
+    mask_tested(const __grid_constant__ cg_make_masks job, const uint32_t tiles)
 {
-    // Most filters have one test or two, and every thread would otherwise wait for each in turn.
-    constexpr uint32_t KEPT_TESTS = 2;
+    // Every thread would otherwise wait for each test in turn.
     __shared__ cg_test kept[WARP_SIZE][KEPT_TESTS];
     __shared__ cg_own_filter filters[WARP_SIZE];
+    __shared__ Ladder ladders[KEPT_TESTS];
+    // The queries with no list; and those of them that the ladders do not settle.
+    __shared__ uint32_t unlisted;
+    __shared__ uint32_t unsettled;
     wait_for_previous_kernel();
-    const uint32_t first = blockIdx.y * WARP_SIZE;
-    const uint32_t count = smaller<uint32_t>(job.masks.queries - first, WARP_SIZE);
-    if (threadIdx.x < count) {
-        const cg_own_filter filter = filters[threadIdx.x] = job.filters[first + threadIdx.x];
-        for (uint32_t i = 0; i < smaller(filter.test_count, KEPT_TESTS); i++)
-            kept[threadIdx.x][i] = filter.tests[i];
-    }
     const cg_index_view &view = **job.view;
-    const OwnSlots own(view, job.within, job.masks.slots);
-    __syncthreads();
-    const uint32_t unlisted = __ballot_sync(FULL_MASK, static_cast<uint32_t>(lane_id()) < count &&
-                                                           !filters[lane_id()].among);
-    ColumnValues<SLOTS_PER_THREAD> values;
-    uint32_t words[SLOTS_PER_THREAD];
-#pragma unroll
-    for (uint32_t &word : words)
-        word = unlisted;
-    for (uint32_t queries = unlisted; queries;) {
-        const int bit = take_lowest(queries);
-        const auto test_at = [&](uint32_t t) -> const cg_test & {
-            return t < KEPT_TESTS ? kept[bit][t] : filters[bit].tests[t];
-        };
-        values.apply(filters[bit].test_count, test_at, view, own.slots, 1U << bit, words);
+    const uint32_t first = blockIdx.y * WARP_SIZE;
+    if (warp_id() == 0) {
+        const bool is_query = first + lane_id() < job.masks.queries;
+        const cg_own_filter filter = filters[lane_id()] =
+            is_query ? job.filters[first + lane_id()] : cg_own_filter{};
+        const uint32_t count = filter.among ? 0 : filter.test_count;
+        bool jumps = false;
+        uint32_t laddered = 0;
+        for (uint32_t t = 0; t < smaller(count, KEPT_TESTS); t++)
+            jumps |= (kept[lane_id()][t] = filter.tests[t]).jump != 0;
+        for (uint32_t t = 0; t < KEPT_TESTS; t++) {
+            ladders[t].gather(t < count && !jumps ? &kept[lane_id()][t] : nullptr);
+            laddered += ladders[t].toggles[lane_id()] != 0;
+        }
+        const uint32_t without_list = __ballot_sync(FULL_MASK, is_query && !filter.among);
+        const uint32_t with_more = __ballot_sync(FULL_MASK, laddered < count);
+        if (lane_id() == 0) {
+            unlisted = without_list;
+            unsettled = with_more;
+        }
     }
+    __syncthreads();
+    if (threadIdx.x < KEPT_TESTS * Ladder::ENDS && ladders[threadIdx.x / Ladder::ENDS].queries)
+        ladders[threadIdx.x / Ladder::ENDS].place(threadIdx.x % Ladder::ENDS);
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        const OwnSlots own(view, job.within, job.masks.slots, tile);
+        ColumnValues<SLOTS_PER_THREAD> values;
+        uint32_t words[SLOTS_PER_THREAD];
 #pragma unroll
-    for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
-        if (own.slots[i] != CG_NO_SLOT)
-            *cg_mask_word(job.masks, first, own.slots[i]) = words[i];
+        for (uint32_t &word : words)
+            word = unlisted;
+#pragma unroll 1
+        for (uint32_t t = 0; t < KEPT_TESTS; t++) {
+            if (!ladders[t].queries)
+                continue;
+            values.load(kept[__ffs(ladders[t].queries) - 1][t], view, own.slots);
+#pragma unroll
+            for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
+                words[i] &= ladders[t].passing_at(values.values[i]);
+        }
+        for (uint32_t queries = unsettled; queries;) {
+            const int bit = take_lowest(queries);
+            const auto test_at = [&](uint32_t t) -> const cg_test & {
+                return t < KEPT_TESTS ? kept[bit][t] : filters[bit].tests[t];
+            };
+            values.apply(filters[bit].test_count, test_at, view, own.slots, 1U << bit, words);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
+            if (own.slots[i] != CG_NO_SLOT)
+                *cg_mask_word(job.masks, first, own.slots[i]) = words[i];
+    }
 }
 
 // A block owns a query, so that what it excludes comes after what it lists.
@@ -121,7 +215,7 @@ __global__ void __launch_bounds__(THREADS, 4) list_passing(const __grid_constant
     __syncthreads();
     wait_for_previous_kernel();
     const cg_index_view &view = **job.view;
-    const OwnSlots own(view, job.within, job.slots);
+    const OwnSlots own(view, job.within, job.slots, blockIdx.x);
     uint32_t passes[SLOTS_PER_THREAD];
 #pragma unroll
     for (uint32_t i = 0; i < SLOTS_PER_THREAD; i++)
@@ -184,8 +278,11 @@ cudaError_t cg_launch_filter(cg_launch on, const cg_filter *job)
 
 cudaError_t cg_launch_make_masks(cg_launch on, const cg_make_masks *job)
 {
-    const dim3 grid(blocks_for(job->within, job->masks.slots), DIV_CEIL(job->masks.queries, 32));
-    const cudaError_t status = launch<mask_tested>(on, grid, THREADS, *job);
+    const unsigned tiles = blocks_for(job->within, job->masks.slots);
+    const unsigned words = DIV_CEIL(job->masks.queries, 32);
+    const unsigned resident = larger<unsigned>(MASK_BLOCKS_PER_SM * on.gpu->sm_count / words, 1);
+    const cudaError_t status =
+        launch<mask_tested>(on, dim3(smaller(tiles, resident), words), THREADS, *job, tiles);
     if (status != cudaSuccess || !job->longest_list)
         return status;
     return launch<mask_listed>(on, dim3(job->masks.queries), THREADS, *job);

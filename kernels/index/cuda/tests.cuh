@@ -26,8 +26,7 @@ template <uint32_t COUNT> struct ColumnValues {
 #pragma unroll 1
         for (uint32_t t = 0; t < test_count; t++) {
             const cg_test &test = test_at(t);
-            if (test.column != column)
-                load(test, view, slots);
+            load(test, view, slots);
             const uint32_t jump = test.jump;
             if (!test.of_set && !jump && t >= horizon) {
                 const bool negated = test.negated;
@@ -57,13 +56,11 @@ template <uint32_t COUNT> struct ColumnValues {
             passes);
     }
 
-  private:
-    static constexpr uint32_t LANDING_BITS = 6;
-    static_assert(CG_MAX_TESTS < 1U << LANDING_BITS && COUNT * LANDING_BITS <= 64);
-
     DEVICE_INLINE void load(const cg_test &test, const cg_index_view &view,
                             const uint32_t (&slots)[COUNT])
     {
+        if (test.column == column)
+            return;
         column = test.column;
         if (column != CG_PRESENCE_COLUMN) {
             const uint64_t *all = cg_tested_column(&view, column);
@@ -85,6 +82,10 @@ template <uint32_t COUNT> struct ColumnValues {
                              << space;
         }
     }
+
+  private:
+    static constexpr uint32_t LANDING_BITS = 6;
+    static_assert(CG_MAX_TESTS < 1U << LANDING_BITS && COUNT * LANDING_BITS <= 64);
 
     // A bit for each slot.
     DEVICE_INLINE uint32_t failures(const cg_test &test, uint32_t bits,

@@ -58,7 +58,7 @@ typedef struct request {
     cg_member member;
     struct cg_lane *lane;
     // Posted when it is to lead, or else when it is done.
-    cg_sleeper sleeper;
+    sem_t alarm;
     // Set when it is to lead.
     struct track *track;
     bool has_thread;
@@ -197,15 +197,15 @@ static void wait_for_alarm(request *own, uint64_t spin_ns)
     cgrt_context *context = context_of(own->lane);
     atomic_uint *spinning = &context->searches->spinning_callers;
     const unsigned spare = cg_workers_width(context->workers) / 2 + (spin_ns == LEADER_SPIN_NS);
-    bool is_woken = sem_trywait(&own->sleeper.alarm) == 0;
+    bool is_woken = sem_trywait(&own->alarm) == 0;
     if (!is_woken && !context->backend->shares_host_memory) {
         const uint64_t deadline = cg_monotonic_ns() + (++*spinning <= spare ? spin_ns : 0);
         for (; !is_woken && cg_monotonic_ns() < deadline; cg_spin_pause())
-            is_woken = sem_trywait(&own->sleeper.alarm) == 0;
+            is_woken = sem_trywait(&own->alarm) == 0;
         --*spinning;
     }
     while (!is_woken)
-        is_woken = sem_wait(&own->sleeper.alarm) == 0;
+        is_woken = sem_wait(&own->alarm) == 0;
 }
 
 static cg_member *take_round(cg_lane *lane, track *own)
@@ -248,12 +248,6 @@ static void drop_stopped(cg_member **members, cg_member **stopped)
     }
 }
 
-static bool takes_turns(const cg_checked_query *query)
-{
-    return query->desc.flags & CGRT_QUERY_TAKE_TURNS &&
-           !query->index->context->backend->shares_host_memory;
-}
-
 // After this, a member's index and context may be gone.
 static void release(cg_member *members, const request *leader)
 {
@@ -263,12 +257,10 @@ static void release(cg_member *members, const request *leader)
         next = member->next;
         if (on_done) {
             on_done(cg_result_in(member->error, "cgrt_index_query"), member->query->desc.user_data);
-            sem_destroy(&done->sleeper.alarm);
+            sem_destroy(&done->alarm);
             free(done);
-        } else if (done != leader && takes_turns(member->query)) {
-            cg_turns_join(context_of(done->lane), &done->sleeper);
         } else if (done != leader) {
-            sem_post(&done->sleeper.alarm);
+            sem_post(&done->alarm);
         }
     }
 }
@@ -321,7 +313,7 @@ static request *hand_over(cg_lane *lane, track *ended)
     pthread_mutex_unlock(&searches->lock);
     if (!next || stranded)
         return next;
-    sem_post(&next->sleeper.alarm);
+    sem_post(&next->alarm);
     return NULL;
 }
 
@@ -373,7 +365,7 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
     }
     pthread_mutex_unlock(&searches->lock);
     if (leader)
-        sem_post(&leader->sleeper.alarm);
+        sem_post(&leader->alarm);
     return error;
 }
 
@@ -385,11 +377,11 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
         return cg_error_no_host_memory();
     *queued =
         (queued_request){{.member = {NULL, &queued->query, &queued->outputs}}, *query, *outputs};
-    sem_init(&queued->request.sleeper.alarm, 0, 0);
+    sem_init(&queued->request.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&queued->request, key, &is_first);
     if (error) {
-        sem_destroy(&queued->request.sleeper.alarm);
+        sem_destroy(&queued->request.alarm);
         free(queued);
     }
     return error; // NOLINT(clang-analyzer-unix.Malloc): its lane has it
@@ -398,21 +390,16 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
 static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
 {
     request own = {.member = {NULL, query, outputs}, .has_thread = true};
-    sem_init(&own.sleeper.alarm, 0, 0);
-    cgrt_context *context = query->index->context;
+    sem_init(&own.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&own, key, &is_first);
     if (!error) {
         wait_for_alarm(&own, is_first ? LEADER_SPIN_NS : FOLLOWER_SPIN_NS);
         if (own.track)
             lead(&own);
-        if (own.track && takes_turns(query))
-            cg_turns_join(context, NULL);
-        if (takes_turns(query))
-            cg_turn_begin(context);
         error = own.member.error;
     }
-    sem_destroy(&own.sleeper.alarm);
+    sem_destroy(&own.alarm);
     return error;
 }
 

@@ -30,6 +30,8 @@ constexpr size_t STATIC_SHARED_BYTES = size_t{22} * 1024;
 // A block waits so many cycles for the others, and half as long again as it has worked.
 constexpr long long PATIENCE = 4000;
 constexpr uint32_t LETTER_BYTES = 6656;
+// A launch with the whole letter takes over a microsecond longer.
+constexpr uint32_t SHORT_LETTER_BYTES = 1792;
 
 enum Count { SEARCHED, CLIMBED, KEPT, READ, IN_FLOAT64, SCANNING_BLOCKS, COUNTS };
 
@@ -43,7 +45,7 @@ struct alignas(16) Meeting {
     uint32_t tickets;
 };
 
-struct Job {
+struct alignas(16) Job {
     cg_part part;
     cg_view_cell view;
     cg_selection selection;
@@ -67,7 +69,16 @@ struct Job {
     // A parameter reaches every block sooner than pinned memory does. So with no `part.queries`,
     // the letter begins with them. Unless `filter_at` is 0, the only query's filter follows there.
     uint32_t filter_at;
-    alignas(16) char letter[LETTER_BYTES];
+
+    DEVICE_INLINE const char *letter() const
+    {
+        return reinterpret_cast<const char *>(this + 1);
+    }
+};
+
+template <uint32_t BYTES> struct Parcel {
+    Job job;
+    char letter[BYTES];
 };
 
 // The block's arrays, as offsets into its dynamic shared memory.
@@ -93,7 +104,7 @@ DEVICE_INLINE const float *find_query(const Job &job, float *room)
         return job.part.queries + first;
     for (uint32_t i = lane_id() * WARPS + warp_id(); i < job.part.query_ld / 4; i += THREADS)
         reinterpret_cast<uint4 *>(room)[i] =
-            reinterpret_cast<const uint4 *>(job.letter)[first / 4 + i];
+            reinterpret_cast<const uint4 *>(job.letter())[first / 4 + i];
     __syncthreads();
     return room;
 }
@@ -101,7 +112,7 @@ DEVICE_INLINE const float *find_query(const Job &job, float *room)
 // Brings a small filter to shared memory, since each row is tested against it.
 DEVICE_INLINE void load_filter(const Job &job, char *room, cg_own_filter &filter)
 {
-    const auto *mailed = reinterpret_cast<const cg_own_filter *>(job.letter + job.filter_at);
+    const auto *mailed = reinterpret_cast<const cg_own_filter *>(job.letter() + job.filter_at);
     cg_own_filter own = {};
     if (job.filters)
         own = job.filter_at ? *mailed : job.filters[blockIdx.y];
@@ -344,8 +355,10 @@ struct Slice : Rater {
 };
 
 // Queries go by blockIdx.y.
-__global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Job job)
+template <uint32_t BYTES>
+__global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Parcel<BYTES> parcel)
 {
+    const Job &job = parcel.job;
     extern __shared__ __align__(16) char memory[];
     __shared__ cg_part_state part;
     __shared__ cg_coded_query coded;
@@ -458,24 +471,45 @@ bool queries_fit_letter(const cg_search &search)
     return search.scoring.parts[0].mailed && query_bytes(search) <= LETTER_BYTES;
 }
 
-// Puts in the letter what the host can read, if it fits.
-void write_letter(const cg_search &search, Job &job)
+// Puts in the letter what the host can read, if it fits, and gives the bytes used.
+uint64_t write_letter(const cg_search &search, Parcel<LETTER_BYTES> &parcel)
 {
-    const uint64_t room = LETTER_BYTES;
+    Job &job = parcel.job;
     uint64_t used = sizeof(uint4);
     if (queries_fit_letter(search)) {
         for (uint64_t i = 0; i < search.scoring.query_count; i++)
-            memcpy(job.letter + i * letter_ld(job.part) * sizeof(float),
+            memcpy(parcel.letter + i * letter_ld(job.part) * sizeof(float),
                    job.part.queries + i * job.part.query_ld, job.part.shape.dim * sizeof(float));
         job.part.queries = nullptr;
         job.part.query_ld = letter_ld(job.part);
         used = query_bytes(search);
     }
     // Its tests and lists follow the filter.
-    if (search.filters_mailed && used + sizeof *job.filters + job.filters->bytes <= room) {
-        memcpy(job.letter + used, job.filters, sizeof *job.filters + job.filters->bytes);
+    if (search.filters_mailed && used + sizeof *job.filters + job.filters->bytes <= LETTER_BYTES) {
+        memcpy(parcel.letter + used, job.filters, sizeof *job.filters + job.filters->bytes);
         job.filter_at = static_cast<uint32_t>(used);
+        used += sizeof *job.filters + job.filters->bytes;
     }
+    return used;
+}
+
+size_t most_shared_bytes(const cg_gpu &gpu)
+{
+    return gpu.shared_per_block - STATIC_SHARED_BYTES;
+}
+
+template <uint32_t BYTES>
+cudaError_t send(cg_launch on, dim3 grid, const Parcel<LETTER_BYTES> &whole, uint64_t used)
+{
+    Parcel<BYTES> parcel;
+    memcpy(&parcel, &whole, sizeof(Job) + used);
+    const cudaError_t status =
+        allow_shared_bytes<search<BYTES>>(*on.gpu, most_shared_bytes(*on.gpu));
+    if (status != cudaSuccess)
+        return status;
+    const size_t bytes =
+        Layout(parcel.job).rows + WARPS * parcel.job.warp_rows * WarpRows::ROW_BYTES;
+    return launch_sized<search<BYTES>, 0>(on, grid, THREADS, bytes, parcel);
 }
 
 } // namespace
@@ -518,7 +552,8 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
 {
     const uint64_t rows = rows_of(*asked);
     const uint32_t warps = plan->blocks * WARPS;
-    Job job = {};
+    Parcel<LETTER_BYTES> parcel;
+    Job &job = parcel.job = {};
     job.part = asked->scoring.parts[0];
     job.view = asked->scoring.view;
     job.selection = asked->selection;
@@ -538,7 +573,7 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     for (job.probes = 1; job.probes < WARP_SIZE && job.probes * warps < 2 * job.k + 4;)
         job.probes *= 2;
     job.hands = job.k <= 16 ? 64 : (job.k <= 40 ? 128 : THREADS);
-    write_letter(*asked, job);
+    const uint64_t used = write_letter(*asked, parcel);
     // No cache holds pinned memory, so each block would fetch its query across the bus.
     if (job.part.mailed && job.part.queries && plan->blocks > 1) {
         const uint64_t queries = asked->scoring.query_count;
@@ -551,15 +586,12 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
         job.part.queries = copy;
     }
 
-    const size_t most_bytes = on.gpu->shared_per_block - STATIC_SHARED_BYTES;
-    const uint32_t fixed_bytes = Layout(job).rows;
-    const uint64_t fitting = (most_bytes - fixed_bytes) / (THREADS * WarpRows::ROW_BYTES);
+    const uint64_t fitting =
+        (most_shared_bytes(*on.gpu) - Layout(job).rows) / (THREADS * WarpRows::ROW_BYTES);
     const uint64_t needed = DIV_CEIL(rows + warps * GROUP_SLOTS, uint64_t{warps} * WARP_SIZE);
     job.warp_rows =
         smaller(static_cast<uint32_t>(smaller(needed, fitting)) * WARP_SIZE, MOST_WARP_ROWS);
-    const cudaError_t status = allow_shared_bytes<search>(*on.gpu, most_bytes);
-    if (status != cudaSuccess)
-        return status;
-    return launch_sized<search, 0>(on, dim3(plan->blocks, asked->scoring.query_count), THREADS,
-                                   fixed_bytes + WARPS * job.warp_rows * WarpRows::ROW_BYTES, job);
+    const dim3 grid(plan->blocks, asked->scoring.query_count);
+    return used <= SHORT_LETTER_BYTES ? send<SHORT_LETTER_BYTES>(on, grid, parcel, used)
+                                      : send<LETTER_BYTES>(on, grid, parcel, used);
 }

@@ -101,6 +101,18 @@ def device_for(device: object, *arrays: Any) -> Device:
     return get_device(device if gpu is None else f"cuda:{gpu}")
 
 
+def ready_on_gpu(device: Device, array: Any) -> tuple[Framework, int, Any, Any] | None:
+    """The framework, GPU, stream and pointer of an array that needs no Call, or else None.
+
+    That is an array of PyTorch or CuPy that C can read as it is, on a stream seen before.
+    """
+    framework, gpu = framework_of(type(array)), device.gpu
+    if not framework or gpu is None or not (address := framework.ready_address(array, gpu)):
+        return None
+    stream = device.lasting_streams.get(framework.current_stream(gpu))
+    return None if stream is None else (framework, gpu, stream, ffi.cast(FLOAT_POINTER, address))
+
+
 class Call:
     """With PyTorch or CuPy arrays on the device, the call joins their current stream and does not
     wait. Otherwise it runs on the thread's stream, and is done when the with block ends."""

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from . import NO_ID, _arrays, _checks, _filters, _hooks, _schema
 from ._arrays import FLOAT32, UINT64
-from ._call import Call
+from ._call import Call, ready_on_gpu
 from ._conditions import require_one_each
 from ._filters import Filters
-from ._frameworks import framework_of
 from ._native import (
     FLOAT_POINTER,
     FLOATS,
@@ -96,19 +95,16 @@ class Searches(Writes):
         return None if any(map(math.isnan, scores[:, 0].tolist())) else (scores, ids)
 
     def _search_gpu(self, queries: Any, k: int, filters: Filters | None) -> tuple[Any, Any] | None:
-        """The same for an array of PyTorch or CuPy, on a stream that has been seen before."""
-        framework, gpu = framework_of(type(queries)), self._device.gpu
-        if not framework or gpu is None or not (address := framework.ready_address(queries, gpu)):
+        """The same for an array on a GPU."""
+        ready = ready_on_gpu(self._device, queries)
+        if not ready or not (plain := _plain_search(queries.shape, k, self._plain_dim, False)):
             return None
-        stream = self._device.lasting_streams.get(framework.current_stream(gpu))
-        plain = _plain_search(queries.shape, k, self._plain_dim, False)
-        if not plain or stream is None:
-            return None
+        framework, gpu, stream, values = ready
         shape, new_desc = plain
         scores, scores_place = framework.empty(shape, FLOAT32, gpu)
         ids, ids_place = framework.empty(shape, UINT64, gpu)
         desc, space, cast = new_desc(), _new_space(), ffi.cast
-        desc.spaces, space.values = space, cast(FLOAT_POINTER, address)
+        desc.spaces, space.values = space, values
         if filters:
             _alive = self._fill_filters(desc, filters, desc.query_count)
         places = cast(UINT64_POINTER, ids_place), cast(FLOAT_POINTER, scores_place), NULL

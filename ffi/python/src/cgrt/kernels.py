@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 from . import _checks
-from ._call import Call, Matrix, device_for
-from ._native import NULL, check, copier, ffi, handle, lib, sized
+from ._arrays import FLOAT32
+from ._call import Call, Matrix, device_for, ready_on_gpu
+from ._native import FLOAT_POINTER, NULL, check, copier, ffi, handle, lib, sized
 from ._progress import Progress
 from ._types import Floats, Tensor
 from .errors import ArgumentError
@@ -329,5 +330,13 @@ class Fusion:
     def __call__(self, inputs: Any) -> Floats: ...
 
     def __call__(self, inputs: Any) -> Any:
+        # PyTorch needs one launch for this job, so the general way's Python would lose to it.
+        experts, ready = self._experts, ready_on_gpu(self._device, inputs)
+        if ready and len(shape := inputs.shape) == 2 and shape[1] == experts.input_dim:
+            (framework, gpu, stream, rows), desc = ready, experts.new_desc()
+            fused, address = framework.empty((shape[0], desc.output_dim), FLOAT32, gpu)
+            desc.batch, place = shape[0], ffi.cast(FLOAT_POINTER, address)
+            check(lib.cgrt_fusion_run(self._handle, stream, desc, rows, place))
+            return fused
         with Call(self._device, (inputs,)) as call:
-            return self._experts.fuse(call, inputs, self._handle)
+            return experts.fuse(call, inputs, self._handle)

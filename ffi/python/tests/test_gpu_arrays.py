@@ -83,6 +83,9 @@ def test_handles_and_one_shot_search(to_gpu):
     assert_allclose(host(cgrt.Hopfield(ROWS)(rows[:9], 0.1)), want, 0, 1e-5)
     fusion = cgrt.Fusion(np.zeros((1, 24)), rows[:24], [24])
     assert_allclose(host(fusion(rows)), ROWS @ ROWS[:24], 0, 2e-4)
+    assert_allclose(host(fusion(rows[5])), ROWS[5] @ ROWS[:24], 0, 2e-4)
+    with pytest.raises(cgrt.ArgumentError, match="23 columns"):
+        fusion(to_gpu(ROWS[:, :23].copy()))
 
 
 def test_kernels_and_tokens(to_gpu):

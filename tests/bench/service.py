@@ -78,12 +78,22 @@ def cpu_add_pause(library: Library) -> Result:
     rng = np.random.default_rng(0)
     noise = rng.standard_normal((size // 10, dim), np.float32)
     drift = rng.standard_normal(dim, np.float32) * 4 / size
+
+    def rows_from(first: int) -> Any:
+        rows = np.roll(noise[first % len(noise) :][:step], first // len(noise), 1)
+        rows += drift * first
+        return rows
+
     with serving(library, "cpu", dim) as service:
-        adds = []
-        for first in range(0, size, step):
-            rows = np.roll(noise[first % len(noise) :][:step], first // len(noise), 1)
-            rows += drift * first
-            adds.append(service.add(rows))
-        service.check_finds(rows[-1], size - 1)
-        search = statistics.median(milliseconds(service.search, row) for row in rows[:11])
-    return Result(max(adds) / search, "over one search", max(adds), search, "ms", more=spread(adds))
+        adds = [service.add(rows_from(first)) for first in range(0, size, step)]
+        service.check_finds(rows_from(size - step)[-1], size - 1)
+    # The index has gone by now, so that the rows are never held twice.
+    corpus = np.empty((size, dim), np.float32)
+    for first in range(0, size, step):
+        rows = rows_from(first)
+        corpus[first : first + step] = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    search = statistics.median(
+        milliseconds(lambda query: np.argpartition(corpus @ query, -10), row) for row in rows[:11]
+    )
+    measure = "over NumPy's search"
+    return Result(max(adds) / search, measure, max(adds), search, "ms", more=spread(adds))

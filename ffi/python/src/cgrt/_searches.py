@@ -255,6 +255,23 @@ class Searches(Writes):
             hits = query.hits(lib.cgrt_index_range_query, self._handle)
             return call.answer(hits.limits), call.answer(hits.scores), call.answer(hits.ids)
 
+    def _score_host(self, queries: NDArray[Any], ids: Any) -> Any:
+        """The scores of one list, in the fewest steps. None if the arguments need more."""
+        plain = _plain_search(queries.shape, 1, self._plain_dim, True)
+        if not plain or queries.dtype is not FLOAT32 or not queries.flags.carray:
+            return None
+        listed = _arrays.PADDED_IDS.from_array("ids", ids)
+        scores = np.empty((*queries.shape[:-1], len(listed)), FLOAT32)
+        desc, space, error, pointer = plain[1](), _new_space(), None, ffi.from_buffer
+        desc.spaces, space.values = space, pointer(FLOATS, queries)
+        places = pointer(UINT64S, listed), pointer(FLOATS, scores)
+        stream = self._device.threads.stream
+        try:
+            error = lib.cgrt_index_score(self._handle, stream, desc, len(listed), *places)
+        finally:
+            _hooks.end_call(error)
+        return None if any(map(math.isnan, scores.ravel()[:: len(listed)].tolist())) else scores
+
     def _score(self, by_space: Mapping[str, Any], ids: Any, weights: Weights, each: bool) -> Any:
         """With `each`, a query's line has the scores of one space after another."""
         listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
@@ -286,6 +303,11 @@ class Searches(Writes):
         `ids` is one list, or a list for each query. NO_ID gets the worst infinity, and so does the
         padding of lists that are shorter than the longest.
         """
+        is_plain = type(queries) is type(ids) is np.ndarray and weights is None
+        if is_plain and ids.ndim == 1 and ids.size and ids.dtype.kind in "iu":
+            scores = self._score_host(queries, ids)
+            if scores is not None:
+                return scores
         return self._score(_schema.by_space(self._spaces, queries), ids, weights, False)
 
     @overload

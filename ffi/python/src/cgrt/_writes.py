@@ -8,7 +8,7 @@ import numpy as np
 from . import _arrays, _checks, _hooks, _schema
 from ._call import Call
 from ._conditions import Conditions
-from ._native import UINT64_POINTER, copier, ffi, lib, sized, sized_array
+from ._native import FLOATS, UINT64_POINTER, UINT64S, copier, ffi, lib, sized, sized_array
 from ._rows import Rows
 from ._schema import Space
 from ._types import Attributes, Where
@@ -20,6 +20,7 @@ from .errors import ArgumentError, ArgumentTypeError, wrong_type
 LONG_WRITE_ROWS = 64
 Log = Callable[[], int] | None
 _new_desc = copier(sized("write_desc", user_data=_hooks.WRITING))
+_new_space = copier(sized("space_rows"))
 
 
 def _fill_attributes(call: Call, desc: Any, attributes: Any, known: Conditions) -> None:
@@ -59,6 +60,16 @@ class Writes(Rows):
                 desc.progress = _hooks.PROGRESS
         desc.spaces, desc.space_count = entries, len(by_space)
 
+    def _are_few_plain_rows(self, vectors: Any, count: int) -> bool:
+        """Whether C can read them as they are, for the space that needs no name."""
+        return (
+            type(vectors) is np.ndarray
+            and 0 < count < LONG_WRITE_ROWS
+            and vectors.shape == (count, self._plain_dim)
+            and vectors.dtype is _arrays.FLOAT32
+            and vectors.flags.carray
+        )
+
     def _write(
         self,
         mode: int,
@@ -75,6 +86,13 @@ class Writes(Rows):
 
         def write(change: _hooks.Change) -> None:
             numbers = _arrays.flat_ids("ids", ids)
+            is_bare = attributes is None and mark is None and log is None and fill is None
+            if is_bare and self._are_few_plain_rows(vectors, numbers.size):
+                space, values = _new_space(), ffi.from_buffer(FLOATS, vectors)
+                space.values, desc.spaces, desc.space_count = values, space, 1
+                desc.count, desc.ids = numbers.size, ffi.from_buffer(UINT64S, numbers)
+                stream = self._device.threads.stream
+                return change.run(lib.cgrt_index_write, self._handle, stream, desc, changed)
             by_space = _schema.by_space(self._spaces, vectors, False)
             with Call(self._device, by_space.values()) as call:
                 if fill:

@@ -85,15 +85,22 @@ void cg_cpu_gather(const cg_cpu *cpu, const cg_gather *job)
     cg_cpu_for_rows(cpu, job->padded.rows, job->packed_ld, gather_row, job);
 }
 
-static void gate_column(const cg_cpu *cpu, const void *job, uint64_t column)
+static void gate_columns(const cg_cpu *cpu, const void *argument, uint64_t group)
 {
-    (void)cpu;
-    cg_gate_column(job, column);
+    const cg_gate *job = argument;
+    const uint64_t first = group * CG_BLOCK_COLUMNS;
+    const uint64_t count = cg_min(job->outputs - first, CG_BLOCK_COLUMNS);
+    if (job->gates.rows <= CG_RUN_EXPERTS)
+        cpu->simd->gate(job, first, count);
+    else
+        for (uint64_t column = first; column < first + count; column++)
+            cg_gate_column(job, column);
 }
 
 void cg_cpu_gate(const cg_cpu *cpu, const cg_gate *job)
 {
-    cg_cpu_for_rows(cpu, job->outputs, job->gates.rows * 32, gate_column, job);
+    cg_cpu_for_rows(cpu, cg_div_ceil(job->outputs, CG_BLOCK_COLUMNS),
+                    4 * job->gates.rows * CG_BLOCK_COLUMNS, gate_columns, job);
 }
 
 // One cache line's worth of outputs, in squares so that the transposition stays in the L1 cache.

@@ -43,6 +43,8 @@ typedef struct cg_simd {
     // Replaces scores by their weights against the new peak, times CG_WEIGHT_GAIN, and updates the
     // state. Returns the factor by which earlier weights have shrunk.
     float (*weigh)(float *scores, uint64_t count, float beta, cg_softmax_state *state);
+    // The shares of so many outputs from `first` on, for up to CG_RUN_EXPERTS.
+    void (*gate)(const cg_gate *job, uint64_t first, uint64_t count);
     // total = total x kept + weights . rows, where each row is first multiplied by `factors`, if
     // any.
     void (*add_weighted)(float *total, float kept, const float *weights, const cg_operand *rows,

@@ -185,6 +185,27 @@ static CG_TARGET float weigh(float *scores, uint64_t count, float beta, cg_softm
     return kept;
 }
 
+static CG_TARGET void gate(const cg_gate *job, uint64_t first, uint64_t count)
+{
+    const cg_operand gates = job->gates;
+    for (uint64_t at = first; at < first + count; at += LANES) {
+        const uint64_t left = first + count - at;
+        vector weights[CG_RUN_EXPERTS];
+        vector peak = splat(CG_NO_PEAK);
+        vector sum = splat(0);
+        for (uint64_t m = 0; m < gates.rows; m++) {
+            weights[m] = load_some(gates.data + m * gates.ld + at, left, 0);
+            peak = at_least(peak, weights[m]);
+        }
+        for (uint64_t m = 0; m < gates.rows; m++) {
+            weights[m] = exponential(weights[m] - peak);
+            sum += weights[m];
+        }
+        for (uint64_t m = 0; m < gates.rows; m++)
+            store_some(job->shares + m * job->outputs + at, left, weights[m] / sum);
+    }
+}
+
 typedef struct weighted_sum {
     float kept;
     const float *weights;
@@ -238,5 +259,6 @@ static CG_TARGET void add_weighted(float *total, float kept, const float *weight
         add_weighted_columns(total, (weighted_sum){kept, weights, *rows, NULL}, dim);
 }
 
-const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile,    transpose, pack,
-                            scale,     dots,      measure,      cosines, weigh,     add_weighted};
+const cg_simd SIMD_TABLE = {SIMD_NAME, TILE_ROWS, TILE_COLUMNS, tile,    transpose,
+                            pack,      scale,     dots,         measure, cosines,
+                            weigh,     gate,      add_weighted};

@@ -41,8 +41,9 @@ static inline uint64_t cg_part_ld(const cg_part *part)
 // How many they all have.
 uint64_t cg_scorer_ld(const cg_scorer *scorer);
 
-// `values` has room for cg_scorer_ld().
-void cg_load_query(const cg_scorer *scorer, uint32_t number, double *values, cg_exact_query *query);
+// Fills in 1 to CG_TEAM_QUERIES, which have their `number`, and room in `values` for
+// cg_scorer_ld().
+void cg_load_queries(const cg_scorer *scorer, cg_exact_query *const *queries, uint32_t count);
 
 // The keys of a query that is not finite mean nothing. A row that a given key makes no hit gets
 // NaN.

@@ -45,13 +45,13 @@ static void fill_lane(const cg_batch *batch, cg_lanes *lanes, uint64_t lane, con
                       uint64_t depth, cg_query_terms terms, int32_t excess)
 {
     const uint64_t width = batch->scorer.loops->tile_columns;
+    const uint64_t given = words ? depth : 0;
     uint32_t *place = lanes->words + lane / width * depth * width + lane % width;
-    for (uint64_t k = 0; k < depth; k++) {
-        uint32_t word = 0;
-        if (words)
-            memcpy(&word, (const char *)words + k * sizeof word, sizeof word);
-        place[k * width] = word;
-    }
+    for (uint64_t k = given; k < depth; k++)
+        place[k * width] = 0;
+#pragma GCC unroll 4
+    for (uint64_t k = 0; k < given; k++)
+        memcpy(place + k * width, (const char *)words + k * sizeof *place, sizeof *place);
     lanes->terms.scale[lane] = terms.scale;
     lanes->terms.share[lane] = terms.share;
     lanes->terms.error[lane] = terms.error;
@@ -182,17 +182,17 @@ static cg_constant prepare_part(const cg_batch *batch, const cg_chunk *chunk, ui
                           whole.length * mean_length, CG_WIDE_ERROR);
 }
 
-void cg_prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane)
+static query_memory memory_of(const cg_batch *batch, uint32_t number)
 {
-    if (lane >= chunk->count) {
-        clear_lanes(batch, chunk, lane);
-        return;
-    }
-    const uint32_t number = chunk->first + lane;
-    cg_pruned_query *query = &batch->queries[number];
     query_memory memory;
     lay_out(&batch->scorer, batch->query_memory + number * cg_query_bytes(&batch->scorer), &memory);
-    cg_load_query(&batch->scorer, batch->first_query + number, memory.values, &query->exact);
+    return memory;
+}
+
+static void prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane,
+                          query_memory memory)
+{
+    cg_pruned_query *query = &batch->queries[chunk->first + lane];
     query->prunable =
         chunk->plan != CG_PLAN_DIRECT && query->exact.has_hits && is_prunable(batch, &query->exact);
     query->refines = query->prunable && chunk->in_runs;
@@ -215,6 +215,27 @@ void cg_prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lan
         memory.codes += code_bytes(&batch->scorer.parts[p]);
     }
     cg_raise_threshold(batch, query, batch->job->least_key);
+}
+
+void cg_prepare_queries(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane, uint32_t end)
+{
+    while (lane < cg_min(end, chunk->count)) {
+        const uint32_t count = (uint32_t)cg_min(cg_min(end, chunk->count) - lane, CG_TEAM_QUERIES);
+        cg_exact_query *queries[CG_TEAM_QUERIES];
+        query_memory memory[CG_TEAM_QUERIES];
+        for (uint32_t q = 0; q < count; q++) {
+            const uint32_t number = chunk->first + lane + q;
+            memory[q] = memory_of(batch, number);
+            queries[q] = &batch->queries[number].exact;
+            queries[q]->number = batch->first_query + number;
+            queries[q]->values = memory[q].values;
+        }
+        cg_load_queries(&batch->scorer, queries, count);
+        for (uint32_t q = 0; q < count; q++)
+            prepare_query(batch, chunk, lane++, memory[q]);
+    }
+    for (; lane < end && (chunk->code_lanes || chunk->value_lanes); lane++)
+        clear_lanes(batch, chunk, lane);
 }
 
 void cg_raise_threshold(const cg_batch *batch, cg_pruned_query *query, float key)

@@ -5,8 +5,8 @@
 #include "index/cpu/batch.h"
 
 uint64_t cg_query_bytes(const cg_scorer *scorer);
-// Prepares one lane of a chunk, which may be past its last query.
-void cg_prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane);
+// Prepares the lanes of a chunk from `lane` up to `end`, which may be past its last query.
+void cg_prepare_queries(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane, uint32_t end);
 // Notes that no hit has a lower key.
 void cg_raise_threshold(const cg_batch *batch, cg_pruned_query *query, float key);
 

@@ -82,10 +82,14 @@ static void score_share(void *argument, uint64_t share, unsigned thread)
         if (alone)
             scorer = (cg_scorer){scorer.loops, scorer.view, alone, 1, true};
         team.count = (uint32_t)cg_min(job->scoring.query_count - number, plan->team_size);
-        for (uint64_t q = 0; line != loaded && q < team.count; q++) {
-            cg_load_query(&scorer, (uint32_t)(number + q), values + q * plan->ld, &queries[q]);
-            team.queries[q] = &queries[q];
+        cg_exact_query *members[CG_TEAM_QUERIES];
+        for (uint64_t q = 0; q < team.count; q++) {
+            team.queries[q] = members[q] = &queries[q];
+            queries[q].number = (uint32_t)(number + q);
+            queries[q].values = values + q * plan->ld;
         }
+        if (line != loaded)
+            cg_load_queries(&scorer, members, team.count);
         loaded = line;
         const uint64_t ld = groups * job->count;
         float *scores = job->scores + number * ld + line % groups * job->count + first;

@@ -14,6 +14,9 @@ enum {
     LANES_PER_TASK = 16,
     // A row costs about so many times less for each lane of a tile than for one query alone.
     TILE_GAIN = 6,
+    CACHED_VALUES = 1 << 17,
+    // Coding a query costs as much as codes save on so many rows.
+    ROWS_PER_CODING = 320,
     SAMPLED_MASKS = 256,
     STRETCHES_PER_SLICE = 4,
     SPARE_CANDIDATES = 1536,
@@ -119,13 +122,31 @@ static uint64_t threads_for(const cg_batch *batch, uint64_t rows, uint64_t queri
     return cg_max(cg_min(work / WORK_PER_THREAD, batch->threads), 1);
 }
 
+// Each part of a row has a fixed cost at each rung, and a code is never shorter than a block. So
+// for a few queries, short rows that stay in the cache are quicker to score. The costs are in
+// cycles.
+static bool codes_pay(const cg_batch *batch, uint64_t rows, uint64_t queries)
+{
+    const uint64_t ld = cg_scorer_ld(&batch->scorer);
+    const uint64_t parts = batch->scorer.part_count;
+    const uint64_t alone = ld / 6 + 12 * parts;
+    const uint64_t scored = queries < CG_TEAM_QUERIES - 1 ? alone : ld / 10 + 7 * parts;
+    const uint64_t bounded = ld / 64 + 11 * parts;
+    const uint64_t k = batch->job->k;
+    return rows * ld > CACHED_VALUES ||
+           rows * scored >
+               (rows + cg_min(rows, CG_BLOCK_ROWS + 8 * k)) * bounded + k * alone + 4 * ld;
+}
+
 // Pruning saves little when so many of the rows are hits, or when they cost less than a query's
 // code. The queries of a batch score rows together, but their own hits alone.
 static bool is_direct(const cg_batch *batch, uint64_t rows, uint64_t queries)
 {
     const uint64_t rows_per_hit = queries < CG_LEAST_PRODUCT_QUERIES ? 3 : 4;
     return cg_scorer_ld(&batch->scorer) == 0 || rows <= rows_per_hit * batch->job->k + 48 ||
-           (batch->doubt && !cg_in_place_multiplies(batch->job));
+           (batch->doubt
+                ? !cg_in_place_multiplies(batch->job)
+                : queries <= batch->scorer.loops->few_queries && !codes_pay(batch, rows, queries));
 }
 
 // Each slice of a batch scores its own best k, so it needs many more rows than that.
@@ -197,7 +218,7 @@ static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
     const uint64_t rows_per_hit = cg_scorer_ld(&batch->scorer) <= CG_SHORT_ROW
                                       ? loops->short_rows_per_hit
                                       : loops->rows_per_hit;
-    return batch->rows <= rows_per_hit * k + 128 ? CG_PLAN_PRODUCT : CG_PLAN_FINE;
+    return batch->rows <= rows_per_hit * k + ROWS_PER_CODING ? CG_PLAN_PRODUCT : CG_PLAN_FINE;
 }
 
 // Their coarser queries keep more rows for each hit, and the more so in more dimensions.
@@ -266,8 +287,8 @@ static void prepare_lanes(void *argument, uint64_t task, unsigned thread)
     const uint64_t piece = task % tasks_per_chunk(batch);
     const uint64_t end =
         piece + 1 == tasks_per_chunk(batch) ? CG_CHUNK_QUERIES : (piece + 1) * LANES_PER_TASK;
-    for (uint64_t lane = piece * LANES_PER_TASK; lane < cg_min(end, chunk->columns); lane++)
-        cg_prepare_query(batch, chunk, (uint32_t)lane);
+    cg_prepare_queries(batch, chunk, (uint32_t)(piece * LANES_PER_TASK),
+                       (uint32_t)cg_min(end, chunk->columns));
 }
 
 static void scan_slice(void *argument, uint64_t task, unsigned thread)

@@ -6,6 +6,9 @@
 
 // A set of rows is a word, with a bit for each.
 enum { SET_ROWS = CG_BLOCK_ROWS / 2 };
+// A query that wants so few of them is not worth finding a team for, and one that wants so many
+// gains from any.
+enum { FEW_WANTED = 6, MANY_WANTED = SET_ROWS * 2 / 5 };
 
 typedef struct lane_team {
     uint32_t lanes[CG_TEAM_QUERIES];
@@ -59,12 +62,14 @@ static uint64_t find_wanted(const cg_slice *s, const uint32_t *slots, uint32_t c
 }
 
 // Takes the first of `lanes`, and others for which the team would read most of their rows anyway.
-static lane_team form_team(const uint64_t *wanted, uint64_t *lanes)
+static lane_team form_team(const uint64_t *wanted, uint64_t greedy, uint64_t *lanes)
 {
+    greedy = greedy >> __builtin_ctzll(*lanes) & 1 ? greedy : 0;
     lane_team team = {.rows = wanted[__builtin_ctzll(*lanes)]};
     for (uint64_t bits = *lanes; bits && team.count < CG_TEAM_QUERIES; bits &= bits - 1) {
         const uint32_t lane = (uint32_t)__builtin_ctzll(bits);
-        if (2 * size_of(wanted[lane] & team.rows) < size_of(wanted[lane] | team.rows))
+        if (!(greedy >> lane & 1) &&
+            2 * size_of(wanted[lane] & team.rows) < size_of(wanted[lane] | team.rows))
             continue;
         team.lanes[team.count++] = lane;
         team.rows |= wanted[lane];
@@ -132,8 +137,15 @@ uint64_t cg_score_in_teams(const cg_slice *s, const uint32_t *slots, uint32_t co
         uint64_t wanted[CG_CHUNK_QUERIES] = {0};
         uint64_t lanes = find_wanted(s, slots + first, (uint32_t)cg_min(count - first, SET_ROWS),
                                      uppers[first], thresholds, wanted);
+        uint64_t greedy = 0;
+        for (uint64_t bits = lanes; bits; bits &= bits - 1) {
+            const int lane = __builtin_ctzll(bits);
+            const int size = size_of(wanted[lane]);
+            lanes ^= (uint64_t)(size < FEW_WANTED) << lane;
+            greedy |= (uint64_t)(size >= MANY_WANTED) << lane;
+        }
         while (lanes) {
-            const lane_team team = form_team(wanted, &lanes);
+            const lane_team team = form_team(wanted, greedy, &lanes);
             if (team.count < 2)
                 continue;
             score_team(s, &team, wanted, slots + first, uppers + first);

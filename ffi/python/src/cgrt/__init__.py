@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ._native import __version__
     from ._schema import Space
     from ._types import Graph
+    from .collection import Collection, Hit, Record
     from .formats import read_vectors
     from .index import Index, knn, lock_file
     from .kernels import Fusion, Hopfield, Similarity, fuse, hopfield, similarity
@@ -42,11 +43,14 @@ NO_ID = 2**64 - 1
 
 # These load on first use, so that the command starts at once, and converts without the library.
 _HOMES = {
+    "Collection": ".collection",
     "Fusion": ".kernels",
     "Graph": "._types",
+    "Hit": ".collection",
     "Hopfield": ".kernels",
     "IdSet": "._filters",
     "Index": ".index",
+    "Record": ".collection",
     "Similarity": ".kernels",
     "Space": "._schema",
     "__version__": "._native",
@@ -65,6 +69,7 @@ __all__ = [
     "NO_ID",
     "ArgumentError",
     "ArgumentTypeError",
+    "Collection",
     "ConflictError",
     "DeviceError",
     "Error",
@@ -73,12 +78,14 @@ __all__ = [
     "FormatError",
     "Fusion",
     "Graph",
+    "Hit",
     "Hopfield",
     "IdSet",
     "Index",
     "MissingFileError",
     "MissingIdError",
     "OutOfMemoryError",
+    "Record",
     "Similarity",
     "Space",
     "UnsupportedError",

@@ -17,7 +17,7 @@ class ArgumentTypeError(ArgumentError, TypeError):
 
 
 class MissingIdError(Error, KeyError):
-    """An id is not in the index."""
+    """An id is not in the index, or a key is not in the collection."""
 
     def __str__(self) -> str:
         # KeyError would put the sentence in quotes.

@@ -1,0 +1,237 @@
+"""A collection's SQLite file: its format, its connections, and the statements that change it."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import FileError, MissingFileError
+
+APPLICATION_ID = int.from_bytes(b"cgrt", "big")
+FORMAT_VERSION = 1
+#: A reader that has missed more removals than this compares its ids with the file's.
+REMOVALS_KEPT = 1 << 16
+#: The oldest SQLite takes 999 parameters.
+_MOST_PARAMETERS = 512
+_PAUSE_SECONDS = 0.002
+
+# A record never changes, and its id is never used again. So what is new to a reader is the records
+# and the removals past the last ones that it saw.
+_TABLES = (
+    "CREATE TABLE settings (json TEXT NOT NULL)",
+    "CREATE TABLE records (id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE,"
+    " text TEXT, metadata TEXT NOT NULL)",
+    "CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB NOT NULL)",
+    "CREATE TABLE removals (number INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER NOT NULL)",
+    "CREATE VIRTUAL TABLE words USING fts5(text, content=records, content_rowid=id,"
+    " tokenize='unicode61 remove_diacritics 2')",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+Database = sqlite3.Connection
+
+
+def _patiently(step: Callable[[], Any]) -> Any:
+    """Waits for other processes for as long as they take, and lets Ctrl-C through."""
+    while True:
+        try:
+            return step()
+        except sqlite3.OperationalError as problem:
+            if "database is locked" not in str(problem):
+                raise
+        time.sleep(_PAUSE_SECONDS)
+
+
+def run_on_each(db: Database, statement: str, values: Sequence[Any]) -> list[Any]:
+    """The rows of a statement in which {} stands for the list of values."""
+    rows = []
+    for first in range(0, len(values), _MOST_PARAMETERS):
+        some = values[first : first + _MOST_PARAMETERS]
+        rows += db.execute(statement.format(",".join("?" * len(some))), some).fetchall()
+    return rows
+
+
+def position(db: Database) -> tuple[int, int]:
+    """The last id that a record was given, and the number of the last removal."""
+    last = dict(db.execute("SELECT name, seq FROM sqlite_sequence").fetchall())
+    return last.get("records", 0), last.get("removals", 0)
+
+
+def ids_of(db: Database, keys: Sequence[str]) -> dict[str, int]:
+    return dict(run_on_each(db, "SELECT key, id FROM records WHERE key IN ({})", keys))
+
+
+def delete(db: Database, ids: Sequence[int]) -> None:
+    for statement in (
+        "INSERT INTO words (words, rowid, text) SELECT 'delete', id, text FROM records",
+        "INSERT INTO removals (id) SELECT id FROM records",
+        "DELETE FROM records",
+        "DELETE FROM vectors",
+    ):
+        run_on_each(db, statement + " WHERE id IN ({})", ids)
+    if ids:
+        db.execute("DELETE FROM removals WHERE number <= ?", [position(db)[1] - REMOVALS_KEPT])
+
+
+def insert(
+    db: Database, keys: list[str], vectors: Any, texts: list[Any], metadata: list[str]
+) -> None:
+    first = position(db)[0] + 1
+    ids = range(first, first + len(keys))
+    records = zip(ids, keys, texts, metadata, strict=True)
+    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", records)
+    blobs = (row.tobytes() for row in vectors)
+    db.executemany("INSERT INTO vectors VALUES (?, ?)", zip(ids, blobs, strict=True))
+    db.execute(
+        "INSERT INTO words (rowid, text) SELECT id, text FROM records WHERE id >= ?", [first]
+    )
+
+
+class _Session:
+    """A connection that opens on use, and that threads take turns at."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.lock, self._path = threading.RLock(), path
+        self._db: Database | None = None
+
+    def connection(self, may_create: bool = False) -> Database:
+        if self._db is None:
+            mode = "rwc" if may_create else "rw"
+            address = f"{self._path.as_uri()}?mode={mode}" if self._path else ":memory:"
+            db = sqlite3.connect(
+                address, timeout=0.05, isolation_level=None, check_same_thread=False, uri=True
+            )
+            try:
+                for setting in "trusted_schema = OFF", "synchronous = FULL", "page_size = 16384":
+                    _patiently(lambda: db.execute(f"PRAGMA {setting}"))  # noqa: B023
+            except BaseException:
+                db.close()
+                raise
+            self._db = db
+        return self._db
+
+    def close(self) -> None:
+        with self.lock:
+            db, self._db = self._db, None
+            if db:
+                db.close()
+
+
+class Store:
+    def __init__(self, path: Path | None) -> None:
+        self.path, self._is_closed = path, False
+        self.name = str(path) if path else "the collection in memory"
+        # With a connection of their own, searches wait for no disk and for no other process.
+        self._writer = _Session(path)
+        self.reader = _Session(path) if path else self._writer
+        with _forking:
+            _open_stores.add(self)
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.reader.close()
+        self._writer.close()
+
+    @contextmanager
+    def _connected(self, session: _Session, may_create: bool = False) -> Iterator[Database]:
+        try:
+            with session.lock:
+                if self._is_closed:
+                    raise FileError(f"{self.name} has been closed")
+                db = session.connection(may_create)
+                try:
+                    db.rollback()
+                    yield db
+                finally:
+                    db.rollback()
+        except (sqlite3.Error, json.JSONDecodeError) as problem:
+            if "not a database" in str(problem):
+                raise FileError(f"{self.name} is not a cgrt collection") from None
+            raise FileError(f"{self.name}: {problem}") from None
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Database, tuple[int, int]]]:
+        """A connection that sees one moment, and the position then."""
+        with self._connected(self.reader) as db:
+            db.execute("BEGIN")
+            yield db, _patiently(lambda: position(db))
+
+    @contextmanager
+    def writing(self) -> Iterator[Database]:
+        with self._connected(self._writer) as db:
+            _patiently(lambda: db.execute("BEGIN IMMEDIATE"))
+            yield db
+            _patiently(db.commit)
+
+    def _stored_settings(self, db: Database) -> Any:
+        """None for a file that holds nothing yet."""
+        asked = "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        kind, version, tables = db.execute(
+            f"{asked} FROM pragma_application_id, pragma_user_version"
+        ).fetchall()[0]
+        if not (kind or version or tables):
+            return None
+        if kind != APPLICATION_ID:
+            raise FileError(f"{self.name} is another program's database, not a cgrt collection")
+        if version != FORMAT_VERSION:
+            raise FileError(
+                f"{self.name} has format version {version}, but this cgrt reads {FORMAT_VERSION}"
+            )
+        (settings,) = db.execute("SELECT coalesce(min(json), '') FROM settings").fetchall()[0]
+        return json.loads(settings)
+
+    def open(self, new_settings: Any) -> Any:
+        """Returns the file's settings. If it has none, it is made with the new ones."""
+        nothing = MissingFileError(f"there is no collection at {self.name}; give dim to make one")
+        if self.path and not self.path.parent.is_dir():
+            raise MissingFileError(f"there is no folder {self.path.parent}")
+        if self.path and not (new_settings or self.path.exists()):
+            raise nothing
+        with self._connected(self._writer, may_create=True) as db:
+            if (found := _patiently(lambda: self._stored_settings(db))) is not None:
+                return found
+            if not new_settings:
+                raise nothing
+            _patiently(lambda: db.execute("PRAGMA journal_mode = WAL").fetchall())
+        with self.writing() as db:
+            if self._stored_settings(db) is None:
+                for statement in _TABLES:
+                    db.execute(statement)
+                db.execute("INSERT INTO settings VALUES (?)", [json.dumps(new_settings)])
+            return self._stored_settings(db)
+
+
+# A child that inherits a connection believes that it holds the parent's file locks, even through
+# a new one, and can then lose writes. So fork() waits for each connection, and closes it.
+_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+_forking = threading.RLock()
+_held: list[Any] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    _held.append(_forking)
+    for store in list(_open_stores):
+        for session in store._writer, store.reader:
+            session.lock.acquire()
+            _held.append(session.lock)
+            if store.path:
+                session.close()
+
+
+def _after_fork() -> None:
+    locks, _held[:] = _held[::-1], []
+    for lock in locks:
+        lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

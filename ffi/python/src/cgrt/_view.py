@@ -1,0 +1,127 @@
+"""The index through which a collection is searched. It follows the SQLite file."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._field_column import FieldColumn
+from ._metadata import Comparison, Junction
+from ._native import lib
+from ._store import REMOVALS_KEPT, Database
+from .errors import FileError
+from .index import Index
+
+STORED_FLOAT = np.dtype("<f4")
+_BATCH_ROWS, _BATCH_VALUES = 8192, 1 << 22
+#: Beside twice the rows, a column may remember this many values before it is made again.
+SPARE_VALUES = 1 << 14
+
+
+def vectors_from(blobs: Any, dim: int) -> Any:
+    if any(type(blob) is not bytes or len(blob) != 4 * dim for blob in blobs):
+        raise FileError("the collection is damaged: a vector has the wrong length")
+    return np.frombuffer(bytearray().join(blobs), STORED_FLOAT).reshape(-1, dim)
+
+
+def _size(condition: Any) -> tuple[int, int]:
+    """How many comparisons and junctions a condition of the index has."""
+    if len(condition) == 3:
+        return 1, 0
+    word, inner = condition
+    if word == "not":
+        return _size(inner)
+    sizes = [_size(each) for each in inner] or [(1, 0)]
+    return sum(size[0] for size in sizes), 1 + sum(size[1] for size in sizes)
+
+
+class View:
+    """Any step may be interrupted, and is then done again. One thread uses it at a time."""
+
+    def __init__(
+        self, dim: int, metric: str, fields: Mapping[str, type], device: str | None
+    ) -> None:
+        self.index, self.process = Index(dim, metric, device=device), os.getpid()
+        self._declared = fields
+        self._columns: dict[str, FieldColumn] = {}
+        self._last_id = self._last_removal = 0
+
+    def _batches(self, db: Database, select: str, after: int) -> Iterator[list[Any]]:
+        """The columns of the records past an id, of which the first is their ids."""
+        limit = min(_BATCH_ROWS, _BATCH_VALUES // self.index.dim)
+        statement = f"{select} WHERE id > ? ORDER BY id LIMIT {limit}"
+        while rows := db.execute(statement, [after]).fetchall():
+            yield list(zip(*rows, strict=True))
+            after = rows[-1][0]
+
+    def _metadata(self, db: Database) -> Iterator[tuple[Any, list[Any]]]:
+        for ids, texts in self._batches(db, "SELECT id, metadata FROM records", 0):
+            yield ids, list(map(json.loads, texts))
+
+    def _removed(self, db: Database, last_removal: int) -> Any:
+        if last_removal - self._last_removal <= REMOVALS_KEPT:
+            rows = db.execute("SELECT id FROM removals WHERE number > ?", [self._last_removal])
+            return [id for (id,) in rows.fetchall()]
+        return self.index.ids(exclude=[id for (id,) in db.execute("SELECT id FROM records")])
+
+    def catch_up(self, db: Database, position: tuple[int, int]) -> None:
+        if position == (self._last_id, self._last_removal):
+            return
+        last_id, last_removal = position
+        if len(self.index) and last_removal != self._last_removal:
+            self.index.remove(self._removed(db, last_removal), missing_ok=True)
+        self._last_removal = last_removal
+        most_values = 2 * len(self.index) + SPARE_VALUES
+        if any(len(column.numbered) > most_values for column in self._columns.values()):
+            self._columns = {}
+        if not len(self.index):
+            self._columns = {}
+            for field in self._declared:
+                self._new_column(field, iter(()))
+        select = "SELECT id, metadata, vector FROM records JOIN vectors USING (id)"
+        for ids, texts, blobs in self._batches(db, select, self._last_id):
+            metadata = list(map(json.loads, texts)) if self._columns else []
+            keys = {c.attribute: list(map(c.key_of, metadata)) for c in self._columns.values()}
+            self.index.upsert(ids, vectors_from(blobs, self.index.dim), keys)
+            self._last_id = ids[-1]
+        self._last_id = last_id
+
+    def _new_column(self, field: str, batches: Iterator[Any]) -> FieldColumn | None:
+        """None if the index has no attribute to spare."""
+        others = len({*self._columns, *self._declared} - {field})
+        if others >= lib.CGRT_INDEX_MAX_ATTRIBUTES:
+            return None
+        column = FieldColumn(field, str(len(self._columns)), self._declared.get(field) is int)
+        if column.attribute not in self.index.attributes:
+            self.index.add_attribute(column.attribute)
+        for ids, metadata in batches:
+            self.index.set_attributes(ids, {column.attribute: list(map(column.key_of, metadata))})
+        self._columns[field] = column
+        return column
+
+    def _translate(self, db: Database, condition: Comparison | Junction) -> Any:
+        if isinstance(condition, Comparison):
+            field = condition.field
+            column = self._columns.get(field) or self._new_column(field, self._metadata(db))
+            return column and column.translate(condition)
+        parts = [self._translate(db, part) for part in condition.parts]
+        if None in parts:
+            return None
+        return condition.word, parts[0] if condition.word == "not" else parts
+
+    def filters(self, db: Database, where: Junction, among: list[int] | None) -> dict[str, Any]:
+        """The index's arguments for these filters. What it cannot test is tested here."""
+        if not where.parts:
+            return {"where": None, "among": among}
+        translated = self._translate(db, where)
+        if translated and max(_size(translated)) <= lib.CGRT_SEARCH_MAX_CONDITIONS:
+            return {"where": translated[1], "among": among}
+        passing = [
+            id
+            for ids, metadata in self._metadata(db)
+            for id, each in zip(ids, metadata, strict=True)
+            if where.passes(each)
+        ]
+        return {"where": None, "among": passing if among is None else [*{*passing} & {*among}]}

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,18 @@ ROOT = Path(__file__).resolve().parents[3]
 pytestmark = pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the manual is not here")
 
 
-def examples(page, language):
-    return "\n".join(
-        re.findall(f"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    )
+def examples(page, language, uses_model=False):
+    """Those that download a model run apart from the rest."""
+    blocks = re.findall(f"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return "\n".join(each for each in blocks if ("sentence_transformers" in each) == uses_model)
+
+
+def assert_prints(code, folder):
+    for module in re.findall(r"^from (\w+)", code, re.M):
+        if not find_spec(module):
+            pytest.skip(f"{module} is not installed")
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True)
+    assert printed == "".join(re.findall(r"# prints (.*\n)", code))
 
 
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -29,8 +38,12 @@ def test_python_examples(page, tmp_path, request):
     if "torch" in code:
         request.getfixturevalue("gpu")
         pytest.importorskip("torch")
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert printed == "".join(re.findall(r"# prints (.*\n)", code))
+    assert_prints(code, tmp_path)
+
+
+def test_the_run_with_a_real_model(tmp_path):
+    assert_prints(examples("docs/python.md", "python", uses_model=True), tmp_path)
+    assert list(tmp_path.glob("*.db"))
 
 
 @pytest.mark.parametrize("page", ["docs/command.md", "docs/formats.md"])

@@ -66,7 +66,9 @@ const char *option_input_path(const option_use *use)
     if (options[use->option].value != NAMED_INPUT_FILE)
         return options[use->option].value == INPUT_FILE ? use->value : NULL;
     const char *sign = strchr(use->value, '=');
-    if (!sign || sign == use->value || !sign[1])
+    if (!sign)
+        return NULL;
+    if (sign == use->value || !sign[1])
         fail_usage("%s is \"%s\"; use NAME=FILE", options[use->option].name, use->value);
     return sign + 1;
 }
@@ -111,9 +113,10 @@ static void print_help(const command *commands, const command *only)
         "  --select NAME             the array or column to take: once, or once for each file\n"
         "  --dim N                   the length of a row, for raw float32 files\n\n"
         "Options wherever rows go into an index, a search of vectors too:\n"
-        "  --ids FILE                the rows' ids, one a line or as .npy; else row numbers\n"
+        "  --ids FILE                the rows' ids, one a line or as .npy, or a column's name\n"
         "  --attribute NAME=FILE     a number for each row, to filter by: uint64, or else\n"
-        "                            as NAME:int64=FILE or NAME:float64=FILE\n"
+        "                            as NAME:int64=FILE or NAME:float64=FILE; FILE may be\n"
+        "                            a column's name, and NAME alone is that column\n"
         "  --rows device|host        on the host, a GPU holds only the rows' codes\n"
         "  --space NAME              the space to use, in an index with several\n\n"
         "FILTERS:\n"
@@ -121,7 +124,8 @@ static void print_help(const command *commands, const command *only)
         "                            joined by and, or, not and brackets\n"
         "  --among FILE, --exclude FILE   the only ids to find, and ids never to find\n\n"
         "Options of search and graph:\n"
-        "  --threshold T             the least score, or for l2 the largest distance\n"
+        "  --threshold T             the least score, or for l2 the largest distance;\n"
+        "                            without -k, every hit within it\n"
         "  --group-by NAME           search finds the best row for each value of the attribute\n"
         "  --from-space NAME         graph takes each row's query from this space\n\n"
         "Vector files are .npy, .fvecs, .bvecs, .ivecs or .fbin, one vector a row. The Python\n"
@@ -211,6 +215,20 @@ static bool is_updated(const command *chosen, unsigned file)
     if (file == 1)
         return strcmp(chosen->name, "hopfield") == 0;
     return strcmp(chosen->name, "index add") == 0 || strcmp(chosen->name, "index remove") == 0;
+}
+
+// The name of a report or of an index must not promise another format. A matrix checks its own.
+static void check_output_name(const command *chosen, arguments *given)
+{
+    const char *path = given->options[OPTION_OUTPUT];
+    if (chosen->optional & BIT(JSON)) {
+        if (output_is_named(path, ".json"))
+            given->options[OPTION_JSON] = "";
+        output_require_format(path,
+                              given->options[OPTION_JSON] ? ".json .txt" : ".tsv .csv .txt .json");
+    } else if (strncmp(chosen->name, "index ", strlen("index ")) == 0) {
+        output_require_format(path, ".index");
+    }
 }
 
 static void check_files(const command *chosen, const arguments *given)
@@ -328,6 +346,7 @@ void run_command(const char *name, const command *commands, int count, char **wo
     if (parse(&line, count, words)) {
         check_arguments(line.chosen, &line.given, line.files);
         check_files(line.chosen, &line.given);
+        check_output_name(line.chosen, &line.given);
         line.chosen->run(&line.given);
     }
     free(line.given.uses);

@@ -1,4 +1,4 @@
-// Attributes' types, their values as text, and --attribute NAME[:TYPE]=FILE.
+// Attributes' types, their values as text, and --attribute NAME[:TYPE][=LIST].
 #include "cli/corpus.h"
 
 #include <ctype.h>
@@ -68,7 +68,8 @@ unsigned given_attributes(const arguments *given,
 {
     unsigned count = 0;
     for (const char *use; (use = option_repeat(given, OPTION_ATTRIBUTE, count));) {
-        given_attribute each = {.path = strchr(use, '=') + 1};
+        const char *sign = strchr(use, '=');
+        given_attribute each = {.path = sign ? sign + 1 : NULL};
         const size_t length = take_type(use, strcspn(use, "="), &each);
         if (count == CGRT_INDEX_MAX_ATTRIBUTES || length > CGRT_INDEX_MAX_NAME)
             fail_usage("an index has up to %d attributes, with names of up to %d bytes",

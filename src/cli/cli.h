@@ -125,7 +125,7 @@ uint64_t option_count(const arguments *given, option_id option, uint64_t most, u
 // The value of an option's use of that number, from 0; NULL past the last.
 const char *option_repeat(const arguments *given, option_id option, unsigned number);
 
-// The file that it names to be read, or NULL.
+// The file or column that it names to be read, or NULL.
 const char *option_input_path(const option_use *use);
 
 // Whether two paths name one file, which need not exist yet.
@@ -158,10 +158,19 @@ const char *input_as_file(const char *path);
 typedef struct input {
     const char *name;
     vector_file file;
+    // What the file itself gives, as a FAISS index does: a metric or "", and a list or NULL.
+    char metric[32];
+    const char *ids_path;
 } input;
 
 // Opens vectors in any format. `path` is one of the pointers in `given`.
 input input_open(const arguments *given, const char *path);
+
+// The same for rows that go into an index: the columns that --ids and --attribute name are read.
+input input_open_rows(const arguments *given, const char *path);
+
+// The file of numbers for one of those options' values: that file, or the column's copy.
+const char *input_list_path(const char *list);
 void input_read(input *source, uint64_t first_row, uint64_t rows, float *values);
 void input_require_columns(const input *one, const input *other);
 
@@ -179,6 +188,9 @@ typedef struct output {
     const char *path;
     cgrt_file_writer *writer;
     FILE *stream;
+    // Of a matrix: what parts the values of a text, or 0; and whether rows start with their length.
+    char separator;
+    bool has_row_lengths;
 } output;
 
 // The name under which the library writes to this output.
@@ -188,11 +200,15 @@ const char *output_path(const char *path);
 void output_lock(const char *path);
 void output_unlock(void);
 
+// Refuses a name that promises a format other than those offered, as in ".tsv .json".
+void output_require_format(const char *path, const char *offered);
+bool output_is_named(const char *path, const char *extension);
+
 output output_open(const char *path);
 void output_check(const output *file);
 void output_commit(output *file);
 
-// A matrix: a .npy file, or tab-separated rows on standard output for a NULL path.
+// A matrix in the format of its name, or else .npy. A NULL path prints tab-separated rows.
 output matrix_open(const char *path, uint64_t rows, uint64_t columns);
 void matrix_write(output *file, const float *values, uint64_t rows, uint64_t columns);
 void matrix_append(output *file, const session *work, const float *device_values, uint64_t rows,

@@ -59,11 +59,12 @@ static void require_distinct(const char *path, const uint64_t *ids, uint64_t cou
 
 static uint64_t *ids_of_rows(const arguments *given, const input *source, uint64_t first_id)
 {
-    const char *path = given->options[OPTION_IDS];
+    const char *path = given->options[OPTION_IDS] ? given->options[OPTION_IDS] : source->ids_path;
     uint64_t rows = source->file.rows;
     if (path) {
-        uint64_t *ids = one_for_each_row(id_list_read(path), source);
-        require_distinct(path, ids, rows);
+        const char *name = given->options[OPTION_IDS] ? path : source->name;
+        uint64_t *ids = one_for_each_row(named_id_list_read(path, name), source);
+        require_distinct(name, ids, rows);
         return ids;
     }
     if (rows > UINT64_MAX - first_id)
@@ -107,7 +108,8 @@ void corpus_write(const searcher *self, const session *work, const arguments *gi
     cgrt_attribute_values attributes[CGRT_INDEX_MAX_ATTRIBUTES];
     for (unsigned i = 0; i < attribute_count; i++) {
         const cgrt_attribute_type type = attribute_type_in(index, work->stream, &named[i]);
-        columns[i] = one_for_each_row(value_list_read(named[i].path, type), source);
+        const char *list = named[i].path ? named[i].path : named[i].name;
+        columns[i] = one_for_each_row(value_list_read(list, type), source);
         cgrt_attribute_values_init(&attributes[i], sizeof *attributes);
         attributes[i].attribute = named[i].name;
     }
@@ -145,10 +147,20 @@ void corpus_write(const searcher *self, const session *work, const arguments *gi
     vector_file_close(&source->file);
 }
 
+static cgrt_metric own_metric(const input *source)
+{
+    for (cgrt_metric metric = 0; metric_names[metric]; metric++)
+        if (strcmp(source->metric, metric_names[metric]) == 0)
+            return metric;
+    fail("%s is made for %s; choose --metric cosine, dot or l2", source->name, source->metric);
+}
+
 cgrt_index *corpus_build(const searcher *self, const session *work, const arguments *given,
                          input *source)
 {
     cgrt_space_config space = space_from(given);
+    if (*source->metric && !given->options[OPTION_METRIC])
+        space.metric = own_metric(source);
     space.name = given->options[OPTION_SPACE];
     space.dim = source->file.columns;
     given_attribute named[CGRT_INDEX_MAX_ATTRIBUTES];
@@ -211,7 +223,7 @@ void corpus_require_fit(const cgrt_space_config *space, const arguments *given,
         fail("the space \"%s\" of %s is of the kind %s, but %s holds one vector a row; use it from "
              "C, Rust or Python",
              space->name, name, space_kind_name(space), vectors->name);
-    input_require_columns(vectors, &(input){name, {.columns = space->dim}});
+    input_require_columns(vectors, &(input){.name = name, .file.columns = space->dim});
 }
 
 const cgrt_space_config *corpus_space(cgrt_index *index, const arguments *given)
@@ -245,7 +257,7 @@ cgrt_index *corpus_open(const searcher *self, const session *work, const argumen
 {
     const char *name = input_name(given->files[0]);
     if (!is_saved_index(input_as_file(given->files[0]))) {
-        input corpus = input_open(given, given->files[0]);
+        input corpus = input_open_rows(given, given->files[0]);
         if (queries)
             input_require_columns(queries, &corpus);
         return corpus_build(self, work, given, &corpus);

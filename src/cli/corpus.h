@@ -13,6 +13,7 @@ typedef struct number_list {
 } number_list;
 
 number_list id_list_read(const char *path);
+number_list named_id_list_read(const char *path, const char *name);
 
 // Each value is the 8 bytes of the type.
 number_list value_list_read(const char *path, cgrt_attribute_type type);
@@ -31,6 +32,7 @@ extern const attribute_type attribute_types[CGRT_ATTRIBUTE_FLOAT64 + 1];
 // One use of --attribute.
 typedef struct given_attribute {
     char name[CGRT_INDEX_MAX_NAME + 1];
+    // A file or a column; NULL for the column of the attribute's name.
     const char *path;
     bool has_type;
     cgrt_attribute_type type;
@@ -67,7 +69,7 @@ extern const char *const metric_names[];
 extern const char *const storage_names[];
 
 // Writes a process's part of a file's rows, with --ids and --attribute, and closes the file.
-// Without --ids, the ids count up from `first_id`.
+// Without --ids or ids of the file's own, they count up from `first_id`.
 void corpus_write(const searcher *self, const session *work, const arguments *given, input *source,
                   cgrt_index *index, uint64_t first_id);
 

@@ -54,16 +54,16 @@ static number_list list_passing(cgrt_index *index, const session *work, const ar
 
 void command_index_build(const arguments *given)
 {
-    input source = input_open(given, given->files[0]);
+    input source = input_open_rows(given, given->files[0]);
     session work = session_open(given, CGRT_DEVICE_AUTO);
     save_and_close(corpus_build(&searcher_alone, &work, given, &source), &work, given, 0);
 }
 
 void command_index_add(const arguments *given)
 {
-    if (given->options[OPTION_UPSERT] && !given->options[OPTION_IDS])
+    input source = input_open_rows(given, given->files[1]);
+    if (given->options[OPTION_UPSERT] && !given->options[OPTION_IDS] && !source.ids_path)
         fail_usage("--upsert needs --ids, to say which rows are replaced");
-    input source = input_open(given, given->files[1]);
     session work = session_open(given, CGRT_DEVICE_AUTO);
     cgrt_index *index = load_to_change(&work, given);
     corpus_require_fit(corpus_space(index, given), given, &source);

@@ -1,5 +1,5 @@
 // Opening inputs: files, pipes, and the formats that the Python package's converter reads.
-#include "cli/cli.h"
+#include "cli/corpus.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,6 +26,14 @@ typedef struct copied_pipe {
     scratch_file copy;
     struct copied_pipe *next;
 } copied_pipe;
+
+// The columns that --ids and --attribute name, each copied out as a list.
+enum { MOST_COLUMNS = CGRT_INDEX_MAX_ATTRIBUTES + 1 };
+static struct {
+    char *name;
+    scratch_file list;
+} columns[MOST_COLUMNS];
+static unsigned column_count;
 
 bool is_standard_stream(const char *path)
 {
@@ -137,21 +145,29 @@ static pid_t start_converter(const char *name, const char **words, int cause_des
 }
 
 // The converter writes a .npy file, or prints the cause of its failure on its standard output.
-static scratch_file convert(const arguments *given, const char *path)
+static scratch_file convert(const arguments *given, const char *path, bool for_index, input *source)
 {
+    enum { FIXED_WORDS = 7 };
+    static scratch_file ids;
+    ids = for_index ? scratch_open() : ids;
     const char *program = getenv("CGRT_CONVERTER");
     const char *select = value_for(given, OPTION_SELECT, path);
     const char *dim = value_for(given, OPTION_DIM, path);
     bool is_shared = has_several_inputs(given) && !option_repeat(given, OPTION_SELECT, 1);
     scratch_file rows = scratch_open();
     scratch_file cause = scratch_open();
-    const char *words[] = {program && *program ? program : "cgrt-convert",
-                           input_as_file(path),
-                           rows.path,
-                           select ? select : "",
-                           dim ? dim : "",
-                           is_shared ? "shared" : "",
-                           NULL};
+    const char *words[FIXED_WORDS + 2 * MOST_COLUMNS + 1] = {program && *program ? program
+                                                                                 : "cgrt-convert",
+                                                             input_as_file(path),
+                                                             rows.path,
+                                                             select ? select : "",
+                                                             dim ? dim : "",
+                                                             is_shared ? "shared" : "",
+                                                             for_index ? ids.path : ""};
+    for (unsigned i = 0; for_index && i < column_count; i++) {
+        words[FIXED_WORDS + 2 * i] = columns[i].name;
+        words[FIXED_WORDS + 2 * i + 1] = columns[i].list.path;
+    }
     pid_t child = start_converter(input_name(path), words, cause.descriptor);
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
@@ -163,20 +179,28 @@ static scratch_file convert(const arguments *given, const char *path)
         fail("%s: %s stopped with %s %d", input_name(path), words[0],
              WIFSIGNALED(status) ? "signal" : "status",
              WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+    if (pread(cause.descriptor, source->metric, sizeof source->metric - 1, 0) < 0)
+        fail("%s: %s", source->name, strerror(errno));
+    if (for_index && lseek(ids.descriptor, 0, SEEK_END) > 0)
+        source->ids_path = ids.path;
     close(cause.descriptor);
     return rows;
 }
 
-input input_open(const arguments *given, const char *path)
+static input open_vectors(const arguments *given, const char *path, bool for_index)
 {
     uint64_t dim = option_count(given, OPTION_DIM, CGRT_MAX_DIM, 0);
     input source = {.name = input_name(path)};
     bool opened = vector_file_open(&source.file, input_as_file(path));
-    if (source.file.is_foreign) {
+    if (source.file.is_foreign || source.file.is_folder) {
         vector_file_close(&source.file);
-        scratch_file rows = convert(given, path);
+        scratch_file rows = convert(given, path, for_index, &source);
         opened = vector_file_open(&source.file, rows.path);
         close(rows.descriptor);
+    } else if (opened && for_index && column_count) {
+        fail("there is no file %s, and %s has no named columns; use --ids FILE or --attribute "
+             "NAME=FILE",
+             columns[0].name, source.name);
     } else if (opened && given->options[OPTION_SELECT] && !has_several_inputs(given)) {
         fail("%s: its vectors have no name; leave out --select", source.name);
     }
@@ -187,6 +211,45 @@ input input_open(const arguments *given, const char *path)
         fail("%s has %" PRIu64 " columns, but --dim is %" PRIu64, source.name, source.file.columns,
              dim);
     return source;
+}
+
+input input_open(const arguments *given, const char *path)
+{
+    return open_vectors(given, path, false);
+}
+
+const char *input_list_path(const char *list)
+{
+    for (unsigned i = 0; i < column_count; i++)
+        if (strcmp(columns[i].name, list) == 0)
+            return columns[i].list.path;
+    return input_as_file(list);
+}
+
+static void note_column(const char *name)
+{
+    for (unsigned i = 0; i < column_count; i++)
+        if (strcmp(columns[i].name, name) == 0)
+            return;
+    columns[column_count].name = memcpy(allocate(strlen(name) + 1, 1), name, strlen(name));
+    columns[column_count++].list = scratch_open();
+}
+
+static bool is_file(const char *list)
+{
+    struct stat status;
+    return is_standard_stream(list) || (stat(list, &status) == 0 && !S_ISDIR(status.st_mode));
+}
+
+input input_open_rows(const arguments *given, const char *path)
+{
+    if (given->options[OPTION_IDS] && !is_file(given->options[OPTION_IDS]))
+        note_column(given->options[OPTION_IDS]);
+    given_attribute named[CGRT_INDEX_MAX_ATTRIBUTES];
+    for (unsigned i = 0, count = given_attributes(given, named); i < count; i++)
+        if (!named[i].path || !is_file(named[i].path))
+            note_column(named[i].path ? named[i].path : named[i].name);
+    return open_vectors(given, path, true);
 }
 
 void input_read(input *source, uint64_t first_row, uint64_t rows, float *values)

@@ -82,11 +82,11 @@ static number_list read_text(vector_file *file, const char *name, cgrt_attribute
 }
 
 // `advice` ends the message about a value that does not fit the type.
-static number_list read_list(const char *path, cgrt_attribute_type type, const char *advice)
+static number_list read_list(const char *path, const char *name, cgrt_attribute_type type,
+                             const char *advice)
 {
-    const char *name = input_name(path);
     vector_file file;
-    bool is_binary = vector_file_open_list(&file, input_as_file(path));
+    bool is_binary = vector_file_open_list(&file, input_list_path(path));
     if (!is_binary && !file.is_foreign)
         fail("%s: %s", name, file.problem);
     number_list list =
@@ -95,15 +95,20 @@ static number_list read_list(const char *path, cgrt_attribute_type type, const c
     return list;
 }
 
+number_list named_id_list_read(const char *path, const char *name)
+{
+    return read_list(path, input_name(name), CGRT_ATTRIBUTE_UINT64, "");
+}
+
 number_list id_list_read(const char *path)
 {
-    return read_list(path, CGRT_ATTRIBUTE_UINT64, "");
+    return named_id_list_read(path, path);
 }
 
 number_list value_list_read(const char *path, cgrt_attribute_type type)
 {
     return read_list(
-        path, type,
+        path, input_name(path), type,
         type == CGRT_ATTRIBUTE_FLOAT64
             ? ""
             : "; a new attribute takes other numbers as NAME:int64=FILE or NAME:float64=FILE");

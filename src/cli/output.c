@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 enum { MAX_OUTPUTS = 2, LONGEST_LINE = 8192 };
@@ -95,6 +96,31 @@ void output_unlock(void)
     turn = NULL;
 }
 
+bool output_is_named(const char *path, const char *extension)
+{
+    return path && strcasecmp(extension_of(path), extension) == 0;
+}
+
+static bool is_named_any(const char *path, const char *extensions)
+{
+    const char *extension = extension_of(path);
+    for (const char *at = extensions; *extension && (at = strcasestr(at, extension)); at++)
+        if (at[strlen(extension)] <= ' ')
+            return true;
+    return false;
+}
+
+void output_require_format(const char *path, const char *offered)
+{
+    static const char formats[] =
+        ".npy .npz .fvecs .ivecs .bvecs .fbin .ibin .u8bin .i8bin .f16bin .f32 .raw .csv .tsv .txt "
+        ".json .jsonl .ndjson .parquet .arrow .feather .h5 .hdf5 .safetensors .faiss .mat .pt .pkl "
+        ".xlsx .gz .bz2 .xz .zst .zip";
+    if (path && is_named_any(path, formats) && !is_named_any(path, offered))
+        fail_usage("%s: this result cannot be written as %s; end the name in %s%s", path,
+                   extension_of(path), strchr(offered, ' ') ? "one of " : "", offered);
+}
+
 output output_open(const char *path)
 {
     output file = {.path = path, .stream = stdout};
@@ -130,8 +156,17 @@ void output_commit(output *file)
 output matrix_open(const char *path, uint64_t rows, uint64_t columns)
 {
     enum { PREFIX = 10, HEADER = 128 };
+    output_require_format(path, ".npy .fvecs .fbin .f32 .raw .csv .tsv .txt");
     output file = output_open(path);
-    if (!path)
+    if (!path || is_named_any(path, ".csv .tsv .txt"))
+        file.separator = output_is_named(path, ".csv") ? ',' : '\t';
+    file.has_row_lengths = output_is_named(path, ".fvecs");
+    if (output_is_named(path, ".fbin")) {
+        if (rows > UINT32_MAX || columns > UINT32_MAX)
+            fail("%s: .fbin holds fewer than 2^32 rows and columns; use .npy", path);
+        fwrite((uint32_t[]){(uint32_t)rows, (uint32_t)columns}, sizeof(uint32_t), 2, file.stream);
+    }
+    if (file.separator || is_named_any(path, ".fvecs .fbin .f32 .raw"))
         return file;
     char dictionary[HEADER];
     snprintf(dictionary, sizeof dictionary,
@@ -144,14 +179,16 @@ output matrix_open(const char *path, uint64_t rows, uint64_t columns)
 
 void matrix_write(output *file, const float *values, uint64_t rows, uint64_t columns)
 {
-    if (file->path)
-        fwrite(values, sizeof(float), rows * columns, file->stream);
-    for (uint64_t i = 0; i < rows && !file->path && !ferror(file->stream); i++) {
+    for (const float *row = values; row < values + rows * columns && !ferror(file->stream);
+         row += columns) {
+        if (file->has_row_lengths)
+            fwrite(&(uint32_t){(uint32_t)columns}, sizeof(uint32_t), 1, file->stream);
+        if (!file->separator)
+            fwrite(row, sizeof *row, columns, file->stream);
         // Nine digits give the same float back.
-        for (const float *value = values + i * columns; value < values + (i + 1) * columns; value++)
-            fprintf(file->stream, "%s%.9g", value > values + i * columns ? "\t" : "",
-                    isnan(*value) ? NAN : *value);
-        fputc('\n', file->stream);
+        for (uint64_t i = 0; file->separator && i < columns; i++)
+            fprintf(file->stream, "%.9g%c", isnan(row[i]) ? NAN : row[i],
+                    i + 1 < columns ? file->separator : '\n');
     }
     output_check(file);
 }

@@ -10,12 +10,15 @@ enum { MOST_BATCH_QUERIES = 1024 };
 typedef struct hit_writer {
     output file;
     bool json;
+    char separator;
     uint64_t lists;
 } hit_writer;
 
 static void hits_begin(const hit_writer *out)
 {
-    fputs(out->json ? "[" : "query\trank\tid\tscore\n", out->file.stream);
+    const char *header =
+        out->separator == ',' ? "query,rank,id,score\n" : "query\trank\tid\tscore\n";
+    fputs(out->json ? "[" : header, out->file.stream);
 }
 
 static void write_json(const hit_writer *out, uint64_t query, uint64_t count, const uint64_t *ids,
@@ -42,8 +45,8 @@ static void hits_write(hit_writer *out, uint64_t query, uint64_t count, const ui
     if (out->json)
         write_json(out, query, count, ids, scores);
     for (uint64_t i = 0; i < count && !out->json; i++)
-        fprintf(out->file.stream, "%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t%.9g\n", query, i, ids[i],
-                scores[i]);
+        fprintf(out->file.stream, "%" PRIu64 "%c%" PRIu64 "%c%" PRIu64 "%c%.9g\n", query,
+                out->separator, i, out->separator, ids[i], out->separator, scores[i]);
     out->lists++;
     output_check(&out->file);
 }
@@ -59,7 +62,39 @@ static void hits_end(hit_writer *out)
 static hit_writer hits_open(const arguments *given)
 {
     return (hit_writer){output_open(given->options[OPTION_OUTPUT]),
-                        given->options[OPTION_JSON] != NULL, 0};
+                        given->options[OPTION_JSON] != NULL,
+                        output_is_named(given->options[OPTION_OUTPUT], ".csv") ? ',' : '\t', 0};
+}
+
+static cgrt_hits_info lists_of(const cgrt_hits *hits)
+{
+    cgrt_hits_info lists;
+    cgrt_hits_info_init(&lists, sizeof lists);
+    check(cgrt_hits_get_info(hits, &lists));
+    return lists;
+}
+
+// Frees the hits. Lists that name no row are numbered from `first_query`.
+static void write_lists(hit_writer *out, cgrt_hits *hits, uint64_t first_query)
+{
+    const cgrt_hits_info lists = lists_of(hits);
+    for (uint64_t i = 0; i < lists.query_count; i++) {
+        uint64_t start = lists.limits[i];
+        hits_write(out, lists.query_ids ? lists.query_ids[i] : first_query + i,
+                   lists.limits[i + 1] - start, lists.ids + start, lists.scores + start);
+    }
+    cgrt_hits_destroy(hits);
+}
+
+static bool wants_every_hit(const arguments *given)
+{
+    return given->options[OPTION_THRESHOLD] && !given->options[OPTION_K];
+}
+
+static _Noreturn void refuse_too_many_hits(void)
+{
+    fail("a query has %d hits or more within the threshold; tighten it, or give -k",
+         CGRT_SEARCH_MAX_K);
 }
 
 static cgrt_index *load_whole(cgrt_stream *stream, const cgrt_load_desc *desc)
@@ -78,8 +113,8 @@ static void search_alone(cgrt_index *index, cgrt_stream *stream, const cgrt_quer
 
 const searcher searcher_alone = {0, 1, CGRT_DEVICE_AUTO, load_whole, search_alone, NULL};
 
-static void write_padded(hit_writer *out, const input *queries, uint64_t query, uint64_t k,
-                         const uint64_t *ids, const float *scores)
+static uint64_t count_hits(const input *queries, uint64_t query, uint64_t k, const uint64_t *ids,
+                           const float *scores)
 {
     uint64_t count = 0;
     while (count < k && ids[count] != UINT64_MAX)
@@ -87,7 +122,7 @@ static void write_padded(hit_writer *out, const input *queries, uint64_t query, 
     if (!count && isnan(scores[0]))
         complain("%s: row %" PRIu64 " holds a NaN or an infinity, so it has no hits", queries->name,
                  query);
-    hits_write(out, query, count, ids, scores);
+    return count;
 }
 
 void search_as(const searcher *self, const arguments *given)
@@ -96,6 +131,10 @@ void search_as(const searcher *self, const arguments *given)
     query_options_read(&query, given);
     input queries = input_open(given, given->files[1]);
     uint64_t rows = queries.file.rows;
+    // Shards and groups have no search by range. Before one, the best hit shows bad queries.
+    const bool by_range = wants_every_hit(given) && self->parts == 1 && !query.desc.group_by;
+    if (wants_every_hit(given))
+        query.desc.k = by_range ? 1 : CGRT_SEARCH_MAX_K;
     uint64_t k = query.desc.k;
     hit_writer out = self->part == 0 ? hits_open(given) : (hit_writer){0};
     session work = session_open(given, self->device);
@@ -112,11 +151,22 @@ void search_as(const searcher *self, const arguments *given)
         query.desc.query_count = rows - first < batch ? rows - first : batch;
         query.space.values = values + first * queries.file.columns;
         self->search(index, work.stream, &query.desc, ids, scores);
+        for (uint64_t i = 0; wants_every_hit(given) && !by_range && i < query.desc.query_count; i++)
+            if (ids[i * k + k - 1] != UINT64_MAX)
+                refuse_too_many_hits();
         if (self->part != 0)
             continue;
         hide_progress();
-        for (uint64_t i = 0; i < query.desc.query_count; i++)
-            write_padded(&out, &queries, first + i, k, ids + i * k, scores + i * k);
+        for (uint64_t i = 0; i < query.desc.query_count; i++) {
+            uint64_t count = count_hits(&queries, first + i, k, ids + i * k, scores + i * k);
+            if (!by_range)
+                hits_write(&out, first + i, count, ids + i * k, scores + i * k);
+        }
+        if (by_range) {
+            cgrt_hits *hits = NULL;
+            check(cgrt_index_range_query(index, work.stream, &query.desc, &hits));
+            write_lists(&out, hits, first);
+        }
         show_progress(first + query.desc.query_count, rows, "searching");
     }
     if (self->part == 0)
@@ -133,6 +183,15 @@ void command_search(const arguments *given)
     search_as(&searcher_alone, given);
 }
 
+static bool has_full_list(const cgrt_hits *hits, uint64_t k)
+{
+    const cgrt_hits_info lists = lists_of(hits);
+    for (uint64_t i = 0; i < lists.query_count; i++)
+        if (lists.limits[i + 1] - lists.limits[i] == k)
+            return true;
+    return false;
+}
+
 void command_graph(const arguments *given)
 {
     query_options query;
@@ -142,19 +201,19 @@ void command_graph(const arguments *given)
     cgrt_index *index = corpus_open(&searcher_alone, &work, given, NULL);
     query_options_read_conditions(&query, given, index);
     cgrt_hits *hits = NULL;
-    check(cgrt_index_neighbour_graph(index, work.stream, &query.desc, progress_hook, "linking",
-                                     &hits));
-    hide_progress();
-    cgrt_hits_info lists;
-    cgrt_hits_info_init(&lists, sizeof lists);
-    check(cgrt_hits_get_info(hits, &lists));
-    for (uint64_t i = 0; i < lists.query_count; i++) {
-        uint64_t start = lists.limits[i];
-        hits_write(&out, lists.query_ids[i], lists.limits[i + 1] - start, lists.ids + start,
-                   lists.scores + start);
+    for (uint64_t *k = &query.desc.k;;
+         *k = *k < CGRT_SEARCH_MAX_K / 8 ? *k * 8 : CGRT_SEARCH_MAX_K) {
+        check(cgrt_index_neighbour_graph(index, work.stream, &query.desc, progress_hook, "linking",
+                                         &hits));
+        if (!wants_every_hit(given) || !has_full_list(hits, *k))
+            break;
+        cgrt_hits_destroy(hits);
+        if (*k == CGRT_SEARCH_MAX_K)
+            refuse_too_many_hits();
     }
+    hide_progress();
+    write_lists(&out, hits, 0);
     hits_end(&out);
-    cgrt_hits_destroy(hits);
     query_options_free(&query);
     cgrt_index_destroy(index);
     session_close(&work);

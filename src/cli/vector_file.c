@@ -3,6 +3,7 @@
 #include <cgrt/base.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -101,6 +102,11 @@ static bool read_fbin_header(vector_file *file)
 
 static bool read_header(vector_file *file, const char *extension)
 {
+    static const char pointer[] = "version https://git-lfs";
+    char first[sizeof pointer] = "";
+    if (vector_file_read_bytes(file, 0, sizeof first - 1, first) && strcmp(first, pointer) == 0)
+        return vector_file_refuse(file,
+                                  "it is a Git LFS pointer; fetch the file with git lfs pull");
     if (strcasecmp(extension, ".fvecs") == 0)
         return read_vecs_header(file, (element_type){'f', 4, false});
     if (strcasecmp(extension, ".ivecs") == 0)
@@ -126,13 +132,14 @@ static bool open_regular(vector_file *file, const char *path)
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return vector_file_refuse(file, "%s", strerror(errno));
+    file->is_folder = S_ISDIR(status.st_mode);
     if (!S_ISREG(status.st_mode))
         return vector_file_refuse(file, "not a regular file");
     file->size = (uint64_t)status.st_size;
     return true;
 }
 
-static const char *extension_of(const char *path)
+const char *extension_of(const char *path)
 {
     const char *dot = strrchr(path, '.');
     return dot ? dot : "";
@@ -193,6 +200,15 @@ static double element_value(const uint8_t *bytes, element_type type)
     return type.bytes == 4 ? narrow : wide;
 }
 
+// Whether an integer, which is not 0, has more significant bits than a float.
+static bool is_rounded(const uint8_t *bytes, element_type type)
+{
+    uint64_t bits = read_unsigned(bytes, type.bytes, type.big_endian);
+    if (element_value(bytes, type) < 0)
+        bits = type.bytes == sizeof bits ? -bits : (uint32_t)-bits;
+    return bits >> __builtin_ctzll(bits) >> FLT_MANT_DIG != 0;
+}
+
 static bool convert(vector_file *file, const uint8_t *bytes, uint64_t count, float *values,
                     uint64_t step)
 {
@@ -208,6 +224,9 @@ static bool convert(vector_file *file, const uint8_t *bytes, uint64_t count, flo
             return vector_file_refuse(
                 file, "it holds %g, which is too large for float32; scale the data down", value);
         values[i * step] = (float)value;
+        if (type.kind != 'f' && fabs(value) > 0x1p24 && is_rounded(bytes + i * type.bytes, type))
+            return vector_file_refuse(file, "it holds the integer %.0f, which float32 would round",
+                                      value);
     }
     return true;
 }

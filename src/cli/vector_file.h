@@ -23,6 +23,7 @@ typedef struct vector_file {
     char problem[256];
     // Opening failed because the file is in none of these formats.
     bool is_foreign;
+    bool is_folder;
 
     int descriptor;
     uint64_t size;
@@ -41,6 +42,9 @@ void vector_file_close(vector_file *file);
 // The same for a list of numbers. Each is read as the 8 bytes of a `kind` as in element_type.
 bool vector_file_open_list(vector_file *file, const char *path);
 bool vector_file_read_numbers(vector_file *file, char kind, uint64_t *values);
+
+// From the last dot on, or "".
+const char *extension_of(const char *path);
 
 // For the readers of each format's header.
 __attribute__((format(printf, 2, 3))) bool vector_file_refuse(vector_file *file, const char *format,

@@ -15,6 +15,7 @@ from support.command import COMMAND, backends, cosines, refuses, run
 rng = np.random.default_rng(6)
 ROWS, QUERIES = (rng.normal(size=(count, 8)).astype("f4") for count in (200, 5))
 IDS = np.uint64(2**63 - 100) + rng.permutation(200).astype("u8")
+ORDER = np.argsort(IDS)
 SESSIONS = rng.integers(0, 8, 200)
 TAGS = "--ids", "ids.txt", "--attribute", "session=sessions.npy"
 
@@ -69,10 +70,35 @@ def test_filters(backend):
     tap.ok(same, f"{backend}: the lines and the JSON agree")
 
     result = run("graph", "x.index", "-k4", "--threshold", 0.7, "--json", backend=backend)
-    lists, order = json.loads(result.stdout or "[]"), np.argsort(IDS)
-    right = is_best(lists, cosines(ROWS, ROWS)[order], ~np.eye(200, dtype=bool)[order], 4, 0.7)
+    lists = json.loads(result.stdout or "[]")
+    right = is_best(lists, cosines(ROWS, ROWS)[ORDER], ~np.eye(200, dtype=bool)[ORDER], 4, 0.7)
     right &= [each["query"] for each in lists] == sorted(IDS.tolist())
     tap.ok(right, f"{backend}: graph", result)
+
+
+def test_every_hit(backend):
+    for words, scores, allowed in [
+        (["search", "x.index", "queries.npy"], cosines(QUERIES, ROWS), True),
+        (["graph", "x.index"], cosines(ROWS, ROWS)[ORDER], ~np.eye(200, dtype=bool)[ORDER]),
+    ]:
+        run(*words, "--threshold", 0.1, "-o", "all.json", backend=backend)
+        lists = json.loads(Path("all.json").read_text())
+        right = is_best(lists, scores, allowed, 200, 0.1) and len(lists[0]["ids"]) > 10
+        tap.ok(right, f"{backend}: {words[0]} with a threshold and no k gives every hit")
+
+
+def test_output_names():
+    search = ["search", "x.index", "queries.npy"]
+    run(*search, "-o", "hits.csv")
+    same = Path("hits.csv").read_text() == run(*search).stdout.replace("\t", ",")
+    tap.ok(same, "hits in a .csv file have commas")
+    for words, name in [
+        (search, "hits.npy"),
+        ([*search, "--json"], "hits.tsv"),
+        (["convert", "rows.npy"], "rows.parquet"),
+        (["index", "build", "rows.npy"], "rows.faiss"),
+    ]:
+        refuses(f"{words[0]} into {name}", [*words, "-o", name], name, "end the name in")
 
 
 def test_changes(backend):
@@ -179,7 +205,9 @@ np.save("sessions.npy", SESSIONS)
 write_list("ids.txt", IDS)
 for each in backends():
     test_filters(each)
+    test_every_hit(each)
     test_changes(each)
+test_output_names()
 test_files()
 test_numbering()
 test_build_during_add()

@@ -1,7 +1,7 @@
 """Files that each format's own library wrote, files of other projects, and bad files."""
 
+import bz2
 import csv
-import gzip
 import json
 import pickle
 import struct
@@ -70,6 +70,7 @@ WRITERS = {
     "arrow stream": lambda path: write_arrow(path, pa.ipc.new_stream, TABLE),
     "arrow tensors": lambda path: write_arrow(path, pa.ipc.new_file, pa.table({"x": TENSORS})),
     "faiss": lambda path: write_faiss(path, "Flat"),
+    "faiss graph": lambda path: write_faiss(path, "HNSW4"),
     "faiss with ids": lambda path: write_faiss(path, "IDMap2,Flat"),
     "fvecs": as_bytes(b"".join(struct.pack("<i", 6) + row.tobytes() for row in ROWS)),
     "diskann": as_bytes(struct.pack("<2I", 30, 6) + ROWS.tobytes()),
@@ -154,7 +155,7 @@ class Trap:
         (with_file(lambda file: np.save(file, np.ones((2, 2, 2)))), "3 dimensions"),
         (with_file(lambda file: np.save(file, np.ones((2, 2), complex))), "complex"),
         (as_bytes(b""), "empty"),
-        (as_bytes(gzip.compress(b"1,2")), "unpack"),
+        (as_bytes(bz2.compress(b"1,2")), "unpack"),
         (as_bytes("1.5,2.5".encode("utf-16")), "UTF-8"),
         (as_bytes(ROWS.tobytes()), "raw float32.*dim="),
         (as_bytes(struct.pack("<2I", 2, 3) + bytes(6)), "u8bin"),
@@ -163,11 +164,11 @@ class Trap:
         (as_bytes("[[1e300]]"), "too large"),
         (as_bytes("[[1, 2], [3]]"), "row 1 has 1 values"),
         (as_bytes("[[1, 2], [3, null]]"), "row 1 is not a list of numbers"),
-        (as_lines([{"x": [1, 2]}, {"x": None}]), '1 of its 2 records have "x"'),
+        (as_lines([{"x": [1, 2]}, {"x": None}]), 'row 1 has no vector in "x"'),
         (lambda path: parquet.write_table(pa.table({"x": [[1.0], None]}), path), "row 1 has no"),
         (lambda path: parquet.write_table(pa.table({"x": [[1.0], [None]]}), path), "row 1 lacks"),
         (lambda path: parquet.write_table(pa.table({"x": [[1], [1, 2]]}), path), "row 1 has 2"),
-        (lambda path: write_faiss(path, "HNSW4"), "only flat"),
+        (lambda path: write_faiss(path, "SQfp16"), "only Flat"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(write, cause, tmp_path):

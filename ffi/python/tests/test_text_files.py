@@ -112,7 +112,7 @@ def test_labels_among_whole_numbers_are_in_doubt(read, rng):
         (joined([*CELLS, ["Total", 1, 1, 1, 1]]), 'line 13: "Total"'),
         (joined([["#DIV/0!", *CELLS[0][1:]], *CELLS]), 'line 1: "#DIV/0!"'),
         (joined(led_by([*"abcdefghijk", "Total"])), "looks like a total"),
-        ('// note\n{"v": [0.5, 0.75, 0.25]}\n', "not in quotes"),
+        ('// note\n{"v": [0.5, 0.75, 0.25]}\n', "line 1 may be a title"),
         ("(0.5),0.25\n0.5,0.75\n", r'line 1: "\(0.5\)"'),
         ("0.5,x,0.25\n", "stands among the numbers"),
         ("1,234;5,678\n2,345;6,789\n", "decimals or thousands"),
@@ -122,7 +122,7 @@ def test_labels_among_whole_numbers_are_in_doubt(read, rng):
         ('a,"[0.5 ... 0.25]"\n', r'"\.\.\." is not a number'),
         ("a,[0.5,0.75,0.25]\n", "not in quotes"),
         ("13 5\n" + joined(led_by(WORDS), " "), "gives 13 rows, but 12"),
-        ("only words\nhere\n", "no numbers"),
+        ("only words\nhere\n", "no array or column"),
     ],
 )
 def test_a_doubtful_table_is_refused(text, cause, read):

@@ -1,9 +1,12 @@
 """Reading vectors from the files that people have. A file's content tells its format."""
 
+import gzip
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +14,29 @@ from numpy.typing import NDArray
 from .. import _checks
 from ..errors import Error, FormatError, OutOfMemoryError, file_error
 from . import arrays, binary, columnar, json_text, table
-from .source import Blocks, Source
+from .source import Blocks, Source, check_width
 
 Reader = Callable[[Source], Blocks]
+#: A gzip file may unpack to the larger of this many bytes and this many times its size.
+MOST_UNPACKED_BYTES = 1 << 28
+MOST_UNPACKED_RATIO = 100
+
+
+def _read_gzip(source: Source) -> Blocks:
+    most = max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * os.path.getsize(source.path))
+    suffix = os.path.splitext(re.sub(r"(?i)\.gz$", "", source.path))[1]
+    with gzip.open(source.path) as packed, tempfile.NamedTemporaryFile(suffix=suffix) as unpacked:
+        while data := packed.read(1 << 20):
+            if unpacked.tell() + len(data) > most:
+                raise FormatError(f"it unpacks to more than {most} bytes; unpack it first")
+            unpacked.write(data)
+        unpacked.flush()
+        inner = replace(source, path=unpacked.name)
+        reader = _identify(inner)
+        if reader is _read_gzip:
+            raise FormatError("it is compressed twice; unpack it first")
+        yield from reader(inner)
+
 
 SIGNATURES: list[tuple[bytes, Reader | str]] = [
     (rb"\x93NUMPY", arrays.read_npy),
@@ -24,12 +47,16 @@ SIGNATURES: list[tuple[bytes, Reader | str]] = [
     (rb'.{3}\0{5}\{\s*["}]', arrays.read_safetensors),
     (rb"I(x[A-Z]|w[A-Z]|HN)\w..\0\0", arrays.read_faiss),
     (rb"CGRTINDX", "it is a cgrt index, not a file of vectors"),
-    (rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd", "it is compressed; unpack it first"),
+    (rb"version https://git-lfs", "it is a Git LFS pointer; fetch the file with git lfs pull"),
+    (rb"MATLAB \d\.\d MAT", "it is a MATLAB file; save its matrix as .npy or CSV"),
+    (rb"SQLite format 3", "it is an SQLite database; export its vectors as CSV or JSON"),
+    (rb"(?i)\s*<(!doctype|html|\?xml)", "it is a web page or XML, not a file of vectors"),
+    (rb"\x1f\x8b\x08", _read_gzip),
+    (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd", "it is compressed; unpack it first"),
     (rb"(\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4})", "it is UTF-16 text; save it as UTF-8"),
 ]
 TEXT_SUFFIXES = ".csv", ".tsv"
 JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
-RAW_SUFFIXES = ".f32", ".raw"
 
 
 def _is_pickle(source: Source, start: bytes) -> bool:
@@ -44,6 +71,8 @@ def _is_text(start: bytes) -> bool:
 
 
 def _identify(source: Source) -> Reader:
+    if os.path.isdir(source.path):
+        return columnar.read_parquet_folder
     if not stat.S_ISREG(os.stat(source.path).st_mode):
         raise FormatError("it is not a regular file")
     with open(source.path, "rb") as file:
@@ -64,7 +93,7 @@ def _identify(source: Source) -> Reader:
         return binary.read_vecs
     if binary.is_counted(source):
         return binary.read_counted
-    if suffix not in RAW_SUFFIXES and _is_text(start):
+    if suffix not in binary.RAW_SUFFIXES and _is_text(start):
         is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[)', start)
         return json_text.read_json if is_json else table.read_table
     if re.match(rb"\d+ \d+\s*\n", start):
@@ -82,6 +111,7 @@ def _as_float32(source: Source) -> Iterator[NDArray[np.float32]]:
         width = block.shape[1] if width is None else width
         if block.shape[1] != width:
             raise FormatError(f"row {rows} has {block.shape[1]} values, but row 0 has {width}")
+        check_width(width)
         if source.dim not in (None, width):
             raise FormatError(f"its rows have {width} values, not {source.dim}")
         try:
@@ -89,6 +119,11 @@ def _as_float32(source: Source) -> Iterator[NDArray[np.float32]]:
                 narrow = np.ascontiguousarray(block, np.float32)
         except FloatingPointError:
             raise FormatError("a value is too large for float32; scale the data down") from None
+        if block.dtype.kind != "f" and block.dtype.itemsize > 2:
+            with np.errstate(invalid="ignore"):
+                rounded = block[narrow.astype(block.dtype) != block]
+            if rounded.size:
+                raise FormatError(f"it holds the integer {rounded[0]}, which float32 would round")
         yield narrow
         rows += len(block)
     if not width:
@@ -115,8 +150,9 @@ def read_vectors(
 ) -> NDArray[np.float32]:
     """Returns the vectors of a file as float32 rows.
 
-    It reads .npy, .npz, safetensors, Parquet, Arrow, HDF5, FAISS flat indexes, word2vec, GloVe,
-    JSON, JSON lines, CSV, TSV, .fvecs and its kin, DiskANN files and raw float32.
+    It reads .npy, .npz, safetensors, Parquet, Arrow, HDF5, FAISS, word2vec, GloVe, JSON, JSON
+    lines, CSV, TSV, .fvecs and its kin, DiskANN files and raw float32, each also in gzip, and a
+    folder of Parquet shards.
 
     `select` names the array or column to take where there are several, or a range of columns as
     "FIRST:LAST". `dim` is the length of a row: raw floats need it, and other files must match it.

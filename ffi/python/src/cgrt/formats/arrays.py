@@ -3,6 +3,7 @@
 A mapped file is opened again for each block, so that the pages that were read leave the process.
 """
 
+import math
 import shutil
 import tempfile
 import zipfile
@@ -52,6 +53,11 @@ def read_npz(source: Source) -> Blocks:
         if not shapes:
             raise FormatError("it is a zip archive with no NumPy array of numbers; unpack it")
         with archive.open(source.choose_array(shapes) + ".npy") as member:
+            shape, _, dtype = _npy_layout(member)
+            held = archive.getinfo(member.name).file_size - member.tell()
+            if held != math.prod(shape) * dtype.itemsize:
+                raise FormatError(f"{member.name} has the shape {shape}, but {held} bytes")
+            member.seek(0)
             shutil.copyfileobj(member, unpacked)
         unpacked.flush()
         yield from _npy_blocks(unpacked.name)
@@ -87,21 +93,61 @@ def read_hdf5(source: Source) -> Blocks:
     with open(source.path, "rb") as opened, h5py.File(opened) as file:
         file.visititems(note)
         dataset = file[source.choose_array(shapes)]
+        # HDF5 makes up the values of whatever was never written.
+        if dataset.size and dataset.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
+            sizes = zip(dataset.shape, dataset.chunks or dataset.shape, strict=True)
+            chunks = math.prod(-(-size // chunk) for size, chunk in sizes)
+            if not dataset.chunks or dataset.id.get_num_chunks() < chunks:
+                raise FormatError(f'some rows of "{dataset.name}" were never written')
         for span in spans(dataset.shape):
             yield np.atleast_2d(dataset[span])
+
+
+def _open_faiss(source: Source) -> tuple[Any, Any]:
+    """The file's index, which owns all of its memory, and the index in it that holds the rows."""
+    faiss = require("faiss")
+    whole = faiss.read_index(source.path, faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
+    inner = faiss.downcast_index(whole.index) if hasattr(whole, "id_map") else whole
+    if isinstance(inner, faiss.IndexHNSWFlat):
+        inner = faiss.downcast_index(inner.storage)
+    if not isinstance(inner, faiss.IndexFlat) and type(inner) is not faiss.IndexIVFFlat:
+        raise FormatError(
+            f"it is a FAISS {type(inner).__name__}; only Flat, HNSWFlat and IVFFlat are read, "
+            "which keep their rows exactly"
+        )
+    return whole, inner
+
+
+def _inverted_rows(index: Any) -> tuple[Any, Any]:
+    """The ids and the rows of an IVFFlat, by rising id."""
+    faiss = require("faiss")
+    lists = faiss.downcast_InvertedLists(index.invlists)
+    if not isinstance(lists, faiss.ArrayInvertedLists):
+        raise FormatError("its FAISS lists are in another file")
+    ids, rows = [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
+    for number in range(lists.nlist):
+        if size := lists.list_size(number):
+            ids.append(faiss.rev_swig_ptr(lists.get_ids(number), size))
+            rows.append(faiss.rev_swig_ptr(lists.get_codes(number), size * lists.code_size))
+    order = np.argsort(np.concatenate(ids), kind="stable")
+    return np.concatenate(ids)[order], np.concatenate(rows).view("f4").reshape(-1, index.d)[order]
 
 
 def read_faiss(source: Source) -> Blocks:
     source.refuse_select()
     faiss = require("faiss")
-
-    def read(first: int, count: int) -> tuple[tuple[int, int], Any]:
-        whole = faiss.read_index(source.path, faiss.IO_FLAG_MMAP_IFC)
-        flat = faiss.downcast_index(whole.index) if hasattr(whole, "id_map") else whole
-        if not isinstance(flat, faiss.IndexFlat):
-            raise FormatError(f"it is a FAISS {type(flat).__name__}; only flat indexes are read")
-        rows = flat.reconstruct_n(first, count) if count else np.empty((0, flat.d))
-        return (flat.ntotal, flat.d), rows
-
-    for span in spans(read(0, 0)[0]):
-        yield read(span.start, span.stop - span.start)[1]
+    whole, inner = _open_faiss(source)
+    metrics = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
+    source.beside.metric = metrics.get(whole.metric_type, f"FAISS's metric {whole.metric_type}")
+    ids = faiss.vector_to_array(whole.id_map) if hasattr(whole, "id_map") else None
+    if isinstance(inner, faiss.IndexFlat):
+        for span in spans((inner.ntotal, inner.d)):
+            whole, inner = _open_faiss(source)
+            count = span.stop - span.start
+            yield inner.reconstruct_n(span.start, count) if count else np.empty((0, inner.d))
+    else:
+        own, rows = _inverted_rows(inner)
+        ids = own if ids is None else ids[own]
+        ids = None if np.array_equal(ids, np.arange(len(ids))) else ids
+        yield from (rows[span] for span in spans(rows.shape))
+    source.beside.ids = ids

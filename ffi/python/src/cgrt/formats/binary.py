@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import FormatError
-from .source import Blocks, Source, spans, stacked
+from .source import BLOCK_VALUES, Blocks, Source, check_width, stacked
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 COUNTED_TYPES = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1", ".f16bin": "<f2"}
+RAW_SUFFIXES = ".f32", ".raw"
 LONGEST_WORD = 1 << 16
 
 
@@ -33,8 +34,7 @@ def _rows(source: Source, offset: int, row_bytes: int) -> Blocks:
         )
     with open(source.path, "rb") as file:
         file.seek(offset)
-        for span in spans((count, row_bytes)):
-            data = file.read((span.stop - span.start) * row_bytes)
+        while data := file.read(max(1, BLOCK_VALUES // row_bytes) * row_bytes):
             yield np.frombuffer(data, np.uint8).reshape(-1, row_bytes)
 
 
@@ -96,6 +96,15 @@ def read_raw(source: Source) -> Blocks:
             f"give the length of a row with {source.option_style.format('dim', 'N')}"
         )
     source.refuse_select()
+    # A header's words and counts, and values of another type, make floats of absurd sizes.
+    sizes = abs(np.fromfile(source.path, "<f4", 1024))
+    sizes = sizes[np.isfinite(sizes)]
+    is_absurd = np.any((sizes > 2.0**60) | ((sizes > 0) & (sizes < 2.0**-120)))
+    if is_absurd and suffix(source) not in RAW_SUFFIXES:
+        raise FormatError(
+            "its format is not known, and it starts with a header or with values that are not "
+            "float32; if it is raw float32 after all, end its name in .f32"
+        )
     for block in _rows(source, 0, 4 * source.dim):
         yield block.view("<f4")
 
@@ -104,6 +113,7 @@ def _word2vec_rows(source: Source) -> Iterator[tuple[str, Any]]:
     """gensim reads this layout too, but only whole, and without the rows of repeated words."""
     with open(source.path, "rb") as file:
         count, dim = map(int, file.readline().split())
+        check_width(dim)
         if count * 4 * dim > os.path.getsize(source.path):
             raise FormatError(f"it is truncated: its header gives {count} x {dim} values")
         for row in range(count):

@@ -1,13 +1,18 @@
 """Splitting a text table into records, and reading one cell."""
 
 import csv
+import math
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TextIO
 
 from ..errors import FormatError
 
 NUMBER = re.compile(r"[-+]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I | re.A)
+INTEGER = re.compile(r"[-+]?\d+")
+#: How NumPy 2 prints each number of a list.
+NUMPY_SCALAR = re.compile(r"np\.(?:float|u?int)\d+\(([^()]*)\)")
+SWAP_MARKS = str.maketrans(",.", ".,")
 BRACKETS = "[]", "{}", "()"
 LONGEST_CELL = 1 << 26
 SAMPLE_CHARACTERS = 1 << 17
@@ -34,15 +39,38 @@ DIALECTS = [
 class Record(NamedTuple):
     line: int
     cells: list[str]
+    #: The line of a row of empty cells just before it, or 0.
+    empty_row: int = 0
 
 
 def is_number(cell: str) -> bool:
     return NUMBER.fullmatch(cell) is not None
 
 
+def parse_numbers(texts: Sequence[Any], place: str, decimal_comma: bool = False) -> list[Any]:
+    """Large whole numbers stay whole, so that their rounding to float32 is seen."""
+    values = []
+    try:
+        for text in texts:
+            values.append(float(text.translate(SWAP_MARKS) if decimal_comma else text))
+    except (ValueError, OverflowError):
+        mark = "comma" if decimal_comma else "point"
+        raise FormatError(
+            f'{place}: "{str(texts[len(values)])[:40]}" is not a number with a decimal {mark}'
+        ) from None
+    if sum(map(abs, values)) <= 1 << 24:
+        return values
+    for text, value in zip(texts, values, strict=True):
+        if math.isinf(value) and "inf" not in str(text).lower():
+            raise FormatError(f"{place}: {str(text)[:40]} is too large for float32")
+    is_whole = all(len(str(text)) < 19 and INTEGER.fullmatch(str(text)) for text in texts)
+    return list(map(int, texts)) if is_whole else values
+
+
 def list_items(cell: str) -> list[str]:
     """The texts of a cell such as "[1, 2]" or "1 2"."""
     inner = cell[1:-1].strip() if cell[:1] + cell[-1:] in BRACKETS else cell
+    inner = NUMPY_SCALAR.sub(r"\1", inner)
     if ";" in inner:
         return [item.strip() for item in inner.split(";")]
     items = inner.split()
@@ -65,23 +93,37 @@ def list_length(cell: str, alone: bool) -> int:
 def records(lines: Iterable[str], dialect: Dialect, first_line: int = 0) -> Iterator[Record]:
     """Cells have no blanks around them, and empty lines and empty last cells are left out."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    last_line = ""
+
+    def note(line: str) -> str:
+        nonlocal last_line
+        last_line = line
+        return line
+
     reader = csv.reader(
-        lines,
+        map(note, lines),
         delimiter=dialect.separator,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
     )
+    empty_row = 0
     for row in reader:
         cells = list(map(str.strip, row))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Record(first_line + reader.line_num, cells)
+            yield Record(first_line + reader.line_num, cells, empty_row)
+            empty_row = 0
+        elif last_line.strip() == '""':
+            # This is how a table of one column shows a row with no value.
+            yield Record(first_line + reader.line_num, [""], empty_row)
+        elif len(row) > 1 and last_line.strip(" \r\n"):
+            empty_row = first_line + reader.line_num
 
 
 def _values_found(lines: list[str], dialect: Dialect) -> int:
     total = 0
-    for _, cells in records(lines, dialect):
+    for _, cells, _ in records(lines, dialect):
         longest_list = max(list_length(cell, len(cells) == 1) for cell in cells)
         total += max(longest_list, sum(map(is_number, cells)))
     return total

@@ -1,7 +1,9 @@
 """Which columns of a table hold its vectors, and which hold labels or row numbers."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from .source import Source
 LABEL_NAME = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|#|(.*[_ ])?(id|idx|index|key|label|class|target|row)", re.I
 )
+VECTOR_NAME = re.compile(r"(.*[_ .])?(emb|embed|vec)s?|.*(embedding|vector)s?", re.I)
+#: Fractions in brackets, or more base64 or hexadecimal than a hash has.
+ENCODED = re.compile(r"[\w.]{0,20}[\[({][\[({\s\"']*[-+]?\d+[.:]|[\w+/=\\-]{129}", re.A)
 NUMBERED_NAME = re.compile(r"(\D*)\d+\W?")
 SAMPLE_ROWS = 200
 #: Fewer rows than these may count up, or be whole, by chance.
@@ -23,18 +28,51 @@ ROWS_TO_TRUST_RANGE = 50
 CLASS_RANGE_RATIO = 10
 
 
+class Doubt(IntEnum):
+    """Why a column that is not read as numbers may be the vectors all the same."""
+
+    NONE = 0
+    BY_CONTENT = 1
+    BY_NAME = 2
+
+
+def doubt_about(name: str | None, texts: list[str]) -> Doubt:
+    """`texts` are some of its values. A short word, such as a model's name, is no vector."""
+    is_word = bool(texts) and all(re.fullmatch(r"[A-Za-z][\w -]{0,9}", text) for text in texts)
+    if VECTOR_NAME.fullmatch((name or "")[-80:]) and not is_word:
+        return Doubt.BY_NAME
+    return Doubt.BY_CONTENT if any(map(ENCODED.match, texts)) else Doubt.NONE
+
+
+def refuse_doubt(
+    source: Source, doubts: Mapping[str, Doubt], chosen: str | None, may_describe_rows: bool
+) -> None:
+    """Numbers are not the vectors merely because the vectors could not be read."""
+    if chosen and (chosen == source.select or VECTOR_NAME.fullmatch(chosen[-80:])):
+        return
+    name = max(doubts, key=doubts.__getitem__, default="")
+    if name and doubts[name] >= (Doubt.BY_CONTENT if may_describe_rows else Doubt.BY_NAME):
+        other = f", or take other numbers with {source.option('select', chosen)}" if chosen else ""
+        raise FormatError(
+            f'"{name}" may hold its vectors, but not as numbers that can be read; '
+            f"save them as lists such as [0.5, 0.25]{other}"
+        )
+
+
 @dataclass(frozen=True)
 class Column:
-    """A column of lists, or of numbers, as the first rows show it."""
+    """A column of lists, of numbers or of something else, as the first rows show it."""
 
     #: From 0.
     place: int
     #: None if the table has no header.
     name: str | None
-    #: None for a column of lists.
+    #: None unless it is a column of numbers.
     values: NDArray[Any] | None
     #: The file stores integers here, not only values that happen to be whole.
     integers: bool = False
+    #: None for a column of lists or of numbers.
+    doubt: Doubt | None = None
 
     @property
     def title(self) -> str:
@@ -123,12 +161,32 @@ def _families(numbers: list[Column]) -> dict[str, list[Column]]:
     return {prefix: family for prefix, family in found.items() if len(family) > 1}
 
 
+def _refuse_uncertain(source: Source, chosen: list[Column], unread: list[Column]) -> None:
+    title = _range_name(chosen) if len(chosen) > 1 else chosen[0].title
+    families = _families(chosen)
+    for column in unread:
+        match = NUMBERED_NAME.fullmatch(column.name or "")
+        if match and match[1] in families:
+            raise FormatError(f'its column "{column.name}" holds no numbers, unlike {title}')
+    is_list = chosen[0].values is None
+    doubts = {column.title: column.doubt or Doubt.NONE for column in unread}
+    refuse_doubt(source, doubts, title, chosen[0].integers if is_list else not families)
+    if unread and len(chosen) == 1 and not is_list and source.select != title and source.dim != 1:
+        raise FormatError(
+            f'it has no vectors in "{unread[-1].title}", and one number a row in "{title}"; '
+            f"if that is the vector, take it with {source.option('select', title)}"
+        )
+
+
 def choose_columns(source: Source, columns: list[Column]) -> list[Column]:
     """One column of lists, or the columns of numbers that make a vector."""
+    unread = [column for column in columns if column.doubt is not None]
+    columns = [column for column in columns if column.doubt is None]
     numbers = [column for column in columns if column.values is not None]
     if selected := _named_range(source.select, numbers):
         return selected
     numbers = [c for c in numbers if c.name is None or not LABEL_NAME.fullmatch(c.name)]
+    numbers = [column for column in numbers if column.name not in source.beside.columns]
     groups = [[column] for column in columns if column.values is None]
     families = _families(numbers)
     if groups:
@@ -141,7 +199,10 @@ def choose_columns(source: Source, columns: list[Column]) -> list[Column]:
             groups.append(fractions)
     elif numbers:
         groups = [numbers]
+    if not groups:
+        refuse_doubt(source, {c.title: c.doubt or Doubt.NONE for c in unread}, None, True)
     chosen = source.choose({(_range_name(g) if len(g) > 1 else g[0].title): g for g in groups})
+    _refuse_uncertain(source, chosen, unread)
     is_named_as_data = any(prefix and chosen is family for prefix, family in families.items())
     if is_named_as_data:
         return sorted(chosen, key=lambda column: int(re.sub(r"\D", "", column.title)))

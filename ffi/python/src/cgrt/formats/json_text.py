@@ -4,96 +4,194 @@ import codecs
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from enum import Enum
+from typing import IO, Any
 
 from ..errors import FormatError
+from .cells import list_items, list_length, parse_numbers
+from .columns import Doubt, doubt_about, refuse_doubt
 from .source import Blocks, Source, require, stacked
 
 #: An object with more vectors than this is a table by word or id, not a record with fields.
 MOST_FIELDS = 16
+MOST_DEPTH = 64
+#: ijson crashes on an integer that Python will not convert.
+MOST_DIGITS = 4000
+DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
-def _stream(source: Source, function: str, *arguments: str) -> Iterator[Any]:
+class Each(Enum):
+    ITEM = "of a list"
+    KEY = "of a table by word or id"
+
+
+#: The way from a document to some of its values.
+Path = tuple[str | Each, ...]
+Events = Iterator[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Found:
+    """The vectors at one path, or with a `doubt`, what may be vectors in another form."""
+
+    length: int = 0
+    count: int = 1
+    is_whole: bool = False
+    doubt: Doubt = Doubt.NONE
+    #: Another path is the more certain reading of the same values.
+    by_name_only: bool = False
+
+
+class _Guarded:
+    """A file that refuses a run of too many digits."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._tail = file, b""
+
+    def read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        marked = self._tail + data.translate(DIGITS_AS_ZEROS)
+        if b"0" * (MOST_DIGITS + 1) in marked:
+            raise FormatError(f"it has a number of more than {MOST_DIGITS} digits")
+        self._tail = marked[-MOST_DIGITS:]
+        return data
+
+
+def _events(source: Source) -> Events:
     with open(source.path, "rb") as file:
         if file.read(3) != codecs.BOM_UTF8:
             file.seek(0)
-        parser = getattr(require("ijson"), function)
         # With use_float it would be quicker, but would refuse a record whose id passes 2^63.
-        yield from parser(file, *arguments, multiple_values=True)
+        yield from require("ijson").basic_parse(_Guarded(file), multiple_values=True)
 
 
-class Survey:
-    """Where a file has lists of numbers, by ijson's paths, in which "item" is a list's element."""
-
-    def __init__(self, events: Iterator[Any]) -> None:
-        #: How many lists or objects stand at each path.
-        self.counts: Counter[str] = Counter()
-        #: The length of the first vector at each path that has vectors.
-        self.lengths: dict[str, int] = {}
-        #: For each open object, its path and the paths of the vectors directly in it.
-        self._objects: list[tuple[str, list[str]]] = []
-        opened = None
-        length = 0
-        for path, event, _ in events:
-            if event == "number":
-                length += 1
-                continue
-            if opened is not None and length:
-                self._note_vector(opened, length)
-            opened, length = path if event == "start_array" else None, 0
-            if event in ("start_map", "start_array"):
-                self.counts[path] += 1
-            if event == "start_map":
-                self._objects.append((path, []))
-            elif event == "end_map":
-                self._objects.pop()
-
-    def _note_vector(self, path: str, length: int) -> None:
-        self.lengths.setdefault(path, length)
-        if not self._objects or path.endswith(".item"):
-            return
-        parent, fields = self._objects[-1]
-        fields.append(path)
-        # The keys of a table become one path, so that the survey does not grow with the file.
-        table = f"{parent}.*" if parent else "*"
-        if table in self.lengths or len(fields) > MOST_FIELDS:
-            self.lengths.setdefault(table, length)
-            while fields:
-                field = fields.pop()
-                if field != table:
-                    self.counts[table] += self.counts.pop(field, 0)
-                    self.lengths.pop(field, None)
-
-    def shape(self, path: str) -> tuple[int, ...]:
-        is_lone = self.counts[path] == 1 and "item" not in path.split(".")
-        return (self.lengths[path],) if is_lone else (self.counts[path], self.lengths[path])
-
-    def require_in_every_record(self, path: str) -> None:
-        """A record without its vector would shift the numbers of all later rows."""
-        parts = path.split(".")
-        while parts and parts[-1] != "item":
-            parts.pop()
-        records = self.counts[".".join(parts)]
-        if self.counts[path] < records:
-            raise FormatError(
-                f'only {self.counts[path]} of its {records} records have "{_title(path)}"'
+def _add(total: dict[Path, Found], part: dict[Path, Found], *step: str | Each) -> None:
+    for path, found in part.items():
+        known = total.get((*step, *path))
+        if not known or (known.doubt and found.doubt is Doubt.NONE):
+            total[(*step, *path)] = found
+        elif not found.doubt:
+            is_whole = known.is_whole and found.is_whole
+            total[(*step, *path)] = replace(
+                known, count=known.count + found.count, is_whole=is_whole
             )
 
 
-def _floats(vector: Any) -> Any:
-    if not isinstance(vector, list):
-        return vector
-    return [float(value) if type(value) is Decimal else value for value in vector]
+def _survey_list(events: Events, name: str, depth: int) -> dict[Path, Found]:
+    total: dict[Path, Found] = {}
+    numbers, is_whole = 0, True
+    for event, value in events:
+        if event == "number":
+            numbers, is_whole = numbers + 1, is_whole and type(value) is int
+        elif event == "end_array":
+            break
+        else:
+            _add(total, _survey(events, event, value, name, depth), Each.ITEM)
+    if numbers:
+        total[()] = Found(numbers, is_whole=is_whole)
+    return total
 
 
-def _title(path: str) -> str:
-    return ".".join(part for part in path.split(".") if part != "item") or "."
+def _survey_object(events: Events, depth: int) -> dict[Path, Found]:
+    fields: dict[Path, Found] = {}
+    rows: dict[Path, Found] = {}
+    keys, has_ids = 0, True
+    for event, key in events:
+        if event == "end_map":
+            break
+        keys, has_ids = keys + 1, has_ids and key.isdecimal()
+        inner = _survey(events, *next(events), key, depth)
+        _add(rows, {path: found for path, found in inner.items() if Each.ITEM not in path})
+        # A table's keys are not kept, so that the survey does not grow with the file.
+        if not any(path in rows and rows[path].count > MOST_FIELDS for path in inner):
+            _add(fields, inner, key)
+    for path, found in rows.items():
+        if found.doubt or Each.KEY in path:
+            continue
+        is_table = found.count > MOST_FIELDS or has_ids or (bool(path) and found.count == keys > 1)
+        for field in fields:
+            if is_table and field[1:] == path:
+                fields[field] = replace(fields[field], by_name_only=True)
+        fields[(Each.KEY, *path)] = replace(found, by_name_only=not is_table)
+    return fields
+
+
+def _survey(events: Events, event: str, value: Any, name: str, depth: int) -> dict[Path, Found]:
+    """Takes one value from the events, and gives the vectors in it."""
+    if depth > MOST_DEPTH:
+        raise FormatError(f"its lists and objects nest more than {MOST_DEPTH} deep")
+    if event == "string" and value[:1] == "[" and (length := list_length(value, True)):
+        return {(): Found(length, is_whole="." not in value)}
+    if event in ("number", "boolean"):
+        return {}
+    found = {}
+    if event == "start_array":
+        found = _survey_list(events, name, depth + 1)
+    elif event == "start_map":
+        found = _survey_object(events, depth + 1)
+    doubt = Doubt.NONE if found else doubt_about(name, [value] if value else [])
+    return {(): Found(doubt=doubt)} if doubt else found
+
+
+def _skip(events: Events, event: str) -> None:
+    depth = int(event.startswith("start"))
+    while depth:
+        event = next(events)[0]
+        depth += event.startswith("start") - event.startswith("end")
+
+
+def _values(events: Events, event: str, value: Any, path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yields the key in its table and the value, or None, of every record on the path."""
+    if not path and event == "start_array":
+        items = []
+        for event, value in events:
+            if event == "end_array":
+                break
+            if event != "number":
+                _skip(events, event)
+            items.append(value if event == "number" else None)
+        yield None, items
+    elif path and event == "start_array" and path[0] is Each.ITEM:
+        for event, value in events:
+            if event == "end_array":
+                break
+            yield from _values(events, event, value, path[1:])
+    elif path and event == "start_map" and path[0] is not Each.ITEM:
+        matches = 0
+        for event, key in events:
+            if event == "end_map":
+                break
+            if path[0] in (key, Each.KEY):
+                matches += 1
+                for inner, each in _values(events, *next(events), path[1:]):
+                    yield key if path[0] is Each.KEY else inner, each
+            else:
+                _skip(events, next(events)[0])
+        if matches > 1 and path[0] is not Each.KEY:
+            raise FormatError(f'an object has "{path[0]}" twice')
+        if not matches:
+            yield None, None
+    else:
+        _skip(events, event)
+        yield None, None if path else value
+
+
+def _all_values(source: Source, path: Path) -> Iterator[tuple[Any, Any]]:
+    events = _events(source)
+    for event, value in events:
+        yield from _values(events, event, value, path)
+
+
+def _title(path: Path) -> str:
+    steps = ("*" if step is Each.KEY else str(step) for step in path if step is not Each.ITEM)
+    return ".".join(steps) or "."
 
 
 def _refuse_small_table(source: Source, shapes: dict[str, tuple[int, ...]]) -> None:
     """A few keys with a vector each may be words, or the fields of one record."""
-    kinds = {(title.rpartition(".")[0], shape) for title, shape in shapes.items()}
+    kinds = Counter((title.rpartition(".")[0], shape) for title, shape in shapes.items())
     if source.select is None and len(shapes) > 1 and len(kinds) == 1:
         ((parent, shape),) = kinds
         if len(shape) == 1:
@@ -105,19 +203,62 @@ def _refuse_small_table(source: Source, shapes: dict[str, tuple[int, ...]]) -> N
             )
 
 
+def _choose_path(source: Source) -> Path:
+    survey: dict[Path, Found] = {}
+    events = _events(source)
+    for event, value in events:
+        _add(survey, _survey(events, event, value, "", 0))
+    paths = {
+        _title(path): path
+        for path, found in survey.items()
+        if not found.doubt and (not found.by_name_only or _title(path) == source.select)
+    }
+    if source.select in paths:
+        return paths[str(source.select)]
+    shapes: dict[str, tuple[int, ...]] = {}
+    for title, path in paths.items():
+        found = survey[path]
+        is_lone = found.count == 1 and not any(isinstance(step, Each) for step in path)
+        if title not in source.beside.columns:
+            shapes[title] = (found.length,) if is_lone else (found.count, found.length)
+    _refuse_small_table(source, shapes)
+    doubts = {_title(path): found.doubt for path, found in survey.items()}
+    if not shapes:
+        refuse_doubt(source, doubts, None, True)
+    title = source.choose_array(shapes)
+    refuse_doubt(source, doubts, title, survey[paths[title]].is_whole)
+    return paths[title]
+
+
+def _column_path(vectors: Path, name: str) -> Path:
+    """A field of each record, or else a list that stands beside the list of vectors."""
+    steps = tuple(name.split("."))
+    if vectors[-1:] == (Each.ITEM,):
+        return (*vectors[:-2], *steps, Each.ITEM)
+    while vectors and isinstance(vectors[-1], str):
+        vectors = vectors[:-1]
+    return (*vectors, *steps)
+
+
+def _rows(source: Source) -> Iterator[tuple[str, Any]]:
+    path = _choose_path(source)
+    ids: list[int] | None = []
+    for row, (key, vector) in enumerate(_all_values(source, path)):
+        if vector is None:
+            raise FormatError(f'row {row} has no vector in "{_title(path)}"')
+        if isinstance(vector, str):
+            vector = parse_numbers(list_items(vector), f"row {row}")
+        elif isinstance(vector, list) and Decimal in map(type, vector) and None not in vector:
+            vector = parse_numbers(vector, f"row {row}")
+        yield f"row {row}", vector
+        if ids is not None and key and key.isdecimal():
+            ids.append(int(key))
+        else:
+            ids = None
+    source.beside.ids = ids
+    for name, values in source.beside.columns.items():
+        values += (value for _, value in _all_values(source, _column_path(path, name)))
+
+
 def read_json(source: Source) -> Blocks:
-    survey = Survey(_stream(source, "parse"))
-    paths = {_title(path): path for path in survey.lengths}
-    if source.select and source.select.endswith("*") and source.select not in paths:
-        path = source.select
-    else:
-        shapes = {title: survey.shape(paths[title]) for title in paths}
-        _refuse_small_table(source, shapes)
-        path = paths[source.choose_array(shapes)]
-    vectors: Iterator[Any]
-    if path.endswith("*"):
-        vectors = (value for _, value in _stream(source, "kvitems", path[:-2]))
-    else:
-        survey.require_in_every_record(path)
-        vectors = _stream(source, "items", path)
-    return stacked((f"row {row}", _floats(vector)) for row, vector in enumerate(vectors))
+    return stacked(_rows(source))

@@ -3,7 +3,7 @@
 import importlib
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,18 @@ T = TypeVar("T")
 Blocks = Iterator[NDArray[Any]]
 BLOCK_VALUES = 1 << 20
 MOST_LISTED = 20
+LONGEST_ROW = 1 << 20
+
+
+@dataclass
+class Beside:
+    """What a file holds beside its vectors. It is complete once the last row is read."""
+
+    #: The columns that the caller wants, by name. They are never part of the vectors.
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    #: The rows' ids, in a format that has a place for them.
+    ids: Any = None
+    metric: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Source:
     option_style: str = "{}={}"
     #: `select` was given once for several files, so a file with nothing to choose ignores it.
     shared: bool = False
+    beside: Beside = field(default_factory=Beside)
 
     def option(self, name: str, value: object) -> str:
         is_command = self.option_style.startswith("-")
@@ -62,6 +75,16 @@ class Source:
         matrices = {name: name for name, shape in shapes.items() if len(shape) >= 2}
         return self.choose(matrices or {n: n for n, shape in shapes.items() if shape}, sizes)
 
+    def places_of_columns(self, names: list[str]) -> dict[str, int]:
+        """Where the columns that the caller wants stand among a table's."""
+        for name in self.beside.columns:
+            if names.count(name) != 1:
+                listed = ", ".join(f'"{each}"' for each in names[:MOST_LISTED]) or "not named"
+                raise FormatError(
+                    f'"{name}" is neither a file nor one of its columns, which are {listed}'
+                )
+        return {name: names.index(name) for name in self.beside.columns}
+
     def refuse_select(self) -> None:
         if self.select is not None and not self.shared:
             raise FormatError(
@@ -78,13 +101,19 @@ def require(module: str) -> Any:
         ) from None
 
 
+def check_width(width: int) -> None:
+    if not 1 <= width <= LONGEST_ROW:
+        raise FormatError(f"its rows have {width} values, but a vector has 1 to {LONGEST_ROW}")
+
+
 def spans(shape: tuple[int, ...]) -> Iterator[slice]:
     """Slices of the first axis that each give a block. A flat array is one row."""
     if len(shape) not in (1, 2):
         raise FormatError(
             f"its array has {len(shape)} dimensions; a vector has 1, and a matrix of vectors 2"
         )
-    step = max(1, shape[0] if len(shape) == 1 else BLOCK_VALUES // max(1, shape[1]))
+    check_width(shape[-1])
+    step = max(1, shape[0] if len(shape) == 1 else BLOCK_VALUES // shape[1])
     for first in range(0, max(1, shape[0]), step):
         yield slice(first, min(first + step, shape[0]))
 
@@ -97,6 +126,8 @@ def stacked(rows: Iterable[tuple[str, Any]]) -> Blocks:
         row = np.asarray(values)
         if row.ndim != 1 or row.dtype.kind not in "fiu":
             raise FormatError(f"{place} is not a list of numbers")
+        if not len(row):
+            raise FormatError(f"{place} has no vector")
         width = len(row) if width is None else width
         if len(row) != width:
             raise FormatError(f"{place} has {len(row)} values, but the first row has {width}")

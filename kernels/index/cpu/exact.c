@@ -36,10 +36,11 @@ static void sum_squares(cg_exact_query *const *queries, uint32_t count, uint32_t
         values[q] = queries[q < count ? q : 0]->values + first_value;
     for (uint64_t k = 0; count == 1 && k < ld; k++)
         squares[0] += values[0][k] * values[0][k];
-    for (uint64_t k = 0; count > 1 && k < ld; k++)
+    for (uint64_t k = 0; count > 1 && k < ld; k++) {
 #pragma GCC unroll 4
         for (uint32_t q = 0; q < CG_TEAM_QUERIES; q++)
             squares[q] += values[q][k] * values[q][k];
+    }
 #pragma GCC unroll 4
     for (uint32_t q = 0; q < CG_TEAM_QUERIES; q++)
         if (q < count)

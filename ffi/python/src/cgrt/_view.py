@@ -26,6 +26,10 @@ def vectors_from(blobs: Any, dim: int) -> Any:
     return np.frombuffer(bytearray().join(blobs), STORED_FLOAT).reshape(-1, dim)
 
 
+def _parsed(texts: Any) -> Any:
+    return json.loads(f"[{','.join(texts)}]")
+
+
 def _size(condition: Any) -> tuple[int, int]:
     """How many comparisons and junctions a condition of the index has."""
     if len(condition) == 3:
@@ -58,7 +62,7 @@ class View:
 
     def _metadata(self, db: Database) -> Iterator[tuple[Any, list[Any]]]:
         for ids, texts in self._batches(db, "SELECT id, metadata FROM records", 0):
-            yield ids, list(map(json.loads, texts))
+            yield ids, _parsed(texts)
 
     def _removed(self, db: Database, last_removal: int) -> Any:
         if last_removal - self._last_removal <= REMOVALS_KEPT:
@@ -82,7 +86,7 @@ class View:
                 self._new_column(field, iter(()))
         select = "SELECT id, metadata, vector FROM records JOIN vectors USING (id)"
         for ids, texts, blobs in self._batches(db, select, self._last_id):
-            metadata = list(map(json.loads, texts)) if self._columns else []
+            metadata = _parsed(texts) if self._columns else []
             keys = {c.attribute: list(map(c.key_of, metadata)) for c in self._columns.values()}
             self.index.upsert(ids, vectors_from(blobs, self.index.dim), keys)
             self._last_id = ids[-1]

@@ -128,6 +128,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "cpu-sparse-1x200k": ("sparse_search.speed_up", "cpu", 200 * K),
     "cpu-add-pause": ("service.cpu_add_pause",),
     "cpu-sweep-worst": ("sweep_cases.on_cpu",),
+    **{f"cpu-collection-{call}": (f"cpu_collection.{call}",) for call in ("search", "add")},
     "cpu-add-one": ("cpu_python.add_one",),
     "save-changes-1": ("cpu_saves.save_one_change", 500 * K),
     "python-search-overhead": ("cpu_python.overhead",),

@@ -35,7 +35,7 @@ def ours(folder: str, batches: list[Batch]) -> Search:
     notes = cgrt.Collection(f"{folder}/notes.db", DIM, fields={"lang": str}, device="cpu")
     for batch in batches:
         notes.upsert(*batch)
-    return lambda vector, lang: notes.search(vector, K, where=[("lang", "==", lang)])  # type: ignore[no-any-return]
+    return lambda vector, lang: notes.search(vector, K, where=[("lang", "==", lang)])
 
 
 def chroma(folder: str, batches: list[Batch]) -> Search:
@@ -122,7 +122,7 @@ def _batches(vectors: Any, rng: Any) -> list[Batch]:
     """Texts of 30 words, whose frequencies follow Zipf's law."""
     chances = 1 / np.arange(1, 30_001)
     words = rng.choice(len(chances), (ROWS, 30), p=chances / chances.sum())
-    columns = (
+    columns: tuple[Any, ...] = (
         [str(row) for row in range(ROWS)],
         vectors,
         [" ".join(f"w{word}" for word in text) for text in words.tolist()],

@@ -89,6 +89,65 @@ __global__ void __launch_bounds__(THREADS) add_up(const __grid_constant__ cg_bui
     }
 }
 
+// Sixteen threads update their sums at once only if no two rows share a bank of shared memory. So
+// one step's postings are put in an order that goes round the banks. For a whole warp.
+template <typename Label>
+DEVICE_INLINE void deal_by_bank(Label *labels, float *weights, uint32_t count)
+{
+    constexpr uint32_t BANKS = 16;
+    constexpr uint32_t EACH = THREADS / WARP_SIZE;
+    __shared__ uint32_t all_totals[ROW_WARPS][BANKS];
+    uint32_t *totals = all_totals[warp_id()];
+    if (lane_id() < BANKS)
+        totals[lane_id()] = 0;
+    __syncwarp();
+    uint32_t own_labels[EACH] = {};
+    float own_weights[EACH] = {};
+    uint32_t turns[EACH] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < EACH; i++)
+        if (const uint32_t at = i * WARP_SIZE + lane_id(); at < count) {
+            own_labels[i] = labels[at];
+            own_weights[i] = weights[at];
+        }
+#pragma unroll
+    for (uint32_t i = 0; i < EACH; i++)
+        if (i * WARP_SIZE + lane_id() < count)
+            turns[i] = atomicAdd(&totals[own_labels[i] % BANKS], 1);
+    __syncwarp();
+#pragma unroll
+    for (uint32_t i = 0; i < EACH; i++)
+        if (i * WARP_SIZE + lane_id() < count) {
+            uint32_t place = 0;
+            for (uint32_t bank = 0; bank < BANKS; bank++)
+                place += smaller(totals[bank], turns[i] + (bank < own_labels[i] % BANKS));
+            labels[place] = static_cast<Label>(own_labels[i]);
+            weights[place] = own_weights[i];
+        }
+    __syncwarp();
+}
+
+template <typename Label>
+__global__ void __launch_bounds__(ROW_THREADS, 2)
+    deal(const __grid_constant__ cg_build_postings job)
+{
+    wait_for_previous_kernel();
+    const cg_posting_tile &tile = job.tiles[blockIdx.y];
+    // A warp's buckets lie far apart, since common terms may be neighbours.
+    const uint32_t stride = tile.buckets / WARP_SIZE;
+    for (uint32_t i = blockIdx.x * ROW_WARPS + warp_id(); i < stride; i += gridDim.x * ROW_WARPS) {
+        const uint32_t *start = tile.starts + i + lane_id() * stride;
+        const uint2 own = {start[0], start[1]};
+        for (uint32_t lanes = __ballot_sync(FULL_MASK, own.y - own.x > 2 * WARP_SIZE); lanes;) {
+            const int lane = take_lowest(lanes);
+            const uint32_t end = __shfl_sync(FULL_MASK, own.y, lane);
+            for (uint32_t at = __shfl_sync(FULL_MASK, own.x, lane); at < end; at += THREADS)
+                deal_by_bank(static_cast<Label *>(tile.labels) + at, tile.weights + at,
+                             smaller(end - at, THREADS));
+        }
+    }
+}
+
 // Up to one posting for each thread, all of one term.
 struct __align__(16) Step
 {
@@ -306,7 +365,13 @@ cudaError_t cg_launch_build_postings(cg_launch on, const cg_build_postings *job)
         launch<clear>(on, dim3(CG_TILE_SLOTS / THREADS, job->count), THREADS, *job);
     status = status ? status : launch<visit<false>>(on, rows, ROW_THREADS, *job);
     status = status ? status : launch<add_up>(on, dim3(job->count), THREADS, *job);
-    return status ? status : launch<visit<true>>(on, rows, ROW_THREADS, *job);
+    status = status ? status : launch<visit<true>>(on, rows, ROW_THREADS, *job);
+    if (status)
+        return status;
+    const dim3 buckets(128, job->count);
+    return cg_has_short_labels(&job->rows.shape)
+               ? launch<deal<uint16_t>>(on, buckets, ROW_THREADS, *job)
+               : launch<deal<uint32_t>>(on, buckets, ROW_THREADS, *job);
 }
 
 cudaError_t cg_launch_score_terms(cg_launch on, const cg_score_terms *job, cg_newer_rows newer)

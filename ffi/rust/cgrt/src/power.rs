@@ -139,7 +139,8 @@ impl Context {
             .map(PowerState::from_raw)
     }
 
-    /// Reports a kernel of your own. The library's report themselves.
+    /// Reports a kernel that another library launches. This one's, and a [`Kernel`](crate::Kernel),
+    /// report themselves.
     pub fn report_kernel(&self) -> Result<RunningKernel> {
         // SAFETY: the handle is live.
         check(unsafe { cgrt_power_kernel_start(self.as_raw()) })?;

@@ -92,6 +92,7 @@ def test_a_row_without_its_vector_is_refused(save, others, row, nothing):
         ("x0,x1,x2\n0.5,0.25,NA\n0.5,0.75,NA\n", '"x2"'),
         ("0.5,0.25,NA\n0.5,0.75,NA\n", "line 1"),
         ("text,words\nhello,5\nbye,3\n", "one number a row"),
+        ('t,x,y\n"cat,0.5,0.25\n"dog",0.5,0.75\nfox,0.5,0.5\n', "quote on line 2"),
         ("0.5,1e999\n", "too large"),
         ("3,16777217\n", "16777217"),
     ],
@@ -108,6 +109,11 @@ def test_a_table_drops_and_changes_nothing(content, cause, tmp_path):
         ("a.json", b"[[0.5, 1e999]]", "too large"),
         ("a.json", b'[{"v": [0.5], "v": [0.25]}]', "twice"),
         ("a.json", b'{"a": {"v": [0.5]}, "b": {"v": [0.25]}, "c": {"v": null}}', "several"),
+        ("a.jsonl", b'{"title": {"v": [0.5]}, "body": {"v": [0.25]}}\n' * 20, "several"),
+        ("a.json", b'[{"lines": [3, 12], "e": ["0.5", "0.25"]}]', '"e"'),
+        ("a.json", b'[{"lines": [3, 12], "e": {"0": 0.5, "1": 0.25}}]', '"e"'),
+        ("a.json", b'[{"lines": [3, 12], "e": "0.5,0.25,0.75"}]', '"e"'),
+        ("a.json", b'{"lines": [[3, 12], [4, 5]], "embedding": [0.5, 0.25]}', '"embedding"'),
         ("a.npy", b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         ("a.ivecs", np.array([1, 2**24 + 1], "<i4").tobytes(), "16777217"),
         ("a.ivecs", np.array([1, -(2**24) - 1], "<i4").tobytes(), "16777217"),
@@ -123,6 +129,18 @@ def test_python_and_the_command_refuse_alike(name, content, cause, tmp_path, com
     with pytest.raises(cgrt.FormatError, match=cause):
         cgrt.read_vectors(tmp_path / name, dim=dim)
     assert cause in command("convert", name, *["--dim=1"] * bool(dim), text=True).stderr
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+def test_a_citation_is_no_vector(kind, tmp_path):
+    SAVERS[kind](pd.DataFrame({"note": ["[1]"] * 20, "v": LISTS}), tmp_path / "a")
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS)
+
+
+def test_pickled_vectors_are_named(tmp_path):
+    np.savez(tmp_path / "a.npz", embeddings=np.array([[1.0], [1, 2]], object), boxes=ROWS)
+    with pytest.raises(cgrt.FormatError, match='"embeddings"'):
+        cgrt.read_vectors(tmp_path / "a.npz")
 
 
 def test_a_pandas_index_is_no_dimension(tmp_path):
@@ -169,6 +187,11 @@ def test_json_keyed_by_id(count, tmp_path, command):
     np.testing.assert_array_equal(cgrt.read_vectors(path), ROWS[:count])
     path.write_text(json.dumps(rows))
     assert best_ids(command, tmp_path, "a.json")[:count] == list(rows)
+
+
+def test_json_as_pandas_saves_it(tmp_path, command):
+    pd.DataFrame({"doc": IDS, "v": LISTS}).to_json(tmp_path / "a.json")
+    assert best_ids(command, tmp_path, "a.json", "--ids=doc") == IDS.tolist()
 
 
 def best_ids(command, folder, *words):

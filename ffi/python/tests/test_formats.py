@@ -79,6 +79,9 @@ WRITERS = {
     "json fields": as_bytes(json.dumps({"ids": list(range(30)), "vectors": LISTS})),
     "json answer": as_bytes(json.dumps({"data": [{"index": 1, "embedding": r} for r in LISTS]})),
     "json by word": as_bytes(json.dumps({f"w.{i}": row for i, row in enumerate(LISTS)})),
+    "json by word, inside": as_bytes(
+        json.dumps({"dim": 6, "words": {f"w{i}": row for i, row in enumerate(LISTS)}})
+    ),
     "json lines": as_lines(LISTS),
     "json records": as_lines({"id": 2**63, "tags": ["a"], "x": {"values": row}} for row in LISTS),
 }

@@ -42,6 +42,7 @@ TABLES = {
     "names out of order": [["x4", "x3", "x2", "x1", "x0"], *(row[::-1] for row in CELLS)],
     "row numbers as fractions": led_by(f"{i}.0" for i in range(12)),
     "a title": [["Embeddings 2024"], [], list("abcde"), *CELLS],
+    "a title and empty cells": [["Embeddings", *[""] * 4], [""] * 5, *CELLS],
     "a comment": [["# made by run 3"], *CELLS],
 }
 

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import FormatError
+from .columns import doubt_about, refuse_doubt
 from .source import Blocks, Source, require, spans
 
 PICKLE_REFUSAL = "it holds a pickle, which is never loaded; save the vectors with numpy.save"
@@ -52,7 +53,10 @@ def read_npz(source: Source) -> Blocks:
             raise FormatError(PICKLE_REFUSAL)
         if not shapes:
             raise FormatError("it is a zip archive with no NumPy array of numbers; unpack it")
-        with archive.open(source.choose_array(shapes) + ".npy") as member:
+        chosen = source.choose_array(shapes)
+        unread = {name.removesuffix(".npy") for name in archive.namelist()} - set(shapes)
+        refuse_doubt(source, {name: doubt_about(name, []) for name in unread}, chosen, False)
+        with archive.open(chosen + ".npy") as member:
             shape, _, dtype = _npy_layout(member)
             held = archive.getinfo(member.name).file_size - member.tell()
             if held != math.prod(shape) * dtype.itemsize:

@@ -90,40 +90,49 @@ def list_length(cell: str, alone: bool) -> int:
     return len(items) if numeric and (len(items) > 1 or (bracketed and cell[0] != "(")) else 0
 
 
-def records(lines: Iterable[str], dialect: Dialect, first_line: int = 0) -> Iterator[Record]:
-    """Cells have no blanks around them, and empty lines and empty last cells are left out."""
+def _split(lines: Iterable[str], dialect: Dialect, strict: bool = False) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    last_line = ""
-
-    def note(line: str) -> str:
-        nonlocal last_line
-        last_line = line
-        return line
-
-    reader = csv.reader(
-        map(note, lines),
-        delimiter=dialect.separator,
-        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE
+    return csv.reader(
+        lines, delimiter=dialect.separator, quoting=quoting, skipinitialspace=True, strict=strict
     )
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = list(map(str.strip, row))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def records(file: Iterable[str], dialect: Dialect, line: int = 0) -> Iterator[Record]:
+    """Cells have no blanks around them, and empty lines and empty last cells are left out."""
+    written: list[str] = []
+
+    def note(text: str) -> str:
+        written.append(text)
+        return text
+
     empty_row = 0
-    for row in reader:
-        cells = list(map(str.strip, row))
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Record(first_line + reader.line_num, cells, empty_row)
+    for row in _split(map(note, file), dialect):
+        try:
+            if len(written) > 1:
+                list(_split(written, dialect, strict=True))
+        except csv.Error:
+            raise FormatError(f"a quote on line {line + 1} is not closed") from None
+        line += len(written)
+        # A table of one column shows a row with no value as "".
+        if cells := _trimmed(row) or [""] * (written[0].strip() == '""'):
+            yield Record(line, cells, empty_row)
             empty_row = 0
-        elif last_line.strip() == '""':
-            # This is how a table of one column shows a row with no value.
-            yield Record(first_line + reader.line_num, [""], empty_row)
-        elif len(row) > 1 and last_line.strip(" \r\n"):
-            empty_row = first_line + reader.line_num
+        elif len(row) > 1 and written[0].strip(" \r\n"):
+            empty_row = line
+        written.clear()
 
 
 def _values_found(lines: list[str], dialect: Dialect) -> int:
     total = 0
-    for _, cells, _ in records(lines, dialect):
+    for cells in filter(None, map(_trimmed, _split(lines, dialect))):
         longest_list = max(list_length(cell, len(cells) == 1) for cell in cells)
         total += max(longest_list, sum(map(is_number, cells)))
     return total

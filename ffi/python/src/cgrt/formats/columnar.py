@@ -22,13 +22,17 @@ def _plain(array: Any) -> Any:
     return getattr(array, "storage", array)
 
 
+def _is_list(array: Any) -> bool:
+    return hasattr(_plain(array).type, "value_field")
+
+
 def _column(place: int, name: str, array: Any) -> Column:
     types = require("pyarrow.types")
     kind = array.type
     if types.is_floating(kind) or types.is_integer(kind):
         values = array.drop_null().to_numpy().astype(np.float64)
         return Column(place, name, values, types.is_integer(kind))
-    inner = kind.value_type if hasattr(kind, "value_field") else kind
+    inner = kind.value_type if _is_list(array) else kind
     if types.is_floating(inner) or types.is_integer(inner):
         return Column(place, name, None, types.is_integer(inner))
     if types.is_temporal(kind):
@@ -48,7 +52,13 @@ def _choose(source: Source, sample: Any) -> list[Column]:
     source.places_of_columns(names)
     row_labels = (sample.schema.pandas_metadata or {}).get("index_columns", [])
     columns = (_column(i, name, _plain(sample.column(i))) for i, name in enumerate(names))
-    return choose_columns(source, [column for column in columns if column.name not in row_labels])
+    kept = [column for column in columns if column.name not in row_labels]
+    lists = [column for column in kept if column.values is None and column.doubt is None]
+    # A text such as "[1]" is no rival to real lists of fractions.
+    if not all(column.integers for column in lists):
+        texts = [c for c in lists if c.integers and not _is_list(sample.column(c.place))]
+        kept = [c for c in kept if c.name == source.select or not any(c is text for text in texts)]
+    return choose_columns(source, kept)
 
 
 def _text_rows(array: Any, name: str, first_row: int) -> Iterator[tuple[str, Any]]:
@@ -87,7 +97,7 @@ def _blocks(source: Source, chosen: list[Column], batches: Iterable[Any]) -> Blo
                         row = first_row + array.is_null().index(True).as_py()
                         raise FormatError(f'row {row} lacks a value in "{column.title}"')
                 yield np.column_stack([array.to_numpy() for array in arrays])
-            elif hasattr(arrays[0].type, "value_field"):
+            elif _is_list(arrays[0]):
                 yield _list_rows(arrays[0], chosen[0].title, first_row)
             else:
                 yield from stacked(_text_rows(arrays[0], chosen[0].title, first_row))

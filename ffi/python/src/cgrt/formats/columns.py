@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import FormatError
-from .source import Source
+from .source import Source, names_vectors
 
 LABEL_NAME = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|#|(.*[_ ])?(id|idx|index|key|label|class|target|row)", re.I
 )
-VECTOR_NAME = re.compile(r"(.*[_ .])?(emb|embed|vec)s?|.*(embedding|vector)s?", re.I)
-#: Fractions in brackets, or more base64 or hexadecimal than a hash has.
-ENCODED = re.compile(r"[\w.]{0,20}[\[({][\[({\s\"']*[-+]?\d+[.:]|[\w+/=\\-]{129}", re.A)
+#: Numbers in brackets, a run of fractions, or more base64 or hexadecimal than a hash has.
+ENCODED = re.compile(
+    r"""[\w.]{0,20}[\[({][\[({\s"']*[-+]?\d+[.:]|([-+]?\d+\.\d+[ ,;]+){2}|[\w+/=\\-]{129}""", re.A
+)
 NUMBERED_NAME = re.compile(r"(\D*)\d+\W?")
 SAMPLE_ROWS = 200
 #: Fewer rows than these may count up, or be whole, by chance.
@@ -39,7 +40,7 @@ class Doubt(IntEnum):
 def doubt_about(name: str | None, texts: list[str]) -> Doubt:
     """`texts` are some of its values. A short word, such as a model's name, is no vector."""
     is_word = bool(texts) and all(re.fullmatch(r"[A-Za-z][\w -]{0,9}", text) for text in texts)
-    if VECTOR_NAME.fullmatch((name or "")[-80:]) and not is_word:
+    if names_vectors(name or "") and not is_word:
         return Doubt.BY_NAME
     return Doubt.BY_CONTENT if any(map(ENCODED.match, texts)) else Doubt.NONE
 
@@ -48,7 +49,7 @@ def refuse_doubt(
     source: Source, doubts: Mapping[str, Doubt], chosen: str | None, may_describe_rows: bool
 ) -> None:
     """Numbers are not the vectors merely because the vectors could not be read."""
-    if chosen and (chosen == source.select or VECTOR_NAME.fullmatch(chosen[-80:])):
+    if chosen and (chosen == source.select or names_vectors(chosen)):
         return
     name = max(doubts, key=doubts.__getitem__, default="")
     if name and doubts[name] >= (Doubt.BY_CONTENT if may_describe_rows else Doubt.BY_NAME):

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import IO, Any
 
 from ..errors import FormatError
-from .cells import list_items, list_length, parse_numbers
+from .cells import is_number, list_items, list_length, parse_numbers
 from .columns import Doubt, doubt_about, refuse_doubt
 from .source import Blocks, Source, require, stacked
 
@@ -39,9 +39,17 @@ class Found:
     length: int = 0
     count: int = 1
     is_whole: bool = False
+    is_text: bool = False
     doubt: Doubt = Doubt.NONE
-    #: Another path is the more certain reading of the same values.
-    by_name_only: bool = False
+    #: On a path through a table: the count of such objects, and whether their keys look like ids.
+    tables: int = 0
+    is_keyed: bool = False
+
+    @property
+    def is_table(self) -> bool:
+        """A few keys that recur in many records are their fields."""
+        fits = self.tables in (1, self.count) or self.count > MOST_FIELDS * self.tables
+        return self.is_keyed and fits
 
 
 class _Guarded:
@@ -67,15 +75,22 @@ def _events(source: Source) -> Events:
         yield from require("ijson").basic_parse(_Guarded(file), multiple_values=True)
 
 
+def _is_single(path: Path) -> bool:
+    return not any(isinstance(step, Each) for step in path)
+
+
 def _add(total: dict[Path, Found], part: dict[Path, Found], *step: str | Each) -> None:
     for path, found in part.items():
         known = total.get((*step, *path))
         if not known or (known.doubt and found.doubt is Doubt.NONE):
             total[(*step, *path)] = found
         elif not found.doubt:
-            is_whole = known.is_whole and found.is_whole
             total[(*step, *path)] = replace(
-                known, count=known.count + found.count, is_whole=is_whole
+                known,
+                count=known.count + found.count,
+                tables=known.tables + found.tables,
+                is_whole=known.is_whole and found.is_whole,
+                is_keyed=known.is_keyed or found.is_keyed,
             )
 
 
@@ -87,6 +102,8 @@ def _survey_list(events: Events, name: str, depth: int) -> dict[Path, Found]:
             numbers, is_whole = numbers + 1, is_whole and type(value) is int
         elif event == "end_array":
             break
+        elif event == "string" and "." in value and is_number(value):
+            total.setdefault((), Found(doubt=Doubt.BY_CONTENT))
         else:
             _add(total, _survey(events, event, value, name, depth), Each.ITEM)
     if numbers:
@@ -103,18 +120,18 @@ def _survey_object(events: Events, depth: int) -> dict[Path, Found]:
             break
         keys, has_ids = keys + 1, has_ids and key.isdecimal()
         inner = _survey(events, *next(events), key, depth)
-        _add(rows, {path: found for path, found in inner.items() if Each.ITEM not in path})
+        _add(rows, {path: found for path, found in inner.items() if _is_single(path)})
+        if key.isdecimal() and list(inner) == [()] and inner[()].doubt:
+            _add(fields, inner)
+            continue
         # A table's keys are not kept, so that the survey does not grow with the file.
         if not any(path in rows and rows[path].count > MOST_FIELDS for path in inner):
             _add(fields, inner, key)
     for path, found in rows.items():
-        if found.doubt or Each.KEY in path:
-            continue
-        is_table = found.count > MOST_FIELDS or has_ids or (bool(path) and found.count == keys > 1)
-        for field in fields:
-            if is_table and field[1:] == path:
-                fields[field] = replace(fields[field], by_name_only=True)
-        fields[(Each.KEY, *path)] = replace(found, by_name_only=not is_table)
+        if not found.doubt:
+            has_records = bool(path) and found.count == keys > 1
+            is_keyed = has_ids or has_records or found.count > MOST_FIELDS
+            fields[(Each.KEY, *path)] = replace(found, tables=1, is_keyed=is_keyed)
     return fields
 
 
@@ -123,15 +140,18 @@ def _survey(events: Events, event: str, value: Any, name: str, depth: int) -> di
     if depth > MOST_DEPTH:
         raise FormatError(f"its lists and objects nest more than {MOST_DEPTH} deep")
     if event == "string" and value[:1] == "[" and (length := list_length(value, True)):
-        return {(): Found(length, is_whole="." not in value)}
+        return {(): Found(length, is_whole="." not in value, is_text=True)}
     if event in ("number", "boolean"):
-        return {}
+        is_sparse = name.isdecimal() and type(value) is Decimal
+        return {(): Found(doubt=Doubt.BY_CONTENT)} if is_sparse else {}
     found = {}
     if event == "start_array":
         found = _survey_list(events, name, depth + 1)
     elif event == "start_map":
         found = _survey_object(events, depth + 1)
-    doubt = Doubt.NONE if found else doubt_about(name, [value] if value else [])
+    if any(each.length for each in found.values()):
+        return found
+    doubt = doubt_about(name, [value] if value else [])
     return {(): Found(doubt=doubt)} if doubt else found
 
 
@@ -203,6 +223,14 @@ def _refuse_small_table(source: Source, shapes: dict[str, tuple[int, ...]]) -> N
             )
 
 
+def _is_offered(survey: dict[Path, Found], path: Path) -> bool:
+    """A table is offered whole, and an object that is no table by its fields."""
+    if Each.KEY in path:
+        return survey[path].is_table
+    tables = (survey.get((*path[:i], Each.KEY, *path[i + 1 :])) for i in range(len(path)))
+    return not any(table and table.is_table for table in tables)
+
+
 def _choose_path(source: Source) -> Path:
     survey: dict[Path, Found] = {}
     events = _events(source)
@@ -211,15 +239,19 @@ def _choose_path(source: Source) -> Path:
     paths = {
         _title(path): path
         for path, found in survey.items()
-        if not found.doubt and (not found.by_name_only or _title(path) == source.select)
+        if not found.doubt and (_is_offered(survey, path) or _title(path) == source.select)
     }
     if source.select in paths:
         return paths[str(source.select)]
+    has_fractions = not all(survey[path].is_whole for path in paths.values())
     shapes: dict[str, tuple[int, ...]] = {}
     for title, path in paths.items():
         found = survey[path]
-        is_lone = found.count == 1 and not any(isinstance(step, Each) for step in path)
-        if title not in source.beside.columns:
+        is_lone = found.count == 1 and _is_single(path)
+        # A text such as "[1]" is no rival to real lists of fractions.
+        if title not in source.beside.columns and not (
+            has_fractions and found.is_text and found.is_whole
+        ):
             shapes[title] = (found.length,) if is_lone else (found.count, found.length)
     _refuse_small_table(source, shapes)
     doubts = {_title(path): found.doubt for path, found in survey.items()}
@@ -231,10 +263,10 @@ def _choose_path(source: Source) -> Path:
 
 
 def _column_path(vectors: Path, name: str) -> Path:
-    """A field of each record, or else a list that stands beside the list of vectors."""
+    """A field of each record, or else a list or table that stands beside that of the vectors."""
     steps = tuple(name.split("."))
-    if vectors[-1:] == (Each.ITEM,):
-        return (*vectors[:-2], *steps, Each.ITEM)
+    if vectors and isinstance(vectors[-1], Each):
+        return (*vectors[:-2], *steps, vectors[-1])
     while vectors and isinstance(vectors[-1], str):
         vectors = vectors[:-1]
     return (*vectors, *steps)
@@ -242,7 +274,7 @@ def _column_path(vectors: Path, name: str) -> Path:
 
 def _rows(source: Source) -> Iterator[tuple[str, Any]]:
     path = _choose_path(source)
-    ids: list[int] | None = []
+    keys = []
     for row, (key, vector) in enumerate(_all_values(source, path)):
         if vector is None:
             raise FormatError(f'row {row} has no vector in "{_title(path)}"')
@@ -251,13 +283,15 @@ def _rows(source: Source) -> Iterator[tuple[str, Any]]:
         elif isinstance(vector, list) and Decimal in map(type, vector) and None not in vector:
             vector = parse_numbers(vector, f"row {row}")
         yield f"row {row}", vector
-        if ids is not None and key and key.isdecimal():
-            ids.append(int(key))
-        else:
-            ids = None
-    source.beside.ids = ids
+        if key is not None:
+            keys.append(key)
+    if keys and all(key.isascii() and key.isdecimal() for key in keys):
+        source.beside.ids = keys
     for name, values in source.beside.columns.items():
-        values += (value for _, value in _all_values(source, _column_path(path, name)))
+        for row, (key, value) in enumerate(_all_values(source, _column_path(path, name))):
+            if key is not None and [key] != keys[row : row + 1]:
+                raise FormatError(f'"{name}" does not have the keys of the vectors, in their order')
+            values.append(value)
 
 
 def read_json(source: Source) -> Blocks:

@@ -1,6 +1,7 @@
 """What the readers of all formats share."""
 
 import importlib
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,12 @@ Blocks = Iterator[NDArray[Any]]
 BLOCK_VALUES = 1 << 20
 MOST_LISTED = 20
 LONGEST_ROW = 1 << 20
+VECTOR_NAME = re.compile(r"(.*[_ .])?(emb|embed|vec)s?|.*(embedding|vector)s?", re.I)
+
+
+def names_vectors(name: str) -> bool:
+    """A name never chooses a column. It only stops another from being taken in its place."""
+    return VECTOR_NAME.fullmatch(name[-80:]) is not None
 
 
 @dataclass
@@ -73,6 +80,8 @@ class Source:
         if self.select in shapes:
             return str(self.select)
         matrices = {name: name for name, shape in shapes.items() if len(shape) >= 2}
+        if matrices and not any(map(names_vectors, matrices)):
+            matrices |= {name: name for name in filter(names_vectors, shapes)}
         return self.choose(matrices or {n: n for n, shape in shapes.items() if shape}, sizes)
 
     def places_of_columns(self, names: list[str]) -> dict[str, int]:

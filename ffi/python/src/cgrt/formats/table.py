@@ -20,8 +20,8 @@ from .cells import (
     parse_numbers,
     split_table,
 )
-from .columns import SAMPLE_ROWS, VECTOR_NAME, Column, choose_columns, doubt_about
-from .source import Blocks, Source, stacked
+from .columns import SAMPLE_ROWS, Column, choose_columns, doubt_about
+from .source import Blocks, Source, names_vectors, stacked
 
 #: 1,234 may be a thousand and more, or one and a fraction.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -98,17 +98,19 @@ def _split_heading(sample: list[Record]) -> tuple[list[str] | None, list[Record]
             names = cells[1:] if cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
             header = names if is_full and not names_seen else header
         elif is_heading and names_seen < min(len(cells), width):
-            if len(cells) >= width or (is_full and (width > 2 or VECTOR_NAME.fullmatch(cells[0]))):
+            if len(cells) >= width or (is_full and (width > 2 or names_vectors(cells[0]))):
                 header, names_seen = cells, len(cells)
             else:
                 title = record
         elif not names_seen and _counts_columns(record, sample[start + 1 :]):
             return cells, sample[start + 1 :]
-        elif title and not header and starts_with_text:
+        elif title and not header and starts_with_text and not record.empty_row:
             raise FormatError(
                 f"line {title.line} may be a title, or a row without its vector; remove it, "
                 "or put a header below it"
             )
+        elif title and not header:
+            return None, [record._replace(empty_row=0), *sample[start + 1 :]]
         else:
             return header, sample[start:]
     raise FormatError("it holds no numbers")

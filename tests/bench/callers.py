@@ -17,7 +17,7 @@ from harness import POINTER, U64, Library, argument
 from host_costs import HERE, output_of
 from job import Answer, Job
 from results import BETA
-from shapes import CHOICES, KERNELS, LANGUAGES, WRITES, Shape
+from shapes import CHOICES, KERNELS, LANGUAGES, RICH_QUERIES, WRITES, Shape
 
 
 class Caller:
@@ -221,7 +221,9 @@ def _c_code(prefix: Path) -> Any:
 
 def languages_of(shape: Shape, backend: str) -> list[str]:
     """Those that have such a call. Rust needs CGRT_BENCH_RUST, the path of its built caller."""
-    if shape.operation == "knn" or (
+    if shape.operation == "sparse":
+        return ["c"]
+    if shape.operation in ("knn", *RICH_QUERIES) or (
         shape.operation in KERNELS and backend == "cuda" and shape.arrays == "host"
     ):
         return ["python"]

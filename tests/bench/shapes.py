@@ -10,7 +10,8 @@ from typing import Any
 SEARCHES = "search", "score", "range", "sum", "ranks", "maxsim", "graph", "knn"
 KERNELS = "similarity", "hopfield", "fusion"
 WRITES = "add", "upsert", "remove"
-OPERATIONS = (*SEARCHES, *KERNELS, *WRITES, "sparse")
+RICH_QUERIES = "groups", "expression", "each"
+OPERATIONS = (*SEARCHES, *KERNELS, *WRITES, "sparse", *RICH_QUERIES)
 LANGUAGES = "python", "c", "rust"
 FILTERS = "equal", "unequal", "among", "exclude"
 CHOICES = {
@@ -158,9 +159,22 @@ def _draw_sparse(chance: random.Random, rows: int, queries: int) -> Shape:
     )
 
 
+def _draw_rich_query(chance: random.Random, operation: str, rows: int, queries: int) -> Shape:
+    shape = Shape(operation, rows, chance.choice(USUAL_DIMS), queries, offset=chance.choice((0, 2)))
+    if operation == "each":
+        listed = _between(chance, 1, min(rows, 1000))
+        return replace(shape, spaces=_between(chance, 2, 15), listed=listed)
+    if operation == "groups":
+        tenants = _between(chance, 20, rows // 5)
+        return replace(shape, tenants=tenants, k=min(tenants // 2, chance.choice((1, 10, 10, 100))))
+    return replace(shape, tenants=_between(chance, 3, 1000), k=chance.choice((1, 10, 10, 50)))
+
+
 def _draw(chance: random.Random, operation: str, backend: str) -> Shape:
     rows = _between(chance, 100, 100_000 if operation == "maxsim" else 4_000_000)
     queries = 1 if chance.random() < 0.35 else _between(chance, 2, chance.choice((256, 100_000)))
+    if operation in RICH_QUERIES:
+        return _draw_rich_query(chance, operation, rows, queries)
     if operation == "sparse":
         return _draw_sparse(chance, rows, queries)
     drawn: dict[str, Any] = {

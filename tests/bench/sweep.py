@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from harness import Library
 from results import Result
-from shapes import LANGUAGES, LIMITS, OPERATIONS, SMOKE_LIMITS, WRITES, Shape, draw
+from shapes import LANGUAGES, LIMITS, OPERATIONS, RICH_QUERIES, SMOKE_LIMITS, WRITES, Shape, draw
 
 if TYPE_CHECKING:
     from wall_clock import Timing
@@ -63,6 +63,7 @@ class Sweep:
         from callers import languages_of
         from job import Job
         from plain_ways import ways
+        from rich_queries import measure_rich_query
         from sparse_search import measure_sparse
         from wall_clock import measure
 
@@ -72,6 +73,8 @@ class Sweep:
         try:
             if shape.operation == "sparse":
                 self.timings[shape] = measure_sparse(self.library, shape, self.backend, seconds)
+            elif shape.operation in RICH_QUERIES:
+                self.timings[shape] = measure_rich_query(shape, self.backend, seconds)
             else:
                 job = Job(shape, self.backend)
                 self.timings[shape] = measure(self.library, job, languages, seconds, ways(job))

@@ -3,7 +3,7 @@
 
 enum {
     PIECE_VALUES = 1 << 15,
-    PIECE_SLOTS = 1 << 14,
+    PIECE_SLOTS = 1 << 12,
     BLOCK_SLOTS = 512,
     // So many cells are asked for before the first is needed.
     LOOK_AHEAD = 16,

@@ -191,6 +191,12 @@ def test_several_spaces(device, rng):
     memory.add(ids, rows)
     text, code = (scores_by(spaces[n].metric, queries[n], rows[n]) for n in spaces)
     assert_hits(memory.search(queries), best(text - code, ids, 10))
+    ready = {name: each.astype("f4") for name, each in queries.items()}
+    assert_hits(memory.search(ready), best(text - code, ids, 10))
+    first = memory.search({name: each[0] for name, each in ready.items()})
+    assert_hits(first, [part[0] for part in best(text - code, ids, 10)])
+    with pytest.raises(cgrt.ArgumentError, match="4 queries for 'text', but 1"):
+        memory.search(ready | {"code": ready["code"][0]})
     weights = {"text": 0.7, "code": 0.3}
     assert_hits(memory.search(queries, weights=weights), best(0.7 * text - 0.3 * code, ids, 10))
     assert_hits(memory.search({"code": queries["code"]}), best(code, ids, 10, sign=-1))

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from . import _checks, _hooks
 from ._call import Call
 from ._filters import Filters
-from ._native import check, copier, ffi, lib, sized, sized_array
+from ._native import FLOATS, check, copier, ffi, lib, sized, sized_array
 from ._rows import Rows
 from ._schema import space_name
 from ._types import Floats, Ids, Sources, Weights
-from ._vectors import Vectors
+from ._vectors import Vectors, is_ready_query
 from .errors import ArgumentError
 
 COMBINATIONS = {"sum": lib.CGRT_COMBINE_SUM, "rrf": lib.CGRT_COMBINE_RANKS}
@@ -52,17 +52,23 @@ class Query:
     def ask_vectors(self, queries: Mapping[str, Any], weights: Weights) -> None:
         self._name_spaces(queries, weights)
         self.flat = True
+        call, spaces = self._call, self._index._spaces
         for i, name in enumerate(self._names):
-            label = f"queries[{name!r}]" if name else "queries"
-            space = self._index._spaces[name]
-            vectors = Vectors(self._call, label, space, queries[name], self._entries[i])
-            vectors.require_finite_queries()
-            if i and vectors.rows != self.count:
+            value, entry = queries[name], self._entries[i]
+            if call.waits and is_ready_query(spaces[name], value):
+                entry.values = call.hold(ffi.from_buffer(FLOATS, value))
+                rows, flat = (1, True) if value.ndim == 1 else (len(value), False)
+            else:
+                label = f"queries[{name!r}]" if name else "queries"
+                vectors = Vectors(call, label, spaces[name], value, entry)
+                vectors.require_finite_queries()
+                rows, flat = vectors.rows, vectors.flat
+            if i and rows != self.count:
                 raise ArgumentError(
                     f"there are {self.count} queries for {self._names[0]!r}, "
-                    f"but {vectors.rows} for {name!r}"
+                    f"but {rows} for {name!r}"
                 )
-            self.count, self.flat = vectors.rows, self.flat and vectors.flat
+            self.count, self.flat = rows, self.flat and flat
         self.desc.query_count = self.count
 
     def ask_stored(self, ids: Ids | None, spaces: Sources, weights: Weights) -> None:

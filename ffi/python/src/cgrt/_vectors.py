@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays, _sparse
-from ._arrays import VECTORS
+from ._arrays import FLOAT32, VECTORS
 from ._call import Call, Matrix
 from ._frameworks import framework_of
 from ._native import FLOATS, UINT32S, ffi
@@ -47,14 +47,29 @@ def with_gaps_filled(call: Call, label: str, dim: int, value: Any, struct: Any) 
     return [zeros if row is None else row for row in content]
 
 
+def _is_surely_finite(host: Any) -> bool:
+    """NumPy would let go of the GIL, and among many threads it takes long to get it back."""
+    # A NaN or an infinity has 0x7f or 0xff as its highest byte.
+    return host.size <= _FEW_VALUES and 0x7F not in host.tobytes()[3::4].translate(_LOW_BITS)
+
+
+def is_ready_query(space: Space, value: Any) -> bool:
+    """Whether C can take it just as it is, as one or a few queries."""
+    return (
+        type(value) is np.ndarray
+        and value.dtype is FLOAT32
+        and 0 < value.ndim <= 2
+        and value.shape[-1] == space.dim
+        and not (space.tokens or space.sparse)
+        and value.flags.carray
+        and _is_surely_finite(value)
+    )
+
+
 def require_finite_queries(values: Matrix, offsets: Any = None) -> None:
     """A GPU's arrays are not looked at, since that would wait for its stream."""
     host = values.host
-    if host is None or not host.size:
-        return
-    # NumPy would let go of the GIL, and among many threads it takes long to get it back.
-    # A NaN or an infinity has 0x7f or 0xff as its highest byte.
-    if host.size <= _FEW_VALUES and host.tobytes()[3::4].translate(_LOW_BITS).find(0x7F) < 0:
+    if host is None or _is_surely_finite(host):
         return
     is_finite = np.isfinite(host)
     first = int(is_finite.argmin())

@@ -1,6 +1,11 @@
 """What the results should be, by NumPy in float64."""
 
+import operator
+
 import numpy as np
+
+ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+RELATIONS = {"==": operator.eq, "!=": operator.ne, **ORDERS}
 
 
 def wide(rows):

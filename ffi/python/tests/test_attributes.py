@@ -2,7 +2,6 @@
 
 import copy
 import math
-import operator
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ import cgrt
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from reference import assert_hits, best, cosines
+from reference import RELATIONS, assert_hits, best, cosines
 
 COUNT, QUERIES = 300, 3
 STORED = {
@@ -25,12 +24,7 @@ STORED = {
 BOUNDS = [*sum(STORED.values(), []), -0.0, 1.5, -0.5, 2**64, -(2**63) - 1, 10**400, -(10**400)]
 BOUNDS += [Fraction(1, 10), Decimal("0.1"), Decimal(7), True, 2.0**63]
 TESTS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+    **RELATIONS,
     "in": lambda value, listed: value in listed,
     "not in": lambda value, listed: value not in listed,
 }
@@ -93,7 +87,7 @@ def test_bounds_may_be_arrays_of_any_type(name, dtype, table):
     own = np.array(numbers.get(np.dtype(dtype).kind, [1, 0, 1]), dtype)
     exact = [Fraction(*each.as_integer_ratio()) if dtype == "g" else each for each in own.tolist()]
     for word, given in ("==", own), ("<", own), ("<=", list(own)), ("in", own[:, None]):
-        test = operator.eq if word == "in" else TESTS[word]
+        test = TESTS["==" if word == "in" else word]
         passes = [[test(each, value) for each in table.columns[name]] for value in exact]
         for value in given, list(given):
             found = table.index.search(table.queries, COUNT, where=[(name, word, value)])

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 import pickle
 import random
 import shutil
@@ -15,7 +14,7 @@ import cgrt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import cosines, scores_by
+from reference import ORDERS, cosines, scores_by
 
 VALUES = [None, True, False, 0, -0.0, 1, 1.0, 1.5, -3, 6, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)]
 VALUES += [2**64 + 1, -(10**400), 1e300, -1.7976931348623157e308, 5e-324, "", "1", "en", "En", "é"]
@@ -44,7 +43,6 @@ HOSTILE = [
     "or",
 ]
 HOSTILE += ["0", "00", "\N{SNAKE}", "x" * 5000]
-ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 KEPT_FILE = Path(__file__).parent / "collection-version-1.db"
 
 

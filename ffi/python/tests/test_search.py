@@ -1,6 +1,5 @@
 """Every kind of search, against NumPy in float64."""
 
-import operator
 import os
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import cgrt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import assert_hits, best, cosines, max_sim, scores_by
+from reference import RELATIONS, assert_hits, best, cosines, max_sim, scores_by
 
 COUNT = 700
 
@@ -55,12 +54,7 @@ def test_hits_are_padded_up_to_the_largest_k(notes):
 
 
 COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+    **RELATIONS,
     "all_bits": lambda values, bits: values & bits == bits,
     "any_bits": lambda values, bits: values & bits != 0,
     "no_bits": lambda values, bits: values & bits == 0,

@@ -8,6 +8,9 @@ import cgrt
 import numpy as np
 import pytest
 
+# Without this, one of scikit-learn's estimator checks is skipped.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
 
 def without_gpu(reason):
     if os.environ.get("CGRT_REQUIRE_GPU") == "1":

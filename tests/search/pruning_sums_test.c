@@ -178,7 +178,9 @@ static void test_shared_pass(const rig *r, float noise, bool with_tokens, cgrt_p
     const cgrt_search_profile p = search_profile(&profiled, NULL);
     q.desc.k = 200;
     right &= top_k_is_right(&m, &q);
-    if (!ok(right && p.product_queries > BATCH / 2 && p.rows_in_float64 < p.rows_searched / 10,
+    const bool prunes = p.product_queries > BATCH / 2 && p.rows_in_float64 < p.rows_searched / 10;
+    // Unless a path is forced, a GPU may get every key from one product in float64.
+    if (!ok(right && (prunes || (r->gpu && !r->forced && p.direct_queries == BATCH)),
             "a batch of sums shares a product: noise %g, tokens %d, placement %u", noise,
             with_tokens, placement))
         note_profile(p);

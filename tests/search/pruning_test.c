@@ -166,8 +166,10 @@ static void test_plans(const rig *r)
                                  p.rows_searched == plans[i].queries * (c.rows - MOST_QUERIES);
             const bool pruned =
                 i > 1 || (p.rows_in_float64 <= p.rows_read && p.rows_read < p.rows_searched / 10);
-            right &=
-                exact && as_expected(2 * taken[i] > plans[i].queries && counted && pruned, &c, p);
+            // Unless a path is forced, a GPU has quicker ways than the product for so few queries.
+            const bool is_taken =
+                2 * taken[i] > plans[i].queries || (i == 2 && r->gpu && !r->forced);
+            right &= exact && as_expected(is_taken && counted && pruned, &c, p);
             corpus_free(&c);
         }
         ok(right, "the %s plan is taken, counted and exact", plans[i].name);

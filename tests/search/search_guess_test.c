@@ -40,15 +40,17 @@ static bool search_planted(const rig *r, bool in_sample, uint64_t query_count, u
 
 static void test_guess(const rig *r, uint32_t query_count, uint32_t k)
 {
+    // Unless a path is forced, so small a search has no sample.
+    const bool in_steps = r->gpu && r->forced;
     cgrt_search_profile seen;
     bool exact = search_planted(r, false, query_count, k, &seen);
-    if (!ok(exact && (!r->gpu || seen.fine_queries == query_count),
+    if (!ok(exact && (!in_steps || seen.fine_queries == query_count),
             "%u x best %u: a guess holds when the best are unseen", query_count, k))
         note_profile(seen);
     exact = search_planted(r, true, query_count, k, &seen);
     // A batch of wrong guesses shares one product.
     const uint64_t searched_again = query_count > 1 ? seen.product_queries : seen.direct_queries;
-    if (!ok(exact && (!r->gpu || searched_again == query_count),
+    if (!ok(exact && (!in_steps || searched_again == query_count),
             "%u x best %u: a wrong guess loses no hit", query_count, k))
         note_profile(seen);
 }

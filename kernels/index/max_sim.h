@@ -21,6 +21,9 @@ typedef struct cg_max_sim {
     // The part of its places that the job scores.
     uint32_t first_place;
     uint32_t most_places;
+    // A query need not score the rows that it does not want. The first has this number there.
+    cg_masks masks;
+    uint32_t first_masked;
 
     // Query i has the tokens from starts[i] up to starts[i + 1], which may be none. starts[0] is 0.
     const float *tokens;

@@ -9,6 +9,8 @@
 
 // The most queries in one job.
 #define CG_MAX_QUERIES 4096
+// The same on a GPU, for dense parts with no filters of their own, unless it is one launch.
+#define CG_MAX_GPU_QUERIES (1 << 20)
 
 // What a query's vectors turned out to be. A blank one has no tokens or, unless the metric is L2,
 // only zeros, so that every row ties.
@@ -93,7 +95,13 @@ typedef struct cg_search {
     bool captured;
     // The backend has said that it fits.
     bool one_launch;
+    // A kernel path is forced, so the search must be one that uses it.
+    bool in_steps;
     uint32_t slots;
+    // With no view: so many rows of fp32, unpadded, and a word that gets 1 + the number of a row
+    // that an index would refuse.
+    const void *callers_rows;
+    uint32_t *bad_row;
     cg_selection selection;
     // The queries' own filters, if any: as masks, or for one launch as they are, with rising lists.
     // `selection.most` is then about how many rows a query has to test.

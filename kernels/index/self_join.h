@@ -10,7 +10,7 @@
 
 #include "index/search.h"
 
-#define CG_JOIN_MAX_K 116
+#define CG_JOIN_MAX_K 512
 // In place of the count of a row whose candidates were too many. It needs a search of its own.
 #define CG_NOT_JOINED UINT64_MAX
 

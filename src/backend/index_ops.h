@@ -11,6 +11,7 @@ typedef struct cg_build_postings cg_build_postings;
 typedef struct cg_edit_rows cg_edit_rows;
 typedef struct cg_max_sim cg_max_sim;
 typedef struct cg_score_terms cg_score_terms;
+typedef struct cg_order_hits cg_order_hits;
 typedef struct cg_self_join cg_self_join;
 
 typedef struct cg_self_join_ops {
@@ -44,6 +45,8 @@ typedef struct cg_index_ops {
     cgrt_error *(*search_in_place)(cg_queue *queue, const cg_search *job, const void *rows,
                                    uint32_t *doubt, cg_scratch *scratch);
     cgrt_error *(*fuse_ranks)(cg_queue *queue, const cg_fuse_ranks *job, cg_scratch *scratch);
+    // NULL in a backend that leaves it to the host.
+    cgrt_error *(*order_hits)(cg_queue *queue, const cg_order_hits *job, cg_scratch *scratch);
     cgrt_error *(*max_sim)(cg_queue *queue, const cg_max_sim *job, cg_scratch *scratch);
     cgrt_error *(*build_postings)(cg_queue *queue, const cg_build_postings *job);
     cgrt_error *(*score_terms)(cg_queue *queue, const cg_score_terms *job, cg_scratch *scratch);

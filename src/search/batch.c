@@ -12,6 +12,8 @@ enum {
     ROWS_PER_HIT = 64,
     // Fewer queries would be bound by memory, and take nearly as long.
     LEAST_SLICED_BATCH = 64,
+    // More cross the bus sooner in one copy.
+    MOST_MAILED_TOKEN_BYTES = 1 << 16,
 };
 
 static bool is_dense(const cg_pass *pass, const cg_query_part *part)
@@ -38,6 +40,16 @@ static double dense_work(const cg_pass *pass, uint64_t rows)
     return (double)rows * (double)values;
 }
 
+// A GPU cuts a plain job into batches of its own, and needs very many queries on few rows.
+static uint64_t most_in_job(const cg_pass *pass)
+{
+    const cg_checked_query *query = pass->query;
+    const bool is_plain =
+        !query->stored && !pass->one_launch && !query->has_own_filters && !cg_has_keyed_part(query);
+    return is_plain && !query->index->context->backend->shares_host_memory ? CG_MAX_GPU_QUERIES
+                                                                           : CG_MAX_QUERIES;
+}
+
 uint64_t cg_batch_size(const cg_pass *pass, uint64_t hits, uint64_t extra_bytes)
 {
     if (cg_own_filters_divide(pass))
@@ -48,7 +60,7 @@ uint64_t cg_batch_size(const cg_pass *pass, uint64_t hits, uint64_t extra_bytes)
     const uint64_t rows = pass->selection.most;
     const double in_slice = cg_slice_work(pass->query->index->context) /
                             dense_work(pass, rows + ROWS_PER_HIT * cg_min(hits, rows) + 1);
-    const uint64_t fitting = cg_min(cg_min(CG_SCRATCH_BLOCK / bytes, CG_MAX_QUERIES),
+    const uint64_t fitting = cg_min(cg_min(CG_SCRATCH_BLOCK / bytes, most_in_job(pass)),
                                     cg_max((uint64_t)in_slice, LEAST_SLICED_BATCH));
     if (fitting >= pass->query_count)
         return pass->query_count;
@@ -115,13 +127,20 @@ static cgrt_error *load_tokens(cg_pass *pass, const cg_query_part *part, uint64_
     }
     if (!tokens)
         return NULL;
-    void *buffer = NULL;
-    if (query->stored || part->vectors.pageable)
-        CG_TRY(cg_pass_take(pass, tokens * job->shape.dim * sizeof(float), &buffer));
-    cg_operand rows = {.data = buffer, .ld = job->shape.dim};
-    CG_TRY(query->stored ? fetch(pass, part->source, NULL, spans, job->query_count, buffer)
-                         : cg_reachable_rows(query->stream, &part->vectors,
-                                             part->token_offsets[first], tokens, buffer, &rows));
+    // Only distances make kernels read a token more than twice.
+    cg_operand rows = {.ld = job->shape.dim};
+    const uint64_t bytes = tokens * job->shape.dim * sizeof(float);
+    if (query->stored || job->shape.metric == CG_L2 || bytes > MOST_MAILED_TOKEN_BYTES ||
+        !mail(pass, &part->vectors, part->token_offsets[first], tokens, &rows)) {
+        void *buffer = NULL;
+        if (query->stored || part->vectors.pageable)
+            CG_TRY(cg_pass_take(pass, bytes, &buffer));
+        rows.data = buffer;
+        CG_TRY(query->stored
+                   ? fetch(pass, part->source, NULL, spans, job->query_count, buffer)
+                   : cg_reachable_rows(query->stream, &part->vectors, part->token_offsets[first],
+                                       tokens, buffer, &rows));
+    }
     job->tokens = rows.data;
     job->token_ld = rows.ld;
     return cg_kernel_call_fork(&pass->call);
@@ -167,6 +186,8 @@ static cgrt_error *score_tokens(cg_pass *pass, const cg_query_part *asked, uint6
                           .live = view->live,
                           .slots = view->slots,
                           .selection = rows,
+                          .masks = pass->masks,
+                          .first_masked = (uint32_t)done,
                           .keys = keys + done * view->slots,
                           .faults = faults + done};
         const unsigned kept = pass->call.taken_count;
@@ -236,15 +257,18 @@ cgrt_error *cg_batch_load(cg_pass *pass, uint64_t first, uint64_t count, cg_sele
 
 cgrt_error *cg_batch_load_search(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job)
 {
-    *job = (cg_search){.captured = !pass->call.reported,
-                       .one_launch = pass->one_launch,
-                       .slots = pass->view->slots,
-                       .selection = pass->selection,
-                       .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
-                       .least_key = pass->query->least_key,
-                       .signals = pass->signals ? pass->signals + first : NULL,
-                       .counters = pass->query->index->counters};
+    *job =
+        (cg_search){.captured = !pass->call.reported,
+                    .one_launch = pass->one_launch,
+                    .in_steps = pass->query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO,
+                    .slots = pass->view->slots,
+                    .selection = pass->selection,
+                    .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
+                    .least_key = pass->query->least_key,
+                    .signals = pass->signals ? pass->signals + first : NULL,
+                    .counters = pass->query->index->counters};
     CG_TRY(cg_apply_own_filters(pass, first, count, job));
+    pass->masks = job->masks;
     return cg_batch_load(pass, first, count, job->selection, &job->scoring);
 }
 

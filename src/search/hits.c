@@ -70,11 +70,15 @@ cgrt_error *cg_error_too_many_hits(uint64_t count)
                     count, CG_SIZE(count * HIT_BYTES));
 }
 
+uint64_t cg_most_hits(void)
+{
+    return cg_host_memory_bytes() / 2 / HIT_BYTES;
+}
+
 bool cg_hits_fit(double count)
 {
-    // Asking the system takes longer than a small search.
-    const double bytes = count * HIT_BYTES;
-    return bytes <= 16 * CG_MIB || 2 * bytes <= (double)cg_host_memory_bytes();
+    // Asking the system takes longer than a search of fewer pairs does.
+    return count * HIT_BYTES <= 16 * CG_MIB || count <= (double)cg_most_hits();
 }
 
 cgrt_error *cg_hits_check_room(uint64_t count)

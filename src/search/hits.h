@@ -21,6 +21,7 @@ cgrt_error *cg_hits_create(uint64_t query_count, cgrt_hits **hits);
 
 // A result may fill half of the host's memory. With more, the system would sooner kill the process
 // than refuse it memory.
+uint64_t cg_most_hits(void);
 bool cg_hits_fit(double count);
 cgrt_error *cg_hits_check_room(uint64_t count);
 

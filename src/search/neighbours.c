@@ -10,6 +10,8 @@
 
 // Batches are where progress is told, and a full one would take the CPU too long.
 enum { CPU_BATCH = 512 };
+// One worker touches so many at a time.
+enum { TOUCHED_HITS = 1 << 18 };
 
 // The share of the progress that the steps of a join stand for.
 #define JOIN_SHARE 0.9
@@ -22,11 +24,29 @@ typedef struct graph {
     cg_results results;
 } graph;
 
-// So that new pages fault while the device works, and not during the copy.
-static void touch_hits(cgrt_hits *hits, uint64_t first, uint64_t end)
+typedef struct hit_span {
+    cgrt_hits *hits;
+    uint64_t first;
+    uint64_t end;
+} hit_span;
+
+static void touch_piece(void *argument, uint64_t piece, unsigned slot)
 {
-    memset(hits->ids + first, 0, (end - first) * sizeof *hits->ids);
-    memset(hits->scores + first, 0, (end - first) * sizeof *hits->scores);
+    (void)slot;
+    const hit_span *span = argument;
+    const uint64_t first = span->first + piece * TOUCHED_HITS;
+    const uint64_t count = cg_min(span->end - first, TOUCHED_HITS);
+    memset(span->hits->ids + first, 0, count * sizeof *span->hits->ids);
+    memset(span->hits->scores + first, 0, count * sizeof *span->hits->scores);
+}
+
+// So that new pages fault while a GPU works, and not during the copy.
+static void touch_hits(const graph *g, hit_span span)
+{
+    const cgrt_context *context = g->pass.query->index->context;
+    if (!context->backend->shares_host_memory && span.end - span.first > TOUCHED_HITS / 4)
+        cg_workers_run(context->workers, cg_div_ceil(span.end - span.first, TOUCHED_HITS),
+                       touch_piece, &span);
 }
 
 // Brings lists to the end of the hits, k apart, with their counts in place of their limits.
@@ -36,11 +56,15 @@ static cgrt_error *fetch_lists(graph *g, cgrt_hits *hits, uint64_t first, uint64
     const uint64_t start = hits->limits[first];
     const cg_results *from = &g->results;
     CG_TRY(cg_kernel_call_join(&g->pass.call));
-    CG_TRY(cg_copy(stream, hits->ids + start, from->ids, rows * g->k * sizeof *from->ids, true));
-    CG_TRY(cg_copy(stream, hits->scores + start, from->scores, rows * g->k * sizeof *from->scores,
-                   true));
-    return cg_copy(stream, hits->limits + first + 1, from->counts, rows * sizeof *from->counts,
-                   true);
+    const cg_array_pair arrays[] = {
+        {(char *)from->ids, (char *)(hits->ids + start), rows * g->k * sizeof *from->ids},
+        {(char *)from->scores, (char *)(hits->scores + start), rows * g->k * sizeof *from->scores},
+        {(char *)from->counts, (char *)(hits->limits + first + 1), rows * sizeof *from->counts}};
+    if (!stream->context->backend->shares_host_memory)
+        return cg_download_all(stream, arrays, CG_COUNT(arrays));
+    for (unsigned i = 0; i < CG_COUNT(arrays); i++)
+        CG_TRY(cg_copy(stream, arrays[i].host, arrays[i].device, arrays[i].bytes, true));
+    return NULL;
 }
 
 static void move_hits(cgrt_hits *to, uint64_t at, const cgrt_hits *from, uint64_t start,
@@ -73,7 +97,7 @@ static cgrt_error *run_round(graph *g, cgrt_hits *hits, uint64_t first, uint64_t
         CG_TRY(cg_top_k(
             &g->pass, first + done, count, g->k,
             (cg_results){g->results.ids + at, g->results.scores + at, g->results.counts + done}));
-        touch_hits(hits, start + at, start + at + count * g->k);
+        touch_hits(g, (hit_span){hits, start + at, start + at + count * g->k});
         cg_slices_cut(&g->pass.slices);
     }
     CG_TRY(fetch_lists(g, hits, first, rows));
@@ -141,8 +165,8 @@ static cgrt_error *run_join(graph *g, cg_self_join *job, cgrt_hits *hits)
         g->pass.slices.done_when_idle = (uint64_t)(before * rows * JOIN_SHARE);
         CG_TRY(cg_slices_admit(&g->pass.slices, call, INFINITY));
         CG_TRY(call->ops->index.self_join->step(call->queue, job));
-        touch_hits(hits, (uint64_t)(before * rows) * g->k,
-                   (uint64_t)(job->share_done * rows) * g->k);
+        touch_hits(g, (hit_span){hits, (uint64_t)(before * rows) * g->k,
+                                 (uint64_t)(job->share_done * rows) * g->k});
     }
     return fetch_lists(g, hits, 0, g->all_rows);
 }
@@ -196,6 +220,8 @@ static cgrt_error *link_rows(graph *g, cgrt_hits **hits)
     if (!g->all_rows)
         return NULL;
     CG_TRY(cg_pass_start(pass, 0));
+    if (g->all_rows >= CG_WORTH_COUNTING)
+        CG_TRY(cg_pass_count_rows(pass));
     g->k = cg_min(query->desc.k, pass->selection.most);
     if (!cg_pass_is_filtered(pass) && !(query->desc.flags & CGRT_QUERY_THRESHOLD))
         CG_TRY(cg_hits_check_room(g->all_rows * g->k));

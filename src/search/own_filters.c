@@ -43,9 +43,15 @@ bool cg_own_filters_divide(const cg_pass *pass)
     const cg_checked_query *query = pass->query;
     if (!query->has_own_filters || query->most_own_rows > pass->selection.most / CPU_BATCH_GAIN)
         return false;
-    return cg_has_keyed_part(query) ||
-           (query->index->context->backend->shares_host_memory &&
-            pass->selection.most > CPU_SLOTS_PER_JOB + CPU_SLOTS_PER_LISTED * query->most_own_rows);
+    if (query->index->context->backend->shares_host_memory)
+        return cg_has_keyed_part(query) ||
+               pass->selection.most >
+                   CPU_SLOTS_PER_JOB + CPU_SLOTS_PER_LISTED * query->most_own_rows;
+    // A GPU scores tokens only for the queries that want them.
+    bool has_terms = false;
+    for (uint32_t i = 0; i < query->part_count; i++)
+        has_terms |= cg_part_kind(query, &query->parts[i]) == CG_SPACE_SPARSE;
+    return has_terms;
 }
 
 // Reads the tests of a query, which is number `place` of its batch.

@@ -143,6 +143,17 @@ static const char *what_prevents_capture(const cg_pass *pass)
     return NULL;
 }
 
+cgrt_error *cg_pass_count_rows(cg_pass *pass)
+{
+    uint32_t count = 0;
+    if (!pass->selection.slots)
+        return NULL;
+    CG_TRY(cg_kernel_call_join(&pass->call));
+    CG_TRY(cg_copy(pass->call.stream, &count, pass->selection.count, sizeof count, true));
+    pass->selection.most = (uint32_t)cg_min(pass->selection.most, cg_max(count, 1));
+    return cg_kernel_call_fork(&pass->call);
+}
+
 cgrt_error *cg_pass_take(cg_pass *pass, uint64_t bytes, void **block)
 {
     *block = NULL;

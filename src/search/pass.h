@@ -15,6 +15,8 @@ typedef struct cg_pass {
     cg_selection selection;
     // A bit for each space that a hit must have a vector in, and that some row has none in.
     uint32_t needed_spaces;
+    // Those of the batch that is being loaded, if its queries have filters of their own.
+    cg_masks masks;
     uint64_t query_count;
     // For stored queries, their slots; and on the device, if a row is no hit of its own query.
     uint32_t *slots;
@@ -50,6 +52,11 @@ cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *id
 
 // Starts the kernel call, and runs the filter. `k` is 0 unless the call is for each query's best k.
 cgrt_error *cg_pass_start(cg_pass *pass, uint64_t k);
+
+// Waits for the filter, so that batches are planned for the rows that passed and not for the most
+// that could have. That pays from so many queries on.
+#define CG_WORTH_COUNTING 512
+cgrt_error *cg_pass_count_rows(cg_pass *pass);
 
 // Scratch memory, or NULL for no bytes.
 cgrt_error *cg_pass_take(cg_pass *pass, uint64_t bytes, void **block);

@@ -111,6 +111,10 @@ static cgrt_error *run_batches(cg_pass *pass, cg_outputs *outputs)
 {
     const uint64_t k = pass->query->desc.k;
     CG_TRY(cg_pass_start(pass, k));
+    // A call with results on the device must not wait.
+    if (pass->query_count >= CG_WORTH_COUNTING && !pass->one_launch &&
+        cg_outputs_staged_bytes(outputs))
+        CG_TRY(cg_pass_count_rows(pass));
     const uint64_t batch = cg_top_k_batch(pass, cg_outputs_staged_bytes(outputs));
     CG_TRY(cg_outputs_prepare(outputs, &pass->call, &pass->mailbox, batch));
     for (uint64_t first = 0; first < pass->query_count; first += batch) {

@@ -1,42 +1,10 @@
 // Whole neighbour graphs of awkward rows, against a search for each row and against float64.
+#include "support/distortions.h"
 #include "support/question.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef void (*distortion)(const model *m, float *values, uint64_t row);
-
-static void far_from_origin(const model *m, float *values, uint64_t row)
-{
-    for (uint64_t i = 0; i < m->spaces[0].dim; i++)
-        values[i] += row % 2 ? 3 : 300;
-}
-
-static void of_any_length(const model *m, float *values, uint64_t row)
-{
-    static const float floats[] = {1, 0, 1e16F, 1e-10F, 1e-16F, 1e-30F, 1e-42F};
-    static const float halves[] = {1, 0, 1e4F, 1e-3F, 3e-6F, 1e-7F, 2};
-    const float *sizes = m->spaces[0].storage == CGRT_DTYPE_F16 ? halves : floats;
-    for (uint64_t i = 0; i < m->spaces[0].dim; i++)
-        values[i] *= sizes[row % COUNT(floats)];
-}
-
-// A third of the rows are one vector, and a third are closer to another than fp16 can tell.
-static void with_copies(const model *m, float *values, uint64_t row)
-{
-    const uint64_t dim = m->spaces[0].dim;
-    const uint64_t source = row % 3 ? row % 90 : 0;
-    for (uint64_t i = 0; row >= 90 && row % 3 < 2 && i < dim; i++)
-        values[i] = m->stored[0].values[source * dim + i] + values[i] * 1e-4F * (float)(row % 3);
-}
-
-// Every value rounds to fp16 the same way, so the errors of a product add up.
-static void of_one_magnitude(const model *m, float *values, uint64_t row)
-{
-    for (uint64_t i = 0; i < m->spaces[0].dim; i++)
-        values[i] = i ? copysignf(1, values[i] + 1) : 1 + (float)row * 1e-3F;
-}
 
 // Two float64 sums in different orders may round to neighbouring floats.
 static bool list_matches(const cgrt_hits_info *graph, uint64_t row, const uint64_t *ids,
@@ -86,12 +54,11 @@ typedef struct shape {
     uint64_t k;
 } shape;
 
-static bool is_right(const rig *r, cgrt_space_config space, shape s, distortion change)
+static bool is_right(const rig *r, cgrt_space_config space, shape s, const distortion *kind)
 {
     space.dim = s.dim;
     model m = model_new(r, &space, 1, s.rows, 0, false);
-    for (uint64_t row = 0; change && row < m.rows; row++)
-        change(&m, m.stored[0].values + row * s.dim, row);
+    distort(&m, kind, m.stored[0].values, m.rows);
     model_write(&m, 0, m.rows);
     model_remove_every(&m, 5, 50);
     question q;
@@ -113,23 +80,16 @@ static bool is_right(const rig *r, cgrt_space_config space, shape s, distortion 
 
 static void test_space(const rig *r, cgrt_space_config space, const char *name)
 {
-    static const shape shapes[] = {{1, 5, 3},        {2, 1, 1},      {300, 70, 20},
-                                   {600, 9, 116},    {520, 3, 117},  {3000, 200, 1},
-                                   {1200, 2100, 16}, {13000, 64, 40}};
-    static const struct {
-        const char *name;
-        distortion change;
-    } kinds[] = {{"far from the origin", far_from_origin},
-                 {"of any length", of_any_length},
-                 {"with copies", with_copies},
-                 {"of one magnitude", of_one_magnitude}};
+    static const shape shapes[] = {{1, 5, 3},        {2, 1, 1},       {300, 70, 20},
+                                   {600, 9, 116},    {520, 3, 117},   {3000, 200, 1},
+                                   {2100, 2100, 16}, {13000, 64, 40}, {20000, 24, 300}};
     bool right = true;
     for (size_t i = 0; i < (r->gpu ? COUNT(shapes) : 5); i++)
         right &= is_right(r, space, shapes[i], NULL);
     ok(right, "%s: any number of rows, values and neighbours", name);
-    const shape awkward = {r->gpu ? 2000 : 200, 136, 10};
-    for (size_t i = 0; i < COUNT(kinds); i++)
-        ok(is_right(r, space, awkward, kinds[i].change), "%s: rows %s", name, kinds[i].name);
+    const shape awkward = {r->gpu ? 2200 : 200, 136, 10};
+    for (size_t i = 0; i < DISTORTIONS; i++)
+        ok(is_right(r, space, awkward, &distortions[i]), "%s: rows %s", name, distortions[i].name);
 }
 
 static void run(rig *r)

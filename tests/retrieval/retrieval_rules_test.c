@@ -279,6 +279,27 @@ static void test_too_many_hits(const rig *r)
     model_free(&m);
 }
 
+// Every pair is a hit. Counting until they filled the memory would take minutes.
+static void test_too_wide_a_range(const rig *r)
+{
+    model m = written_model(r, 1, 1, 1 << 17);
+    question q;
+    question_init(&q, 1 << 23, 1);
+    question_add_space(&q, &m, 0, 1, 0);
+    q.desc.flags = CGRT_QUERY_THRESHOLD;
+    q.desc.threshold = -1e9F;
+    cgrt_hits *hits = NULL;
+    const bool refused = fails_with(cgrt_index_range_query(m.index, r->stream, &q.desc, &hits),
+                                    CGRT_ERROR_OUT_OF_MEMORY, "tighten the threshold");
+    cgrt_search_profile profile;
+    cgrt_search_profile_init(&profile, sizeof profile);
+    MUST(cgrt_index_get_search_profile(m.index, r->stream, &profile));
+    ok(refused && !hits && profile.rows_searched < 200 * m.rows,
+       "a range that cannot fit is refused after a few of its queries");
+    question_free(&q);
+    model_free(&m);
+}
+
 typedef struct outputs {
     uint64_t ids[QUERIES * K];
     float scores[QUERIES * K];
@@ -355,6 +376,7 @@ static void run(rig *r)
     test_capture(r, CGRT_COMBINE_RANKS);
     if (!is_quick())
         test_too_many_hits(r);
+    test_too_wide_a_range(r);
 }
 
 int main(void)

@@ -87,6 +87,8 @@ typedef struct cg_task {
     bool wants_product;
     // The candidates that the next phase should add, if it reads whole codes and if it is coarse.
     float expected[2];
+    // In a range search: the share of the candidates that are likely to be hits.
+    float hit_share;
     // Candidates that do not fit the list are marked in a bitmap at its end.
     bool spills[CG_ROUNDS];
     uint32_t marked[CG_ROUNDS];
@@ -204,6 +206,8 @@ typedef struct cg_batch {
     // [2 helpers][k], and where k is too large for shared memory, a block's room for hits.
     cg_hit *lists;
     cg_hit *rooms;
+    // For each task, the hits that are left in its own room.
+    uint32_t *room_counts;
     cg_twins twins;
     // For each part, room for so many of its rows if they are pageable, as wide as fp32 codes.
     uint8_t *staged_rows;
@@ -227,6 +231,14 @@ CG_INLINE bool cg_round_guesses(const cg_batch *batch)
 CG_INLINE uint32_t cg_hit_room(uint32_t k, uint32_t threads)
 {
     return 2 * k + threads + 128;
+}
+
+// A room in global memory is sorted in runs of so many hits.
+#define CG_SORTED_RUN 2048
+
+CG_INLINE uint32_t cg_long_list_room(uint32_t k, uint32_t threads)
+{
+    return (cg_hit_room(k, threads) + CG_SORTED_RUN - 1) / CG_SORTED_RUN * CG_SORTED_RUN;
 }
 
 // So many threads of the steps that read rows fit an SM without spilling registers.

@@ -4,6 +4,7 @@
 //
 // Where nothing prunes, that is too long for one launch. It is then cut into legs, which take turns
 // with the rows and hand their hits on through the results. Legs that are not needed end at once.
+#include "index/cuda/long_lists.cuh"
 #include "index/cuda/rater.cuh"
 
 namespace cgrt
@@ -83,8 +84,13 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
     const uint32_t tasks = batch.queries * batch.groups;
     const uint64_t least_share = batch.threads / WARP_SIZE;
     uint64_t total = 0;
-    for (uint32_t number = threadIdx.x; number < tasks; number += blockDim.x)
-        total += work_left(task_of(batch, number), last_round(task_of(batch, number)));
+    for (uint32_t number = threadIdx.x; number < tasks; number += blockDim.x) {
+        const Task task = task_of(batch, number);
+        // A sum is scanned even if one of its parts is not finite. Its candidates are dropped here.
+        if (batch.group_parts > 1 && !task.is_finite())
+            task.state().gave_up[last_round(task)] = true;
+        total += work_left(task, last_round(task));
+    }
     total = block_reduce(total, Sum(), uint64_t{0});
     if (threadIdx.x == 0)
         batch.table->legs =
@@ -194,9 +200,6 @@ struct Scorer : Rater {
     DEVICE_INLINE void score_share()
     {
         const cg_batch &batch = task.batch;
-        // A sum is scanned even if one of its parts is not finite.
-        if (batch.group_parts > 1 && !task.is_finite())
-            return;
         const cg_task &state = task.state();
         const bool direct = state.gave_up[state.round];
         const bool from_codes = state.round == CG_OVER_CODES && !direct;
@@ -227,7 +230,7 @@ struct Scorer : Rater {
     }
 
     // Gives whether this block now holds the best of all the task's.
-    DEVICE_INLINE bool merge()
+    DEVICE_INLINE bool merge(cg_hit *room)
     {
         __shared__ uint32_t first_hit;
         if (blocks == 1)
@@ -243,20 +246,32 @@ struct Scorer : Rater {
             lists[first_hit + i] = best.hits[i];
         if (!is_last_block(&state.tickets, blocks))
             return false;
-        best = Best(best.hits, best.wanted, best.floor.key);
-        best.offer_each(__ldcg(&state.hits), [&](uint32_t i) { return load_fresh(lists + i); });
+        best = Best(room, best.wanted, best.floor.key);
+        const uint32_t hits = __ldcg(&state.hits);
+        if (hits > CG_LARGE_BLOCK && hits <= 2 * best.wanted) {
+#pragma unroll 8
+            for (uint32_t i = threadIdx.x; i < hits; i += blockDim.x)
+                room[i] = load_fresh(lists + i);
+            best.count = hits;
+            __syncthreads();
+        } else {
+            best.offer_each(hits, [&](uint32_t i) { return load_fresh(lists + i); });
+        }
         if (threadIdx.x == 0)
             state.hits = 0;
         return true;
     }
 };
 
-// The helpers come first in the grid, since the longest tasks are theirs.
+// The helpers come first in the grid, since the longest tasks are theirs. With no
+// SHARED_HITS, the rooms are in global memory, and their addresses take too many registers for two
+// blocks of some GPUs.
 template <unsigned THREADS, uint32_t SHARED_HITS>
-__global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
-    finish(const __grid_constant__ cg_batch batch)
+__global__ void __launch_bounds__(THREADS, SHARED_HITS || COMPILED_ARCH < 1000
+                                               ? CG_RESIDENT_THREADS / THREADS
+                                               : 1) finish(const __grid_constant__ cg_batch batch)
 {
-    __shared__ cg_hit shared_hits[SHARED_HITS];
+    __shared__ cg_hit shared_hits[larger(SHARED_HITS, 1U)];
     wait_for_previous_kernel();
     if (batch.leg && batch.leg >= batch.table->legs)
         return;
@@ -266,12 +281,13 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
     if (helps && !role.number)
         return;
     const Task task = task_of(batch, role.task);
-    const uint32_t room = cg_hit_room(batch.k, THREADS);
-    Scorer scorer = {
-        {task, Best(room <= SHARED_HITS ? shared_hits : batch.rooms + uint64_t{blockIdx.x} * room,
-                    batch.k, task.state().least_key)},
-        role.number,
-        task.state().blocks};
+    const auto room_of = [&](uint64_t block) {
+        return SHARED_HITS ? shared_hits
+                           : batch.rooms + block * cg_long_list_room(batch.k, THREADS);
+    };
+    Scorer scorer = {{task, Best(room_of(blockIdx.x), batch.k, task.state().least_key)},
+                     role.number,
+                     task.state().blocks};
     scorer.score_share();
     const uint32_t probed = block_reduce(scorer.probed, Sum(), 0U);
     const uint32_t read = block_reduce(scorer.read, Sum(), 0U) + probed;
@@ -281,12 +297,31 @@ __global__ void __launch_bounds__(THREADS, CG_RESIDENT_THREADS / THREADS)
         atomicAdd(&batch.counters->rows[CG_STAGE_READ], read);
         atomicAdd(&batch.counters->rows[CG_STAGE_IN_FLOAT64], in_float64);
     }
-    if (!batch.k || !scorer.merge())
+    if (!batch.k || !scorer.merge(room_of(batch.helpers + task.number())))
         return;
     const uint64_t list = uint64_t{task.group} * batch.all_queries + batch.first_query + task.query;
     if (batch.leg)
         scorer.best.read(batch.results, list, batch.as_distances);
-    scorer.best.write(batch.results, list, task.is_finite(), batch.as_distances);
+    if (SHARED_HITS)
+        scorer.best.write(batch.results, list, task.is_finite(), batch.as_distances);
+    else if (threadIdx.x == 0)
+        batch.room_counts[task.number()] = task.is_finite() ? scorer.best.count : LongLists::FAULTY;
+}
+
+cudaError_t launch_leg(cg_launch on, const cg_batch &batch)
+{
+    const dim3 grid(batch.helpers + batch.queries * batch.groups);
+    if (batch.threads == CG_SMALL_BLOCK)
+        return launch<finish<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>>(on, grid, CG_SMALL_BLOCK, batch);
+    if (cg_hit_room(batch.k, CG_LARGE_BLOCK) <= CG_LARGE_BLOCK_HITS)
+        return launch<finish<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>>(on, grid, CG_LARGE_BLOCK, batch);
+    if (const cudaError_t status =
+            launch<finish<CG_LARGE_BLOCK, 0>>(on, grid, CG_LARGE_BLOCK, batch))
+        return status;
+    const uint32_t room = cg_long_list_room(batch.k, CG_LARGE_BLOCK);
+    return launch_sort(on, {batch.rooms + uint64_t{batch.helpers} * room, batch.room_counts, room,
+                            batch.groups, batch.queries, batch.all_queries, batch.first_query,
+                            batch.k, batch.as_distances, batch.results});
 }
 
 } // namespace
@@ -301,12 +336,7 @@ cudaError_t cg_launch_finish(cg_launch on, const cg_batch *batch)
     const auto legs = static_cast<uint32_t>(uint64_t{tasks} * batch->planned_rows / leg_rows + 1);
     cudaError_t status = launch<share_out>(
         on, dim3(1), smaller(DIV_CEIL(tasks, 128) * 128, SHARE_THREADS), *batch, leg_rows, legs);
-    const dim3 grid(batch->helpers + tasks);
     for (cg_batch own = *batch; own.leg < legs && status == cudaSuccess; own.leg++)
-        status =
-            own.threads == CG_SMALL_BLOCK
-                ? launch<finish<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>>(on, grid, CG_SMALL_BLOCK, own)
-                : launch<finish<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>>(on, grid, CG_LARGE_BLOCK,
-                                                                      own);
+        status = launch_leg(on, own);
     return status;
 }

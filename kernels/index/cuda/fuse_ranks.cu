@@ -1,48 +1,48 @@
-// Rank fusion. Bound by latency. A block owns a query, and an entry is a place in one of its lists.
-// The first entry of an id to reach a hash table owns that id, and the others join its chain. The
-// owner adds their terms in the order of the lists, so that the sums repeat.
-#include "index/arena.h"
-#include "index/cuda/best.cuh"
+// Rank fusion. Bound by latency. A thread owns an entry, which is a place in one of a query's
+// lists. The first entry of an id to reach a hash table owns that id, and the others join its
+// chain. The owner adds their terms in the order of the lists, so that the sums repeat.
+#include "index/cuda/pick.cuh"
 
 namespace cgrt
 {
 namespace
 {
 
-constexpr unsigned THREADS = CG_LARGE_BLOCK;
+constexpr unsigned THREADS = 256;
 
 constexpr uint32_t NO_ENTRY = UINT32_MAX;
 
-// One query's scratch: room for the best, a key for each entry, and then the links, which are the
-// table's cells, each owner's chain, and each entry's next.
-struct Room {
+struct Batch {
+    cg_fuse_ranks job;
+    uint32_t first_query;
     uint32_t entries;
     uint32_t bits;
-    uint32_t link_count;
-    cg_hit *hits;
+    // For each query: the table's cells and each owner's chain; each entry's next; and its key.
+    uint32_t *heads;
+    uint32_t *next;
     float *keys;
-    uint32_t *links;
-    uint64_t bytes;
 
-    __host__ __device__ Room(const cg_fuse_ranks &job, void *start)
-        : entries(job.list_count * job.depth), bits(cg_set_bits(DIV_CEIL(entries, 2))),
-          link_count((1U << bits) + 2 * entries)
+    __host__ __device__ uint64_t head_count() const
     {
-        cg_arena arena = cg_arena_at(start, sizeof(cg_hit));
-        CG_TAKE(&arena, hits, cg_hit_room(job.k, THREADS));
-        CG_TAKE(&arena, keys, entries);
-        CG_TAKE(&arena, links, link_count);
-        bytes = arena.used;
+        return (uint64_t{1} << bits) + entries;
     }
 };
 
-struct Entries {
+struct Entries : SureKeys {
     const cg_fuse_ranks &job;
     uint32_t query;
     uint32_t bits;
     uint32_t *cells;
     uint32_t *chains;
     uint32_t *next;
+    float *keys;
+
+    DEVICE_INLINE Entries(const Batch &batch, uint64_t in_batch)
+        : job(batch.job), query(batch.first_query + in_batch), bits(batch.bits),
+          cells(batch.heads + in_batch * batch.head_count()), chains(cells + (1U << bits)),
+          next(batch.next + in_batch * batch.entries), keys(batch.keys + in_batch * batch.entries)
+    {
+    }
 
     DEVICE_INLINE uint64_t place(uint32_t entry) const
     {
@@ -71,7 +71,7 @@ struct Entries {
     }
 
     // NaN for an entry that is no owner. A chain has one entry from each list at most.
-    DEVICE_INLINE float key(uint32_t owner) const
+    DEVICE_INLINE float summed(uint32_t owner) const
     {
         double sum = chains[owner] == NO_ENTRY ? NAN : 0;
         for (uint32_t from = 0;;) {
@@ -86,55 +86,93 @@ struct Entries {
     }
 };
 
-__global__ void __launch_bounds__(THREADS, 1)
-    fuse(const __grid_constant__ cg_fuse_ranks job, const uint32_t first_query,
-         uint8_t *const scratch)
-{
-    // For the links where they fit, and later for the best.
-    __shared__ cg_hit shared_hits[CG_LARGE_BLOCK_HITS];
-    wait_for_previous_kernel();
-    const Room room(job, scratch + blockIdx.x * Room(job, nullptr).bytes);
-    float *keys = room.keys;
-    uint32_t *links = room.link_count * sizeof(uint32_t) <= sizeof shared_hits
-                          ? reinterpret_cast<uint32_t *>(shared_hits)
-                          : room.links;
-    uint32_t *chains = links + (1U << room.bits);
-    const Entries entries = {job,    first_query + blockIdx.x, room.bits, links,
-                             chains, chains + room.entries};
-    for (uint32_t i = threadIdx.x; i < room.link_count - room.entries; i += THREADS)
-        links[i] = NO_ENTRY;
-    // All the scores of such a query are NaN.
-    const bool faulty =
-        __syncthreads_or(threadIdx.x < job.list_count && !job.skips_faulty_lists &&
-                         isnan(job.lists.scores[entries.place(threadIdx.x * job.depth)]));
-    const uint32_t count = faulty ? 0 : room.entries;
-    for (uint32_t entry = threadIdx.x; entry < count; entry += THREADS)
-        entries.enter(entry);
-    __syncthreads();
-    for (uint32_t entry = threadIdx.x; entry < count; entry += THREADS)
-        keys[entry] = entries.key(entry);
-    __syncthreads();
+struct FusedKeys : Entries {
+    uint32_t count;
+    bool is_finite;
 
-    const float kth = kth_largest(count, job.k, [&](uint32_t entry) { return keys[entry]; });
-    const bool fits = cg_hit_room(job.k, THREADS) <= CG_LARGE_BLOCK_HITS;
-    Best best(fits ? shared_hits : room.hits, job.k, fmaxf(job.least_key, kth));
-    best.offer_each(count, [&](uint32_t entry) { return cg_hit{entries.id(entry), keys[entry]}; });
-    best.write(job.results, entries.query, !faulty, false);
+    // All the scores of a query that is not finite are NaN.
+    DEVICE_INLINE FusedKeys(const Batch &batch, uint32_t, uint32_t in_batch)
+        : Entries(batch, in_batch)
+    {
+        is_finite = !__syncthreads_or(threadIdx.x < job.list_count && !job.skips_faulty_lists &&
+                                      isnan(job.lists.scores[place(threadIdx.x * job.depth)]));
+        count = is_finite ? batch.entries : 0;
+    }
+
+    DEVICE_INLINE float key(uint32_t entry) const
+    {
+        return keys[entry];
+    }
+};
+
+enum class Step { CLEAR, ENTER, SUM };
+
+// Queries go by blockIdx.x.
+template <Step STEP>
+__global__ void __launch_bounds__(THREADS) visit_entries(const __grid_constant__ Batch batch)
+{
+    wait_for_previous_kernel();
+    const Entries entries(batch, blockIdx.x);
+    const uint32_t entry = blockIdx.y * THREADS + threadIdx.x;
+    if (STEP == Step::CLEAR)
+        for (uint32_t i = entry; i < batch.head_count(); i += gridDim.y * THREADS)
+            entries.cells[i] = NO_ENTRY;
+    if (STEP == Step::ENTER && entry < batch.entries)
+        entries.enter(entry);
+    if (STEP == Step::SUM && entry < batch.entries)
+        entries.keys[entry] = entries.summed(entry);
 }
+
+struct Plan {
+    Batch batch;
+    Pick pick = {};
+
+    Plan(const cg_gpu &gpu, const cg_fuse_ranks &job, cg_route_memory &memory)
+        : batch{job, 0, job.list_count * job.depth, 0, nullptr, nullptr, nullptr}
+    {
+        batch.bits = cg_set_bits(DIV_CEIL(batch.entries, 2));
+        const uint64_t bytes = (batch.head_count() + 2 * batch.entries) * sizeof(uint32_t);
+        // The tables should stay in the L2 cache.
+        const uint64_t fitting = gpu.l2_bytes / 2 / (bytes + pick_bytes_for(job.k)) + 1;
+        const auto queries = static_cast<uint32_t>(smaller<uint64_t>(job.query_count, fitting));
+        pick.lists = {nullptr,         nullptr, 0,     1,     queries,
+                      job.query_count, 0,       job.k, false, job.results};
+        pick.least_key = job.least_key;
+        pick.plan(gpu, batch.entries);
+        cg_arena arena = cg_arena_at(memory.scratch, sizeof(cg_hit));
+        CG_TAKE(&arena, batch.heads, queries * batch.head_count());
+        CG_TAKE(&arena, batch.next, uint64_t{queries} * batch.entries);
+        CG_TAKE(&arena, batch.keys, uint64_t{queries} * batch.entries);
+        memory.zeroed_bytes = pick.lay_out(arena, memory.zeroed);
+        memory.scratch_bytes = arena.used;
+    }
+};
 
 } // namespace
 } // namespace cgrt
 
 using namespace cgrt;
 
-uint64_t cg_fuse_ranks_scratch(const cg_fuse_ranks *job, uint32_t queries)
+cg_route_memory cg_fuse_ranks_needs(const cg_gpu *gpu, const cg_fuse_ranks *job)
 {
-    return Room(*job, nullptr).bytes * queries;
+    cg_route_memory memory = {};
+    [[maybe_unused]] const Plan plan(*gpu, *job, memory);
+    return memory;
 }
 
-cudaError_t cg_launch_fuse_ranks(cg_launch on, const cg_fuse_ranks *job, uint32_t first_query,
-                                 uint32_t queries, void *scratch)
+cudaError_t cg_launch_fuse_ranks(cg_launch on, const cg_fuse_ranks *job, cg_route_memory memory)
 {
-    return launch<fuse>(on, dim3(queries), THREADS, *job, first_query,
-                        static_cast<uint8_t *>(scratch));
+    auto [batch, pick] = Plan(*on.gpu, *job, memory);
+    cudaError_t status = cudaSuccess;
+    for (; batch.first_query < job->query_count && !status;
+         batch.first_query += pick.lists.queries) {
+        const dim3 grid(smaller(pick.lists.queries, job->query_count - batch.first_query),
+                        DIV_CEIL(batch.entries, THREADS));
+        status = launch<visit_entries<Step::CLEAR>>(on, grid, THREADS, batch);
+        status = status ? status : launch<visit_entries<Step::ENTER>>(on, grid, THREADS, batch);
+        status = status ? status : launch<visit_entries<Step::SUM>>(on, grid, THREADS, batch);
+        status =
+            status ? status : launch_pick<FusedKeys>(on, pick, batch.first_query, grid.x, batch);
+    }
+    return status;
 }

@@ -79,11 +79,6 @@ cudaError_t cg_launch_score(cg_launch on, const cg_batch *batch, const cg_listed
 cudaError_t cg_launch_mark_survivors(cg_launch on, const cg_batch *batch, uint32_t slots,
                                      float *keys, uint32_t *wanted);
 
-// For so many queries at a time.
-uint64_t cg_fuse_ranks_scratch(const cg_fuse_ranks *job, uint32_t queries);
-cudaError_t cg_launch_fuse_ranks(cg_launch on, const cg_fuse_ranks *job, uint32_t first_query,
-                                 uint32_t queries, void *scratch);
-
 // The self-join needs wgmma. A step is the next few milliseconds of work.
 uint64_t cg_self_join_scratch(const cg_self_join *job);
 cudaError_t cg_launch_self_join_step(cg_launch on, cg_self_join *job);

@@ -83,6 +83,7 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
     wait_for_previous_kernel();
     const cg_max_sim &job = plan.job;
     const uint32_t query = blockIdx.x;
+    const bool is_aligned = is_vectorisable(job.tokens, job.token_ld, job.shape.dim);
     bool faulty = false;
     bool blank = true;
     uint32_t token = job.starts[query] + warp_id();
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
         uint32_t dim = token < job.starts[query + 1] ? job.shape.dim : 0;
         double squares = 0;
         for (uint32_t at = 4 * lane_id(); at < dim; at += SLICE_VALUES) {
-            const float4 x = load4<false>(given, at, dim);
+            const float4 x = load4(given, at, dim, is_aligned);
             for (const double value : {x.x, x.y, x.z, x.w})
                 squares += value * value;
         }
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
         const double scale = length == 0 ? 1 : ldexp(1.0, ilogb(QUERY_LENGTH / length));
         for (uint32_t step = lane_id() / 4; step < plan.slices * SLICE_STEPS; step += SLICE_STEPS) {
             const uint32_t t = lane_id() % 4;
-            const float4 x = load4<false>(given, Slice<Stored>::first_value(step, t), dim);
+            const float4 x = load4(given, Slice<Stored>::first_value(step, t), dim, is_aligned);
             uint4 both;
             split_pair(static_cast<float>(x.x * scale), static_cast<float>(x.y * scale), both.x,
                        both.z);
@@ -276,7 +277,7 @@ DEVICE_INLINE Row row_at(const cg_max_sim &job, uint64_t place, uint32_t places)
 {
     const uint32_t slot =
         place < places ? cg_max_sim_slot(&job, static_cast<uint32_t>(place)) : CG_NO_SLOT;
-    if (slot == CG_NO_SLOT)
+    if (slot == CG_NO_SLOT || !cg_is_wanted(job.masks, job.first_masked + blockIdx.x, slot))
         return {};
     const cg_token_span span = job.spans[slot];
     return {slot, static_cast<uint32_t>(span.count), span.first};

@@ -13,10 +13,6 @@ extern "C" {
 uint64_t cg_max_sim_scratch(const cg_max_sim *job);
 cudaError_t cg_launch_max_sim(cg_launch on, const cg_max_sim *job, void *scratch);
 
-// A quicker search, with no scratch, for few rows whose keys MaxSim has given.
-bool cg_can_pick_best(const cg_search *job);
-cudaError_t cg_launch_pick_best(cg_launch on, const cg_search *job);
-
 #ifdef __cplusplus
 }
 #endif

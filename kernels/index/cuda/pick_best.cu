@@ -1,92 +1,89 @@
-// The best rows of a token space that is searched alone, whose keys are all known. Bound by
-// latency, so it is one launch where a search has three. A block owns a query. The k-th of its
-// threads' best keys is a floor that little more than k rows reach.
-#include "index/cuda/best.cuh"
-#include "index/cuda/max_sim_launch.h"
+// The best rows of a space that is searched alone, and whose keys are all given.
+#include "index/cuda/pick.cuh"
 
-namespace cgrt::tokens
+namespace cgrt
 {
 namespace
 {
 
-constexpr unsigned THREADS = 1024;
-// More rows are worth more blocks.
-constexpr uint32_t MOST_ROWS = 64 * THREADS;
+constexpr uint64_t MOST_SCRATCH = uint64_t{128} << 20;
 
-struct Keys {
+struct Batch {
+    cg_search job;
+    uint32_t first_query;
+};
+
+struct GivenKeys : SureKeys {
     const cg_search &job;
-    const uint32_t *live;
-    const float *given;
-    uint32_t own_slot;
+    const cg_index_view &view;
+    const uint32_t query;
+    const uint32_t own_slot;
+    uint32_t count;
+    bool is_finite;
 
-    DEVICE_INLINE uint32_t slot(uint32_t place) const
+    DEVICE_INLINE GivenKeys(const Batch &batch, uint32_t, uint32_t in_batch)
+        : job(batch.job), view(**job.scoring.view), query(batch.first_query + in_batch),
+          own_slot(job.own_slots ? job.own_slots[query] : CG_NO_SLOT)
     {
-        return cg_slot_in(job.selection, place);
+        const uint32_t status = cg_given_status(job.scoring.parts, query);
+        const uint32_t places = cg_places_in(job.selection, job.slots);
+        is_finite = status != CG_QUERY_FAULTY;
+        count = is_finite && !(job.separately && status == CG_QUERY_BLANK) ? places : 0;
+        if (threadIdx.x || blockIdx.y)
+            return;
+        const unsigned long long searched = job.selection.slots ? places : view.live_count;
+        atomicAdd(&job.counters->queries[CG_PLAN_DIRECT], 1);
+        atomicAdd(&job.counters->rows[CG_STAGE_SEARCHED], searched);
+        atomicAdd(&job.counters->rows[CG_STAGE_KEPT], searched);
     }
 
-    // NaN for a row that is no hit.
-    DEVICE_INLINE float at(uint32_t place) const
+    DEVICE_INLINE float key(uint32_t place) const
     {
-        const uint32_t found = slot(place);
-        const float key = given[found];
-        const bool is_hit = cg_is_live(live, found) && found != own_slot && key != -INFINITY &&
-                            cg_is_wanted(job.masks, blockIdx.x, found);
-        return is_hit ? static_cast<float>(job.scoring.parts[0].weight * key) : NAN;
+        const cg_part &part = job.scoring.parts[0];
+        const uint32_t slot = cg_slot_in(job.selection, place);
+        const float given = part.given_keys[uint64_t{query} * job.slots + slot];
+        const bool is_hit = cg_is_live(view.live, slot) & (slot != own_slot) &
+                            (given != -INFINITY) & cg_is_wanted(job.masks, query, slot);
+        if (!is_hit)
+            return NAN;
+        return part.weight == 1 ? given : static_cast<float>(part.weight * given);
+    }
+
+    DEVICE_INLINE uint64_t id(uint32_t place) const
+    {
+        return view.ids[cg_slot_in(job.selection, place)];
     }
 };
 
-__global__ void __launch_bounds__(THREADS, 1) pick(const __grid_constant__ cg_search job)
+Pick lay_out(const cg_gpu &gpu, const cg_search &job, cg_route_memory &memory)
 {
-    __shared__ cg_hit hits[CG_LARGE_BLOCK_HITS];
-    wait_for_previous_kernel();
-    const cg_index_view &view = **job.scoring.view;
-    const cg_part &part = job.scoring.parts[0];
-    const uint32_t query = blockIdx.x;
-    const bool is_finite = cg_given_status(&part, query) != CG_QUERY_FAULTY;
-    const bool blank = job.separately && cg_given_status(&part, query) == CG_QUERY_BLANK;
-    const uint32_t listed = cg_places_in(job.selection, job.slots);
-    const uint32_t places = is_finite && !blank ? listed : 0;
-    const Keys keys = {job, view.live, part.given_keys + uint64_t{query} * job.slots,
-                       job.own_slots ? job.own_slots[query] : CG_NO_SLOT};
-    float own_best = NAN;
-#pragma unroll 5
-    for (uint32_t place = threadIdx.x; place < places; place += THREADS)
-        own_best = fmaxf(own_best, keys.at(place));
-    const float floor =
-        fmaxf(job.least_key, kth_largest(THREADS, job.k, [&](uint32_t) { return own_best; }));
+    const uint64_t fitting = MOST_SCRATCH / (pick_bytes_for(job.k) + 1);
+    Pick pick = pick_for(gpu, job, smaller<uint64_t>(job.scoring.query_count, fitting));
+    cg_arena arena = cg_arena_at(memory.scratch, sizeof(cg_hit));
+    memory.zeroed_bytes = pick.lay_out(arena, memory.zeroed);
+    memory.scratch_bytes = arena.used;
+    return pick;
+}
 
-    Best best(hits, job.k, floor);
-    for (uint32_t place = own_best >= floor ? threadIdx.x : places;; place += THREADS) {
-        while (place < places && !(keys.at(place) >= floor))
-            place += THREADS;
-        if (!__syncthreads_or(place < places))
-            break;
-        best.offer(place < places ? cg_hit{view.ids[keys.slot(place)], keys.at(place)}
-                                  : cg_hit{0, NAN});
-    }
-    best.write(job.results, query, is_finite, job.scoring.as_distances);
-    if (threadIdx.x != 0)
-        return;
-    const unsigned long long searched = job.selection.slots ? listed : view.live_count;
-    atomicAdd(&job.counters->queries[CG_PLAN_DIRECT], 1);
-    atomicAdd(&job.counters->rows[CG_STAGE_SEARCHED], searched);
-    atomicAdd(&job.counters->rows[CG_STAGE_KEPT], searched);
+cg_route_memory needs(const cg_gpu *gpu, const cg_search *job)
+{
+    cg_route_memory memory = {};
+    lay_out(*gpu, *job, memory);
+    return memory;
+}
+
+cudaError_t run(cg_launch on, const cg_search *job, cg_route_memory memory)
+{
+    const Pick pick = lay_out(*on.gpu, *job, memory);
+    const uint32_t all = job->scoring.query_count;
+    cudaError_t status = cudaSuccess;
+    for (uint32_t first = 0; first < all && !status; first += pick.lists.queries)
+        status = launch_pick<GivenKeys>(on, pick, first, smaller(all - first, pick.lists.queries),
+                                        Batch{*job, first});
+    return status;
 }
 
 } // namespace
-} // namespace cgrt::tokens
+} // namespace cgrt
 
-using namespace cgrt;
-using namespace cgrt::tokens;
-
-bool cg_can_pick_best(const cg_search *job)
-{
-    return job->scoring.part_count == 1 && job->scoring.parts[0].given_keys && job->k &&
-           cg_hit_room(job->k, THREADS) <= CG_LARGE_BLOCK_HITS &&
-           (job->selection.slots ? job->selection.most : job->slots) <= MOST_ROWS;
-}
-
-cudaError_t cg_launch_pick_best(cg_launch on, const cg_search *job)
-{
-    return launch<pick>(on, dim3(job->scoring.query_count), THREADS, *job);
-}
+const cg_route cg_given_keys_route = {cgrt::needs, cgrt::run};

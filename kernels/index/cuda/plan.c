@@ -177,10 +177,11 @@ static void size_batch(cg_search_plan *plan, uint32_t queries)
                 cg_hit_room(batch->k, CG_SMALL_BLOCK) <= CG_SMALL_BLOCK_HITS;
     batch->threads = many ? CG_SMALL_BLOCK : CG_LARGE_BLOCK;
     uint64_t resident = (uint64_t)plan->gpu->sm_count * (CG_RESIDENT_THREADS / batch->threads);
-    // Each needs two lists, and perhaps a room.
-    batch->helpers = (uint32_t)cg_min(
-        CG_MOST_HELPER_WAVES * resident,
-        plan->scratch_bytes / 4 / (4 * ((uint64_t)batch->k + 1) * sizeof(cg_hit)) + 1);
+    // Each needs two lists, and perhaps a room. Few tasks need more helpers, and leave more
+    // scratch.
+    uint64_t spare = plan->scratch_bytes / 8 * (queries * batch->groups <= 32 ? 5 : 2);
+    batch->helpers = (uint32_t)cg_min(CG_MOST_HELPER_WAVES * resident,
+                                      spare / (4 * ((uint64_t)batch->k + 1) * sizeof(cg_hit)) + 1);
 }
 
 static uint64_t lay_out(cg_search_plan *plan, void *scratch)
@@ -192,7 +193,7 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     uint64_t width = (uint64_t)add_up_parts(plan->job).blocks * CG_CODE_BLOCK;
     uint64_t columns = width * batch->padded_queries;
     bool scans = batch->runs[CG_OVER_CODES] || batch->runs[CG_OVER_ROWS];
-    uint64_t room = cg_hit_room(batch->k, batch->threads);
+    bool has_rooms = cg_hit_room(batch->k, batch->threads) > CG_LARGE_BLOCK_HITS;
     CG_TAKE(&memory, batch->table, 1);
     CG_TAKE(&memory, batch->parts, parts);
     CG_TAKE(&memory, batch->group_states, batch->groups);
@@ -208,7 +209,8 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     CG_TAKE(&memory, batch->helper_tasks, batch->helpers);
     CG_TAKE(&memory, batch->lists, 2 * (uint64_t)batch->helpers * batch->k);
     CG_TAKE(&memory, batch->rooms,
-            room > CG_LARGE_BLOCK_HITS ? (tasks + batch->helpers) * room : 0);
+            has_rooms ? (tasks + batch->helpers) * cg_long_list_room(batch->k, batch->threads) : 0);
+    CG_TAKE(&memory, batch->room_counts, has_rooms ? tasks : 0);
     cg_twins *twins = &batch->twins;
     CG_TAKE(&memory, twins->models, twins->classes);
     CG_TAKE(&memory, twins->low_ids, (uint64_t)twins->classes * (batch->k + 1));
@@ -240,8 +242,9 @@ static void choose_batches(cg_search_plan *plan, uint32_t most_queries)
               : 0;
     // A list that may overflow sends its query to the product, which costs far more than a smaller
     // batch does.
-    uint64_t least = cg_min(all_rows, cg_max(LEAST_CAPACITY + 96 * (uint64_t)job->k,
-                                             job->slots / 64 + SAMPLE_ROWS / 2));
+    uint64_t least =
+        cg_min(all_rows, cg_max(LEAST_CAPACITY + 80 * cg_min(job->k, 1024) + 16 * (uint64_t)job->k,
+                                job->slots / 64 + SAMPLE_ROWS / 2));
     uint64_t most = cg_max(cg_min(most_queries, MOST_TASKS / batch->groups), 1);
     most = cg_min(most, most_scanned_queries(plan));
     uint64_t queries = cg_min(job->scoring.query_count, most);

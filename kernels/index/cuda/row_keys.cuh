@@ -39,7 +39,7 @@ DEVICE_INLINE void add_four(RowSums<double> &sums, bool l2, float4 asked, float4
 }
 
 // For each row, so many loads of four values a lane are in flight. Registers allow no more.
-constexpr uint32_t ROW_LOADS = COMPILED_ARCH == 1000 ? 2 : 3;
+constexpr uint32_t ROW_LOADS = COMPILED_ARCH >= 1000 ? 2 : 3;
 constexpr uint32_t LOAD_COLUMNS = 4 * WARP_SIZE;
 
 // Sums this lane's columns of one row or two, always in one order. Two share the query's loads, and

@@ -24,7 +24,7 @@ constexpr uint32_t capacity_for(uint32_t k)
 {
     return larger(BLOCK_ROWS, 8 * k + 96);
 }
-constexpr uint32_t MOST_CAPACITY = capacity_for(CG_JOIN_MAX_K);
+constexpr size_t MOST_ORDER_BYTES = WARPS * capacity_for(CG_JOIN_MAX_K) * sizeof(uint32_t);
 
 DEVICE_INLINE const void *stored_row(const cg_self_join &job, uint32_t row)
 {
@@ -108,7 +108,7 @@ DEVICE_INLINE float kth_in_warp(const uint32_t *orders, uint32_t count, uint32_t
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     raise_thresholds(const __grid_constant__ Join join)
 {
-    __shared__ uint32_t all_orders[WARPS][MOST_CAPACITY];
+    extern __shared__ uint32_t all_orders[];
     wait_for_previous_kernel();
     const uint32_t row = blockIdx.x * WARPS + warp_id();
     const uint32_t count = row < join.job.count ? join.listed[row] : 0;
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if (count > join.capacity || count < join.job.k)
         return;
     Candidate *list = join.list_of(row);
-    uint32_t *orders = all_orders[warp_id()];
+    uint32_t *orders = all_orders + warp_id() * join.capacity;
     const Terms own = join.terms[row];
     const float error = join.product_error();
 #pragma unroll 4
@@ -314,7 +314,9 @@ cudaError_t cg_launch_self_join_step(cg_launch on, cg_self_join *job)
     if (status != cudaSuccess || job->reach < settling_reach)
         return status;
     job->settled_reach = job->reach;
-    status = launch<raise_thresholds>(on, dim3(DIV_CEIL(job->count, WARPS)), THREADS, join);
+    status = launch_sized<raise_thresholds, MOST_ORDER_BYTES>(
+        on, dim3(DIV_CEIL(job->count, WARPS)), THREADS, WARPS * join.capacity * sizeof(uint32_t),
+        join);
     if (status != cudaSuccess || job->reach < whole_reach)
         return status;
     return launch_scoring(on, join);

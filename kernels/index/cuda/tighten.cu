@@ -2,7 +2,7 @@
 // Bound by latency, so nothing is sorted: the k-th best of any rows is a true threshold. The
 // candidates are dealt out into hands like cards, and the best of each hand is probed for a key
 // that it surely reaches. The task's last block to end takes the k-th of those, and does the rest.
-#include "index/cuda/block.cuh"
+#include "index/cuda/digits.cuh"
 #include "index/cuda/next_phase.cuh"
 #include "index/cuda/product_query.cuh"
 #include "index/cuda/refine.cuh"
@@ -144,16 +144,19 @@ DEVICE_INLINE void settle(const Task &task, const Phase &phase, uint32_t count)
     const cg_batch &batch = task.batch;
     cg_task &state = task.state();
     const auto probed_at_rank = [&](uint32_t rank) {
-        return kth_largest(batch.probes, rank,
-                           [&](uint32_t hand) { return load_fresh(task.probed() + hand).bound; });
+        const auto key_at = [&](uint32_t hand) { return load_fresh(task.probed() + hand).bound; };
+        return batch.probes <= blockDim.x ? kth_largest(batch.probes, rank, key_at)
+                                          : kth_of_many(batch.probes, rank, 0, key_at);
     };
     const bool plans = !cg_is_last_phase(&batch);
     const bool foresees = plans && count && batch.round == CG_OVER_CODES;
-    const float2 errors = foresees ? typical_errors(task, count) : float2{0, 0};
+    const bool is_range = !batch.k && count && batch.round == CG_OVER_CODES;
+    const float2 errors = foresees || is_range ? typical_errors(task, count) : float2{0, 0};
     const float least_key =
         batch.k ? fmaxf(state.least_key, probed_at_rank(batch.k)) : state.least_key;
     const float threshold = task.threshold_for(least_key);
-    Levels<float> thresholds = {threshold, threshold, INFINITY};
+    Levels<float> thresholds = {threshold, threshold,
+                                is_range ? threshold + 2 * errors.x : INFINITY};
     thresholds.if_coarse -= phase.keeps_all ? errors.y - errors.x : 0;
     if (foresees && batch.runs[CG_OVER_ROWS]) {
         const float rank = ceilf(static_cast<float>(batch.k) / NextPhase(batch, phase).growth);
@@ -165,6 +168,8 @@ DEVICE_INLINE void settle(const Task &task, const Phase &phase, uint32_t count)
     bool overflows = false;
     if (threadIdx.x == 0) {
         state.least_key = least_key;
+        if (is_range && kept.now)
+            state.hit_share = static_cast<float>(kept.later) / static_cast<float>(kept.now);
         if (batch.round == CG_OVER_CODES && least_key < state.guessed_key)
             state.gave_up[CG_OVER_CODES] = true;
         state.marked[batch.round] += phase.keeps_all ? 0 : state.candidates[batch.round] - count;
@@ -186,7 +191,9 @@ DEVICE_INLINE void consider_product(const Task &task)
         const uint64_t left =
             uint64_t{state.candidates[CG_OVER_CODES]} + state.marked[CG_OVER_CODES];
         const uint64_t reads = state.gave_up[CG_OVER_CODES] ? rows : left * 5 / 4;
-        const uint64_t unavoidable = 4 * uint64_t{batch.k};
+        const uint64_t unavoidable =
+            4 * uint64_t{batch.k} +
+            static_cast<uint64_t>(state.hit_share * static_cast<float>(left));
         cg_group &group = batch.group_states[task.group];
         place = UINT32_MAX;
         if (reads > rows / CG_PRODUCT_CHUNK + unavoidable && needs_rows(task) &&

@@ -2,6 +2,7 @@
 #include "backend/cuda/search_pageable.h"
 #include "index/cuda/max_sim_launch.h"
 #include "index/cuda/plan.h"
+#include "index/cuda/routes.h"
 #include "index/cuda/sparse_launch.h"
 
 #define DEFINE_OPERATION(name, action)                                      \
@@ -26,9 +27,19 @@ static cgrt_error *place(cg_search_plan *plan, cg_scratch *scratch)
     return NULL;
 }
 
+static cgrt_error *take(cg_scratch *scratch, cg_route_memory *memory)
+{
+    if (memory->scratch_bytes)
+        CG_TRY(scratch->take(scratch, memory->scratch_bytes, &memory->scratch));
+    return memory->zeroed_bytes
+               ? scratch->take_zeroed(scratch, memory->zeroed_bytes, &memory->zeroed)
+               : NULL;
+}
+
 static bool fits_one_launch(cg_queue *queue, const cg_search_size *size)
 {
-    return cg_fits_one_launch(cg_launch_in_partition(queue).gpu, size);
+    const cg_gpu *gpu = cg_launch_in_partition(queue).gpu;
+    return cg_fits_one_launch(gpu, size) && !cg_route_beats_one_launch(gpu, size);
 }
 
 static cgrt_error *search_in_one_launch(cg_queue *queue, const cg_search *job, cg_scratch *scratch)
@@ -42,6 +53,29 @@ static cgrt_error *search_in_one_launch(cg_queue *queue, const cg_search *job, c
     return CG_CUDA(cg_launch_whole_search(on, job, &plan), "searching the index");
 }
 
+static cgrt_error *take_route(cg_launch on, const cg_route *route, const cg_search *job,
+                              cg_scratch *scratch)
+{
+    cg_route_memory memory = route->needs(on.gpu, job);
+    CG_TRY(take(scratch, &memory));
+    return CG_CUDA(route->launch(on, job, memory), "searching the rows");
+}
+
+static bool is_best_in_place(cg_queue *queue, const cg_search *job)
+{
+    return cg_choose_route(cg_launch_in_partition(queue).gpu, job) != NULL;
+}
+
+static cgrt_error *search_in_place(cg_queue *queue, const cg_search *job, const void *rows,
+                                   uint32_t *doubt, cg_scratch *scratch)
+{
+    const cg_launch on = cg_launch_in_partition(queue);
+    cg_search own = *job;
+    own.callers_rows = rows;
+    own.bad_row = doubt;
+    return take_route(on, cg_choose_route(on.gpu, job), &own, scratch);
+}
+
 static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_search *job,
                           cg_scratch *scratch)
 {
@@ -49,8 +83,10 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
         return search_in_one_launch(queue, job, scratch);
     if (cg_has_pageable_rows(&job->scoring))
         return cg_search_pageable(queue, path, job, scratch);
-    if (cg_can_pick_best(job))
-        return CG_CUDA(cg_launch_pick_best(cg_launch_on(queue), job), "picking the best rows");
+    const cg_launch on = cg_launch_in_partition(queue);
+    const cg_route *route = cg_choose_route(on.gpu, job);
+    if (route)
+        return take_route(on, route, job, scratch);
     cg_search_plan plan =
         cg_plan_search(&cg_cuda_of(queue)->gpu, path, job, true, CG_MAX_QUERIES, CG_SEARCH_SCRATCH);
     CG_TRY(place(&plan, scratch));
@@ -68,6 +104,12 @@ static cgrt_error *score(cg_queue *queue, const cg_score *job, cg_scratch *scrat
 {
     if (cg_has_pageable_rows(&job->scoring))
         return cg_score_pageable(queue, job, scratch);
+    const cg_launch on = cg_launch_in_partition(queue);
+    if (cg_can_give_all_scores(on.gpu, job)) {
+        void *memory = NULL;
+        CG_TRY(scratch->take(scratch, cg_all_scores_scratch(on.gpu, job), &memory));
+        return CG_CUDA(cg_launch_all_scores(on, job, memory), "scoring rows");
+    }
     const cg_search queries = cg_search_for_scores(job);
     cg_search_plan plan = cg_plan_search(&cg_cuda_of(queue)->gpu, CGRT_KERNEL_PATH_PORTABLE,
                                          &queries, false, CG_MAX_QUERIES, CG_SEARCH_SCRATCH);
@@ -91,16 +133,17 @@ static cgrt_error *score(cg_queue *queue, const cg_score *job, cg_scratch *scrat
 
 static cgrt_error *fuse_ranks(cg_queue *queue, const cg_fuse_ranks *job, cg_scratch *scratch)
 {
-    uint32_t most = (uint32_t)cg_min(
-        job->query_count, cg_max(CG_SEARCH_SCRATCH / 2 / cg_fuse_ranks_scratch(job, 1), 1));
+    const cg_launch on = cg_launch_in_partition(queue);
+    cg_route_memory memory = cg_fuse_ranks_needs(on.gpu, job);
+    CG_TRY(take(scratch, &memory));
+    return CG_CUDA(cg_launch_fuse_ranks(on, job, memory), "fusing ranks");
+}
+
+static cgrt_error *order_hits(cg_queue *queue, const cg_order_hits *job, cg_scratch *scratch)
+{
     void *memory = NULL;
-    CG_TRY(scratch->take(scratch, cg_fuse_ranks_scratch(job, most), &memory));
-    for (uint32_t first = 0; first < job->query_count; first += most)
-        CG_TRY(
-            CG_CUDA(cg_launch_fuse_ranks(cg_launch_on(queue), job, first,
-                                         (uint32_t)cg_min(most, job->query_count - first), memory),
-                    "fusing ranks"));
-    return NULL;
+    CG_TRY(scratch->take(scratch, cg_order_hits_scratch(job), &memory));
+    return CG_CUDA(cg_launch_order_hits(cg_launch_on(queue), job, memory), "sorting hits");
 }
 
 static cgrt_error *max_sim(cg_queue *queue, const cg_max_sim *job, cg_scratch *scratch)
@@ -124,7 +167,9 @@ static cgrt_error *score_terms(cg_queue *queue, const cg_score_terms *job, cg_sc
 
 static uint64_t self_join_scratch(cgrt_kernel_path path, const cg_self_join *job)
 {
-    const bool can = path == CGRT_KERNEL_PATH_HOPPER && job->k <= CG_JOIN_MAX_K;
+    // With few rows, or few for each hit, a product in float64 is quicker.
+    const bool can = path == CGRT_KERNEL_PATH_HOPPER && job->k <= CG_JOIN_MAX_K &&
+                     job->count >= cg_max(2048, 64 * (uint64_t)job->k);
     return can ? cg_self_join_scratch(job) : 0;
 }
 
@@ -146,7 +191,10 @@ const cg_index_ops cg_cuda_index_ops = {
     .fits_one_launch = fits_one_launch,
     .search = search,
     .score = score,
+    .is_best_in_place = is_best_in_place,
+    .search_in_place = search_in_place,
     .fuse_ranks = fuse_ranks,
+    .order_hits = order_hits,
     .max_sim = max_sim,
     .build_postings = build_postings,
     .score_terms = score_terms,

@@ -2,8 +2,10 @@
 // idle is a round by itself, at once. Those that arrive meanwhile wait, and the first of them then
 // leads them all through the next. So nobody waits for company.
 //
-// On a GPU, the next round starts early once it is as large as the running one. Its scans then fill
-// the gaps that the other's host work and small kernels leave.
+// On a GPU, a round may start beside the running one, and fill the gaps that its host work and
+// small kernels leave. It does once as many queries have come as the last round answered. Starting
+// sooner would split callers that keep asking into more than two groups, each with a scan of its
+// own.
 //
 // A round runs on a track, whose hidden stream leaves the callers' streams idle. A call with
 // `on_done` has no thread, so one is found for it only if it is to lead.
@@ -84,6 +86,8 @@ typedef struct cg_lane {
     cg_member *waiting;
     cg_member **tail;
     uint64_t waiting_queries;
+    // Those that the last round answered, less those that have come since.
+    uint64_t absent_queries;
 } cg_lane;
 
 static bool is_on_host(const cg_checked_query *query, const cg_outputs *outputs)
@@ -285,8 +289,8 @@ static track *open_track(cg_lane *lane)
         return &lane->tracks[0];
     const unsigned idle = lane->tracks[0].queries ? 1 : 0;
     const bool may_overlap = lane->key.shares && lane->tracks[1].stream &&
-                             !lane->tracks[idle].queries &&
-                             lane->waiting_queries >= lane->tracks[!idle].queries;
+                             !lane->tracks[idle].queries && !lane->absent_queries &&
+                             lane->waiting_queries >= lane->tracks[!idle].queries / 2;
     return may_overlap ? &lane->tracks[idle] : NULL;
 }
 
@@ -307,6 +311,7 @@ static request *hand_over(cg_lane *lane, track *ended)
 {
     cg_searches *searches = context_of(lane)->searches;
     pthread_mutex_lock(&searches->lock);
+    lane->absent_queries = ended->queries;
     ended->queries = 0;
     request *next = appoint_leader(lane);
     const bool stranded = next && cg_log_and_drop(find_thread(next));
@@ -356,7 +361,9 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
     if (!error) {
         *lane->tail = &own->member;
         lane->tail = &own->member.next;
-        lane->waiting_queries += own->member.query->desc.query_count;
+        const uint64_t queries = own->member.query->desc.query_count;
+        lane->waiting_queries += queries;
+        lane->absent_queries -= cg_min(lane->absent_queries, queries);
         if (!is_busy(lane))
             lane->key = *key;
         // One that came to be first by a full round has no thread yet, and waits for hand_over.

@@ -4,6 +4,7 @@ Each runs on `device`. By default that is where its GPU arrays are, or else the 
 Each has a function, and a class that prepares the larger operand once for many calls.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
@@ -268,6 +269,14 @@ class _Experts:
         desc.output_dim, desc.gate_ld, desc.weight_ld = projection.columns, mix.ld, projection.ld
         self.new_desc = copier(desc)
 
+    def plan(self, shape: tuple[int, ...]) -> tuple[tuple[int, int], Any] | None:
+        """The result's shape and the descriptor, if packed inputs of this shape are rows that fit."""
+        if shape[1:] != (self.input_dim,):
+            return None
+        desc = self.new_desc()
+        desc.batch = shape[0]
+        return (shape[0], desc.output_dim), desc
+
     def fuse(self, call: Call, given: Any, prepared: Any) -> Any:
         inputs, desc, stream = call.reachable("inputs", given), self.new_desc(), call.stream
         inputs.require_columns("inputs", self.input_dim, "the sum of dims")
@@ -322,6 +331,7 @@ class Fusion:
             self._handle = handle("fusion", lib.cgrt_fusion_create, *operand)
         # The handle has its own copy, so the caller's arrays may go.
         experts.arrays = ()
+        self._plan = functools.lru_cache(64)(experts.plan)
 
     @overload
     def __call__(self, inputs: Tensor) -> Tensor: ...
@@ -332,11 +342,12 @@ class Fusion:
     def __call__(self, inputs: Any) -> Any:
         # PyTorch needs one launch for this job, so the general way's Python would lose to it.
         experts, ready = self._experts, ready_on_gpu(self._device, inputs)
-        if ready and len(shape := inputs.shape) == 2 and shape[1] == experts.input_dim:
-            (framework, gpu, stream, rows), desc = ready, experts.new_desc()
-            fused, address = framework.empty((shape[0], desc.output_dim), FLOAT32, gpu)
-            desc.batch, place = shape[0], ffi.cast(FLOAT_POINTER, address)
-            check(lib.cgrt_fusion_run(self._handle, stream, desc, rows, place))
+        if ready and (plan := self._plan(inputs.shape)):
+            (framework, gpu, stream, rows), (shape, desc) = ready, plan
+            fused, address = framework.empty(shape, FLOAT32, gpu)
+            place = ffi.cast(FLOAT_POINTER, address)
+            if error := lib.cgrt_fusion_run(self._handle, stream, desc, rows, place):
+                check(error)
             return fused
         with Call(self._device, (inputs,)) as call:
             return experts.fuse(call, inputs, self._handle)

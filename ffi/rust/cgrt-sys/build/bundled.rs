@@ -109,7 +109,7 @@ pub fn build(root: &Path) -> Result<PathBuf, String> {
         let architectures = architecture_flags()?;
         for source in files_under(kernels, "cu")? {
             jobs.push(Job::new(
-                toolkit.compiler(&architectures, kernels),
+                toolkit.compiler(&architectures, &[include, kernels]),
                 root,
                 source,
             ));

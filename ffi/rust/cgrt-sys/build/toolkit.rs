@@ -144,14 +144,15 @@ impl Toolkit {
         })
     }
 
-    pub fn compiler(&self, architectures: &[String], include: &Path) -> Command {
+    pub fn compiler(&self, architectures: &[String], includes: &[&PathBuf]) -> Command {
         let mut nvcc = Command::new(&self.nvcc);
         nvcc.args(["-std=c++17", "-O3", "--compress-mode=size"])
             .arg("--compiler-options=-fPIC,-fvisibility=hidden,-fno-exceptions")
             .args(self.host_flags)
-            .args(architectures)
-            .arg("-I")
-            .arg(include);
+            .args(architectures);
+        for folder in includes {
+            nvcc.arg("-I").arg(folder);
+        }
         nvcc
     }
 }

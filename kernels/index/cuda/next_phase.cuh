@@ -39,9 +39,10 @@ struct NextPhase {
 // whole codes keep many rows, they are needed to see how many.
 DEVICE_INLINE uint32_t coarse_cost(const cg_batch &batch, Levels<float> passing, bool is_last)
 {
-    // A query with a filter of its own has seen few of its rows, so its threshold falls less.
-    const float gathered =
-        passing.if_coarse * (is_last ? 1.25F : 0.08F) * (batch.masks.words ? 4.0F : 1.0F);
+    // A query with a filter of its own has seen few of its rows, so its threshold falls less. And
+    // the more such queries there are, the less of the scan's time goes to its bytes.
+    const float masked = batch.masks.words ? fmaxf(static_cast<float>(batch.queries) / 4, 1) : 1;
+    const float gathered = passing.if_coarse * (is_last ? 1.25F : 0.08F) * masked;
     const float appended =
         passing.if_coarse / (is_last ? 0.1F : 0.3F) / static_cast<float>(batch.queries);
     const float cost = fmaxf(fmaxf(gathered, appended), is_last ? 0 : passing.later);

@@ -574,8 +574,9 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
         job.probes *= 2;
     job.hands = job.k <= 16 ? 64 : (job.k <= 40 ? 128 : THREADS);
     const uint64_t used = write_letter(*asked, parcel);
-    // No cache holds pinned memory, so each block would fetch its query across the bus.
-    if (job.part.mailed && job.part.queries && plan->blocks > 1) {
+    // No cache holds pinned memory, so each block fetches its query across the bus. For many
+    // blocks, a copy is quicker.
+    if (job.part.mailed && job.part.queries && plan->blocks > 4) {
         const uint64_t queries = asked->scoring.query_count;
         auto *copy = reinterpret_cast<float *>(job.lists + queries * plan->blocks * job.k);
         const cudaError_t status =

@@ -113,6 +113,11 @@ typedef uint32_t cgrt_combination;
 #define CGRT_QUERY_WAIT 8
 /** For cgrt_index_score(): the spaces' scores are given one by one. */
 #define CGRT_QUERY_EACH_SPACE 16
+/**
+ * For threads that share a lock, such as Python's. Small searches on a GPU return one at a time,
+ * each when the one before has called again or has had 100 microseconds.
+ */
+#define CGRT_QUERY_TAKE_TURNS 32
 
 /** Told that a search has ended. It owns `error`, which is NULL on success, and must not block. */
 typedef void (*cgrt_done_callback)(cgrt_error *error, void *user_data);

@@ -49,7 +49,8 @@ static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operati
 static cgrt_error *check_flags(cgrt_query_desc *desc, cg_operation operation)
 {
     const uint32_t leaving_out = CGRT_QUERY_THRESHOLD | CGRT_QUERY_EXCLUDE_SELF;
-    const uint32_t others = CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT | CGRT_QUERY_EACH_SPACE;
+    const uint32_t others =
+        CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT | CGRT_QUERY_EACH_SPACE | CGRT_QUERY_TAKE_TURNS;
     if (desc->flags & ~(leaving_out | others))
         return cg_invalid("flags is %#x; use the CGRT_QUERY_ flags", desc->flags);
     if (operation == CG_SCORES && desc->flags & leaving_out)

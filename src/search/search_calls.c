@@ -1,5 +1,6 @@
 // The public calls that find each query's best k rows.
 #include "search/shared_scans.h"
+#include "search/turns.h"
 
 static const cgrt_search_desc search_defaults = {.k = 10, .query_ld = CGRT_AUTO};
 static const cg_layout search_layout = {"cgrt_search_desc", sizeof search_defaults,
@@ -27,6 +28,7 @@ cgrt_error *cgrt_index_query(cgrt_index *index, cgrt_stream *stream, const cgrt_
     CG_REQUIRE(index);
     CG_REQUIRE(stream);
     CG_REQUIRE(desc);
+    cg_turn_end(index->context);
     CG_RETURN_CALL(index->context, run_query(index, stream, desc, ids, scores, counts));
 }
 

@@ -3,9 +3,8 @@
 // leads them all through the next. So nobody waits for company.
 //
 // On a GPU, a round may start beside the running one, and fill the gaps that its host work and
-// small kernels leave. It does once as many queries have come as the last round answered. Starting
-// sooner would split callers that keep asking into more than two groups, each with a scan of its
-// own.
+// small kernels leave. It does once it is as large, and as many queries have come as the last round
+// answered. Starting sooner would split callers that keep asking into more groups and more scans.
 //
 // A round runs on a track, whose hidden stream leaves the callers' streams idle. A call with
 // `on_done` has no thread, so one is found for it only if it is to lead.
@@ -33,7 +32,6 @@ enum {
     TRACKS = 2,
     // Waking a thread takes as long as a small search, and the GPU is idle until a leader wakes.
     LEADER_SPIN_NS = 2000000,
-    FOLLOWER_SPIN_NS = 100000,
 };
 
 // A smaller scan leaves the CPU's other threads free, so that callers do better side by side.
@@ -60,7 +58,7 @@ typedef struct request {
     cg_member member;
     struct cg_lane *lane;
     // Posted when it is to lead, or else when it is done.
-    sem_t alarm;
+    cg_sleeper sleeper;
     // Set when it is to lead.
     struct track *track;
     bool has_thread;
@@ -195,21 +193,22 @@ static cgrt_context *context_of(const cg_lane *lane)
     return lane->tracks[0].stream->context;
 }
 
-// Threads spin only while they leave half of the processors to others.
-static void wait_for_alarm(request *own, uint64_t spin_ns)
+// Only the first of a lane spins, and only while such threads leave half of the processors to
+// others.
+static void wait_for_alarm(request *own, bool is_first)
 {
     cgrt_context *context = context_of(own->lane);
     atomic_uint *spinning = &context->searches->spinning_callers;
-    const unsigned spare = cg_workers_width(context->workers) / 2 + (spin_ns == LEADER_SPIN_NS);
-    bool is_woken = sem_trywait(&own->alarm) == 0;
-    if (!is_woken && !context->backend->shares_host_memory) {
-        const uint64_t deadline = cg_monotonic_ns() + (++*spinning <= spare ? spin_ns : 0);
+    const unsigned spare = cg_workers_width(context->workers) / 2 + 1;
+    bool is_woken = sem_trywait(&own->sleeper.alarm) == 0;
+    if (!is_woken && is_first && !context->backend->shares_host_memory) {
+        const uint64_t deadline = cg_monotonic_ns() + (++*spinning <= spare ? LEADER_SPIN_NS : 0);
         for (; !is_woken && cg_monotonic_ns() < deadline; cg_spin_pause())
-            is_woken = sem_trywait(&own->alarm) == 0;
+            is_woken = sem_trywait(&own->sleeper.alarm) == 0;
         --*spinning;
     }
     while (!is_woken)
-        is_woken = sem_wait(&own->alarm) == 0;
+        is_woken = sem_wait(&own->sleeper.alarm) == 0;
 }
 
 static cg_member *take_round(cg_lane *lane, track *own)
@@ -252,6 +251,12 @@ static void drop_stopped(cg_member **members, cg_member **stopped)
     }
 }
 
+static bool takes_turns(const cg_checked_query *query)
+{
+    return query->desc.flags & CGRT_QUERY_TAKE_TURNS &&
+           !query->index->context->backend->shares_host_memory;
+}
+
 // After this, a member's index and context may be gone.
 static void release(cg_member *members, const request *leader)
 {
@@ -261,10 +266,12 @@ static void release(cg_member *members, const request *leader)
         next = member->next;
         if (on_done) {
             on_done(cg_result_in(member->error, "cgrt_index_query"), member->query->desc.user_data);
-            sem_destroy(&done->alarm);
+            sem_destroy(&done->sleeper.alarm);
             free(done);
+        } else if (done != leader && takes_turns(member->query)) {
+            cg_turns_join(context_of(done->lane), &done->sleeper);
         } else if (done != leader) {
-            sem_post(&done->alarm);
+            sem_post(&done->sleeper.alarm);
         }
     }
 }
@@ -290,7 +297,7 @@ static track *open_track(cg_lane *lane)
     const unsigned idle = lane->tracks[0].queries ? 1 : 0;
     const bool may_overlap = lane->key.shares && lane->tracks[1].stream &&
                              !lane->tracks[idle].queries && !lane->absent_queries &&
-                             lane->waiting_queries >= lane->tracks[!idle].queries / 2;
+                             lane->waiting_queries >= lane->tracks[!idle].queries;
     return may_overlap ? &lane->tracks[idle] : NULL;
 }
 
@@ -318,7 +325,7 @@ static request *hand_over(cg_lane *lane, track *ended)
     pthread_mutex_unlock(&searches->lock);
     if (!next || stranded)
         return next;
-    sem_post(&next->alarm);
+    sem_post(&next->sleeper.alarm);
     return NULL;
 }
 
@@ -339,7 +346,7 @@ static void lead(request *leader)
 
 static void lead_in_background(void *argument)
 {
-    wait_for_alarm(argument, LEADER_SPIN_NS);
+    wait_for_alarm(argument, true);
     lead(argument);
 }
 
@@ -372,7 +379,7 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
     }
     pthread_mutex_unlock(&searches->lock);
     if (leader)
-        sem_post(&leader->alarm);
+        sem_post(&leader->sleeper.alarm);
     return error;
 }
 
@@ -384,11 +391,11 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
         return cg_error_no_host_memory();
     *queued =
         (queued_request){{.member = {NULL, &queued->query, &queued->outputs}}, *query, *outputs};
-    sem_init(&queued->request.alarm, 0, 0);
+    sem_init(&queued->request.sleeper.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&queued->request, key, &is_first);
     if (error) {
-        sem_destroy(&queued->request.alarm);
+        sem_destroy(&queued->request.sleeper.alarm);
         free(queued);
     }
     return error; // NOLINT(clang-analyzer-unix.Malloc): its lane has it
@@ -397,16 +404,20 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
 static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
 {
     request own = {.member = {NULL, query, outputs}, .has_thread = true};
-    sem_init(&own.alarm, 0, 0);
+    sem_init(&own.sleeper.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&own, key, &is_first);
     if (!error) {
-        wait_for_alarm(&own, is_first ? LEADER_SPIN_NS : FOLLOWER_SPIN_NS);
+        wait_for_alarm(&own, is_first);
         if (own.track)
             lead(&own);
+        if (own.track && takes_turns(query))
+            cg_turns_join(query->index->context, NULL);
+        if (takes_turns(query))
+            cg_turn_begin(query->index->context);
         error = own.member.error;
     }
-    sem_destroy(&own.alarm);
+    sem_destroy(&own.sleeper.alarm);
     return error;
 }
 

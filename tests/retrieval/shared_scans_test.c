@@ -267,6 +267,7 @@ static void test_threads(model *m, uint64_t calls_each)
             draw_call(m, c, PICK(m, 1, 1, 1, MOST_QUERIES), PICK(m, 1, 10, 10, 30, 100, MOST_K), 1);
             trial_add_filters(m, &c->t, below(m, 2));
             question_add_condition(&c->t.q, SESSION, CGRT_LESS, 100);
+            c->t.q.desc.flags |= i % 3 ? CGRT_QUERY_TAKE_TURNS : 0;
         }
     }
     // So that calls surely pile up.

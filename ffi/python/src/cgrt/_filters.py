@@ -12,6 +12,8 @@ from ._native import NULL, UINT64S, ffi, handle, lib, uint64s
 from ._types import Where
 from .errors import ArgumentError
 
+_INT64 = np.dtype(np.int64)
+
 
 class IdSet(_pickling.OwnFields):
     """Ids for `among` or `exclude`, kept on the device for many searches.
@@ -39,9 +41,11 @@ class IdSet(_pickling.OwnFields):
 
 def _lists(name: str, value: Any, queries: int | None) -> tuple[Any, int, Any]:
     """The ids, their count, and NULL or the offsets of each query's own."""
-    is_ready = type(value) is np.ndarray and value.dtype is UINT64 and value.ndim == 1
-    if is_ready and value.flags.carray:
-        return uint64s(value), value.size, NULL
+    if type(value) is np.ndarray and value.ndim == 1 and value.flags.carray:
+        # With no top bit set, signed numbers are their unsigned selves.
+        is_short = value.dtype is _INT64 and value.size <= _arrays.SHORT_ARRAY
+        if value.dtype is UINT64 or (is_short and value.tobytes()[7::8].isascii()):
+            return uint64s(value), value.size, NULL
     values, offsets = _arrays.lists(name, value, PADDED_IDS)
     if offsets is None:
         return uint64s(values), values.size, NULL

@@ -17,6 +17,8 @@ from ._vectors import Vectors, is_ready_query
 from .errors import ArgumentError
 
 COMBINATIONS = {"sum": lib.CGRT_COMBINE_SUM, "rrf": lib.CGRT_COMBINE_RANKS}
+#: The flags of a call that waits. Taking turns keeps many threads from fighting over the GIL.
+WAITING = lib.CGRT_QUERY_WAIT | lib.CGRT_QUERY_TAKE_TURNS
 _new_desc = copier(sized("query_desc", user_data=_hooks.SEARCHING))
 
 
@@ -114,7 +116,7 @@ class Query:
     def run(self, function: Any, index: Any, *arguments: Any) -> None:
         """A call that does not wait holds nobody up, so it has no progress to show."""
         if self._call.waits:
-            self.desc.flags |= lib.CGRT_QUERY_WAIT
+            self.desc.flags |= WAITING
             self.desc.progress = _hooks.PROGRESS
         _hooks.run(function, index, self._call.stream, self.desc, *arguments)
 

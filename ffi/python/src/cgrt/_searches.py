@@ -25,7 +25,7 @@ from ._native import (
     lib,
     sized,
 )
-from ._query import Query
+from ._query import WAITING, Query
 from ._types import Floats, Graph, Ids, RangeOptions, SearchOptions, Sources, Tensor, Weights, Where
 from ._writes import Writes
 
@@ -48,7 +48,7 @@ def _plain_search(shape: tuple[int, ...], k: int, dim: int | None, waits: bool) 
         return None
     desc = sized("query_desc", query_count=count, k=k, space_count=1, user_data=_hooks.SEARCHING)
     if waits:
-        desc.flags, desc.progress = lib.CGRT_QUERY_WAIT, _hooks.PROGRESS
+        desc.flags, desc.progress = WAITING, _hooks.PROGRESS
     return (*shape[:-1], k), copier(desc)
 
 

@@ -39,7 +39,7 @@
 CGRT_BEGIN_DECLS
 
 #define CGRT_VERSION_MAJOR 0
-#define CGRT_VERSION_MINOR 2
+#define CGRT_VERSION_MINOR 3
 #define CGRT_VERSION_PATCH 0
 
 /** In a 64-bit size or stride: let the library choose, as the field describes. */
@@ -59,7 +59,7 @@ typedef struct cgrt_error cgrt_error;
 typedef struct cgrt_context cgrt_context;
 typedef struct cgrt_stream cgrt_stream;
 
-/** The version of the loaded library, such as "0.2.0". The string is static. */
+/** The version of the loaded library, such as "0.3.0". The string is static. */
 CGRT_API const char *cgrt_version(void);
 
 CGRT_END_DECLS

@@ -80,7 +80,7 @@ pub use similarity::{Similarity, SimilarityOptions};
 pub use slice::{DeviceSlice, HostMut, HostRef};
 pub use stream::{Stream, StreamRole};
 
-/// The version of the library in use, such as "0.2.0".
+/// The version of the library in use, such as "0.3.0".
 pub fn version() -> &'static str {
     // SAFETY: the string is static.
     unsafe { handle::text(sys::cgrt_version()) }

@@ -270,7 +270,7 @@ class _Experts:
         self.new_desc = copier(desc)
 
     def plan(self, shape: tuple[int, ...]) -> tuple[tuple[int, int], Any] | None:
-        """The result's shape and the descriptor, if packed inputs of this shape are rows that fit."""
+        """The result's shape and the descriptor for packed inputs, if they are rows that fit."""
         if shape[1:] != (self.input_dim,):
             return None
         desc = self.new_desc()

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const attribute_type attribute_types[CGRT_ATTRIBUTE_FLOAT64 + 1] = {
+const attribute_type known_types[CGRT_ATTRIBUTE_FLOAT64 + 1] = {
     [CGRT_ATTRIBUTE_UINT64] = {"uint64", "one whole number from 0 to 2^64 - 1", 'u'},
     [CGRT_ATTRIBUTE_INT64] = {"int64", "one whole number from -2^63 to 2^63 - 1", 'i'},
     [CGRT_ATTRIBUTE_FLOAT64] = {"float64", "one number such as -2.5, with a point for decimals",
@@ -52,7 +52,7 @@ static size_t take_type(const char *name, size_t length, given_attribute *attrib
 {
     const char *colon = memrchr(name, ':', length);
     for (cgrt_attribute_type type = 0; colon && type <= CGRT_ATTRIBUTE_FLOAT64; type++) {
-        const char *word = attribute_types[type].name;
+        const char *word = known_types[type].name;
         if (colon + 1 + strlen(word) != name + length ||
             strncmp(colon + 1, word, strlen(word)) != 0)
             continue;
@@ -90,8 +90,7 @@ cgrt_attribute_type attribute_type_in(cgrt_index *index, cgrt_stream *stream,
             continue;
         if (attribute->has_type && attribute->type != schema.attribute_types[i])
             fail("the attribute \"%s\" is %s, not %s", name,
-                 attribute_types[schema.attribute_types[i]].name,
-                 attribute_types[attribute->type].name);
+                 known_types[schema.attribute_types[i]].name, known_types[attribute->type].name);
         return schema.attribute_types[i];
     }
     // Without a type, the name is more likely a slip.

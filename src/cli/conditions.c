@@ -134,7 +134,7 @@ static uint64_t take_value(parser *p, cgrt_attribute_type type)
     const size_t length = strcspn(p->at, " \t\r\n,[]()");
     snprintf(word, sizeof word, "%.*s", (int)length, p->at);
     if (length >= sizeof word || !parse_value(word, type, &value))
-        refuse(p, attribute_types[type].range);
+        refuse(p, known_types[type].range);
     p->at += length;
     return value;
 }

@@ -27,7 +27,7 @@ typedef struct attribute_type {
     char kind;
 } attribute_type;
 
-extern const attribute_type attribute_types[CGRT_ATTRIBUTE_FLOAT64 + 1];
+extern const attribute_type known_types[CGRT_ATTRIBUTE_FLOAT64 + 1];
 
 // One use of --attribute.
 typedef struct given_attribute {

@@ -59,7 +59,7 @@ static void report_schema(report *out, cgrt_index *index)
         report_spaces(out, &schema);
     const char *types[CGRT_INDEX_MAX_ATTRIBUTES];
     for (uint64_t i = 0; i < schema.attribute_count; i++)
-        types[i] = attribute_types[schema.attribute_types[i]].name;
+        types[i] = known_types[schema.attribute_types[i]].name;
     if (schema.attribute_count) {
         report_list(out, "attributes", schema.attribute_count, schema.attributes);
         report_list(out, "attribute_types", schema.attribute_count, types);

@@ -17,7 +17,7 @@ static number_list read_binary(vector_file *file, const char *name, cgrt_attribu
              file->columns);
     number_list list = {name, file->rows * file->columns, NULL};
     list.values = allocate(list.count, sizeof *list.values);
-    if (!vector_file_read_numbers(file, attribute_types[type].kind, list.values))
+    if (!vector_file_read_numbers(file, known_types[type].kind, list.values))
         fail("%s: %s%s", name, file->problem, advice);
     return list;
 }
@@ -39,7 +39,7 @@ static uint64_t parse_line(const char *name, uint64_t line, const char *text,
     // Here a comma is more likely to part two columns than to mark decimals.
     if (strchr(text, ',') || !parse_value(text, type, &value))
         fail("%s, line %" PRIu64 ": \"%.40s\" is not %s%s", name, line, text,
-             attribute_types[type].range, advice);
+             known_types[type].range, advice);
     if (type != CGRT_ATTRIBUTE_FLOAT64 &&
         (*text == '-' ? -value : value) >= ROUNDED_BY_SPREADSHEETS && strpbrk(text, "eE") &&
         !strchr(text, 'x'))

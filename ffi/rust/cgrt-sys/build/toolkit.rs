@@ -144,7 +144,7 @@ impl Toolkit {
         })
     }
 
-    pub fn compiler(&self, architectures: &[String], includes: &[&PathBuf]) -> Command {
+    pub fn compiler(&self, architectures: &[String], includes: &[&Path]) -> Command {
         let mut nvcc = Command::new(&self.nvcc);
         nvcc.args(["-std=c++17", "-O3", "--compress-mode=size"])
             .arg("--compiler-options=-fPIC,-fvisibility=hidden,-fno-exceptions")

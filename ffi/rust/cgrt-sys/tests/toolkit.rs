@@ -48,7 +48,7 @@ fn a_toolkit_is_used_or_refused_with_a_reason() {
     let libraries = find_in(&conda).unwrap().libraries;
     assert_eq!(libraries, conda.join("targets/x86_64-linux/lib"));
     let clashing = find_in(&stand_in("clashing", "13.0", "", "*-U_GNU_SOURCE*")).unwrap();
-    let nvcc = clashing.compiler(&[], Path::new("kernels"));
+    let nvcc = clashing.compiler(&[], &[Path::new("kernels")]);
     assert!(nvcc.get_args().any(|word| word == "-U_GNU_SOURCE"));
     for (root, reason) in [
         (stand_in("old", "12.6", "", "*"), "12.8 or later"),

@@ -187,7 +187,9 @@ static bool fits_one_launch(const cg_pass *pass, uint64_t rows, uint64_t k)
 {
     const cg_checked_query *query = pass->query;
     const cg_index_ops *ops = &pass->call.ops->index;
-    if (!ops->fits_one_launch || !k || query->part_count > 1 || cg_has_keyed_part(query) ||
+    // A path that is forced is to be what runs.
+    if (!ops->fits_one_launch || query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO ||
+        !k || query->part_count > 1 || cg_has_keyed_part(query) ||
         query->desc.combination == CGRT_COMBINE_RANKS)
         return false;
     const uint64_t sharing = query->has_own_filters ? cg_min(pass->query_count, CG_MAX_QUERIES) : 1;

@@ -216,7 +216,7 @@ def test_long_build():
         with contextlib.suppress(OSError):
             opened = [os.readlink(path) for path in Path(f"/proc/{process.pid}/fd").iterdir()]
             writing = any("/out/" in path for path in opened)
-        time.sleep(0.005)
+        time.sleep(0.02)
         process.send_signal(signal.SIGKILL if writing else signal.SIGCONT)
         time.sleep(0.01)
     process.wait()

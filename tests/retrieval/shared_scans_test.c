@@ -94,6 +94,13 @@ static blockade *hold_scans(model *m, uint64_t spaces, cgrt_combination combinat
 {
     blockade *b = test_alloc(1, sizeof *b);
     b->count = m->r->gpu ? 2 : 1;
+    // After a larger round, the second scan would not start until as many calls had come.
+    draw_call(m, b->calls, 1, 1, spaces);
+    b->calls->t.q.desc.combination = combination;
+    queue_call(m, b->calls);
+    sem_wait(&b->calls->done);
+    MUST(b->calls->error);
+    trial_free(&b->calls->t);
     for (call *c = b->calls; c < b->calls + b->count; c++) {
         draw_call(m, c, 1, 1, spaces);
         c->t.q.desc.combination = combination;

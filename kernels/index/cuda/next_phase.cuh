@@ -39,10 +39,9 @@ struct NextPhase {
 // whole codes keep many rows, they are needed to see how many.
 DEVICE_INLINE uint32_t coarse_cost(const cg_batch &batch, Levels<float> passing, bool is_last)
 {
-    // A query with a filter of its own has seen few of its rows, so its threshold falls less. And
-    // the more such queries there are, the less of the scan's time goes to its bytes.
-    const float masked = batch.masks.words ? fmaxf(static_cast<float>(batch.queries) / 4, 1) : 1;
-    const float gathered = passing.if_coarse * (is_last ? 1.25F : 0.08F) * masked;
+    // A query with a filter of its own has seen few of its rows, so its threshold falls less.
+    const float gathered =
+        passing.if_coarse * (is_last ? 1.25F : 0.08F) * (batch.masks.words ? 4.0F : 1.0F);
     const float appended =
         passing.if_coarse / (is_last ? 0.1F : 0.3F) / static_cast<float>(batch.queries);
     const float cost = fmaxf(fmaxf(gathered, appended), is_last ? 0 : passing.later);
@@ -70,8 +69,10 @@ DEVICE_INLINE bool plan_next_phase(const Task &task, const Phase &phase, NextPha
     state.expected[1] = passing.if_coarse * next_rows;
     if (over_codes && batch.queries <= CG_MOST_COARSE_QUERIES) {
         // Coarse bounds rank rows too loosely for a guess to be checked by them.
-        const bool may =
-            !guessed && (phase.keeps_all || was_coarse) && state.expected[1] <= half_room;
+        // With masks, a scan for many queries is not bound by its bytes.
+        const bool may = !(batch.masks.words && batch.queries > CG_MOST_COARSE_QUERIES / 2) &&
+                         !guessed && (phase.keeps_all || was_coarse) &&
+                         state.expected[1] <= half_room;
         atomicAdd(&group.coarse_costs[next.number],
                   may ? coarse_cost(batch, passing, next.is_last) : COARSE_BUDGET);
     }

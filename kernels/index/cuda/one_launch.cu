@@ -422,12 +422,12 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Par
     }
     if (!slice.merge())
         return;
+    __syncthreads();
+    if (threadIdx.x == THREADS - 1)
+        slice.add_to_profile();
     slice.best.write(job.results, blockIdx.y, is_finite, job.as_distances);
     __syncthreads();
-    if (threadIdx.x != 0)
-        return;
-    slice.add_to_profile();
-    if (job.signals) {
+    if (threadIdx.x == 0 && job.signals) {
         __threadfence_system();
         static_cast<volatile uint32_t *>(job.signals)[blockIdx.y] = 1;
     }

@@ -25,6 +25,8 @@ DEEPEST = 8
 #: NumPy lets go of the GIL to convert an array, and among many threads is slow to get it back.
 #: So arrays of up to this many integers are converted without it.
 SHORT_ARRAY = 1 << 15
+#: For more, it pays to have NumPy count their offsets, though it lets go of the GIL.
+_FEW_LISTS = 32
 _INTEGERS = {int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
 #: NumPy loses nothing when it makes one array of a list of these.
 _PLAIN = {float, list, tuple, np.ndarray, np.float16, np.float32, np.float64, *_INTEGERS}
@@ -304,7 +306,10 @@ def lists(name: str, value: Any, rules: Rules) -> tuple[Array, Array | None]:
         raise ArgumentError(f"{name} has the shape {host.shape}; use a list, or one for each query")
     if host.ndim < 2:
         return host, None
-    return host.ravel(), _packed_offsets(accumulate([host.shape[1]] * len(host), initial=0))
+    count, width = host.shape
+    if count > _FEW_LISTS and width:
+        return host.ravel(), np.arange(0, count * width + 1, width, dtype=UINT64)
+    return host.ravel(), _packed_offsets(accumulate([width] * count, initial=0))
 
 
 def _packed_offsets(offsets: Iterable[int]) -> Array:

@@ -92,15 +92,18 @@ static cgrt_error *try_in_place(cgrt_stream *stream, const cgrt_knn_desc *desc,
     if (!ops->search_in_place || !may_search_in_place(stream->context, desc, arrays))
         return NULL;
     const uint32_t dim = (uint32_t)desc->dim;
-    cg_search job = {
-        .scoring = {.query_count = (uint32_t)desc->query_count,
-                    .part_count = 1,
-                    .as_distances = desc->metric == CGRT_METRIC_L2,
-                    .parts = {{.shape = {dim, dim, desc->metric, CG_STORAGE_F32}, .weight = 1}}},
-        .slots = (uint32_t)desc->row_count,
-        .selection.most = (uint32_t)desc->row_count,
-        .least_key = -INFINITY,
-        .k = (uint32_t)desc->k};
+    cg_search job = {.scoring = {.query_count = (uint32_t)desc->query_count,
+                                 .part_count = 1,
+                                 .as_distances = desc->metric == CGRT_METRIC_L2,
+                                 .parts = {{.shape = {.dim = dim,
+                                                      .ld = dim,
+                                                      .metric = desc->metric,
+                                                      .storage = CG_STORAGE_F32},
+                                            .weight = 1}}},
+                     .slots = (uint32_t)desc->row_count,
+                     .selection.most = (uint32_t)desc->row_count,
+                     .least_key = -INFINITY,
+                     .k = (uint32_t)desc->k};
     if (!ops->is_best_in_place(stream->queue, &job))
         return NULL;
     cg_kernel_call call;

@@ -374,7 +374,7 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
         if (!is_busy(lane))
             lane->key = *key;
         // One that came to be first by a full round has no thread yet, and waits for hand_over.
-        if (((request *)lane->waiting)->has_thread)
+        if (*is_first || ((request *)lane->waiting)->has_thread)
             leader = appoint_leader(lane);
     }
     pthread_mutex_unlock(&searches->lock);
@@ -389,8 +389,8 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
     queued_request *queued = malloc(sizeof *queued);
     if (!queued)
         return cg_error_no_host_memory();
-    *queued =
-        (queued_request){{.member = {NULL, &queued->query, &queued->outputs}}, *query, *outputs};
+    *queued = (queued_request){
+        {.member = {.query = &queued->query, .outputs = &queued->outputs}}, *query, *outputs};
     sem_init(&queued->request.sleeper.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&queued->request, key, &is_first);
@@ -403,7 +403,7 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
 
 static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
 {
-    request own = {.member = {NULL, query, outputs}, .has_thread = true};
+    request own = {.member = {.query = query, .outputs = outputs}, .has_thread = true};
     sem_init(&own.sleeper.alarm, 0, 0);
     bool is_first = false;
     cgrt_error *error = enter_lane(&own, key, &is_first);

@@ -219,7 +219,7 @@ int main(void)
     shared->failing_call = UINT64_MAX;
     bool succeeded = in_child(write_rows) == 0 && !shared->failed_saves;
     const uint64_t calls = shared->calls;
-    ok(succeeded && shared->renames && shared->renames < STEPS / 2 && calls > 2 * STEPS &&
+    ok(succeeded && shared->renames && shared->renames < STEPS / 2 && calls > (uint64_t)2 * STEPS &&
            !shared->acknowledged_unsynced,
        "appends and rewrites are synced before they return");
     *shared = (trial){.failing_call = UINT64_MAX, .has_no_room_for_copies = true};

@@ -215,8 +215,8 @@ def test_long_build():
         process.send_signal(signal.SIGSTOP)
         with contextlib.suppress(OSError):
             opened = [os.readlink(path) for path in Path(f"/proc/{process.pid}/fd").iterdir()]
-            writing = any("/out/" in path for path in opened)
-        time.sleep(0.02)
+            writing = any(path.startswith(os.path.realpath("out")) for path in opened)
+        time.sleep(0.005)
         process.send_signal(signal.SIGKILL if writing else signal.SIGCONT)
         time.sleep(0.01)
     process.wait()

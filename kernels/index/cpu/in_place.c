@@ -74,7 +74,8 @@ void cg_cpu_in_place(const cg_cpu *cpu, const cg_in_place *job)
     memset(u.codebook, 0, cg_mean_bytes(shape));
     u.view.spaces[0] = (cg_space_view){
         .rows = job->rows,
-        .codes = {{[CG_TERMS_COLUMN] = u.terms, [CG_FACTORS_COLUMN] = u.factors}, u.codebook}};
+        .codes = {.columns = {[CG_TERMS_COLUMN] = u.terms, [CG_FACTORS_COLUMN] = u.factors},
+                  .codebook = u.codebook}};
     u.view.self = &u.view;
     search.scoring.view = &u.view.self;
     if (cg_in_place_multiplies(&search))

@@ -117,8 +117,6 @@ typedef struct cg_search {
     uint32_t k;
     cg_results results;
     cg_hit_pool pool;
-    // For one launch: NULL, or a word for each query that becomes 1 after all else that it writes.
-    uint32_t *signals;
     cg_search_counters *counters;
 } cg_search;
 

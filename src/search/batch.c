@@ -265,7 +265,6 @@ cgrt_error *cg_batch_load_search(cg_pass *pass, uint64_t first, uint64_t count, 
                     .selection = pass->selection,
                     .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
                     .least_key = pass->query->least_key,
-                    .signals = pass->signals ? pass->signals + first : NULL,
                     .counters = pass->query->index->counters};
     CG_TRY(cg_apply_own_filters(pass, first, count, job));
     pass->masks = job->masks;

@@ -4,6 +4,9 @@
 
 // The rest of a mailbox is for the queries.
 #define MOST_MAILED_BYTES (256 * CG_KIB)
+#define MOST_WATCHED_BYTES (32 * CG_KIB)
+// No score has these bits. An id that does only makes its search wait for the stream.
+#define BLANK_WORD 0xFFC5A3E1U
 
 cg_array *cg_outputs_add(cg_outputs *outputs, const cg_checked_query *query, const char *name,
                          void *data, uint64_t columns, unsigned element_bytes)
@@ -87,6 +90,39 @@ cgrt_error *cg_outputs_deliver(const cg_outputs *outputs, cg_kernel_call *call, 
         return NULL;
     CG_TRY(cg_kernel_call_join(call));
     return cg_download_all(call->stream, pairs, pair_count);
+}
+
+static uint64_t mailed_words(const cg_array *array)
+{
+    return array->pageable ? array->rows * row_bytes(array) / sizeof(uint32_t) : 0;
+}
+
+bool cg_outputs_blank(const cg_outputs *outputs)
+{
+    bool all_mailed = outputs->mailed;
+    for (unsigned i = 0; i < outputs->count; i++)
+        all_mailed &= outputs->arrays[i].pageable || !outputs->arrays[i].data;
+    if (!all_mailed ||
+        outputs->arrays[0].rows * cg_outputs_staged_bytes(outputs) > MOST_WATCHED_BYTES)
+        return false;
+    for (unsigned i = 0; i < outputs->count; i++) {
+        uint32_t *words = outputs->stand_ins[i];
+        for (uint64_t left = mailed_words(&outputs->arrays[i]); left; left--)
+            *words++ = BLANK_WORD;
+    }
+    return true;
+}
+
+bool cg_outputs_watch(const cg_outputs *outputs, uint64_t deadline_ns)
+{
+    for (unsigned i = 0; i < outputs->count; i++) {
+        const uint32_t *word = outputs->stand_ins[i];
+        for (uint64_t left = mailed_words(&outputs->arrays[i]); left; left--, word++)
+            for (; __atomic_load_n(word, __ATOMIC_ACQUIRE) == BLANK_WORD; cg_spin_pause())
+                if (cg_monotonic_ns() > deadline_ns)
+                    return false;
+    }
+    return true;
 }
 
 void cg_outputs_collect(const cg_outputs *outputs)

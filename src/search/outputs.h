@@ -27,6 +27,11 @@ uint64_t cg_outputs_staged_bytes(const cg_outputs *outputs);
 cgrt_error *cg_outputs_prepare(cg_outputs *outputs, cg_kernel_call *call, cg_mailbox *mailbox,
                                uint64_t batch);
 
+// Fills small mailed stand-ins with a word that no result is likely to hold, or else returns false.
+// The second then waits until kernels have replaced each, which spares them a fence and a signal.
+bool cg_outputs_blank(const cg_outputs *outputs);
+bool cg_outputs_watch(const cg_outputs *outputs, uint64_t deadline_ns);
+
 // Where kernels write the batch that begins at this query.
 void *cg_outputs_target(const cg_outputs *outputs, unsigned number, uint64_t first);
 

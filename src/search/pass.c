@@ -72,23 +72,13 @@ cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_output
                        : cg_error_no_host_memory();
 }
 
-static bool poll_signals(const cg_pass *pass)
-{
-    const uint64_t deadline = cg_monotonic_ns() + POLLING_NS;
-    for (uint64_t query = 0; query < pass->query_count; query++)
-        for (; !__atomic_load_n(&pass->signals[query], __ATOMIC_ACQUIRE); cg_spin_pause())
-            if (cg_monotonic_ns() > deadline)
-                return false;
-    return true;
-}
-
-// A signal is seen some microseconds sooner than the end of its kernel.
+// Results are seen some microseconds sooner than the end of their kernel.
 static cgrt_error *wait_for_kernels(const cg_pass *pass, bool succeeded)
 {
     cgrt_stream *stream = pass->call.stream;
-    bool idle = !succeeded || !pass->signals || stream->context->resting;
+    bool idle = !succeeded || !pass->watches_outputs || stream->context->resting;
     for (unsigned round = 0; !idle && round < MOST_POLLING_ROUNDS; round++) {
-        if (poll_signals(pass)) {
+        if (cg_outputs_watch(pass->outputs, cg_monotonic_ns() + POLLING_NS)) {
             cg_timeline_advance(stream, stream->marks);
             cg_power_note_progress(stream);
             return NULL;
@@ -238,12 +228,5 @@ cgrt_error *cg_pass_start(cg_pass *pass, uint64_t k)
         CG_TRY(cg_upload(query->stream, memory, pass->slots, bytes));
         pass->own_slots = memory;
     }
-    CG_TRY(choose_rows(pass, k));
-    // A signal says nothing of what other threads have queued, so the stream must be the call's
-    // own.
-    const uint64_t signal_bytes = pass->query_count * sizeof *pass->signals;
-    if (pass->one_launch && query->stream->hidden &&
-        (pass->signals = cg_mailbox_room(&pass->mailbox, signal_bytes)))
-        memset(pass->signals, 0, signal_bytes);
-    return NULL;
+    return choose_rows(pass, k);
 }

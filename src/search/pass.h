@@ -29,8 +29,8 @@ typedef struct cg_pass {
     // Each batch is one launch; and that launch tests the rows itself.
     bool one_launch;
     bool packs_filters;
-    // NULL, or a word for each query that such a launch sets last of all.
-    uint32_t *signals;
+    // The end of such launches is seen in the outputs, which were blank.
+    bool watches_outputs;
 } cg_pass;
 
 // Takes a snapshot, and finds the slots of the query's ids. Close the pass whether or not this

@@ -117,6 +117,9 @@ static cgrt_error *run_batches(cg_pass *pass, cg_outputs *outputs)
         CG_TRY(cg_pass_count_rows(pass));
     const uint64_t batch = cg_top_k_batch(pass, cg_outputs_staged_bytes(outputs));
     CG_TRY(cg_outputs_prepare(outputs, &pass->call, &pass->mailbox, batch));
+    // Results say nothing of what other threads have queued, so the stream must be the call's own.
+    pass->watches_outputs =
+        pass->one_launch && pass->query->stream->hidden && cg_outputs_blank(outputs);
     for (uint64_t first = 0; first < pass->query_count; first += batch) {
         const uint64_t count = cg_min(pass->query_count - first, batch);
         const cg_results targets = {cg_outputs_target(outputs, CG_HIT_IDS, first),

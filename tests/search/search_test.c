@@ -278,6 +278,23 @@ static void test_large_results(const rig *r)
     corpus_free(&c);
 }
 
+// A small search on a GPU knows that its results have come when no word of them is a marker.
+static void test_id_like_marker(const rig *r)
+{
+    corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0, 2, 0);
+    const uint64_t ids[] = {0xFFC5A3E1FFC5A3E1, 0xFFC5A3E1};
+    const float rows[] = {2, 0, 1, 0};
+    MUST(cgrt_index_add(c.index, r->stream, 2, ids, rows, CGRT_AUTO));
+    uint64_t found[2];
+    float scores[2];
+    const cgrt_search_desc desc = search_desc(1, 2);
+    MUST(cgrt_index_search(c.index, r->stream, &desc, rows, found, scores, NULL));
+    MUST(cgrt_stream_synchronize(r->stream));
+    ok(found[0] == ids[0] && found[1] == ids[1] && scores[0] == 4 && scores[1] == 2,
+       "ids with the bits of a blank result are found");
+    corpus_free(&c);
+}
+
 static void test_large(const rig *r)
 {
     corpus c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 1000000, 4, 0);
@@ -320,6 +337,7 @@ static void run(rig *r)
     test_device_arrays(r);
     test_replay(r);
     test_large_results(r);
+    test_id_like_marker(r);
     if (r->primary && !is_quick())
         test_large(r);
 }

@@ -52,7 +52,6 @@ struct alignas(16) Job {
     const cg_own_filter *filters;
     const uint32_t *own_slots;
     cg_results results;
-    uint32_t *signals;
     cg_search_counters *counters;
     Meeting *meetings;
     cg_hit *lists;
@@ -425,12 +424,8 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Par
     __syncthreads();
     if (threadIdx.x == THREADS - 1)
         slice.add_to_profile();
+    // These must be the last writes, and be made once: the host may be watching for them.
     slice.best.write(job.results, blockIdx.y, is_finite, job.as_distances);
-    __syncthreads();
-    if (threadIdx.x == 0 && job.signals) {
-        __threadfence_system();
-        static_cast<volatile uint32_t *>(job.signals)[blockIdx.y] = 1;
-    }
 }
 
 uint64_t rows_of(const cg_search &job)
@@ -560,7 +555,6 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     job.filters = asked->own_filters;
     job.own_slots = asked->own_slots;
     job.results = asked->results;
-    job.signals = asked->signals;
     job.counters = asked->counters;
     job.meetings = static_cast<Meeting *>(plan->zeroed);
     job.lists = static_cast<cg_hit *>(plan->scratch);

@@ -92,11 +92,12 @@ static void test_shapes(const rig *r, cgrt_metric metric)
     static const uint64_t shapes[][4] = {{1, 0, 5, 3},       {1, 1, 1, 4},      {1, 3001, 67, 10},
                                          {5, 900, 261, 300}, {20, 2500, 35, 9}, {70, 1201, 300, 40},
                                          {33, 300, 12, 200}, {1100, 1500, 8, 1}};
+    static const int levels[] = {4, 4000000};
     bool same = true;
     for (size_t i = 0; i < COUNT(shapes); i++)
-        for (int levels = 4; levels < 10000000; levels *= 1000000)
+        for (const int *each = levels; each < levels + COUNT(levels); each++)
             same &= matches_an_index(r, problem_of(metric, shapes[i][0], shapes[i][1], shapes[i][2],
-                                                   shapes[i][3], levels));
+                                                   shapes[i][3], *each));
     ok(same, "metric %u: it gives an index's hits, with ties and without", metric);
 }
 

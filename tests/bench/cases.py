@@ -17,6 +17,7 @@ CASES: dict[str, tuple[Any, ...]] = {
         f"call-{n}x{size}k": ("calls.speed_up", f"search queries={n} rows={size * K}")
         for n, size in ((1, 1), (1, 10), (1, 100), (32, 10))
     },
+    **{f"call-{n}x1M": ("calls.speed_up", f"search queries={n} rows={M}") for n in (1, 1024)},
     "call-tensor-1x1k": ("calls.speed_up", "search rows=1000 arrays=device"),
     "call-tensor-kernels": (
         "calls.speed_up",

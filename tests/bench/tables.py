@@ -2,7 +2,8 @@
 """Writes `scoreboard --json` output, on standard input, into the tables of Markdown pages.
 
 A row names its case in the column "Case", and a column's heading says which figure it holds. A
-case's last result counts. Rows whose case has no result are left alone, and listed.
+case's last result counts. Rows whose case has no result are left alone, and listed. So is the
+cell of a peer that did not run, silently.
 """
 
 import argparse
@@ -94,7 +95,7 @@ def filled(page: Path, results: dict[str, Result]) -> Iterator[str]:
         elif result := results.get(case.strip("`")):
             for heading in headings:
                 if figure := figure_for(heading, row):
-                    row[heading] = figure(result)
+                    row[heading] = figure(result) or row[heading]
             yield "|" + "".join(f" {cell} |" if cell else " |" for cell in row.values())
         else:
             print(f"{page}: no result for {case}", file=sys.stderr)

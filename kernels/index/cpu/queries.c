@@ -74,7 +74,9 @@ static void clear_lanes(const cg_batch *batch, const cg_chunk *chunk, uint32_t l
 
 static bool is_prunable(const cg_batch *batch, const cg_exact_query *query)
 {
-    bool prunable = query->finite && batch->total_weight > 0 && batch->total_weight <= DBL_MAX;
+    // Where no row has to be read, scoring is quicker than any bound.
+    bool prunable = query->finite && query->reads_rows && batch->total_weight > 0 &&
+                    batch->total_weight <= DBL_MAX;
     for (uint32_t p = 0; prunable && p < batch->scorer.part_count; p++) {
         const double weight = cg_weight_of(&batch->scorer, p);
         prunable = (weight == 0 || weight / batch->total_weight >= CG_LEAST_WEIGHT_SHARE) &&

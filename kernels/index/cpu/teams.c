@@ -31,7 +31,7 @@ static uint32_t find_thresholds(const cg_slice *s, float *thresholds)
             continue;
         const cg_pruned_query *query = &s->queries[lane];
         const cg_best *best = &cg_findings_of(s, lane)->best;
-        if (!query->prunable || !query->exact.reads_rows)
+        if (!query->prunable)
             continue;
         thresholds[lane] = cg_threshold_of(query);
         if (cg_best_is_full(best))

@@ -68,6 +68,8 @@ typedef uint32_t cgrt_write_mode;
 #define CGRT_WRITE_IGNORE_MISSING 1
 /** The write also sets the index's mark, even if it has no ids. */
 #define CGRT_WRITE_SET_MARK 2
+/** `progress` is asked only until the write has its turn, so a slow hook delays no other writer. */
+#define CGRT_WRITE_ASK_ONLY_WHILE_WAITING 4
 
 /**
  * Called once, on the calling thread, when a write has been checked and is about to commit. No
@@ -96,7 +98,7 @@ typedef struct cgrt_write_desc {
     uint64_t mark;
     /** CGRT_WRITE_ADD by default. */
     cgrt_write_mode mode;
-    /** Any of CGRT_WRITE_IGNORE_MISSING and CGRT_WRITE_SET_MARK. */
+    /** Any of CGRT_WRITE_IGNORE_MISSING, _SET_MARK and _ASK_ONLY_WHILE_WAITING. */
     uint32_t flags;
     /**
      * NULL, or asked between slices of the work, and while the write waits for its turn. `total`

@@ -120,9 +120,11 @@ static cgrt_error *check_mode(const cgrt_write_desc *desc)
         return cg_invalid(
             "mode is %u; use CGRT_WRITE_ADD, _REPLACE, _UPSERT, _REMOVE, _OPTIMIZE or _GROW",
             desc->mode);
-    if (desc->flags & ~(uint32_t)(CGRT_WRITE_IGNORE_MISSING | CGRT_WRITE_SET_MARK))
-        return cg_invalid("flags is %#x; use CGRT_WRITE_IGNORE_MISSING and CGRT_WRITE_SET_MARK",
-                          desc->flags);
+    if (desc->flags & ~(uint32_t)(CGRT_WRITE_IGNORE_MISSING | CGRT_WRITE_SET_MARK |
+                                  CGRT_WRITE_ASK_ONLY_WHILE_WAITING))
+        return cg_invalid(
+            "flags is %#x; use CGRT_WRITE_IGNORE_MISSING, _SET_MARK and _ASK_ONLY_WHILE_WAITING",
+            desc->flags);
     if (desc->source && desc->mode != CGRT_WRITE_ADD && desc->mode != CGRT_WRITE_UPSERT)
         return cg_invalid("mode is %u; a merge takes CGRT_WRITE_ADD or _UPSERT", desc->mode);
     if (desc->source && (desc->count || has_values))
@@ -247,6 +249,8 @@ static cgrt_error *remove_passing(request *r, cg_writer *writer, cg_row_finder f
 
 static cgrt_error *use_turn(request *r, cg_writer *writer, cg_row_finder find, uint64_t *changed)
 {
+    if (r->desc.flags & CGRT_WRITE_ASK_ONLY_WHILE_WAITING)
+        writer->work.pace.hook = NULL;
     if (r->desc.mode == CGRT_WRITE_OPTIMIZE)
         return cg_optimize(writer);
     return find && r->desc.filter ? remove_passing(r, writer, find, changed)

@@ -112,13 +112,14 @@ static void test_cancelling(const rig *r)
 typedef struct queued {
     const model *m;
     cgrt_error *result;
+    uint32_t flags;
 } queued;
 
 static void *write_and_give_up(void *argument)
 {
     queued *q = argument;
     asking a = {.stops_at = 0};
-    const cgrt_write_desc desc = {sizeof desc, .progress = ask, .user_data = &a};
+    const cgrt_write_desc desc = {sizeof desc, .flags = q->flags, .progress = ask, .user_data = &a};
     q->result = cgrt_index_write(q->m->index, q->m->r->stream, &desc, NULL);
     return NULL;
 }
@@ -146,6 +147,11 @@ static void test_waiting(const rig *r)
        "a commit hook sees the mark, and can stop the write");
     ok(fails_with(q.result, CGRT_ERROR_CANCELLED, "stopped"),
        "a write can be stopped while it waits for its turn");
+    q.flags = CGRT_WRITE_ASK_ONLY_WHILE_WAITING;
+    cgrt_error_destroy(cgrt_index_write(m.index, r->stream, &d->desc, NULL));
+    const bool was_stopped = fails_with(q.result, CGRT_ERROR_CANCELLED, "stopped");
+    write_and_give_up(&q);
+    ok(was_stopped && !q.result, "and with a flag, its hook is asked only then");
     described_change_free(d);
     model_free(&m);
 }

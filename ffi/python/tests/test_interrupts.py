@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import cgrt
@@ -100,6 +101,27 @@ def test_a_write_that_is_being_logged_commits():
     assert (len(index), index.mark) == (1, 8)
     assert returned or sys.version_info < (3, 11)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("row", [ROWS[:1], ROWS[:1].tolist()], ids=["array", "list"])
+def test_ctrl_c_ends_a_short_write_only_while_it_waits(row, monkeypatch):
+    index = cgrt.Index(64, device="cpu")
+    has_turn, may_commit = threading.Event(), threading.Event()
+
+    def log():
+        has_turn.set()
+        return int(may_commit.wait(10))
+
+    monkeypatch.setattr("cgrt._progress.Progress.show", press_ctrl_c)
+    other = threading.Thread(target=lambda: index.add([1], row, log=log))
+    other.start()
+    assert has_turn.wait(10)
+    with pytest.raises(KeyboardInterrupt):
+        index.add([2], row)
+    may_commit.set()
+    other.join()
+    index.add([3], row)
+    assert (index.ids().tolist(), index.mark) == ([1, 3], 1)
 
 
 def test_ctrl_c_ends_the_wait_for_a_file(tmp_path, monkeypatch):

@@ -15,11 +15,12 @@ from ._types import Attributes, Where
 from ._vectors import Vectors, with_gaps_filled
 from .errors import ArgumentError, ArgumentTypeError, wrong_type
 
-#: A write of fewer rows of plain vectors ends before it could show progress. It gets no hook,
-#: which would have to wait for the GIL while other writers wait for their turn.
+#: A write of fewer rows of plain vectors ends before it could show progress. In its turn it
+#: calls no hook, which would have to wait for the GIL while other writers wait for it.
 LONG_WRITE_ROWS = 64
+_IS_SHORT = lib.CGRT_WRITE_ASK_ONLY_WHILE_WAITING
 Log = Callable[[], int] | None
-_new_desc = copier(sized("write_desc", user_data=_hooks.WRITING))
+_new_desc = copier(sized("write_desc", progress=_hooks.PROGRESS, user_data=_hooks.WRITING))
 _new_space = copier(sized("space_rows"))
 
 
@@ -57,7 +58,7 @@ class Writes(Rows):
                 where = f" for {name!r}" if name else ""
                 raise ArgumentError(f"there are {desc.count} ids but {rows} rows{where}")
             if space.tokens or space.sparse:
-                desc.progress = _hooks.PROGRESS
+                desc.flags &= ~_IS_SHORT
         desc.spaces, desc.space_count = entries, len(by_space)
 
     def _are_few_plain_rows(self, vectors: Any, count: int) -> bool:
@@ -82,7 +83,7 @@ class Writes(Rows):
         fill: Callable[[Call, Any], None] | None = None,
     ) -> int:
         desc, changed = _new_desc(), ffi.new(UINT64_POINTER)
-        desc.mode, desc.flags = mode, flags
+        desc.mode, desc.flags = mode, flags | _IS_SHORT
 
         def write(change: _hooks.Change) -> None:
             numbers = _arrays.flat_ids("ids", ids)
@@ -100,7 +101,7 @@ class Writes(Rows):
                 if numbers.size:
                     desc.count, desc.ids = numbers.size, call.uint64s(numbers)
                 if not 0 < numbers.size < LONG_WRITE_ROWS:
-                    desc.progress = _hooks.PROGRESS
+                    desc.flags &= ~_IS_SHORT
                 if by_space:
                     self._fill_vectors(call, desc, by_space)
                 if attributes is not None:
@@ -216,7 +217,6 @@ class Writes(Rows):
                 usual_rows = next(iter(self._spaces.values())).rows or "device"
                 desc, additions = _new_desc(), _schema.build(call, spaces, attributes, usual_rows)
                 desc.mode, desc.additions = lib.CGRT_WRITE_GROW, additions
-                desc.progress = _hooks.PROGRESS
                 try:
                     change.run(lib.cgrt_index_write, self._handle, call.stream, desc, ffi.NULL)
                 finally:

@@ -131,6 +131,7 @@ pub const CGRT_WRITE_OPTIMIZE: u32 = 4;
 pub const CGRT_WRITE_GROW: u32 = 5;
 pub const CGRT_WRITE_IGNORE_MISSING: u32 = 1;
 pub const CGRT_WRITE_SET_MARK: u32 = 2;
+pub const CGRT_WRITE_ASK_ONLY_WHILE_WAITING: u32 = 4;
 pub const CGRT_KERNEL_MAX_ARGUMENTS: u32 = 256;
 pub const CGRT_ARGUMENT_ARRAY: u32 = 0;
 pub const CGRT_LOG_OFF: u32 = 0;

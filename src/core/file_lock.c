@@ -31,7 +31,7 @@ struct cgrt_file_lock {
 
 // For the list and all that is in it. Nobody waits for a file while holding it.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t released;
 static cgrt_file_lock *locks;
 
 static void enter(void)
@@ -51,12 +51,13 @@ static void forget_in_child(void)
         cg_close(locks->descriptor);
         locks->descriptor = -1;
     }
-    pthread_cond_init(&released, NULL);
+    cg_timed_cond_init(&released);
     leave();
 }
 
-static void watch_forks(void)
+static void set_up(void)
 {
+    cg_timed_cond_init(&released);
     pthread_atfork(enter, leave, forget_in_child);
 }
 
@@ -154,9 +155,7 @@ static cgrt_error *try_to_take(cgrt_file_lock *own, bool needs_lock, uint64_t pa
         own->next = locks;
         *taken = locks = own;
     } else if (!error) {
-        const uint64_t end = cg_monotonic_ns() + pause_us * 1000;
-        const struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
-        pthread_cond_clockwait(&released, &mutex, CLOCK_MONOTONIC, &until);
+        cg_timed_wait(&released, &mutex, cg_deadline_after(pause_us, 1000));
     }
     leave();
     return error;
@@ -173,7 +172,7 @@ static cgrt_error *take(const cg_file_place *place, const cg_turn_request *reque
                         cgrt_file_lock **lock)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, set_up);
     cgrt_file_lock *own = malloc(sizeof *own);
     if (!own)
         return cg_error_no_host_memory();

@@ -2,23 +2,32 @@
 // A callback in the stream would be exact, but would stall the device after every kernel.
 #include "stream/power.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { POLL_NS = 200000, DOZE_NS = 10000000, POLLS_BEFORE_DOZING = 250 };
+enum { POLL_NS = 200000, DOZE_NS = 10000000, UNTIL_WOKEN = -1, POLLS_BEFORE_DOZING = 250 };
+
+// A futex, since the semaphores of glibc 2.28 time their waits by a clock that can be set back.
+static void wake(cg_power *power)
+{
+    power->is_woken = true;
+    syscall(SYS_futex, &power->is_woken, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
 
 void cg_monitor_wake(cg_power *power)
 {
     if (power->monitor_waiting && atomic_exchange(&power->monitor_waiting, false))
-        sem_post(&power->wake_up);
+        wake(power);
 }
 
 static void pause_for(cg_power *power, long nanoseconds)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += (deadline.tv_nsec + nanoseconds) / 1000000000;
-    deadline.tv_nsec = (deadline.tv_nsec + nanoseconds) % 1000000000;
-    sem_clockwait(&power->wake_up, CLOCK_MONOTONIC, &deadline);
+    const struct timespec pause = {0, nanoseconds};
+    syscall(SYS_futex, &power->is_woken, FUTEX_WAIT_PRIVATE, false,
+            nanoseconds == UNTIL_WOKEN ? NULL : &pause, NULL, 0);
+    atomic_exchange(&power->is_woken, false);
 }
 
 // Waking costs a launch a system call, so this is only for when no kernel has run for a while.
@@ -33,7 +42,7 @@ static void doze(cgrt_context *context)
              (state == CGRT_POWER_IDLE && power->config.sleep_threshold_ms))
         pause_for(power, DOZE_NS);
     else
-        sem_wait(&power->wake_up);
+        pause_for(power, UNTIL_WOKEN);
 }
 
 static void *monitor(void *argument)
@@ -74,7 +83,7 @@ void cg_monitor_stop(cgrt_context *context)
     if (!power || !power->monitored)
         return;
     power->stopping = true;
-    sem_post(&power->wake_up);
+    wake(power);
     pthread_join(power->monitor, NULL);
     power->monitored = false;
 }

@@ -207,7 +207,6 @@ cgrt_error *cg_power_open(cgrt_context *context)
     context->power = calloc(1, sizeof *context->power);
     if (!context->power)
         return cg_error_no_host_memory();
-    sem_init(&context->power->wake_up, 0, 0);
     return restart(context, &defaults);
 }
 
@@ -216,7 +215,6 @@ void cg_power_close(cgrt_context *context)
     if (!context->power)
         return;
     cg_monitor_stop(context);
-    sem_destroy(&context->power->wake_up);
     free(context->power);
 }
 

@@ -6,7 +6,6 @@
 #include "stream/stream.h"
 
 #include <cgrt/power.h>
-#include <semaphore.h>
 
 typedef struct cg_power {
     // Changes only while the monitor is stopped and no other thread uses the context.
@@ -28,7 +27,7 @@ typedef struct cg_power {
 
     bool monitored;
     pthread_t monitor;
-    sem_t wake_up;
+    _Atomic uint32_t is_woken;
     atomic_bool monitor_waiting;
     atomic_bool stopping;
 } cg_power;

@@ -265,6 +265,34 @@ def test_the_kept_file_of_version_1_opens(tmp_path):
     assert notes.keys() == ["a", "c", "b"] and notes.search(text="cafe") == []
 
 
+def test_flat_metadata_comes_back_as_it_was():
+    flat = [value for value in VALUES + HOSTILE if not isinstance(value, list | dict)]
+    given = [{}, *({field: value, '\n"': "}\n{"} for field in HOSTILE for value in flat), {}]
+    notes, keys = cgrt.Collection(dim=1), [str(i) for i in range(len(given))]
+    notes.upsert(keys, np.ones((len(keys), 1)), metadata=given)
+    assert repr([record.metadata for record in notes.get(keys)]) == repr(given)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM vectors",
+        "UPDATE vectors SET id = 2",
+        "UPDATE vectors SET vector = 'sixteen letters.'",
+        "UPDATE vectors SET vector = substr(vector, 1, 8)",
+        "UPDATE vectors SET vector = substr(vector, 1, 15)",
+    ],
+)
+def test_a_record_without_its_vector_is_damage(damage, tmp_path):
+    notes = cgrt.Collection(tmp_path / "notes.db", 2)
+    notes.upsert(["a", "b"], np.eye(2))
+    with closing(sqlite3.connect(tmp_path / "notes.db")) as db, db:
+        db.execute(damage)
+    for call in notes.count, lambda: notes.get(["a", "b"]), lambda: notes.remove(["a", "b"]):
+        with pytest.raises(cgrt.FileError, match="damaged"):
+            call()
+
+
 def test_other_files_are_refused_and_left_alone(tmp_path):
     (tmp_path / "text").write_text("a note\n" * 100)
     cgrt.Index(2).save(tmp_path / "index")

@@ -13,7 +13,7 @@ from contextlib import closing
 
 import cgrt
 import pytest
-from cgrt import _store, _view
+from cgrt import _runs, _store, _view
 
 WRITER = """
 import cgrt, sys
@@ -90,8 +90,8 @@ def test_a_reader_loads_only_what_is_new(tmp_path, monkeypatch):
     writer, reader = (cgrt.Collection(tmp_path / "notes.db", 1, "dot") for _ in range(2))
     writer.upsert(map(str, range(100)), [[i] for i in range(100)])
     assert reader.count() == 100
-    loaded, load = [], _view.vectors_from
-    monkeypatch.setattr(_view, "vectors_from", lambda b, dim: loaded.extend(b) or load(b, dim))
+    loaded, load = [], _runs.read_into
+    monkeypatch.setattr(_runs, "read_into", lambda *given: loaded.extend(given[1]) or load(*given))
     top = 100
     for removed in 1, 4, 5, 30:
         writer.remove(map(str, range(top - removed, top)))
@@ -101,6 +101,45 @@ def test_a_reader_loads_only_what_is_new(tmp_path, monkeypatch):
     assert len(loaded) == 4
     with closing(sqlite3.connect(tmp_path / "notes.db")) as db:
         assert db.execute("SELECT count(*) FROM removals").fetchall() == [(5,)]
+
+
+@pytest.mark.parametrize("run, batch", [(1, 3), (7, 3), (7, 100), (1000, 16)])
+def test_the_file_holds_just_the_vectors_of_its_records(run, batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(_runs, "RUN_BYTES", 8 * run)
+    monkeypatch.setattr(_view, "_BATCH_ROWS", batch)
+    path, chance, model = tmp_path / "notes.db", random.Random(run), {}
+    writer, follower = (cgrt.Collection(path, 2, "dot", device="cpu") for _ in range(2))
+    for step in range(30):
+        keys = [str(key) for key in chance.sample(range(300), chance.choice([1, 20, 200]))]
+        if step % 3 == 2:
+            removed = [model.pop(key) for key in keys if key in model]
+            assert writer.remove(keys, missing_ok=True) == len(removed)
+        else:
+            model |= {key: [1000 * step + int(key), step] for key in keys}
+            writer.upsert(keys, [model[key] for key in keys])
+        for reader in [follower, cgrt.Collection(path, device="cpu")] * (step % 2):
+            found = {hit.key: hit.score for hit in reader.search([1, 0], 300)}
+            assert found == {key: vector[0] for key, vector in model.items()}
+        found = [record and record.vector.tolist() for record in writer.get(keys, missing_ok=True)]
+        assert found == [model.get(key) for key in keys]
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT sum(length(vector)) FROM vectors").fetchone()[0] == 8 * len(model)
+
+
+def test_every_writer_keeps_the_words_that_a_reader_has_indexed(tmp_path, monkeypatch):
+    monkeypatch.setattr(_store, "_TEXTS_A_STEP", 2)
+    writer, reader = (cgrt.Collection(tmp_path / "notes.db", 1) for _ in range(2))
+    writer.upsert([*"abcdef"], [[1]] * 6, ["tea"] * 5 + [None])
+    writer.remove("b")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("cgrt._progress.Progress.show", lambda _, done, __: done and 1 / 0)
+        reader.search(text="tea")
+    assert [hit.key for hit in reader.search(text="tea")] == [*"acde"]
+    writer.upsert([*"af"], [[1]] * 2, ["rain", "tea"])
+    writer.remove("d")
+    assert [hit.key for hit in reader.search(text="tea")] == [*"cef"]
+    with closing(sqlite3.connect(tmp_path / "notes.db")) as db:
+        db.execute("INSERT INTO words (words, rank) VALUES ('integrity-check', 1)")
 
 
 def test_values_that_are_gone_are_forgotten(monkeypatch):

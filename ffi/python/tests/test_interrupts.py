@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import cgrt
 import numpy as np
@@ -66,29 +67,51 @@ def test_ctrl_c_stops_long_work_and_changes_nothing(work, large, tmp_path, monke
     assert large.search(ROWS[5], 1)[1] == [5]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python looks for signals on each return")
-@pytest.mark.parametrize("count", [1, 2000])
-def test_a_write_either_raises_or_commits(count, device):
-    index, outcomes, ids = cgrt.Index(64, device=device), set(), np.arange(count)
-    index.add(ids, ROWS[:count])
-    start = time.monotonic()
-    index.replace(ids, ROWS[:count])
+def assert_raises_or_commits(write, last_written):
+    """Presses Ctrl-C at moments from the start of write(number) to well past its end."""
+    if sys.version_info < (3, 11):
+        pytest.skip("Python looks for signals on each return")
+    outcomes, start = set(), time.monotonic()
+    write(0)
     seconds = time.monotonic() - start
     before = signal.signal(signal.SIGALRM, press_ctrl_c)
     try:
         for attempt in range(1, 200):
-            mark, returned = index.mark, False
+            last, returned = last_written(), False
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, 1e-6 + seconds * (attempt / 150) ** 3)
-                index.replace(ids, ROWS[:count], mark=attempt)
+                write(attempt)
                 returned = True
                 for _ in range(5000):
                     time.sleep(0.001)
-            assert index.mark == (attempt if returned else mark)
+            assert last_written() == (attempt if returned else last)
             outcomes.add(returned)
     finally:
         signal.signal(signal.SIGALRM, before)
     assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+def test_a_write_either_raises_or_commits(count, device):
+    index, ids = cgrt.Index(64, device=device), np.arange(count)
+    index.add(ids, ROWS[:count])
+    assert_raises_or_commits(lambda n: index.replace(ids, ROWS[:count], mark=n), lambda: index.mark)
+
+
+@pytest.mark.parametrize("name", [None, "notes.db"])
+def test_a_collection_either_raises_or_commits(name, tmp_path):
+    notes = cgrt.Collection(name and tmp_path / name, 1, device="cpu")
+    with ThreadPoolExecutor(1) as other:  # It would wait for a lock that was left held.
+        assert_raises_or_commits(
+            lambda n: notes.upsert("a", [n]),
+            lambda: other.submit(notes.get, "a").result(10).vector[0],
+        )
+    keys = [str(n) for n in range(200)]
+    notes.upsert(keys, [[1]] * 200)
+    notes.remove("a")
+    assert_raises_or_commits(
+        lambda n: notes.remove(keys[n]), lambda: max(map(int, {*keys} - {*notes.keys()}))
+    )
 
 
 def test_a_write_that_is_being_logged_commits():

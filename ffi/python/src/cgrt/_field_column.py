@@ -14,6 +14,7 @@ from ._attributes import TYPES
 from ._metadata import BIT_TESTS, NUMBERS, ORDERS, Comparison, frozen
 
 MISSING, FIRST_NUMBER, SIGN = 0, 2**52, 2**63
+_ABSENT = object()
 
 
 class FieldColumn:
@@ -36,11 +37,20 @@ class FieldColumn:
                 return key
         return self.numbered.get(value)
 
-    def key_of(self, metadata: Mapping[str, Any]) -> int:
-        if self.field not in metadata:
+    def _key_of(self, value: Any) -> int:
+        if value is _ABSENT:
             return MISSING
-        value = frozen(metadata[self.field])
+        value = frozen(value)
         return self._find(value) or self.numbered.setdefault(value, len(self.numbered) + 1)
+
+    def keys_of(self, metadata: list[Mapping[str, Any]]) -> list[int]:
+        field = self.field
+        values = [each.get(field, _ABSENT) for each in metadata]
+        # Lists and dicts have no hash, and Python takes True for 1.
+        if not {list, dict, bool}.isdisjoint(map(type, values)):
+            return [*map(self._key_of, values)]
+        keys = {value: self._key_of(value) for value in dict.fromkeys(values)}
+        return [*map(keys.__getitem__, values)]
 
     def _ordered_numbers(self, word: str, bound: Any) -> Any:
         upwards = word in ("<", ">=")

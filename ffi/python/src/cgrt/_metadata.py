@@ -4,8 +4,10 @@ import json
 import math
 import operator
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,10 @@ BIT_TESTS: dict[str, Callable[[int, int], bool]] = {
 _WORDS = dict.fromkeys(["==", "!=", *ORDERS, "in", "not in", *BIT_TESTS, "contains", "icontains"])
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+#: JSON escapes a line break in a string, so each one in its text is a separator.
+_encode_lines = json.JSONEncoder(
+    separators=("\n", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def _plain(name: str, value: Any, depth: int) -> Any:
@@ -51,12 +57,27 @@ def _plain(name: str, value: Any, depth: int) -> Any:
     raise wrong_type(f"a value in {name}", value, "a str, number, bool, None, list or dict")
 
 
-def to_json(name: str, metadata: Any) -> str:
+def _to_json(name: str, metadata: Any) -> str:
     plain = {} if metadata is None else _plain(name, _checks.mapping(name, metadata), 0)
     try:
         return _encode(plain)
     except ValueError as problem:
         raise ArgumentError(f"{name} cannot be written as JSON: {problem}") from None
+
+
+def to_json(name: str, metadata: list[Any]) -> list[str]:
+    """Flat dicts of plain values are written in one call."""
+    kinds = {*map(type, metadata)}
+    if kinds == {type(None)}:
+        return ["{}"] * len(metadata)
+    if (
+        kinds == {dict}
+        and {*map(type, chain.from_iterable(metadata))} <= {str}
+        and {*map(type, chain.from_iterable(map(dict.values, metadata)))} <= {*_AS_THEY_ARE, float}
+    ):
+        with suppress(ValueError):  # The longer way says which one it is.
+            return _encode_lines(metadata)[1:-1].replace('\n"', ',"').split("\n")
+    return [_to_json(f"{name}[{i}]", each) for i, each in enumerate(metadata)]
 
 
 def frozen(value: Any) -> Hashable:

@@ -8,9 +8,12 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from . import _hooks, _runs
+from ._progress import Progress
 from .errors import FileError, MissingFileError
 
 APPLICATION_ID = int.from_bytes(b"cgrt", "big")
@@ -19,7 +22,10 @@ FORMAT_VERSION = 1
 REMOVALS_KEPT = 1 << 16
 #: The oldest SQLite takes 999 parameters.
 _MOST_PARAMETERS = 512
+_TEXTS_A_STEP = 8192
 _PAUSE_SECONDS = 0.002
+#: Large pages need fewer system calls. The cache, of 16 MB, holds those that a large write changes.
+_SETTINGS = "trusted_schema = OFF", "synchronous = FULL", "page_size = 32768", "cache_size = -16000"
 
 # A record never changes, and its id is never used again. So what is new to a reader is the records
 # and the removals past the last ones that it saw.
@@ -29,8 +35,6 @@ _TABLES = (
     " text TEXT, metadata TEXT NOT NULL)",
     "CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB NOT NULL)",
     "CREATE TABLE removals (number INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER NOT NULL)",
-    "CREATE VIRTUAL TABLE words USING fts5(text, content=records, content_rowid=id,"
-    " tokenize='unicode61 remove_diacritics 2')",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
@@ -67,30 +71,68 @@ def ids_of(db: Database, keys: Sequence[str]) -> dict[str, int]:
     return dict(run_on_each(db, "SELECT key, id FROM records WHERE key IN ({})", keys))
 
 
-def delete(db: Database, ids: Sequence[int]) -> None:
-    for statement in (
-        "INSERT INTO words (words, rowid, text) SELECT 'delete', id, text FROM records",
-        "INSERT INTO removals (id) SELECT id FROM records",
-        "DELETE FROM records",
-        "DELETE FROM vectors",
-    ):
-        run_on_each(db, statement + " WHERE id IN ({})", ids)
-    if ids:
-        db.execute("DELETE FROM removals WHERE number <= ?", [position(db)[1] - REMOVALS_KEPT])
+def has_words(db: Database) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'words'").fetchall())
 
 
-def insert(
+def _add_words(db: Database, first_id: int, end: int) -> None:
+    select = "SELECT id, text FROM records WHERE id >= ? AND id < ?"
+    db.execute(f"INSERT INTO words (rowid, text) {select}", [first_id, end])
+
+
+def index_words(db: Database) -> None:
+    """Writes keep the index from then on. It costs more than all the rest of a write."""
+    if has_words(db):
+        return
+    # RHEL 8 has SQLite 3.26, which leaves the accents on a letter that has two.
+    level = 2 if sqlite3.sqlite_version_info >= (3, 27) else 1
+    db.execute(
+        "CREATE VIRTUAL TABLE words USING fts5(text, content=records, content_rowid=id,"
+        f" tokenize='unicode61 remove_diacritics {level}')"
+    )
+    ids = [id for (id,) in db.execute("SELECT id FROM records ORDER BY id").fetchall()]
+    with Progress("indexing words") as progress:
+        for done in range(0, len(ids), _TEXTS_A_STEP):
+            progress.show(done, len(ids))
+            _add_words(db, ids[done], ids[min(done + _TEXTS_A_STEP, len(ids)) - 1] + 1)
+
+
+def delete(db: Database, ids: Sequence[int], dim: int) -> None:
+    """The ids are in order."""
+    if not ids:
+        return
+    statements = ["INSERT INTO removals (id) SELECT id", "DELETE"]
+    if has_words(db):
+        statements.insert(0, "INSERT INTO words (words, rowid, text) SELECT 'delete', id, text")
+    for statement in statements:
+        run_on_each(db, statement + " FROM records WHERE id IN ({})", ids)
+    _runs.delete(db, ids, dim)
+    db.execute("DELETE FROM removals WHERE number <= ?", [position(db)[1] - REMOVALS_KEPT])
+
+
+def _insert_new(db: Database, values: list[Any]) -> int:
+    """Takes four values for each record, and returns how many records had a new key."""
+    count = 0
+    # A statement for each record would take twice as long.
+    for first in range(0, len(values), _MOST_PARAMETERS):
+        some = values[first : first + _MOST_PARAMETERS]
+        marks = ",".join(["(?,?,?,?)"] * (len(some) // 4))
+        count += db.execute(f"INSERT OR IGNORE INTO records VALUES {marks}", some).rowcount
+    return count
+
+
+def upsert(
     db: Database, keys: list[str], vectors: Any, texts: list[Any], metadata: list[str]
 ) -> None:
     first = position(db)[0] + 1
     ids = range(first, first + len(keys))
-    records = zip(ids, keys, texts, metadata, strict=True)
-    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", records)
-    blobs = (row.tobytes() for row in vectors)
-    db.executemany("INSERT INTO vectors VALUES (?, ?)", zip(ids, blobs, strict=True))
-    db.execute(
-        "INSERT INTO words (rowid, text) SELECT id, text FROM records WHERE id >= ?", [first]
-    )
+    values = [*chain.from_iterable(zip(ids, keys, texts, metadata, strict=True))]
+    if _insert_new(db, values) < len(keys):
+        delete(db, sorted(id for id in ids_of(db, keys).values() if id < first), vectors.shape[1])
+        _insert_new(db, values)
+    _runs.insert(db, first, vectors)
+    if has_words(db):
+        _add_words(db, first, ids.stop)
 
 
 class _Session:
@@ -108,7 +150,7 @@ class _Session:
                 address, timeout=0.05, isolation_level=None, check_same_thread=False, uri=True
             )
             try:
-                for setting in "trusted_schema = OFF", "synchronous = FULL", "page_size = 16384":
+                for setting in _SETTINGS:
                     _patiently(lambda: db.execute(f"PRAGMA {setting}"))  # noqa: B023
             except BaseException:
                 db.close()
@@ -165,12 +207,16 @@ class Store:
             db.execute("BEGIN")
             yield db, _patiently(lambda: position(db))
 
-    @contextmanager
-    def writing(self) -> Iterator[Database]:
-        with self._connected(self._writer) as db:
-            _patiently(lambda: db.execute("BEGIN IMMEDIATE"))
-            yield db
-            _patiently(db.commit)
+    def write(self, work: Callable[[Database], None]) -> None:
+        """One transaction. As with _hooks.commit, the public method must call nothing after it."""
+
+        def transact(change: _hooks.Change) -> None:
+            with self._connected(self._writer) as db:
+                _patiently(lambda: db.execute("BEGIN IMMEDIATE"))
+                work(db)
+                _patiently(lambda: change.run(db.commit))
+
+        _hooks.commit(transact)
 
     def _stored_settings(self, db: Database) -> Any:
         """None for a file that holds nothing yet."""
@@ -202,12 +248,15 @@ class Store:
             if not new_settings:
                 raise nothing
             _patiently(lambda: db.execute("PRAGMA journal_mode = WAL").fetchall())
-        with self.writing() as db:
+
+        def create(db: Database) -> None:
             if self._stored_settings(db) is None:
                 for statement in _TABLES:
                     db.execute(statement)
                 db.execute("INSERT INTO settings VALUES (?)", [json.dumps(new_settings)])
-            return self._stored_settings(db)
+
+        self.write(create)
+        return self.open(None)
 
 
 # A child that inherits a connection believes that it holds the parent's file locks, even through

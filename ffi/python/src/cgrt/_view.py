@@ -3,31 +3,21 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from . import _runs
 from ._field_column import FieldColumn
 from ._metadata import Comparison, Junction
 from ._native import lib
 from ._store import REMOVALS_KEPT, Database
-from .errors import FileError
 from .index import Index
 
-STORED_FLOAT = np.dtype("<f4")
-_BATCH_ROWS, _BATCH_VALUES = 8192, 1 << 22
+_BATCH_ROWS, _BATCH_VALUES = 2048, 1 << 22
 #: Beside twice the rows, a column may remember this many values before it is made again.
 SPARE_VALUES = 1 << 14
-
-
-def vectors_from(blobs: Any, dim: int) -> Any:
-    if any(type(blob) is not bytes or len(blob) != 4 * dim for blob in blobs):
-        raise FileError("the collection is damaged: a vector has the wrong length")
-    return np.frombuffer(bytearray().join(blobs), STORED_FLOAT).reshape(-1, dim)
-
-
-def _parsed(texts: Any) -> Any:
-    return json.loads(f"[{','.join(texts)}]")
 
 
 def _size(condition: Any) -> tuple[int, int]:
@@ -52,17 +42,16 @@ class View:
         self._columns: dict[str, FieldColumn] = {}
         self._last_id = self._last_removal = 0
 
-    def _batches(self, db: Database, select: str, after: int) -> Iterator[list[Any]]:
-        """The columns of the records past an id, of which the first is their ids."""
+    def _records(
+        self, db: Database, after: int = 0, has_metadata: bool = True
+    ) -> Iterator[tuple[list[int], list[Any]]]:
+        """The ids and the metadata of the records past an id, in batches."""
         limit = min(_BATCH_ROWS, _BATCH_VALUES // self.index.dim)
-        statement = f"{select} WHERE id > ? ORDER BY id LIMIT {limit}"
-        while rows := db.execute(statement, [after]).fetchall():
-            yield list(zip(*rows, strict=True))
-            after = rows[-1][0]
-
-    def _metadata(self, db: Database) -> Iterator[tuple[Any, list[Any]]]:
-        for ids, texts in self._batches(db, "SELECT id, metadata FROM records", 0):
-            yield ids, _parsed(texts)
+        metadata = "metadata" if has_metadata else "0"
+        select = f"SELECT id, {metadata} FROM records WHERE id > ? ORDER BY id LIMIT {limit}"
+        while values := [*chain.from_iterable(db.execute(select, [after]))]:
+            yield values[::2], json.loads(f"[{','.join(values[1::2])}]") if has_metadata else []
+            after = values[-2]
 
     def _removed(self, db: Database, last_removal: int) -> Any:
         if last_removal - self._last_removal <= REMOVALS_KEPT:
@@ -84,11 +73,13 @@ class View:
             self._columns = {}
             for field in self._declared:
                 self._new_column(field, iter(()))
-        select = "SELECT id, metadata, vector FROM records JOIN vectors USING (id)"
-        for ids, texts, blobs in self._batches(db, select, self._last_id):
-            metadata = _parsed(texts) if self._columns else []
-            keys = {c.attribute: list(map(c.key_of, metadata)) for c in self._columns.values()}
-            self.index.upsert(ids, vectors_from(blobs, self.index.dim), keys)
+        room = None
+        for ids, metadata in self._records(db, self._last_id, bool(self._columns)):
+            if room is None:
+                room = np.empty((len(ids), self.index.dim), _runs.STORED_FLOAT)
+            _runs.read_into(db, ids, room[: len(ids)])
+            keys = {each.attribute: each.keys_of(metadata) for each in self._columns.values()}
+            self.index.upsert(ids, room[: len(ids)], keys)
             self._last_id = ids[-1]
         self._last_id = last_id
 
@@ -101,14 +92,14 @@ class View:
         if column.attribute not in self.index.attributes:
             self.index.add_attribute(column.attribute)
         for ids, metadata in batches:
-            self.index.set_attributes(ids, {column.attribute: list(map(column.key_of, metadata))})
+            self.index.set_attributes(ids, {column.attribute: column.keys_of(metadata)})
         self._columns[field] = column
         return column
 
     def _translate(self, db: Database, condition: Comparison | Junction) -> Any:
         if isinstance(condition, Comparison):
             field = condition.field
-            column = self._columns.get(field) or self._new_column(field, self._metadata(db))
+            column = self._columns.get(field) or self._new_column(field, self._records(db))
             return column and column.translate(condition)
         parts = [self._translate(db, part) for part in condition.parts]
         if None in parts:
@@ -124,7 +115,7 @@ class View:
             return {"where": translated[1], "among": among}
         passing = [
             id
-            for ids, metadata in self._metadata(db)
+            for ids, metadata in self._records(db)
             for id, each in zip(ids, metadata, strict=True)
             if where.passes(each)
         ]

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from . import NO_ID, _arrays, _checks, _metadata, _store
+from . import NO_ID, _arrays, _checks, _metadata, _runs, _store
 from ._device import get_device
 from ._native import lib
 from ._schema import METRICS
 from ._store import Database, Store, run_on_each
 from ._types import Floats, Where
-from ._view import STORED_FLOAT, View, vectors_from
+from ._view import View
 from .errors import ArgumentError, ArgumentTypeError, FileError, MissingIdError, wrong_type
 from .index import Index
 
@@ -63,8 +63,17 @@ def _listed(name: str, values: Any) -> list[Any]:
     return _checks.sequence(name, values.to_pylist() if hasattr(values, "to_pylist") else values)
 
 
+def _texts(name: str, values: list[Any], may_be_none: bool = False) -> list[Any]:
+    if {*map(type, values)} == {str} and all(map(str.isascii, values)):
+        return values
+    return [
+        None if value is None and may_be_none else _text(f"{name}[{i}]", value)
+        for i, value in enumerate(values)
+    ]
+
+
 def _keys(keys: Any) -> list[str]:
-    return [_text(f"keys[{i}]", key) for i, key in enumerate(_listed("keys", keys))]
+    return _texts("keys", _listed("keys", keys))
 
 
 def _one_each(name: str, values: Any, count: int) -> list[Any]:
@@ -144,7 +153,7 @@ class Collection:
         elif name == ":memory:":
             raise ArgumentError("give dim to make a collection in memory")
         self._store = Store(None if name == ":memory:" else Path(os.path.realpath(name)))
-        self._device = device
+        self._device, self._has_words = device, False
         self._view: View | None = None
         try:
             self._adopt(self._store.open(new), given)
@@ -238,23 +247,16 @@ class Collection:
         named = _keys(keys)
         if len(set(named)) < len(named):
             raise ArgumentError(f"the key {Counter(named).most_common(1)[0][0]!r} is given twice")
-        rows = self._vectors("vectors", vectors).reshape(-1, self.dim).astype(STORED_FLOAT)
+        rows = self._vectors("vectors", vectors).reshape(-1, self.dim)
+        rows = np.ascontiguousarray(rows, _runs.STORED_FLOAT)
         if len(rows) != len(named):
             raise ArgumentError(f"there are {len(named)} keys but {len(rows)} vectors")
-        if not np.abs(rows).max(initial=0) < _SURELY_STORABLE:
+        if not -_SURELY_STORABLE < rows.min(initial=0) <= rows.max(initial=0) < _SURELY_STORABLE:
             # What no index can hold must not reach the file.
             Index(self.dim, self.metric, device="cpu").add(range(len(rows)), rows)
-        texts = [
-            None if text is None else _text(f"texts[{i}]", text)
-            for i, text in enumerate(_one_each("texts", texts, len(named)))
-        ]
-        metadata = [
-            _metadata.to_json(f"metadata[{i}]", each)
-            for i, each in enumerate(_one_each("metadata", metadata, len(named)))
-        ]
-        with self._store.writing() as db:
-            _store.delete(db, sorted(_store.ids_of(db, named).values()))
-            _store.insert(db, named, rows, texts, metadata)
+        texts = _texts("texts", _one_each("texts", texts, len(named)), may_be_none=True)
+        metadata = _metadata.to_json("metadata", _one_each("metadata", metadata, len(named)))
+        self._store.write(lambda db: _store.upsert(db, named, rows, texts, metadata))
 
     def remove(
         self, keys: Keys | None = None, missing_ok: bool = False, *, where: Where = None
@@ -266,15 +268,21 @@ class Collection:
         if (keys is None) == (where is None):
             raise ArgumentTypeError("give either keys or where")
         named, conditions = [] if keys is None else _keys(keys), _metadata.parse(where)
-        with self._store.writing() as db:
+        count = 0
+
+        def remove(db: Database) -> None:
+            nonlocal count
             found = _store.ids_of(db, named)
             _require_all(named, found, missing_ok)
             ids = sorted(found.values())
             if where is not None:
                 with self._store.reader.lock:
                     ids = self._passing(db, _store.position(db), conditions)
-            _store.delete(db, ids)
-        return len(ids)
+            _store.delete(db, ids, self.dim)
+            count = len(ids)
+
+        self._store.write(remove)
+        return count
 
     def get(self, keys: Keys, missing_ok: bool = False) -> Any:
         """Returns a Record for each key, or for one str just that Record.
@@ -282,13 +290,13 @@ class Collection:
         An absent key is a KeyError. With `missing_ok` it gets None.
         """
         named = _keys(keys)
-        select = "SELECT key, vector, text, metadata FROM records JOIN vectors USING (id)"
+        select = "SELECT id, key, text, metadata FROM records WHERE key IN ({})"
         with self._store.reading() as (db, _):
-            rows = run_on_each(db, select + " WHERE key IN ({})", named)
-            vectors = vectors_from([row[1] for row in rows], self.dim)
+            rows = sorted(run_on_each(db, select, [*{*named}]))
+            vectors = _runs.get(db, [row[0] for row in rows], self.dim)
             found = {
                 key: Record(key, vector, text, json.loads(metadata))
-                for (key, _, text, metadata), vector in zip(rows, vectors, strict=True)
+                for (_, key, text, metadata), vector in zip(rows, vectors, strict=True)
             }
         _require_all(named, found, missing_ok)
         return found.get(keys) if isinstance(keys, str) else [found.get(key) for key in named]
@@ -307,6 +315,14 @@ class Collection:
         with self._store.reading() as (db, position):
             view = self._current_view(db, position)
             return view.index.count(**view.filters(db, conditions, None))
+
+    def _index_words(self) -> None:
+        if not self._has_words:
+            with self._store.reading() as (db, _):
+                is_indexed = _store.has_words(db)
+            if not is_indexed:
+                self._store.write(_store.index_words)
+            self._has_words = True
 
     def _matches(
         self, db: Database, index: Index, words: str, filters: dict[str, Any], depth: int
@@ -344,6 +360,8 @@ class Collection:
         words = None if text is None else _any_word_of(text)
         depth = k if query is None or words is None else max(k, FUSION_DEPTH)
         conditions, named = _metadata.parse(where), None if among is None else _keys(among)
+        if words:
+            self._index_words()
         with self._store.reading() as (db, position):
             view = self._current_view(db, position)
             listed = None if named is None else list(_store.ids_of(db, named).values())

@@ -17,6 +17,8 @@ from results import Result, checked
 
 ROWS = int(os.environ.get("CGRT_BENCH_COLLECTION_ROWS", 100_000))
 DIM, BATCH, K, LANGUAGES, SEARCH_SECONDS = 384, 1000, 10, 10, 2
+#: A store that fills within this factor of the fastest peer is filled so many times.
+CLOSE, FILLS = 3, 5
 
 
 class Batch(NamedTuple):
@@ -131,33 +133,42 @@ def _batches(vectors: Any, rng: Any) -> list[Batch]:
     return [Batch(*(each[i : i + BATCH] for each in columns)) for i in range(0, ROWS, BATCH)]
 
 
+def _time(
+    fill: Callable[[str, list[Batch]], Search], batches: Any, queries: Any, best: Any
+) -> Timing:
+    # Not in /tmp, where a sync may be free.
+    with tempfile.TemporaryDirectory(dir=".") as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        begun = time.perf_counter()
+        search = fill(folder, batches)
+        search(queries[0], "l0")
+        filled = time.perf_counter()
+        times, recalls = [], []
+        for i in itertools.cycle(range(LANGUAGES)):
+            asked = time.perf_counter()
+            hits = search(queries[i], f"l{i}")
+            times.append(time.perf_counter() - asked)
+            recalls.append(np.isin(best[i], [int(hit[0]) for hit in hits]).mean())
+            if len(times) >= LANGUAGES and asked > filled + SEARCH_SECONDS:
+                break
+        del search
+    return Timing(filled - begun, statistics.median(times) * 1e6, np.mean(recalls))
+
+
 @functools.cache
 def _timings() -> dict[str, Timing]:
-    rng, timings = np.random.default_rng(1), {}
+    rng = np.random.default_rng(1)
     vectors, queries = (rng.standard_normal((n, DIM), np.float32) for n in (ROWS, LANGUAGES))
     batches = _batches(vectors, rng)
     scores = vectors @ queries.T.astype(float) / np.linalg.norm(vectors, axis=1)[:, None]
     best = [i + LANGUAGES * np.argsort(-scores[i::LANGUAGES, i])[:K] for i in range(LANGUAGES)]
     for module in "cgrt.collection", "chromadb", "lancedb", "qdrant_client":
         importlib.import_module(module)
-    for name, fill in STORES.items():
-        # Not in /tmp, where a sync may be free.
-        with tempfile.TemporaryDirectory(dir=".") as folder, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            begun = time.perf_counter()
-            search = fill(folder, batches)
-            search(queries[0], "l0")
-            filled = time.perf_counter()
-            times, recalls = [], []
-            for i in itertools.cycle(range(LANGUAGES)):
-                asked = time.perf_counter()
-                hits = search(queries[i], f"l{i}")
-                times.append(time.perf_counter() - asked)
-                recalls.append(np.isin(best[i], [int(hit[0]) for hit in hits]).mean())
-                if len(times) >= LANGUAGES and asked > filled + SEARCH_SECONDS:
-                    break
-            del search
-        timings[name] = Timing(filled - begun, statistics.median(times) * 1e6, np.mean(recalls))
+    timings = {name: _time(fill, batches, queries, best) for name, fill in STORES.items()}
+    cut = CLOSE * min(timings[name].add_seconds for name in STORES if name != "cgrt")
+    for name in [name for name in STORES if timings[name].add_seconds <= cut] * (FILLS - 1):
+        again = _time(STORES[name], batches, queries, best)
+        timings[name] = Timing(*map(min, timings[name], again))
     checked(1 - timings["cgrt"].recall)
     return timings
 

@@ -9,8 +9,10 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +30,39 @@ INSTALLED = {
     "share/cgrt/cgrt/declarations.h": "cgrt/declarations.h",
     "share/cgrt/cgrt_torch.py": "cgrt_torch.py",
 }
+#: The "error: in FOLDER" of configure only leads up to the cause.
+CAUSE = r"error: (?!in )|: (command )?not found"
 #: Unpacking changes the times of files, which must not make them be generated again.
 NO_AUTOTOOLS = ["ACLOCAL=:", "AUTOCONF=:", "AUTOHEADER=:", "AUTOMAKE=:"]
 
 
-def require_programs(*names: str) -> None:
-    if missing := [name for name in names if not shutil.which(name)]:
-        raise RuntimeError(
+def require_programs(configure_options: Sequence[str]) -> None:
+    """Exits, since a traceback would bury the message."""
+    given = [each[3:] for each in configure_options if each.startswith("CC=")]
+    compiler = given[-1] if given else os.environ.get("CC") or shutil.which("cc") or "gcc"
+    packages = {shlex.split(compiler)[0]: "g++", "make": "make"}
+    if SOURCE != PACKED:
+        packages |= {"autoconf": "autoconf", "automake": "automake", "libtoolize": "libtool"}
+    if missing := [program for program in packages if not shutil.which(program)]:
+        sys.exit(
             f"building cgrt needs {', '.join(missing)}; on Debian or Ubuntu: "
-            "apt-get install autoconf automake g++ libtool make pkg-config"
+            f"apt-get install {' '.join(packages[program] for program in missing)}"
         )
+
+
+def run(folder: Path, *words: str) -> str:
+    """Shows the output and returns it. After a failure, the last line repeats the first error."""
+    lines = []
+    with subprocess.Popen(
+        words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+            lines.append(line)
+    if process.returncode:
+        causes = [line for line in lines if re.search(CAUSE, line)] or lines[-1:]
+        sys.exit(f"building cgrt failed: {''.join(causes[:1]).strip()}")
+    return "".join(lines)
 
 
 def configured_copy(folder: Path, *options: str) -> Path:
@@ -50,18 +75,21 @@ def configured_copy(folder: Path, *options: str) -> Path:
         # Only the topmost folder named build is a product.
         return ignored(parent, names) - (set() if Path(parent) == SOURCE else {"build"})
 
+    require_programs(options)
     shutil.copytree(SOURCE, copy, symlinks=True, ignore=ignore)
-    require_programs("make")
     if SOURCE != PACKED:
-        require_programs("autoconf", "automake", "libtoolize")
-        subprocess.run(["autoreconf", "-i"], cwd=copy, check=True)
-    subprocess.run(["sh", "configure", "--without-mpi", *options], cwd=copy, check=True)
+        run(copy, "autoreconf", "-i")
+    # pip hides the warning that configure gives, and the GPU would go unused.
+    if "with this host compiler" in run(copy, "sh", "configure", "--without-mpi", *options):
+        sys.exit(
+            "building cgrt with CUDA needs a g++ that nvcc accepts; "
+            "for the CPU alone, set CGRT_CONFIGURE=--without-cuda"
+        )
     return copy
 
 
 def make(folder: Path, *words: str) -> None:
-    jobs = f"-j{len(os.sched_getaffinity(0))}"
-    subprocess.run(["make", jobs, *NO_AUTOTOOLS, *words], cwd=folder, check=True)
+    run(folder, "make", f"-j{len(os.sched_getaffinity(0))}", *NO_AUTOTOOLS, *words)
 
 
 def installed_prefix(folder: Path) -> Path:
@@ -84,7 +112,7 @@ class Version(MetadataHookInterface):  # type: ignore[misc]
 class Library(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
-            raise RuntimeError("cgrt cannot be installed as editable; leave out -e")
+            sys.exit("cgrt cannot be installed as editable; leave out -e")
         self.scratch = tempfile.TemporaryDirectory()
         folder = Path(self.scratch.name)
         if self.target_name == "sdist":

@@ -29,7 +29,7 @@ typedef struct cgrt_save_desc {
     /** Set one of `path`, `write` and `memory`. A file is replaced atomically. */
     const char *path;
     cgrt_write_callback write;
-    /** Host memory, which is filled only if the whole file fits `capacity` bytes. */
+    /** Host memory of `capacity` bytes. If the file does not fit, the save fails. */
     void *memory;
     uint64_t capacity;
     /** NULL, or told how many rows are saved, and again and again while the save waits its turn. */
@@ -46,9 +46,10 @@ CGRT_API void cgrt_save_desc_init(cgrt_save_desc *desc, uint64_t size);
 /**
  * Saves the index as it is when the call begins, while searches and writes go on.
  *
- * `bytes`, which may be NULL, gets the file's size. With no destination, or with too small a
- * `capacity`, the call only measures, and so is refused without `bytes`. A file or a callback that
- * fails gives CGRT_ERROR_IO, with the errno value as its native code.
+ * `bytes`, which may be NULL, gets the file's size. With no destination, the call only measures,
+ * and so is refused without `bytes`. Too small a `capacity` gives CGRT_ERROR_INVALID_ARGUMENT, and
+ * `bytes` still gets the size. A file or a callback that fails gives CGRT_ERROR_IO, with the errno
+ * value as its native code.
  *
  * Without CGRT_SAVE_OVERWRITE, a file that the index was loaded from or saved to is kept if
  * - another writer has changed it since: CGRT_ERROR_CONFLICT;

@@ -218,11 +218,11 @@ static void test_small_memory(const rig *r)
     saved *s = saved_new(r, 5, 20);
     cgrt_save_desc save = {sizeof save, .memory = s->file, .capacity = s->bytes - 1};
     uint64_t bytes = 0;
-    MUST(cgrt_index_save_to(s->m.index, r->stream, &save, &bytes));
-    bool refused = is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "capacity");
+    bool refused = is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, &bytes), "capacity");
+    refused &= is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "capacity");
     save.memory = NULL;
     refused &= is_invalid(cgrt_index_save_to(s->m.index, r->stream, &save, NULL), "set one of");
-    ok(refused && bytes == s->bytes, "a save that writes nothing gives the size, or fails");
+    ok(refused && bytes == s->bytes, "a save to too little memory fails, and gives the size");
     saved_free(s);
 }
 

@@ -29,14 +29,18 @@ void *save_to_memory(cgrt_index *index, cgrt_stream *stream, uint64_t *bytes)
 {
     cgrt_save_desc desc;
     cgrt_save_desc_init(&desc, sizeof desc);
+    MUST(cgrt_index_save_to(index, stream, &desc, bytes));
     // Writers may make it grow in between.
     for (;;) {
-        MUST(cgrt_index_save_to(index, stream, &desc, bytes));
-        if (*bytes <= desc.capacity)
-            return desc.memory;
-        free(desc.memory);
         desc.capacity = *bytes + *bytes / 4;
         desc.memory = test_alloc(desc.capacity, 1);
+        cgrt_error *error = cgrt_index_save_to(index, stream, &desc, bytes);
+        if (*bytes <= desc.capacity) {
+            MUST(error);
+            return desc.memory;
+        }
+        cgrt_error_destroy(error);
+        free(desc.memory);
     }
 }
 

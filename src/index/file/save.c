@@ -114,7 +114,7 @@ static cgrt_error *open_file(saving *s)
     return error;
 }
 
-static cgrt_error *write_snapshot(saving *s, bool tells_size)
+static cgrt_error *write_snapshot(saving *s)
 {
     const cgrt_save_desc *desc = s->desc;
     cg_output *out = &s->out;
@@ -122,11 +122,12 @@ static cgrt_error *write_snapshot(saving *s, bool tells_size)
     CG_TRY(cg_output_open(out, &s->rows));
     CG_TRY(put_file(out));
     s->state.extent = (cg_file_extent){.base_bytes = out->written, .end = out->written};
-    if (!desc->path && !desc->write && (!desc->memory || out->written > desc->capacity))
-        return tells_size ? NULL
-                          : cg_invalid("the index takes %" PRIu64 " bytes, but capacity is %" PRIu64
-                                       "; give more memory, or pass `bytes` to get the size",
-                                       out->written, desc->capacity);
+    if (!desc->path && !desc->write && !desc->memory)
+        return NULL;
+    if (desc->memory && out->written > desc->capacity)
+        return cg_invalid("the index takes %" PRIu64 " bytes, but capacity is %" PRIu64
+                          "; give more memory",
+                          out->written, desc->capacity);
     out->progress = (cg_progress){desc->progress, desc->user_data, s->rows.count,
                                   cg_snapshot_schema(out->snapshot)->space_count};
     out->memory = desc->memory;
@@ -184,7 +185,7 @@ static cgrt_error *commit(saving *s)
     return cg_file_finish(s->out.file);
 }
 
-static cgrt_error *save_once(saving *s, bool tells_size)
+static cgrt_error *save_once(saving *s)
 {
     if (s->desc->path)
         cg_changes_track(s->index);
@@ -193,7 +194,7 @@ static cgrt_error *save_once(saving *s, bool tells_size)
     s->out = (cg_output){snapshot, .work = &work};
     cg_file_state_describe(&s->state, snapshot);
     s->state.base_version = snapshot->version;
-    cgrt_error *error = cg_work_end(&work, write_snapshot(s, tells_size));
+    cgrt_error *error = cg_work_end(&work, write_snapshot(s));
     cg_output_close(&s->out);
     cg_row_list_close(&s->rows);
     cg_snapshot_release(snapshot);
@@ -209,13 +210,14 @@ static cgrt_error *save_whole(cgrt_index *index, cgrt_stream *stream, const cgrt
                               uint64_t *bytes)
 {
     saving s;
+    cgrt_error *error = NULL;
     do {
         s = (saving){index, stream, .desc = desc};
-        CG_TRY(save_once(&s, bytes != NULL));
-    } while (s.must_start_again);
-    if (bytes)
+        error = save_once(&s);
+    } while (!error && s.must_start_again);
+    if (bytes && (!error || (desc->memory && s.state.extent.end > desc->capacity)))
         *bytes = s.state.extent.end;
-    return NULL;
+    return error;
 }
 
 static cgrt_error *save_changes(cgrt_index *index, cgrt_stream *stream, const cgrt_save_desc *desc,

@@ -116,9 +116,7 @@ static void free_state(ring_state *state)
         pthread_join(state->timer, NULL);
         pthread_cond_destroy(&state->batch_begun);
     }
-    // Submitted writes may still be awaiting their batch.
-    if (state->held && state->writes)
-        start_held(state);
+    // This also starts the writes that were awaiting their batch.
     cgrt_ring_destroy(state->ring);
     pthread_mutex_destroy(&state->lock);
     free(state);

@@ -51,7 +51,11 @@ CGRT_API void cgrt_ring_config_init(cgrt_ring_config *config, uint64_t size);
 CGRT_API CGRT_MUST_USE cgrt_error *
 cgrt_ring_create(cgrt_context *context, const cgrt_ring_config *config, cgrt_ring **ring);
 
-/** Waits for the requests that were submitted, and drops those that were only queued. */
+/**
+ * Waits for the requests that were submitted, and for writes that were only queued, which it
+ * starts. Reads that were only queued do not run. Only a collected completion tells that a write
+ * succeeded.
+ */
 CGRT_API void cgrt_ring_destroy(cgrt_ring *ring);
 
 /**

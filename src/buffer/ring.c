@@ -282,20 +282,45 @@ cgrt_error *cgrt_ring_create(cgrt_context *context, const cgrt_ring_config *conf
     return cg_result_in(create(context, config, ring), __func__);
 }
 
+// A write that was accepted is data that the caller has handed over. A read would only surprise.
+static void start_queued_writes(cgrt_ring *ring)
+{
+    for (uint64_t left = ring->queued.count; left; left--) {
+        request *item = pop(&ring->queued);
+        if (item->io.inward)
+            discard(item);
+        else
+            push(&ring->queued, item);
+    }
+    if (!ring->queued.count || !cg_log_and_drop(cgrt_ring_submit(ring)))
+        return;
+    // No thread could be started.
+    pthread_mutex_lock(&ring->lock);
+    while (ring->queued.count)
+        push(&ring->running, pop(&ring->queued));
+    while (ring->running.count)
+        run_next(ring);
+    pthread_mutex_unlock(&ring->lock);
+}
+
 void cgrt_ring_destroy(cgrt_ring *ring)
 {
     if (!ring || cg_context_forked(ring->context))
         return;
+    start_queued_writes(ring);
     pthread_mutex_lock(&ring->lock);
     ring->stopping = true;
     pthread_cond_broadcast(&ring->submitted);
     pthread_mutex_unlock(&ring->lock);
     for (unsigned i = 0; i < ring->thread_count; i++)
         pthread_join(ring->threads[i], NULL);
-    while (ring->queued.count)
-        discard(pop(&ring->queued));
-    while (ring->done.count)
-        discard(pop(&ring->done));
+    while (ring->done.count) {
+        request *item = pop(&ring->done);
+        if (!item->io.inward && item->result.error_number)
+            cg_log(CGRT_LOG_ERROR, "a ring's write failed with errno %d, and was never collected",
+                   item->result.error_number);
+        discard(item);
+    }
     pthread_cond_destroy(&ring->completed);
     pthread_cond_destroy(&ring->submitted);
     pthread_mutex_destroy(&ring->lock);

@@ -267,9 +267,10 @@ static void test_destroying_in_flight(rig *r, const char *contents)
     cgrt_buffer_destroy(buffer);
     cgrt_file_destroy(file);
     cgrt_ring_destroy(ring);
-    ok(lseek(descriptor, 0, SEEK_END) == 3 * SIZE &&
-           file_holds(descriptor, 2 * SIZE, contents, SIZE),
-       "with everything destroyed in flight, what was submitted is written, and no more");
+    ok(lseek(descriptor, 0, SEEK_END) == 4 * SIZE &&
+           file_holds(descriptor, 2 * SIZE, contents, SIZE) &&
+           file_holds(descriptor, 3 * SIZE, contents, SIZE),
+       "with everything destroyed in flight, every write is made, submitted or not");
     close(descriptor);
 }
 

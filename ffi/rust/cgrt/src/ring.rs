@@ -115,7 +115,8 @@ impl Completion {
     }
 }
 
-/// Requests that run side by side, in no order. Dropping it waits for those that were submitted.
+/// Requests that run side by side, in no order. Dropping it waits for those that were submitted,
+/// and finishes the writes that were only queued.
 ///
 /// Each request takes a range of a buffer's bytes, and an offset at the other end. Queueing one
 /// first waits for the streams' work on the buffer; collect its completion before a stream uses

@@ -1,8 +1,12 @@
 #include "index/reading.h"
 
+#include "core/workers.h"
 #include "index/table.h"
 
 #include <stdlib.h>
+
+// So many lookups are worth waking a thread for.
+enum { IDS_PER_RUN_PIECE = 1 << 15, LEAST_SHARED_LOOKUPS = 1 << 12 };
 
 const cg_schema *cg_snapshot_schema(const cg_snapshot *snapshot)
 {
@@ -47,23 +51,70 @@ void cg_snapshot_presence(const cg_snapshot *snapshot, uint32_t space, uint64_t 
     cg_turnstile_leave(&table->lock);
 }
 
-void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
-                      uint32_t *slots)
+// Ids that threads look up in pieces.
+typedef struct id_search {
+    const cg_snapshot *snapshot;
+    const uint64_t *ids;
+    uint32_t *slots;
+    uint64_t count;
+    _Atomic uint64_t absent;
+} id_search;
+
+static void find_in_run(void *argument, uint64_t piece, unsigned thread)
 {
-    const cg_id_run run = snapshot->id_run;
-    bool run_is_all = run.length == snapshot->view.live_count;
-    uint64_t i = 0;
-    for (; i < count && (run_is_all || ids[i] - run.first < run.length); i++)
-        slots[i] = ids[i] - run.first < run.length ? (uint32_t)(ids[i] - run.first) : CG_NO_SLOT;
-    if (i == count)
-        return;
-    cg_slots *table = &snapshot->index->table->slots;
-    cg_turnstile_enter(&table->lock);
-    for (; i < count; i++) {
-        cg_slots_prepare_step(table, ids, count, i);
-        slots[i] = cg_slots_find(table, ids[i], snapshot->version);
+    (void)thread;
+    id_search *search = argument;
+    const cg_id_run run = search->snapshot->id_run;
+    const uint64_t *ids = search->ids;
+    uint32_t *slots = search->slots;
+    const uint64_t end = cg_min((piece + 1) * IDS_PER_RUN_PIECE, search->count);
+    uint64_t absent = 0;
+    for (uint64_t i = piece * IDS_PER_RUN_PIECE; i < end; i++) {
+        const uint64_t offset = ids[i] - run.first;
+        slots[i] = offset < run.length ? (uint32_t)offset : CG_NO_SLOT;
+        absent += offset >= run.length;
     }
-    cg_turnstile_leave(&table->lock);
+    search->absent += absent;
+}
+
+// The thread that shares the pieces out holds the table's lock.
+static void find_in_table(void *argument, uint64_t piece, unsigned thread)
+{
+    (void)thread;
+    id_search *search = argument;
+    const cg_slots *table = &search->snapshot->index->table->slots;
+    const uint64_t end = cg_min((piece + 1) * CG_SLOTS_PER_TURN, search->count);
+    uint64_t found = 0;
+    for (uint64_t i = piece * CG_SLOTS_PER_TURN; i < end; i++) {
+        cg_slots_fetch_ahead(table, search->ids, end, i);
+        if (search->slots[i] != CG_NO_SLOT)
+            continue;
+        search->slots[i] = cg_slots_find(table, search->ids[i], search->snapshot->version);
+        found += search->slots[i] != CG_NO_SLOT;
+    }
+    search->absent -= found;
+}
+
+uint64_t cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
+                          uint32_t *slots)
+{
+    cg_workers *workers = snapshot->index->context->workers;
+    id_search search = {snapshot, ids, slots, count, 0};
+    cg_workers_run(workers, cg_div_ceil(count, IDS_PER_RUN_PIECE), find_in_run, &search);
+    if (snapshot->id_run.length == snapshot->view.live_count)
+        return search.absent;
+    cg_turnstile *lock = &snapshot->index->table->slots.lock;
+    const uint64_t threads = count < LEAST_SHARED_LOOKUPS ? 1 : cg_workers_width(workers);
+    for (uint64_t first = 0; first < count && search.absent; first += search.count) {
+        search.ids = ids + first;
+        search.slots = slots + first;
+        search.count = cg_min(count - first, threads * CG_SLOTS_PER_TURN);
+        cg_turnstile_enter(lock);
+        cg_workers_run(workers, cg_div_ceil(search.count, CG_SLOTS_PER_TURN), find_in_table,
+                       &search);
+        cg_turnstile_leave(lock);
+    }
+    return search.absent;
 }
 
 cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const uint64_t *ids,

@@ -135,10 +135,9 @@ uint32_t cg_slots_find(const cg_slots *slots, uint64_t id, uint64_t version)
     return slot;
 }
 
-void cg_slots_prepare_step(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t step)
+void cg_slots_fetch_ahead(const cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t step)
 {
     enum { ENTRIES_AHEAD = 16, BUCKETS_AHEAD = 32 };
-    cg_slots_take_turns(slots, step);
     if (!slots->bucket_count || step + BUCKETS_AHEAD >= count)
         return;
     __builtin_prefetch(&heads(slots)[bucket_of(slots, ids[step + BUCKETS_AHEAD])]);

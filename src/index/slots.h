@@ -54,9 +54,9 @@ cgrt_error *cg_slots_keep_presence(cg_slots *slots);
 // CG_NO_SLOT if the id is not in that version.
 uint32_t cg_slots_find(const cg_slots *slots, uint64_t id, uint64_t version);
 
-// Before finding ids[step] in a loop that holds the lock: takes turns, and starts to fetch what
-// later steps will read.
-void cg_slots_prepare_step(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t step);
+// Before finding ids[step] in a loop: starts to fetch what later steps will read.
+void cg_slots_fetch_ahead(const cg_slots *slots, const uint64_t *ids, uint64_t count,
+                          uint64_t step);
 
 // Takes the lowest free slot.
 uint32_t cg_slots_take(cg_slots *slots, uint64_t id, uint64_t version);

@@ -17,9 +17,9 @@ void cg_snapshot_release(cg_snapshot *snapshot);
 cgrt_error *cg_snapshot_take_with_slots(cgrt_index *index, uint64_t count, const uint64_t *ids,
                                         uint32_t *slots, cg_snapshot **snapshot);
 
-// Gives each id's slot, or CG_NO_SLOT.
-void cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
-                      uint32_t *slots);
+// Gives each id's slot, or CG_NO_SLOT, and returns how many got that.
+uint64_t cg_snapshot_find(const cg_snapshot *snapshot, uint64_t count, const uint64_t *ids,
+                          uint32_t *slots);
 
 // Every id, rising, and its slot; each array has room for the view's `live_count`.
 cgrt_error *cg_snapshot_list(const cg_snapshot *snapshot, cgrt_stream *stream, uint64_t *ids,

@@ -151,7 +151,8 @@ static cgrt_error *place_rows(cg_write *write, uint64_t first, uint64_t end)
     cgrt_error *error = NULL;
     cg_turnstile_enter(&slots->lock);
     for (uint64_t row = first; row < end && !error; row++) {
-        cg_slots_prepare_step(slots, write->ids, write->count, row);
+        cg_slots_take_turns(slots, row);
+        cg_slots_fetch_ahead(slots, write->ids, write->count, row);
         if ((error = place_row(write, row)))
             write->refused_row = row;
     }

@@ -65,12 +65,20 @@ pub(crate) fn filled<T: Clone>(
     columns: usize,
     value: T,
 ) -> Result<Vec<T>> {
-    let length = rows.saturating_mul(columns);
+    let mut values = with_room(context, rows, columns)?;
+    values.resize(rows * columns, value);
+    Ok(values)
+}
+
+/// The same, but empty.
+pub(crate) fn with_room<T>(context: &str, rows: usize, columns: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    if values.try_reserve_exact(length).is_err() {
+    if values
+        .try_reserve_exact(rows.saturating_mul(columns))
+        .is_err()
+    {
         let cause = format!("the host has no room for {rows} x {columns} values");
         return Err(Error::new(ErrorCode::OutOfMemory, context, cause));
     }
-    values.resize(length, value);
     Ok(values)
 }

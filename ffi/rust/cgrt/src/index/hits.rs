@@ -1,11 +1,10 @@
 //! What searches find.
 
-use crate::element::filled;
+use crate::element::{filled, with_room};
 use crate::error::check;
-use crate::handle::{defaults, Handle};
-use crate::{Error, ErrorCode, Metric, Result};
+use crate::handle::defaults;
+use crate::{Error, Metric, Result};
 use cgrt_sys::*;
-use std::slice::from_raw_parts;
 
 /// A row that a search found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,12 +34,17 @@ pub(super) struct Lists {
     pub k: usize,
 }
 
+fn require_k(name: &str, k: usize) -> Result<()> {
+    if (1..=CGRT_SEARCH_MAX_K as usize).contains(&k) {
+        return Ok(());
+    }
+    let cause = format!("k is {k}; it must be 1 to {CGRT_SEARCH_MAX_K}");
+    Err(Error::invalid(name, cause))
+}
+
 impl Lists {
     pub fn empty(name: &str, count: usize, k: usize) -> Result<Self> {
-        if !(1..=CGRT_SEARCH_MAX_K as usize).contains(&k) {
-            let cause = format!("k is {k}; it must be 1 to {CGRT_SEARCH_MAX_K}");
-            return Err(Error::invalid(name, cause));
-        }
+        require_k(name, k)?;
         Ok(Self {
             ids: filled(name, count, k, u64::MAX)?,
             scores: filled(name, count, k, f32::NAN)?,
@@ -48,63 +52,61 @@ impl Lists {
         })
     }
 
-    pub fn into_hits(self) -> Vec<Vec<Hit>> {
-        let without_padding = |(ids, scores): (&[u64], &[f32])| {
-            let hits = ids
-                .iter()
-                .zip(scores)
-                .map(|(&id, &score)| Hit { id, score });
-            hits.take_while(|hit| hit.id != u64::MAX).collect()
-        };
-        self.ids
-            .chunks(self.k)
-            .zip(self.scores.chunks(self.k))
-            .map(without_padding)
-            .collect()
+    /// Filling them first would fault every page on this thread, where a search uses many.
+    ///
+    /// # Safety
+    /// If `search` succeeds, it must have written `count` x `k` ids and scores.
+    pub unsafe fn written_by(
+        name: &str,
+        count: usize,
+        k: usize,
+        search: impl FnOnce(*mut u64, *mut f32) -> Result<()>,
+    ) -> Result<Self> {
+        require_k(name, k)?;
+        let (mut ids, mut scores) = (with_room(name, count, k)?, with_room(name, count, k)?);
+        search(ids.as_mut_ptr(), scores.as_mut_ptr())?;
+        // SAFETY: as the caller promises.
+        unsafe {
+            ids.set_len(count * k);
+            scores.set_len(count * k);
+        }
+        Ok(Self { ids, scores, k })
     }
+
+    /// Without its padding.
+    pub fn list(&self, number: usize) -> (&[u64], &[f32]) {
+        let ids = &self.ids[number * self.k..][..self.k];
+        let count = ids.partition_point(|&id| id != u64::MAX);
+        (&ids[..count], &self.scores[number * self.k..][..count])
+    }
+
+    pub fn into_hits(self) -> Vec<Vec<Hit>> {
+        let lists = (0..self.ids.len() / self.k).map(|number| self.list(number));
+        lists.map(|list| paired(list).collect()).collect()
+    }
+}
+
+pub(super) fn paired<'a>(
+    (ids, scores): (&'a [u64], &'a [f32]),
+) -> impl ExactSizeIterator<Item = Hit> + 'a {
+    ids.iter()
+        .zip(scores)
+        .map(|(&id, &score)| Hit { id, score })
 }
 
 /// The library gives NaN scores to a query that is not finite. Each query has `each` scores.
 pub(super) fn require_no_nan(name: &str, scores: &[f32], each: usize) -> Result<()> {
-    match scores.iter().position(|score| score.is_nan()) {
-        Some(place) => {
-            let cause = format!("query {} has a NaN or an infinity", place / each);
+    match scores
+        .iter()
+        .step_by(each.max(1))
+        .position(|it| it.is_nan())
+    {
+        Some(query) => {
+            let cause = format!("query {query} has a NaN or an infinity");
             Err(Error::invalid(name, cause))
         }
         None => Ok(()),
     }
-}
-
-/// Copies the library's lists of any length, each with the id of its row if it has one.
-pub(super) fn copy_lists(name: &str, lists: &Handle<cgrt_hits>) -> Result<Vec<Neighbours>> {
-    let mut info = defaults();
-    // SAFETY: the handle is live.
-    check(unsafe { cgrt_hits_get_info(lists.raw(), &mut info) })?;
-    let copy_list = |number: usize| {
-        // SAFETY: the handle owns arrays of these lengths. Empty ones, which may be null, are not
-        // touched.
-        unsafe {
-            let limits = from_raw_parts(info.limits.add(number), 2);
-            let (places, mut hits) = (limits[0] as usize..limits[1] as usize, Vec::new());
-            hits.try_reserve_exact(places.len()).map_err(|_| {
-                let total = *info.limits.add(info.query_count as usize);
-                let cause = format!("the host has no room for {total} hits");
-                Error::new(ErrorCode::OutOfMemory, name, cause)
-            })?;
-            hits.extend(places.map(|place| Hit {
-                id: *info.ids.add(place),
-                score: *info.scores.add(place),
-            }));
-            let has_ids = !info.query_ids.is_null();
-            let id = if has_ids {
-                *info.query_ids.add(number)
-            } else {
-                u64::MAX
-            };
-            Ok(Neighbours { id, hits })
-        }
-    };
-    (0..info.query_count as usize).map(copy_list).collect()
 }
 
 /// Merges what several indexes found for one query into what one index of all their rows would.

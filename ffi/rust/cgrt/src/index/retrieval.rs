@@ -1,13 +1,13 @@
 //! Answering queries: top k, ranges, scores and the neighbour graph.
 
 use super::callbacks::{ask_to_go_on, Callbacks};
-use super::hits::{copy_lists, require_no_nan, Lists};
+use super::hits::{require_no_nan, Lists};
 use crate::call::Call;
 use crate::element::filled;
 use crate::error::check;
 use crate::handle::Handle;
 use crate::tracker::Access;
-use crate::{Error, Hit, Index, MatrixMut, Neighbours, Query, Result, Vectors};
+use crate::{Error, Hit, HitLists, Index, MatrixMut, Neighbours, Query, Result, Vectors};
 use cgrt_sys::*;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
@@ -45,6 +45,12 @@ impl Index {
         self.best_rows("Index::query", query, k)
     }
 
+    /// The same in flat arrays, which is quicker for very many hits.
+    pub fn query_lists(&self, query: &Query, k: usize) -> Result<HitLists> {
+        self.best_lists("Index::query_lists", query, k)
+            .map(HitLists::padded)
+    }
+
     /// For a query on the host, the error also names the space.
     fn require_no_nan(&self, name: &str, query: &Query, scores: &[f32], each: usize) -> Result<()> {
         if !query.may_not_be_finite() {
@@ -64,21 +70,27 @@ impl Index {
         given: &Query,
         k: usize,
     ) -> Result<Vec<Vec<Hit>>> {
+        self.best_lists(name, given, k).map(Lists::into_hits)
+    }
+
+    fn best_lists(&self, name: &'static str, given: &Query, k: usize) -> Result<Lists> {
         let mut call = self.search_call(name)?;
         let mut query = given.describe(&mut call, self.layout())?;
-        let mut found = Lists::empty(name, query.desc.query_count as usize, k)?;
         query.desc.k = k as u64;
-        let (ids, scores) = (found.ids.as_mut_ptr(), found.scores.as_mut_ptr());
-        query.run(name, |desc| {
-            // SAFETY: the arrays have the shapes described. They outlive the wait, which also
-            // follows a failure, since a part of the work may have been queued.
-            let queued = check(unsafe {
-                cgrt_index_query(self.as_raw(), call.stream(), desc, ids, scores, null_mut())
-            });
-            queued.and(call.synchronize())
-        })?;
+        let search = |ids, scores| {
+            query.run(name, |desc| {
+                // SAFETY: the arrays have the shapes described. They outlive the wait, which also
+                // follows a failure, since a part of the work may have been queued.
+                let queued = check(unsafe {
+                    cgrt_index_query(self.as_raw(), call.stream(), desc, ids, scores, null_mut())
+                });
+                queued.and(call.synchronize())
+            })
+        };
+        // SAFETY: a search pads every list to k.
+        let found = unsafe { Lists::written_by(name, query.desc.query_count as usize, k, search) }?;
         self.require_no_nan(name, given, &found.scores, k)?;
-        Ok(found.into_hits())
+        Ok(found)
     }
 
     /// Queues a query whose vectors and results are on the device. `ids` and `scores` are queries
@@ -127,26 +139,35 @@ impl Index {
     /// Every row within `threshold`, however many. It takes the place of the query's own.
     pub fn range_query(&self, query: &Query, threshold: f32) -> Result<Vec<Vec<Hit>>> {
         const NAME: &str = "Index::range_query";
+        let lists = self.rows_within(NAME, query, threshold)?;
+        (0..lists.len()).map(|it| lists.copy_of(NAME, it)).collect()
+    }
+
+    /// The same in flat arrays, which is quicker for very many hits.
+    pub fn range_lists(&self, query: &Query, threshold: f32) -> Result<HitLists> {
+        self.rows_within("Index::range_lists", query, threshold)
+    }
+
+    fn rows_within(&self, name: &'static str, query: &Query, threshold: f32) -> Result<HitLists> {
         let query = query.clone().threshold(threshold);
-        let lists = {
-            let mut call = self.search_call(NAME)?;
+        let lists = HitLists::adopt({
+            let mut call = self.search_call(name)?;
             let query = query.describe(&mut call, self.layout())?;
-            query.run(NAME, |desc| {
+            query.run(name, |desc| {
                 // SAFETY: the arrays have the shapes described, and the call is done on return.
                 Handle::create(|made| unsafe {
                     cgrt_index_range_query(self.as_raw(), call.stream(), desc, made)
                 })
             })?
-        };
-        let lists = copy_lists(NAME, &lists)?;
+        })?;
         // An empty list does not tell a NaN from a query that is far from every row.
-        if lists.iter().any(|list| list.hits.is_empty()) {
-            query.require_finite(NAME, self.layout(), false)?;
+        if (0..lists.len()).any(|list| lists.ids(list).is_empty()) {
+            query.require_finite(name, self.layout(), false)?;
             if query.inputs().any(|it| matches!(it, Vectors::Device(_))) {
-                self.best_rows(NAME, &query, 1)?;
+                self.best_lists(name, &query, 1)?;
             }
         }
-        Ok(lists.into_iter().map(|list| list.hits).collect())
+        Ok(lists)
     }
 
     /// The scores of stored rows, in the order of `ids`, for one query after the other. The query
@@ -258,14 +279,39 @@ impl Index {
         &self,
         query: &Query,
         k: usize,
-        mut progress: impl FnMut(u64, u64) -> bool,
+        progress: impl FnMut(u64, u64) -> bool,
     ) -> Result<Vec<Neighbours>> {
         const NAME: &str = "Index::neighbour_graph";
+        let lists = self.link_rows(NAME, query, k, progress)?;
+        let line = |(list, &id)| {
+            let hits = lists.copy_of(NAME, list)?;
+            Ok(Neighbours { id, hits })
+        };
+        lists.row_ids().iter().enumerate().map(line).collect()
+    }
+
+    /// The same in flat arrays, which is quicker for very many hits.
+    pub fn neighbour_lists(
+        &self,
+        query: &Query,
+        k: usize,
+        progress: impl FnMut(u64, u64) -> bool,
+    ) -> Result<HitLists> {
+        self.link_rows("Index::neighbour_lists", query, k, progress)
+    }
+
+    fn link_rows(
+        &self,
+        name: &'static str,
+        query: &Query,
+        k: usize,
+        mut progress: impl FnMut(u64, u64) -> bool,
+    ) -> Result<HitLists> {
         let mut go_on = |done, total| {
             progress(done, total) && query.progress.iter().all(|hook| hook.0(done, total))
         };
-        let lists = Callbacks::with_progress(&mut go_on).run(NAME, |data| {
-            let mut call = self.blocking_call(NAME)?;
+        let lists = Callbacks::with_progress(&mut go_on).run(name, |data| {
+            let mut call = self.blocking_call(name)?;
             let mut query = query.describe(&mut call, self.layout())?;
             query.desc.k = k as u64;
             let (index, stream) = (self.as_raw(), call.stream());
@@ -281,7 +327,7 @@ impl Index {
                 )
             })
         })?;
-        copy_lists(NAME, &lists)
+        HitLists::adopt(lists)
     }
 
     /// Waits for queued searches, and tells which plans ran and how many rows each stage kept.

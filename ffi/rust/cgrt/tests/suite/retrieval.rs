@@ -263,7 +263,14 @@ fn stored_rows_are_queries_and_make_a_neighbour_graph() {
             .iter()
             .for_each(|it| assert_best(&it.hits, &others(it.id), 5, -1.0));
 
+        let flat = index.neighbour_lists(&in_code(Query::default()), 5, |_, _| true)?;
+        assert_eq!((flat.row_ids(), flat.len()), (&ids[..], ids.len()));
+        assert!((0..flat.len()).all(|it| flat.hits(it).eq(graph[it].hits.iter().copied())));
+
         let by_id = Query::by_ids(&ids[7..9]).space("code");
+        let few = index.query_lists(&by_id.clone().among(&ids[8..9]), 3)?;
+        assert_eq!((few.ids(1), few.scores(1)), (&ids[8..9], &[0.0][..]));
+        assert!(few.len() == 2 && few.row_ids().is_empty());
         assert_eq!(
             index.query(&by_id, 1)?[1],
             [Hit {

@@ -19,7 +19,11 @@ enum operation {
     FUSION,
     ADD,
     UPSERT,
-    REMOVE
+    REMOVE,
+    SPARSE,
+    GROUPS,
+    EXPRESSION,
+    EACH
 };
 enum filter { NO_FILTER, EQUAL, UNEQUAL, AMONG, EXCLUDE };
 
@@ -31,6 +35,7 @@ typedef struct job {
     uint64_t on_gpu, width;
     double threshold, beta;
     const float *stored, *asked, *gates;
+    const double *ratings;
     const uint64_t *row_tenants, *lists;
     uint64_t *ids;
     float *scores;
@@ -40,7 +45,7 @@ typedef struct job {
 typedef struct question {
     cgrt_query_desc desc;
     cgrt_space_queries spaces[CGRT_INDEX_MAX_SPACES];
-    cgrt_condition condition;
+    cgrt_condition conditions[4];
 } question;
 
 typedef struct caller {
@@ -63,7 +68,9 @@ typedef struct caller {
 // A program keeps its context, so these last from job to job.
 static cgrt_context *contexts[2];
 static cgrt_stream *streams[2];
-static const char *const TENANT = "tenant";
+enum { TENANT, RATING };
+static const char *const ATTRIBUTES[] = {"tenant", "rating"};
+static const cgrt_metric METRICS[] = {CGRT_METRIC_COSINE, CGRT_METRIC_DOT, CGRT_METRIC_L2};
 
 static cgrt_error *connect_to(uint64_t on_gpu)
 {
@@ -87,9 +94,14 @@ static uint64_t *multiples(uint64_t count, uint64_t step)
     return numbers;
 }
 
+static uint64_t attribute_count(const job *job)
+{
+    return job->ratings ? 2 : job->row_tenants != NULL;
+}
+
 static cgrt_error *create_index(caller *self)
 {
-    static const cgrt_metric METRICS[] = {CGRT_METRIC_COSINE, CGRT_METRIC_DOT, CGRT_METRIC_L2};
+    static const cgrt_attribute_type TYPES[] = {CGRT_ATTRIBUTE_UINT64, CGRT_ATTRIBUTE_FLOAT64};
     static const cgrt_dtype STORAGES[] = {CGRT_DTYPE_F32, CGRT_DTYPE_F16, CGRT_DTYPE_BF16};
     const job *job = &self->job;
     cgrt_space_config spaces[CGRT_INDEX_MAX_SPACES];
@@ -106,8 +118,9 @@ static cgrt_error *create_index(caller *self)
     cgrt_index_schema_init(&schema, sizeof schema);
     schema.spaces = spaces;
     schema.space_count = job->spaces;
-    schema.attributes = &TENANT;
-    schema.attribute_count = job->row_tenants != NULL;
+    schema.attributes = ATTRIBUTES;
+    schema.attribute_types = TYPES;
+    schema.attribute_count = attribute_count(job);
     return cgrt_index_create_with_schema(contexts[job->on_gpu], &schema, &self->index);
 }
 
@@ -123,22 +136,55 @@ static cgrt_error *fill_index(caller *self)
         spaces[i].values = job->stored + i * job->rows * job->row_tokens * job->dim;
         spaces[i].token_offsets = offsets;
     }
-    cgrt_attribute_values tenants;
-    cgrt_attribute_values_init(&tenants, sizeof tenants);
-    tenants.attribute = TENANT;
-    tenants.values = job->row_tenants;
+    cgrt_attribute_values attributes[2];
+    for (int i = TENANT; i <= RATING; i++) {
+        cgrt_attribute_values_init(&attributes[i], sizeof *attributes);
+        attributes[i].attribute = ATTRIBUTES[i];
+        attributes[i].values = i == TENANT ? job->row_tenants : (const void *)job->ratings;
+    }
     cgrt_write_desc write;
     cgrt_write_desc_init(&write, sizeof write);
     write.count = job->rows;
     write.ids = ids;
     write.spaces = spaces;
     write.space_count = job->spaces;
-    write.attributes = &tenants;
-    write.attribute_count = job->row_tenants != NULL;
+    write.attributes = attributes;
+    write.attribute_count = attribute_count(job);
     cgrt_error *error = cgrt_index_write(self->index, streams[job->on_gpu], &write, NULL);
     free(offsets);
     free(ids);
     return error;
+}
+
+static cgrt_condition *add_condition(question *asked, const char *attribute,
+                                     cgrt_comparison comparison, uint64_t value)
+{
+    cgrt_condition *added = &asked->conditions[asked->desc.condition_count++];
+    cgrt_condition_init(added, sizeof *added);
+    added->attribute = attribute;
+    added->comparison = comparison;
+    added->value = value;
+    asked->desc.conditions = asked->conditions;
+    return added;
+}
+
+static uint64_t bits_of(double number)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
+}
+
+// That of rich_queries.py.
+static void describe_expression(question *asked)
+{
+    static const uint64_t tenants[] = {0, 1};
+    add_condition(asked, NULL, CGRT_OR, 2);
+    cgrt_condition *member = add_condition(asked, ATTRIBUTES[TENANT], CGRT_IN, 0);
+    member->values = tenants;
+    member->value_count = 2;
+    add_condition(asked, ATTRIBUTES[RATING], CGRT_GREATER, bits_of(0.9));
+    add_condition(asked, ATTRIBUTES[RATING], CGRT_LESS, bits_of(0.1))->flags = CGRT_CONDITION_NOT;
 }
 
 static void describe_filter(const caller *self, uint64_t first, uint64_t count, question *asked)
@@ -158,13 +204,11 @@ static void describe_filter(const caller *self, uint64_t first, uint64_t count, 
         desc->exclude_count = length;
         desc->exclude_offsets = offsets;
     } else if (job->filter != NO_FILTER) {
-        cgrt_condition_init(&asked->condition, sizeof asked->condition);
-        asked->condition.attribute = TENANT;
-        asked->condition.comparison = job->filter == EQUAL ? CGRT_EQUAL : CGRT_NOT_EQUAL;
-        asked->condition.value = *list;
-        asked->condition.query_values = has_several ? list : NULL;
-        desc->conditions = &asked->condition;
-        desc->condition_count = 1;
+        const cgrt_comparison comparison = job->filter == EQUAL ? CGRT_EQUAL : CGRT_NOT_EQUAL;
+        add_condition(asked, ATTRIBUTES[TENANT], comparison, *list)->query_values =
+            has_several ? list : NULL;
+    } else if (job->operation == EXPRESSION) {
+        describe_expression(asked);
     }
 }
 
@@ -194,6 +238,10 @@ static void describe(const caller *self, uint64_t first, uint64_t count, questio
         desc->flags = CGRT_QUERY_WAIT;
     if (job->operation == SCORE && job->own)
         desc->flags |= CGRT_QUERY_OWN_IDS;
+    if (job->operation == EACH)
+        desc->flags |= CGRT_QUERY_EACH_SPACE;
+    if (job->operation == GROUPS)
+        desc->group_by = ATTRIBUTES[TENANT];
     if (job->operation == RANKS) {
         desc->combination = CGRT_COMBINE_RANKS;
         desc->depth = job->depth;
@@ -268,6 +316,23 @@ static cgrt_error *write_next(caller *self, cgrt_stream *stream)
     return cgrt_index_write(self->index, stream, &write, NULL);
 }
 
+static cgrt_error *search_without_index(const job *job, cgrt_stream *stream)
+{
+    cgrt_knn_desc desc;
+    cgrt_knn_desc_init(&desc, sizeof desc);
+    desc.query_count = job->queries;
+    desc.row_count = job->rows;
+    desc.dim = job->dim;
+    desc.k = job->k;
+    desc.metric = METRICS[job->metric];
+    return cgrt_knn(stream, &desc, job->asked, job->stored, job->ids, job->scores);
+}
+
+static bool is_write(const job *job)
+{
+    return job->operation >= ADD && job->operation <= REMOVE;
+}
+
 static bool is_kernel(const job *job)
 {
     return job->operation >= SIMILARITY && job->operation <= FUSION;
@@ -283,6 +348,8 @@ cgrt_error *caller_open(const job *job, caller **made)
     CGRT_CHECK(connect_to(job->on_gpu));
     if (is_kernel(job))
         return prepare_kernel(self);
+    if (job->operation == KNN)
+        return NULL;
     self->token_offsets = multiples(job->queries, job->query_tokens);
     self->list_offsets = multiples(job->queries, job->listed);
     CGRT_CHECK(create_index(self));
@@ -299,12 +366,15 @@ cgrt_error *caller_call(caller *self)
         CGRT_CHECK(queue_kernel(self, stream));
         return cgrt_stream_synchronize(stream);
     }
-    if (job->operation >= ADD)
+    if (is_write(job))
         return write_next(self, stream);
     cgrt_hits_destroy(self->hits);
     self->hits = NULL;
     switch (job->operation) {
+    case KNN:
+        return search_without_index(job, stream);
     case SCORE:
+    case EACH:
         return cgrt_index_score(self->index, stream, desc, job->listed, job->lists, job->scores);
     case RANGE:
         return cgrt_index_range_query(self->index, stream, desc, &self->hits);
@@ -319,7 +389,7 @@ cgrt_error *caller_call(caller *self)
 cgrt_error *caller_report(caller *self)
 {
     const job *job = &self->job;
-    if (job->operation >= ADD) {
+    if (is_write(job)) {
         cgrt_index_info info;
         cgrt_index_info_init(&info, sizeof info);
         CGRT_CHECK(cgrt_index_get_info(self->index, &info));

@@ -17,7 +17,7 @@ from harness import POINTER, U64, Library, argument
 from host_costs import HERE, output_of
 from job import Answer, Job
 from results import BETA
-from shapes import CHOICES, KERNELS, LANGUAGES, RICH_QUERIES, WRITES, Shape
+from shapes import CHOICES, KERNELS, LANGUAGES, WRITES, Shape
 
 
 class Caller:
@@ -147,8 +147,8 @@ class NativeJob(ctypes.Structure):
         *((field.name, U64) for field in fields(Shape)),
         *((name, U64) for name in ("on_gpu", "width")),
         *((name, ctypes.c_double) for name in ("threshold", "beta")),
-        *((name, POINTER) for name in ("stored", "asked", "gates", "row_tenants", "lists")),
-        *((name, POINTER) for name in ("ids", "scores")),
+        *((name, POINTER) for name in ("stored", "asked", "gates", "ratings", "row_tenants")),
+        *((name, POINTER) for name in ("lists", "ids", "scores")),
     ]
 
 
@@ -158,44 +158,50 @@ def _address(values: Any) -> int | None:
     return int(values.ctypes.data if isinstance(values, np.ndarray) else values.data_ptr())
 
 
+def _fail(code: Any, error: int) -> NoReturn:
+    code.caller_explain.restype = ctypes.c_char_p
+    raise RuntimeError(code.caller_explain(POINTER(error)).decode())
+
+
+def invoke(code: Any, function: Any, *arguments: Any) -> None:
+    function.restype = POINTER
+    if error := function(*map(argument, arguments)):
+        _fail(code, error)
+
+
 class NativeCaller(Caller):
     def __init__(self, code: Any, job: Job) -> None:
         self.code, self.job, shape = code, job, job.shape
         # A graph's lists come to the host, whatever its peer does.
         is_on_host = shape.arrays == "host" or shape.operation in ("graph", *WRITES)
         size, device = (shape.lines, job.width), "cpu" if is_on_host else job.backend
+        if shape.operation == "each":
+            size = shape.lines, shape.spaces * job.width
         self.ids = torch.full(size, -1, device=device)
         self.scores = torch.full(size, torch.nan, device=device)
         self.asked = None if shape.operation == "graph" else job.given(job.asked)
         values = [(field.name, getattr(shape, field.name)) for field in fields(shape)]
         numbers = [CHOICES[name].index(it) if name in CHOICES else it for name, it in values]
         gates = job.gates if shape.operation == "fusion" else None
-        arrays = job.stored, self.asked, gates, job.tenants, job.lists, self.ids, self.scores
+        self.stored = job.given(job.stored) if shape.operation == "knn" else job.stored
+        inputs = self.stored, self.asked, gates, job.ratings, job.tenants, job.lists
+        arrays = *inputs, self.ids, self.scores
         settings = job.backend == "cuda", job.width, job.threshold, BETA
         job.wait()
         self.state = POINTER()
         native = NativeJob(*numbers, *settings, *map(_address, arrays))
         try:
-            self._invoke(code.caller_open, native, ctypes.byref(self.state))
+            invoke(code, code.caller_open, native, ctypes.byref(self.state))
         except RuntimeError:
             self.close()
             raise
         code.caller_call.restype = POINTER
         call, state = code.caller_call, self.state
-        self.call = lambda: (error := call(state)) and self._fail(error)
-
-    def _fail(self, error: int) -> NoReturn:
-        self.code.caller_explain.restype = ctypes.c_char_p
-        raise RuntimeError(self.code.caller_explain(POINTER(error)).decode())
-
-    def _invoke(self, function: Any, *arguments: Any) -> None:
-        function.restype = POINTER
-        if error := function(*map(argument, arguments)):
-            self._fail(error)
+        self.call = lambda: (error := call(state)) and _fail(code, error)
 
     def answer(self, returned: Any) -> Answer:
-        self._invoke(self.code.caller_report, self.state)
-        is_one_array = self.job.shape.operation in (*KERNELS, "score")
+        invoke(self.code, self.code.caller_report, self.state)
+        is_one_array = self.job.shape.operation in (*KERNELS, "score", "each")
         return Answer(self.scores, None if is_one_array else self.ids)
 
     def row_count(self) -> int:
@@ -203,7 +209,7 @@ class NativeCaller(Caller):
 
     def keep_asking(self, query: int, until: float, ends: Any) -> None:
         arguments = self.state, query, np.array([until]), len(ends), ends
-        self._invoke(self.code.caller_keep_asking, *arguments)
+        invoke(self.code, self.code.caller_keep_asking, *arguments)
 
     def close(self) -> None:
         self.code.caller_close(self.state)
@@ -219,16 +225,16 @@ def _c_code(prefix: Path) -> Any:
         return ctypes.CDLL(f"{folder}/caller.so")
 
 
+def rust_code() -> Any:
+    return ctypes.CDLL(os.path.abspath(os.environ["CGRT_BENCH_RUST"]))
+
+
 def languages_of(shape: Shape, backend: str) -> list[str]:
     """Those that have such a call. Rust needs CGRT_BENCH_RUST, the path of its built caller."""
-    if shape.operation == "sparse":
-        return ["c"]
-    if shape.operation in ("knn", *RICH_QUERIES) or (
-        shape.operation in KERNELS and backend == "cuda" and shape.arrays == "host"
-    ):
+    if shape.operation in KERNELS and backend == "cuda" and shape.arrays == "host":
         return ["python"]
-    # Rust's scores always come to the host.
-    is_in_rust = (shape.operation, shape.arrays) != ("score", "device")
+    # In Rust, the results of these always come to the host.
+    is_in_rust = shape.operation not in ("score", "knn") or shape.arrays == "host"
     return list(LANGUAGES[: 3 if is_in_rust and os.environ.get("CGRT_BENCH_RUST") else 2])
 
 
@@ -237,4 +243,4 @@ def open_caller(library: Library, language: str, job: Job) -> Caller:
         return PythonCaller(job)
     if language == "c":
         return NativeCaller(_c_code(library.prefix), job)
-    return NativeCaller(ctypes.CDLL(os.path.abspath(os.environ["CGRT_BENCH_RUST"])), job)
+    return NativeCaller(rust_code(), job)

@@ -54,6 +54,8 @@ class Job:
         self.checked = torch.linspace(0, shape.lines - 1, count, dtype=torch.float64).long()
         #: Each row's attribute, if a condition tests it.
         self.tenants: Any = None
+        #: A second attribute, for an expression.
+        self.ratings: Any = None
         #: A line of ids, or of one tenant: for all queries, for each, or for each write in turn.
         self.lists = self._lists()
         self.threshold = 0.0

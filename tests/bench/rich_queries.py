@@ -1,20 +1,23 @@
-"""Groups, nested conditions and each space's scores for the sweep, from Python and NumPy's memory.
+"""Groups, nested conditions and each space's scores for the sweep, from the host's memory.
 
 `tenants` is the number of groups, or of the values that a condition's attribute takes.
 """
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from callers import open_caller
+from harness import Library
 from job import NO_SCORE, Answer, Job
 from plain_ways import NumPy, Torch
 from results import TOLERANCE
-from shapes import Shape
+from shapes import LANGUAGES, Shape
 from wall_clock import PEER_TOLERANCE, Timing, median_us, settle
 
 Call = Callable[[], Any]
@@ -28,6 +31,8 @@ class Case:
         chance = torch.Generator().manual_seed(0)
         self.tenants = torch.randint(shape.tenants, (shape.rows,), generator=chance)
         self.ratings = torch.rand(shape.rows, generator=chance, dtype=torch.float64)
+        self.job.shape = shape
+        self.job.tenants, self.job.ratings = self.tenants.numpy(), self.ratings.numpy()
         self.asked = self.job.given(self.job.asked)
         cgrt: Any = importlib.import_module("cgrt")
         names = [str(space) for space in range(shape.spaces)]
@@ -123,6 +128,8 @@ class EachSpace(Case):
 
     def check(self, side: str, returned: Any, tolerance: float) -> float:
         job, errors = self.job, []
+        if side in LANGUAGES[1:]:
+            returned = returned[0].view(self.shape.queries, self.shape.spaces, -1).transpose(0, 1)
         for space, scores in enumerate(returned.values() if side == "python" else returned):
             rows = job.stored[space][torch.from_numpy(job.lists[0])].double()
             job.exact = job.asked[space][job.checked].double() @ rows.T
@@ -137,16 +144,28 @@ CASES: dict[str, Callable[[Shape, str], Case]] = {
 }
 
 
-def measure_rich_query(shape: Shape, backend: str, seconds: float) -> Timing:
-    case = CASES[shape.operation](shape, backend)
-    libraries = [Torch(case.job), *([NumPy(case.job)] if backend == "cpu" else [])]
-    sides = {steps.name: case.plain(steps) for steps in libraries} | {"python": case.ours()}
-    times, answers = {}, {}
-    for name, call in sides.items():
+def measure_rich_query(
+    library: Library, shape: Shape, backend: str, languages: Sequence[str], seconds: float
+) -> Timing:
+    case, timing, answers = CASES[shape.operation](shape, backend), Timing(), {}
+
+    def timed(call: Call) -> tuple[float, Any]:
         if backend == "cpu":
             settle()
-        times[name], answers[name], _ = median_us(call, seconds)
-    error = case.check("python", answers.pop("python"), TOLERANCE)
-    for name, answer in answers.items():
-        case.check(name, answer, PEER_TOLERANCE)
-    return Timing({"python": times.pop("python")}, times, error)
+        return median_us(call, seconds)[:2]
+
+    for steps in Torch(case.job), *([NumPy(case.job)] if backend == "cpu" else []):
+        timing.peers[steps.name], answers[steps.name] = timed(case.plain(steps))
+    from_python = case.ours()
+    for language in languages:
+        if language == "python":
+            timing.ours[language], answers[language] = timed(from_python)
+            continue
+        with contextlib.closing(open_caller(library, language, case.job)) as caller:
+            timing.ours[language], returned = timed(caller.call)
+            answer = caller.answer(returned)
+            answers[language] = answer.scores, answer.ids
+    for name in timing.peers:
+        case.check(name, answers[name], PEER_TOLERANCE)
+    timing.error = max(case.check(name, answers[name], TOLERANCE) for name in timing.ours)
+    return timing

@@ -10,15 +10,16 @@ import importlib
 import importlib.util
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from callers import invoke, rust_code
 from harness import Library
 from results import TOLERANCE, Result
-from shapes import SMOKE_LIMITS, Shape
+from shapes import CHOICES, SMOKE_LIMITS, Shape
 from wall_clock import PEER_TOLERANCE, Timing, median_us, settle
 
 warnings.filterwarnings("ignore", "Sparse")
@@ -98,10 +99,10 @@ class Vocabulary:
 
 
 @contextlib.contextmanager
-def _ours(
+def _from_c(
     library: Library, shape: Shape, backend: str, stored: Rows, batches: list[Rows]
 ) -> Iterator[Side]:
-    """From C's interface, with queries and results on the host."""
+    """With queries and results on the host."""
     stream = library.stream(backend)
     metric, flags = library.constant(f"metric_{shape.metric}"), library.constant("space_sparse")
     space = library.struct("space_config", dim=shape.dim, metric=metric, flags=flags)
@@ -137,6 +138,50 @@ def _ours(
     finally:
         library.destroy("index", index)
         library.destroy("stream", stream)
+
+
+@contextlib.contextmanager
+def _from_python(
+    library: Library, shape: Shape, backend: str, stored: Rows, batches: list[Rows]
+) -> Iterator[Side]:
+    cgrt: Any = importlib.import_module("cgrt")
+    space = cgrt.Space(shape.dim, shape.metric, sparse=True)
+    index = cgrt.Index(spaces={"": space}, device=backend)
+    index.add(np.arange(shape.rows), stored.on_host().for_scipy())
+    asked = [batch.on_host().for_scipy() for batch in batches]
+
+    def side(number: int) -> tuple[Any, Any]:
+        scores, ids = index.search(asked[number], shape.k)
+        return scores, ids.view(np.int64)
+
+    yield side
+
+
+@contextlib.contextmanager
+def _from_rust(
+    library: Library, shape: Shape, backend: str, stored: Rows, batches: list[Rows]
+) -> Iterator[Side]:
+    code, state = rust_code(), ctypes.c_void_p()
+    on_host = [rows.on_host() for rows in (stored, *batches)]
+    # As sparse.rs has them.
+    parts = np.array([[len(rows), *rows.fields().values()] for rows in on_host], np.uint64)
+    size = shape.queries, shape.k
+    found = np.zeros(size, np.float32), np.zeros(size, np.int64)
+    settings = backend == "cuda", shape.dim, CHOICES["metric"].index(shape.metric), shape.k
+    invoke(code, code.sparse_open, *settings, parts, len(parts), ctypes.byref(state))
+
+    def side(number: int) -> tuple[Any, Any]:
+        invoke(code, code.sparse_search, state, number, *outputs)
+        return found
+
+    outputs = [ctypes.c_void_p(array.ctypes.data) for array in found]
+    try:
+        yield side
+    finally:
+        code.sparse_close(state)
+
+
+SIDES = {"python": _from_python, "c": _from_c, "rust": _from_rust}
 
 
 def _torch_ways(shape: Shape, stored: Rows, batches: list[Rows]) -> dict[str, Side]:
@@ -191,7 +236,9 @@ def _error(exact: Any, answer: tuple[Any, Any]) -> float:
     return float(torch.cat(wrong).abs().max())
 
 
-def measure_sparse(library: Library, shape: Shape, backend: str, seconds: float) -> Timing:
+def measure_sparse(
+    library: Library, shape: Shape, backend: str, languages: Sequence[str], seconds: float
+) -> Timing:
     vocabulary = Vocabulary(shape.dim, backend)
     stored = vocabulary.rows(shape.rows, shape.row_tokens)
     asked = vocabulary.rows(BATCHES * shape.queries, shape.query_tokens)
@@ -210,8 +257,12 @@ def measure_sparse(library: Library, shape: Shape, backend: str, seconds: float)
     timing = Timing()
     ways = (_torch_ways if backend == "cuda" else _scipy_ways)(shape, stored, batches)
     timing.peers = {name: timed(name, side, PEER_TOLERANCE)[0] for name, side in ways.items()}
-    with _ours(library, shape, backend, stored, batches) as side:
-        timing.ours["c"], timing.error = timed("cgrt", side, TOLERANCE)
+    for language in languages:
+        if language == "python" and not importlib.util.find_spec("scipy"):
+            continue
+        with SIDES[language](library, shape, backend, stored, batches) as side:
+            timing.ours[language], error = timed(language, side, TOLERANCE)
+        timing.error = max(timing.error, error)
     return timing
 
 
@@ -220,7 +271,7 @@ def speed_up(library: Library, backend: str, rows: int) -> Result:
     shape = Shape("sparse", rows, 30522, metric="dot", row_tokens=235, query_tokens=40)
     if library.is_smoke_test:
         shape, backend = shape.shrunk(SMOKE_LIMITS), "cpu"
-    timing = measure_sparse(library, shape, backend, SECONDS)
+    timing = measure_sparse(library, shape, backend, ["c"], SECONDS)
     if not timing.peers:
         raise RuntimeError("this case needs SciPy")
     ours, peer = timing.ours["c"], min(timing.peers.values())

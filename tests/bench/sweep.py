@@ -71,10 +71,9 @@ class Sweep:
         if not languages:
             return
         try:
-            if shape.operation == "sparse":
-                self.timings[shape] = measure_sparse(self.library, shape, self.backend, seconds)
-            elif shape.operation in RICH_QUERIES:
-                self.timings[shape] = measure_rich_query(shape, self.backend, seconds)
+            if shape.operation in ("sparse", *RICH_QUERIES):
+                own = measure_sparse if shape.operation == "sparse" else measure_rich_query
+                self.timings[shape] = own(self.library, shape, self.backend, languages, seconds)
             else:
                 job = Job(shape, self.backend)
                 self.timings[shape] = measure(self.library, job, languages, seconds, ways(job))

@@ -3,11 +3,12 @@
 
 mod own_kernel;
 mod request;
+mod sparse;
 
 use cgrt::{
-    Backend, Condition, Context, ContextConfig, Dtype, Experts, Fusion, Hit, Hopfield,
-    HopfieldOptions, Index, Matrix, MatrixMut, Metric, Query, Result, Schema, Similarity,
-    SimilarityOptions, Space, Stream, StreamRole, Transaction, Vectors,
+    knn, AttributeType, Backend, Condition, Context, ContextConfig, Dtype, Experts, Fusion, Hit,
+    HitLists, Hopfield, HopfieldOptions, Index, Matrix, MatrixMut, Metric, Query, Result, Schema,
+    Similarity, SimilarityOptions, Space, SpaceScores, Stream, StreamRole, Transaction, Vectors,
 };
 use std::cell::RefCell;
 use std::ffi::CString;
@@ -31,6 +32,10 @@ pub enum Operation {
     Add,
     Upsert,
     Remove,
+    Sparse,
+    Groups,
+    Expression,
+    Each,
 }
 
 #[repr(u64)]
@@ -72,6 +77,7 @@ pub struct Job {
     stored: *const f32,
     asked: *const f32,
     gates: *const f32,
+    ratings: *const f64,
     row_tenants: *const u64,
     lists: *const u64,
     ids: *mut u64,
@@ -79,6 +85,10 @@ pub struct Job {
 }
 
 const TENANT: &str = "tenant";
+const RATING: &str = "rating";
+const METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
+/// For more, a program takes the calls that give flat arrays.
+const MANY_HITS: usize = 10_000;
 
 /// One of the matrices that lie end to end from `start`.
 fn matrix(start: *const f32, number: usize, rows: usize, columns: usize) -> Matrix<'static, f32> {
@@ -143,7 +153,9 @@ pub struct Caller {
     conditions: Vec<Condition<'static>>,
     writes: usize,
     hits: Vec<Vec<Hit>>,
+    flat_hits: Option<HitLists>,
     scores: Vec<f32>,
+    space_scores: Vec<SpaceScores>,
 }
 
 /// A program keeps its context, so it lasts from job to job.
@@ -167,7 +179,7 @@ fn filled_index(job: &Job, context: &Context, names: &[String]) -> Result<Index>
     let (mut schema, mut write) = (Schema::default(), Transaction::add(&ids));
     for (number, name) in names.iter().enumerate() {
         let space = Space::new(name, job.dim)
-            .metric([Metric::Cosine, Metric::Dot, Metric::L2][job.metric])
+            .metric(METRICS[job.metric])
             .storage([Dtype::F32, Dtype::F16, Dtype::Bf16][job.storage]);
         schema = schema.space(space.tokens(has_tokens));
         let rows = matrix(job.stored, number, job.rows * job.row_tokens, job.dim);
@@ -182,9 +194,35 @@ fn filled_index(job: &Job, context: &Context, names: &[String]) -> Result<Index>
         // SAFETY: it has a value for each row.
         write = write.attribute(TENANT, unsafe { from_raw_parts(job.row_tenants, job.rows) });
     }
+    if !job.ratings.is_null() {
+        schema = schema.typed_attribute(RATING, AttributeType::F64);
+        // SAFETY: it has a value for each row.
+        write = write.typed_attribute(RATING, unsafe { from_raw_parts(job.ratings, job.rows) });
+    }
     let index = Index::with_schema(context, &schema)?;
     index.write(write)?;
     Ok(index)
+}
+
+/// That of rich_queries.py.
+fn expression() -> cgrt::Filter<'static> {
+    use cgrt::Condition::{Greater, In, Less};
+    use cgrt::Filter;
+    (Filter::new(TENANT, In(&[0u64, 1])) | Filter::new(RATING, Greater(0.9)))
+        & !Filter::new(RATING, Less(0.1))
+}
+
+/// # Safety
+/// Both arrays have room for `most`.
+unsafe fn write_hits(
+    hits: impl Iterator<Item = Hit>,
+    most: usize,
+    ids: *mut u64,
+    scores: *mut f32,
+) {
+    for (place, hit) in hits.take(most).enumerate() {
+        (*ids.add(place), *scores.add(place)) = (hit.id, hit.score);
+    }
 }
 
 impl Caller {
@@ -197,6 +235,7 @@ impl Caller {
             Operation::Similarity | Operation::Hopfield | Operation::Fusion if job.handle == 0 => {
                 Held::Nothing
             }
+            Operation::Knn => Held::Nothing,
             Operation::Similarity => Held::Similarity(Similarity::new(&stream, stored)?),
             Operation::Hopfield => Held::Hopfield(Hopfield::new(&stream, stored)?),
             Operation::Fusion => {
@@ -222,7 +261,9 @@ impl Caller {
             lists,
             writes: 0,
             hits: Vec::new(),
+            flat_hits: None,
             scores: Vec::new(),
+            space_scores: Vec::new(),
         })
     }
 
@@ -236,9 +277,12 @@ impl Caller {
             }
             .weight(1.0 / (1 + number) as f64);
         }
-        if job.operation == Operation::Ranks {
-            query = query.fuse_ranks(job.depth);
-        }
+        query = match job.operation {
+            Operation::Ranks => query.fuse_ranks(job.depth),
+            Operation::Groups => query.group_by(TENANT),
+            Operation::Expression => query.matching(expression()),
+            _ => query,
+        };
         match (job.filter, job.own == 1) {
             (Filter::None, _) => query,
             (Filter::Among, false) => query.among(self.lists[0]),
@@ -275,11 +319,35 @@ impl Caller {
         stream.synchronize()
     }
 
+    fn search_without_index(&mut self) -> Result<()> {
+        let (job, metric) = (&self.job, METRICS[self.job.metric]);
+        // SAFETY: they are in host memory.
+        let rows = unsafe { from_raw_parts(job.stored, job.rows * job.dim) };
+        self.hits = knn(
+            self.stream.context(),
+            job.asked(0),
+            rows,
+            job.dim,
+            metric,
+            job.k,
+        )?;
+        Ok(())
+    }
+
     fn call(&mut self) -> Result<()> {
+        // As in the other languages, the last results go first.
+        (self.hits, self.flat_hits, self.scores) = Default::default();
         let (job, index) = match &self.held {
             Held::Index(index) => (&self.job, index),
+            _ if self.job.operation == Operation::Knn => return self.search_without_index(),
             _ => return self.run_kernel(),
         };
+        let lines = if job.operation == Operation::Graph {
+            job.rows
+        } else {
+            job.queries
+        };
+        let has_many_hits = lines * job.k > MANY_HITS;
         match job.operation {
             Operation::Add | Operation::Upsert | Operation::Remove => {
                 let ids = job.lists(self.writes * job.queries, job.queries);
@@ -295,12 +363,24 @@ impl Caller {
                 self.scores = index.score_own(&self.query(), ids, job.listed)?;
             }
             Operation::Score => self.scores = index.score(&self.query(), self.lists[0])?,
+            Operation::Each => {
+                self.space_scores = index.score_each(&self.query(), self.lists[0])?
+            }
+            Operation::Range if has_many_hits => {
+                self.flat_hits = Some(index.range_lists(&self.query(), job.threshold as f32)?)
+            }
+            Operation::Graph if has_many_hits => {
+                self.flat_hits = Some(index.neighbour_lists(&self.query(), job.k, |_, _| true)?)
+            }
             Operation::Range => {
                 self.hits = index.range_query(&self.query(), job.threshold as f32)?
             }
             Operation::Graph => {
                 let lines = index.neighbour_graph(&self.query(), job.k, |_, _| true)?;
                 self.hits = Vec::from_iter(lines.into_iter().map(|line| line.hits));
+            }
+            _ if job.arrays == 0 && has_many_hits => {
+                self.flat_hits = Some(index.query_lists(&self.query(), job.k)?)
             }
             _ if job.arrays == 0 => self.hits = index.query(&self.query(), job.k)?,
             _ => {
@@ -323,12 +403,20 @@ impl Caller {
         if let (Held::Index(index), 1..) = (&self.held, self.writes) {
             *job.ids = index.info()?.count as u64;
         }
-        job.scores
-            .copy_from(self.scores.as_ptr(), self.scores.len());
+        let by_space = self.space_scores.iter();
+        let lists = by_space.flat_map(|scores| self.names.iter().map(move |name| &scores[name]));
+        for (place, score) in lists.flatten().chain(&self.scores).enumerate() {
+            *job.scores.add(place) = *score;
+        }
+        let write_line = |line: usize, hits: &mut dyn Iterator<Item = Hit>| {
+            let first = line * job.width;
+            write_hits(hits, job.width, job.ids.add(first), job.scores.add(first));
+        };
         for (line, hits) in self.hits.iter().enumerate() {
-            for (place, hit) in (line * job.width..).zip(hits).take(job.width) {
-                (*job.ids.add(place), *job.scores.add(place)) = (hit.id, hit.score);
-            }
+            write_line(line, &mut hits.iter().copied());
+        }
+        if let Some(lists) = &self.flat_hits {
+            (0..lists.len()).for_each(|line| write_line(line, &mut lists.hits(line)));
         }
         Ok(())
     }

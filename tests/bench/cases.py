@@ -1,8 +1,10 @@
 """The scoreboard's cases, by name."""
 
+import importlib.util
 import os
 from typing import Any
 
+import hard_data
 from results import shape_name
 
 
@@ -79,6 +81,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "search-1024x1M-k100": ("gpu_search.search", 1024, M, 100),
     "search-1024x1M-mma": ("gpu_search.search", 1024, M, 10, "mma"),
     **shapes("search-hard", "gpu_search.hard", (1, M), (64, M), (1024, M)),
+    "search-near-copies-64": ("gpu_search.hard", 64, M, hard_data.NEAR_COPIES),
     "search-4000x4000-k100": ("gpu_search.host_to_host", 4000, 4000, 100, 384),
     "search-growth": ("gpu_search.growth",),
     "index-memory": ("gpu_search.memory",),
@@ -136,8 +139,14 @@ CASES: dict[str, tuple[Any, ...]] = {
     "cpu-python-search-1x1000": ("cpu_python.search", K),
 }
 if os.environ.get("CGRT_BENCH_EMBEDDINGS"):
-    CASES |= {f"search-real-{n}x1M": ("gpu_search.real", n) for n in (1, 64, 1024)}
+    CASES["real-1x1M"] = "real_search.search", 1, "left_out"
+    CASES |= {f"real-1x1M-{kind}": ("real_search.search", 1, kind) for kind in ("asked", "foreign")}
+    CASES |= {f"real-{n}x1M": ("real_search.search", n) for n in (64, 1024)}
+    if importlib.util.find_spec("cuvs"):
+        CASES["real-1024x1M-cagra"] = "real_search.beside_cagra", 1024
+    CASES["index-build-1M"] = ("real_search.build",)
     CASES |= {f"search-host-rows-{n}x1M": ("gpu_search.host_rows", n) for n in (1, 64)}
     CASES["cpu-search-real-1x100k"] = "cpu_search.real", 1, 100 * K
+    CASES["cpu-load-real"] = "cpu_search.load_real", 100 * K
     CASES["search-real-text"] = "cpu_search.real_text", "cuda"
     CASES["cpu-search-real-text"] = "cpu_search.real_text", "cpu"

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 from xml.sax.saxutils import escape
 
+from tables import recall
+
 WIDTH, LABELS, ROW, TOP = 760, 230, 18, 52
-TICKS = 0.5, 1, 2, 4, 8, 16, 32
+TICKS = 0.5, 1, 2, 4, 8, 16, 32, 64
 FASTER, SLOWER = "#2a7ab0", "#c8553d"
 
 
@@ -20,6 +22,12 @@ def x_of(speed_up: float) -> float:
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
+
+
+def remark(result: dict[str, Any]) -> str:
+    if result["peer"] != result.get("cagra_32_us", -1):
+        return ""
+    return f" over CAGRA, at its recall of {recall(32)(result)}"
 
 
 def draw(results: list[dict[str, Any]]) -> Iterator[str]:
@@ -41,7 +49,7 @@ def draw(results: list[dict[str, Any]]) -> Iterator[str]:
         colour = FASTER if speed_up >= 1 else SLOWER
         yield text(LABELS - 12, y + 11, result["case"], "end")
         yield f'<path d="M{left:.0f} {y + 7}H{right:.0f}" stroke="{colour}" stroke-width="13"/>'
-        yield text(right + 5, y + 11, f"{speed_up:.3g}")
+        yield text(right + 5, y + 11, f"{speed_up:.3g}{remark(result)}")
     yield "</svg>"
 
 

@@ -3,22 +3,27 @@
 import importlib.util
 import itertools
 import os
-from pathlib import Path
+import statistics
+import tempfile
+import time
 from typing import Any
 
 import hard_data
 import numpy as np
-from cpu_kernels import host_us, rows
+import real_data
+from cpu_kernels import SETTLE_SECONDS, host_us, rows
 from harness import Library
 from results import DIM, OFFSETS, Result, checked
 
 K = 10
+LOADS = 5
 
 
 def build(library: Library, stream: Any, corpus: Any) -> Any:
     index = library.index(stream, corpus.shape[1])
     ids = np.arange(len(corpus), dtype=np.uint64)
     library.call("index_add", index, stream, len(corpus), ids, corpus, corpus.shape[1])
+    library.call("index_optimize", index, stream)
     return index
 
 
@@ -83,32 +88,48 @@ def hard(library: Library, count: int, size: int, kinds: Any = hard_data.NAMED) 
     return worst
 
 
-def embeddings() -> tuple[Any, Any]:
-    """The queries and the corpus that CGRT_BENCH_EMBEDDINGS names.
-
-    NAME.npy has its queries in NAME-queries.npy. Of an .fbin file, every hundredth row is a query.
-    """
-    path = Path(os.environ["CGRT_BENCH_EMBEDDINGS"])
-    if path.suffix == ".npy":
-        queries = np.load(path.with_name(f"{path.stem}-queries.npy"))
-        return queries.astype(np.float32), np.load(path, mmap_mode="r")
-    everything = np.fromfile(path, "<f4", offset=8).reshape(np.fromfile(path, "<u4", 2))
-    return everything[::100].copy(), np.delete(everything, np.s_[::100], 0)
-
-
 def real(library: Library, count: int, size: int) -> Result:
-    """On rows spread evenly over the corpus."""
-    queries, corpus = embeddings()
-    chosen = np.array(corpus[:: max(len(corpus) // size, 1)][:size], np.float32, order="C")
-    result = compare(library, queries[: len(queries) // count * count], chosen, count)
-    result.more["corpus_rows"] = len(chosen)
+    """For rows that were left out, with the other kinds' speed-ups beside it."""
+    corpus, results = real_data.rows(size), {}
+    for kind in real_data.KINDS:
+        queries = real_data.queries(kind)
+        results[kind] = compare(library, queries[: len(queries) // count * count], corpus, count)
+    result = results[real_data.KINDS[0]]
+    result.more |= {kind: each.value for kind, each in results.items()}
+    result.more["corpus_rows"] = len(corpus)
     return result
+
+
+def load_real(library: Library, size: int) -> Result:
+    """From a cached file to the first answer. The two sides take turns."""
+    faiss, cgrt = importlib.import_module("faiss"), importlib.import_module("cgrt")
+    corpus, query = real_data.rows(size), real_data.queries()[:1]
+    loaders = {"faiss": faiss.read_index, "ours": lambda path: cgrt.Index.load(path, device="cpu")}
+    times: dict[str, list[float]] = {side: [] for side in loaders}
+    with tempfile.TemporaryDirectory() as folder:
+        index = cgrt.Index(dim=corpus.shape[1], device="cpu")
+        index.add(np.arange(len(corpus)), corpus)
+        index.optimize()
+        index.save(os.path.join(folder, "ours"))
+        del index
+        flat = faiss.IndexFlatIP(corpus.shape[1])
+        flat.add(corpus)
+        faiss.write_index(flat, os.path.join(folder, "faiss"))
+        for _, side in itertools.product(range(LOADS), loaders):
+            time.sleep(SETTLE_SECONDS)
+            begun = time.perf_counter()
+            loaded = loaders[side](os.path.join(folder, side))
+            scores, ids = loaded.search(query, K)
+            times[side].append((time.perf_counter() - begun) * 1e3)
+            del loaded
+    more = {"error": checked(error_of(query, corpus, ids, scores)), "corpus_rows": len(corpus)}
+    peer, ours = map(statistics.median, times.values())
+    return Result(ours / peer, "times the peer's", ours, peer, "ms", more=more)
 
 
 def real_text(library: Library, backend: str) -> Result:
     """How many rows pruning leaves."""
-    queries, corpus = embeddings()
-    queries, corpus = queries[:100], np.ascontiguousarray(corpus, np.float32)
+    queries, corpus = real_data.queries()[:100], real_data.rows()
     stream = library.stream(backend)
     index = build(library, stream, corpus)
     error = checked(error_of(queries, corpus, *find(library, stream, index, queries)))

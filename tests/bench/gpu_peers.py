@@ -1,14 +1,20 @@
-"""Other libraries' exact search on the GPU, where they are installed.
+"""Other libraries' search on the GPU, where they are installed.
 
 Each is given rows and queries that are on the device already, and leaves its results there.
 """
 
+import functools
 import importlib.util
+import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from gpu_timing import clock_us
+from gpu_timing import clock_us, device_us
+
+CAGRA_DEGREE = 64
+# Its `itopk_size`: how many candidates a query keeps on its way through the graph.
+CAGRA_WIDTHS = 32, 512
 
 
 def empty_results(queries: Any, k: int) -> tuple[Any, Any]:
@@ -27,15 +33,52 @@ def faiss_flat(corpus: Any, queries: Any, k: int) -> float:
     return clock_us(lambda: index.search(queries, k, scores, ids))
 
 
-def cuvs_brute_force(corpus: Any, queries: Any, k: int) -> float:
+@functools.cache
+def cuvs_resources() -> Any:
     import rmm
     from cuvs.common import Resources
-    from cuvs.neighbors import brute_force
 
     # Without a pool, each search would wait for cudaMalloc.
-    if not isinstance(rmm.mr.get_current_device_resource(), rmm.mr.CudaAsyncMemoryResource):
-        rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource())
-    resources = Resources()
+    rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource())
+    return Resources()
+
+
+class Cagra:
+    """cuVS's graph index, which is approximate. On unit rows, its distance ranks as cosine does."""
+
+    def __init__(self, corpus: Any) -> None:
+        self.cagra = importlib.import_module("cuvs.neighbors.cagra")
+        self.resources = cuvs_resources()
+        settings = self.cagra.IndexParams(graph_degree=CAGRA_DEGREE)
+        # The first build loads and links its kernels.
+        for rows in corpus[:20_000], corpus:
+            torch.cuda.synchronize()
+            begun = time.perf_counter()
+            self.index = self.cagra.build(settings, rows, resources=self.resources)
+            self.resources.sync()
+            self.build_ms = (time.perf_counter() - begun) * 1e3
+
+    def searcher(self, width: int, count: int, k: int) -> Callable[[Any], Any]:
+        """The function waits for its ids, which its next call overwrites."""
+        from pylibraft.common import device_ndarray
+
+        settings = self.cagra.SearchParams(itopk_size=width)
+        ids, distances = (device_ndarray.empty((count, k), it) for it in ("uint32", "float32"))
+        torch.cuda.synchronize()
+
+        def search(queries: Any) -> Any:
+            arrays = queries, k, ids, distances
+            self.cagra.search(settings, self.index, *arrays, resources=self.resources)
+            self.resources.sync()
+            return ids
+
+        return search
+
+
+def cuvs_brute_force(corpus: Any, queries: Any, k: int) -> float:
+    from cuvs.neighbors import brute_force
+
+    resources = cuvs_resources()
     torch.cuda.synchronize()
     index = brute_force.build(corpus, metric="inner_product", resources=resources)
     scores, ids = empty_results(queries, k)
@@ -47,8 +90,15 @@ def cuvs_in_fp16(corpus: Any, queries: Any, k: int) -> float:
     return cuvs_brute_force(corpus.half(), queries.half(), k)
 
 
+def pytorch_in_fp16(corpus: Any, queries: Any, k: int) -> float:
+    """Not exact."""
+    halves = queries.half(), corpus.half()
+    return device_us(lambda: (halves[0] @ halves[1].T).topk(k))[0]
+
+
 # By the name of the figure: the module that it needs, and what times it.
 PEERS: dict[str, tuple[str, Callable[[Any, Any, int], float]]] = {
+    "peer_fp16_us": ("torch", pytorch_in_fp16),
     "faiss_us": ("faiss", faiss_flat),
     "cuvs_us": ("cuvs", cuvs_brute_force),
     "cuvs_fp16_us": ("cuvs", cuvs_in_fp16),
@@ -63,7 +113,7 @@ def is_installed(module: str) -> bool:
 
 
 def times(corpus: Any, queries: Any, k: int) -> dict[str, float]:
-    installed = {name: time for name, (module, time) in PEERS.items() if is_installed(module)}
-    if installed:
+    installed = {name: timer for name, (module, timer) in PEERS.items() if is_installed(module)}
+    if len(installed) > 1:
         torch.cuda.empty_cache()
-    return {name: time(corpus, queries, k) for name, time in installed.items()}
+    return {name: timer(corpus, queries, k) for name, timer in installed.items()}

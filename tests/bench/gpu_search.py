@@ -10,10 +10,11 @@ from typing import Any
 import gpu_peers
 import hard_data
 import numpy as np
+import real_data
 import torch
-from cpu_search import embeddings
 from gpu_timing import borrowed, clock_us, device_us, limits, rows, stream
 from harness import Library
+from real_search import corpus_of
 from results import DIM, OFFSETS, Result, checked
 
 PART = 500_000
@@ -91,6 +92,7 @@ def time_ours(
         borrowed(library, path) as stream,
         indexed(library, stream, parts, dim=dim, placement=placement) as index,
     ):
+        library.call("index_optimize", index, stream)
         runs = [timed_search(library, stream, index, batch, k) for batch in batches]
         more = rows_per_query(library, stream, index)
     times, ids, scores = zip(*runs, strict=True)
@@ -106,13 +108,6 @@ def compare(
     return Result(peer / ours, "speed-up", ours, peer, "us", more=more)
 
 
-def with_other_peers(result: Result, queries: Any, corpus: Any, k: int) -> Result:
-    halves = queries.half(), corpus.half()
-    result.more["peer_fp16_us"] = device_us(lambda: (halves[0] @ halves[1].T).topk(k))[0]
-    result.more |= gpu_peers.times(corpus, queries, k)
-    return result
-
-
 def search(library: Library, count: int, size: int, k: int = 10, path: str = "auto") -> Result:
     results = []
     for offset in OFFSETS:
@@ -121,7 +116,9 @@ def search(library: Library, count: int, size: int, k: int = 10, path: str = "au
     worst = min(results, key=lambda result: result.value)
     floor = max(size * DIM / limits()["bytes"], count * size * DIM / limits()["fp16"])
     worst.share_of_limit = floor / worst.ours
-    return with_other_peers(worst, queries, corpus, k) if path == "auto" else worst
+    if path == "auto":
+        worst.more |= gpu_peers.times(corpus, queries, k)
+    return worst
 
 
 def hard(library: Library, count: int, size: int, kinds: Any = hard_data.NAMED) -> Result:
@@ -136,29 +133,9 @@ def hard(library: Library, count: int, size: int, kinds: Any = hard_data.NAMED) 
     return worst
 
 
-@functools.cache
-def real_rows() -> tuple[Any, Any]:
-    stream()
-    queries, corpus = embeddings()
-    return torch.tensor(queries, device="cuda"), torch.tensor(corpus, device="cuda").float()
-
-
-def real_batches(count: int) -> list[Any]:
-    queries = real_rows()[0]
-    if len(queries) < count:
-        raise RuntimeError(f"{count} queries are needed, but the embeddings have {len(queries)}")
-    return list(queries[: len(queries) // count * count].split(count)[:REAL_BATCHES])
-
-
-def real(library: Library, count: int) -> Result:
-    batches, corpus = real_batches(count), real_rows()[1]
-    result = compare(library, batches, corpus)
-    result.more["corpus_rows"] = len(corpus)
-    return with_other_peers(result, batches[0], corpus, 10)
-
-
 def host_rows(library: Library, count: int) -> Result:
-    batches, corpus = real_batches(count), real_rows()[1]
+    corpus = corpus_of(library).rows
+    batches = corpus_of(library).batches(real_data.KINDS[0], count, on_device=True)[:REAL_BATCHES]
     near = time_ours(library, batches, corpus)[0]
     far, more = time_ours(library, batches, corpus, placement="host")
     return Result(far / near, "over device rows", far, near, more=more)

@@ -12,14 +12,14 @@ Normal = Callable[[int, int], Any]
 
 # The scoreboard's `-hard` cases report the worst of these.
 NAMED = ("topics", "outliers", "copies", "zero")
+# Tight groups of rows that fp32 can barely tell apart.
+NEAR_COPIES = ("near-duplicates", "almost-equal", "two-crowds")
 FURTHER = (
     "tight-topics",
     "one-cluster",
     "few-vectors",
     "all-equal",
-    "near-duplicates",
-    "almost-equal",
-    "two-crowds",
+    *NEAR_COPIES,
     "uneven-crowds",
     "uneven-copies",
     "sorted",

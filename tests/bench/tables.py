@@ -44,6 +44,16 @@ def speed_up(result: Result) -> str:
     return f"{number(result['peer'] / result['ours'])}×"
 
 
+def recall(width: int) -> Figure:
+    """From the least to the most, if the case has several kinds of query."""
+
+    def figure(result: Result) -> str:
+        found = [f"{v:.2f}" for name, v in result.items() if name.endswith(f"cagra_{width}_recall")]
+        return " to ".join(dict.fromkeys([min(found), max(found)])) if found else ""
+
+    return figure
+
+
 def per_second(count: int, what: str) -> Figure:
     return lambda result: f"{number(count / result['ours'])} million a second, {what}"
 
@@ -58,6 +68,8 @@ COLUMNS: dict[str, Figure] = {
     "FAISS": field("faiss_us"),
     "cuVS": field("cuvs_us"),
     "cuVS fp16": field("cuvs_fp16_us"),
+    **{f"CAGRA {width}": field(f"cagra_{width}_us") for width in (32, 512)},
+    **{f"Recall at {width}": recall(width) for width in (32, 512)},
     "Limit": lambda result: f"{result['share_of_limit']:.0%}",
     "Error": lambda result: f"{result['error']:.1e}".replace("e-0", "e-"),
     "Throughput kept": lambda result: f"{result['kept']:.0%}",

@@ -313,6 +313,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
         ("good", {"dim": 3}, "dim 2, not 3"),
         ("good", {"metric": "l2"}, "metric 'dot', not 'l2'"),
         ("absent", {}, "give dim"),
+        ("", {"dim": 2}, "is a folder"),
     ]:
         with pytest.raises(cgrt.Error, match=f"{name}.*{cause}"):
             cgrt.Collection(tmp_path / name, **options)

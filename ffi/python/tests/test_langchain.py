@@ -77,3 +77,9 @@ def test_a_store_sees_a_file_that_another_makes(tmp_path):
     with pytest.raises(cgrt.ArgumentError, match="either"):
         early.delete()
     assert numbers(early.similarity_search("north", 1)) == [2]
+
+
+def test_a_mistake_shows_before_anything_is_embedded(tmp_path):
+    for options, cause in ({"path": tmp_path / "a/b"}, "no folder"), ({"metric": "l1"}, "l1"):
+        with pytest.raises(cgrt.Error, match=cause):
+            CgrtVectorStore(None, **options)

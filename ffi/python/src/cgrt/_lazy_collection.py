@@ -1,11 +1,14 @@
 """What the frameworks' vector stores share."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from ._checks import FilePath
+from ._checks import FilePath, c_path
+from ._store import require_folder
 from .collection import Collection, Hit, Record
 from .errors import MissingFileError
 
@@ -24,6 +27,10 @@ class LazyCollection:
         self.path = None if path in (None, ":memory:") else path
         self._opened: Collection | None = None
         self._lock = threading.Lock()
+        # Or a mistake would show only after all the documents had been embedded.
+        Collection(None, 1, **self._arguments).close()
+        if self.path is not None:
+            require_folder(Path(os.fsdecode(c_path(self.path))))
         self.open()
 
     def open(self, dim: int | None = None) -> Collection | None:

@@ -167,5 +167,7 @@ def _parse(condition: object, depth: int) -> Comparison | Junction:
 
 
 def parse(where: Any) -> Junction:
+    if isinstance(where, str | Mapping):
+        raise wrong_type("where", where, "a list of conditions, such as [('lang', '==', 'en')]")
     listed = [] if where is None else _checks.sequence("where", where)
     return Junction("and", [_parse(each, 0) for each in listed])

@@ -24,8 +24,16 @@ REMOVALS_KEPT = 1 << 16
 _MOST_PARAMETERS = 512
 _TEXTS_A_STEP = 8192
 _PAUSE_SECONDS = 0.002
-#: Large pages need fewer system calls. The cache, of 16 MB, holds those that a large write changes.
-_SETTINGS = "trusted_schema = OFF", "synchronous = FULL", "page_size = 32768", "cache_size = -16000"
+_SETTINGS = (
+    "trusted_schema = OFF",
+    "synchronous = FULL",
+    # Large pages need fewer system calls. The cache, of 16 MB, holds those that a batch changes.
+    "page_size = 32768",
+    "cache_size = -16000",
+    # Or the log would stay as large as the largest write.
+    f"journal_size_limit = {64 << 20}",
+)
+_WHY_WRITE = "; even a reader writes in its folder, and the first search by text in the file too"
 
 # A record never changes, and its id is never used again. So what is new to a reader is the records
 # and the removals past the last ones that it saw.
@@ -52,6 +60,13 @@ def _patiently(step: Callable[[], Any]) -> Any:
         time.sleep(_PAUSE_SECONDS)
 
 
+def require_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise MissingFileError(f"there is no folder {path.parent}")
+    if path.is_dir():
+        raise FileError(f"{path} is a folder; a collection is one file")
+
+
 def run_on_each(db: Database, statement: str, values: Sequence[Any]) -> list[Any]:
     """The rows of a statement in which {} stands for the list of values."""
     rows = []
@@ -65,6 +80,10 @@ def position(db: Database) -> tuple[int, int]:
     """The last id that a record was given, and the number of the last removal."""
     last = dict(db.execute("SELECT name, seq FROM sqlite_sequence").fetchall())
     return last.get("records", 0), last.get("removals", 0)
+
+
+def all_ids(db: Database) -> list[int]:
+    return [*chain.from_iterable(db.execute("SELECT id FROM records ORDER BY id"))]
 
 
 def ids_of(db: Database, keys: Sequence[str]) -> dict[str, int]:
@@ -90,7 +109,7 @@ def index_words(db: Database) -> None:
         "CREATE VIRTUAL TABLE words USING fts5(text, content=records, content_rowid=id,"
         f" tokenize='unicode61 remove_diacritics {level}')"
     )
-    ids = [id for (id,) in db.execute("SELECT id FROM records ORDER BY id").fetchall()]
+    ids = all_ids(db)
     with Progress("indexing words") as progress:
         for done in range(0, len(ids), _TEXTS_A_STEP):
             progress.show(done, len(ids))
@@ -198,7 +217,10 @@ class Store:
         except (sqlite3.Error, json.JSONDecodeError) as problem:
             if "not a database" in str(problem):
                 raise FileError(f"{self.name} is not a cgrt collection") from None
-            raise FileError(f"{self.name}: {problem}") from None
+            hint = (
+                _WHY_WRITE if "readonly" in str(problem) or "unable to open" in str(problem) else ""
+            )
+            raise FileError(f"{self.name}: {problem}{hint}") from None
 
     @contextmanager
     def reading(self) -> Iterator[tuple[Database, tuple[int, int]]]:
@@ -238,8 +260,8 @@ class Store:
     def open(self, new_settings: Any) -> Any:
         """Returns the file's settings. If it has none, it is made with the new ones."""
         nothing = MissingFileError(f"there is no collection at {self.name}; give dim to make one")
-        if self.path and not self.path.parent.is_dir():
-            raise MissingFileError(f"there is no folder {self.path.parent}")
+        if self.path:
+            require_folder(self.path)
         if self.path and not (new_settings or self.path.exists()):
             raise nothing
         with self._connected(self._writer, may_create=True) as db:

@@ -12,7 +12,7 @@ from . import _runs
 from ._field_column import FieldColumn
 from ._metadata import Comparison, Junction
 from ._native import lib
-from ._store import REMOVALS_KEPT, Database
+from ._store import REMOVALS_KEPT, Database, all_ids
 from .index import Index
 
 _BATCH_ROWS, _BATCH_VALUES = 2048, 1 << 22
@@ -57,7 +57,7 @@ class View:
         if last_removal - self._last_removal <= REMOVALS_KEPT:
             rows = db.execute("SELECT id FROM removals WHERE number > ?", [self._last_removal])
             return [id for (id,) in rows.fetchall()]
-        return self.index.ids(exclude=[id for (id,) in db.execute("SELECT id FROM records")])
+        return self.index.ids(exclude=all_ids(db))
 
     def catch_up(self, db: Database, position: tuple[int, int]) -> None:
         if position == (self._last_id, self._last_removal):

@@ -328,13 +328,14 @@ class Collection:
         self, db: Database, index: Index, words: str, filters: dict[str, Any], depth: int
     ) -> list[tuple[int, float]]:
         """The best texts by BM25, among those that pass."""
-        is_open = filters["where"] is None and filters["among"] is None
-        statement = "SELECT rowid, -bm25(words) FROM words(?) ORDER BY 2 DESC, 1 LIMIT ?"
-        found = db.execute(statement, [words, depth if is_open else -1]).fetchall() if words else []
-        if is_open:
-            return found
-        passing = set(index.ids(**filters).tolist())
-        return [hit for hit in found if hit[0] in passing][:depth]
+        if not words:
+            return []
+        select = "SELECT rowid, -bm25(words) FROM words(?) {} ORDER BY 2 DESC, 1 LIMIT ?"
+        if filters["where"] is None and filters["among"] is None:
+            return db.execute(select.format(""), [words, depth]).fetchall()
+        # SQLite then scores only the texts that pass.
+        db.create_function("passes", 1, set(index.ids(**filters).tolist()).__contains__)
+        return db.execute(select.format("WHERE passes(rowid)"), [words, depth]).fetchall()
 
     def search(
         self,
@@ -353,6 +354,8 @@ class Collection:
         """
         if vector is None and text is None:
             raise ArgumentTypeError("give a vector, a text, or both")
+        if isinstance(vector, str):
+            raise wrong_type("vector", vector, "its embedding, or text= to match its words")
         k = _checks.whole("k", k, 1, lib.CGRT_SEARCH_MAX_K)
         query = None if vector is None else self._vectors("vector", vector)
         if query is not None and query.size != self.dim:

@@ -131,6 +131,9 @@ const char *option_input_path(const option_use *use);
 // Whether two paths name one file, which need not exist yet.
 bool is_same_output(const char *one, const char *other);
 
+// Takes those characters off both ends of the text, in place.
+char *trim(char *text, const char *padding);
+
 // Reads a whole number below 2^64 exactly, also as spreadsheets write it: 4096.0 or 4.096E3.
 bool parse_whole_number(const char *text, uint64_t *value);
 

@@ -22,16 +22,6 @@ static number_list read_binary(vector_file *file, const char *name, cgrt_attribu
     return list;
 }
 
-static char *trim(char *line)
-{
-    static const char padding[] = " \t\",;";
-    line += strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    line += strspn(line, padding);
-    for (size_t length = strlen(line); length && strchr(padding, line[length - 1]);)
-        line[--length] = '\0';
-    return line;
-}
-
 static uint64_t parse_line(const char *name, uint64_t line, const char *text,
                            cgrt_attribute_type type, const char *advice)
 {
@@ -64,12 +54,12 @@ static number_list read_text(vector_file *file, const char *name, cgrt_attribute
         fail("%s is neither UTF-8 text nor a .npy file", name);
     number_list list = {name, 0, allocate(file->size / 2 + 1, sizeof *list.values)};
     bool has_header = false;
-    const char *line_end = strchr(text, '\n') ? "\n" : "\r";
-    char *rest = text;
+    char *rest = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
     for (uint64_t line = 1; rest; line++) {
-        char *field = strsep(&rest, line_end);
-        field[strcspn(field, "\r")] = '\0';
-        field = trim(field);
+        const bool is_crlf = strncmp(rest + strcspn(rest, "\r\n"), "\r\n", 2) == 0;
+        const char *field = trim(strsep(&rest, "\r\n"), " \t\",;");
+        if (is_crlf)
+            rest++;
         if (!*field || *field == '#' || strncasecmp(field, "sep=", 4) == 0)
             continue;
         if (!list.count && !has_header && is_header(field))

@@ -55,15 +55,6 @@ static bool next_line(reader *r, char *line)
     return length || c != EOF;
 }
 
-static char *trim(char *field)
-{
-    static const char padding[] = " \t\"";
-    field += strspn(field, padding);
-    for (size_t length = strlen(field); length && strchr(padding, field[length - 1]);)
-        field[--length] = '\0';
-    return field;
-}
-
 // A separator inside quotes is part of its field.
 static unsigned split(char *line, char separator, const char **fields)
 {
@@ -75,7 +66,7 @@ static unsigned split(char *line, char separator, const char **fields)
             continue;
         bool last = !*at;
         *at = '\0';
-        fields[count++] = trim(start);
+        fields[count++] = trim(start, " \t\"");
         start = at + 1;
         if (last)
             break;

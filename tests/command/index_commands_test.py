@@ -132,7 +132,8 @@ def test_files():
 
     np.save("five.npy", np.array([[7], [8], [9], [10], [100000]], ">i4"))
     Path("five.csv").write_bytes(b'\xef\xbb\xbfsep=;\r\nid\r\n7\r\n\r\n"8"\r\n 9.0,\r\n10\r\n1e+05')
-    for path in "five.npy", "five.csv":
+    Path("mixed.txt").write_bytes(b"7\r8\n9\r\n1.000000000000000000e+01\r100000")
+    for path in "five.npy", "five.csv", "mixed.txt":
         run("index", "build", "queries.npy", "--ids", path, "-o", "w.index")
         tap.ok(ids_in("w.index") == [7, 8, 9, 10, 100000], f"ids from {path}")
         os.remove("w.index")
@@ -172,6 +173,8 @@ def test_refusals():
         ("a negative id", [30, -1, 32, 33, 34], ["line 2", '"-1"']),
         ("a name for an id", ["doc-17", 30, 31, 32, 33, 34], ["line 1", '"doc-17"']),
         ("two columns", ["30,0"] * 5, ["line 1", "one whole number"]),
+        ("a fraction past 64 bits", [f"{2**63}.5"] * 5, ["line 1", "one whole number"]),
+        ("one or a thousand", ["1.000"] * 5, ["line 1", "one whole number"]),
         ("an id that a spreadsheet rounded", ["1.23457E+17"] * 5, ["lost digits"]),
     ]:
         write_list("bad.txt", numbers)

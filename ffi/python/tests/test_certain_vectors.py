@@ -6,11 +6,13 @@ import json
 
 import cgrt
 import faiss
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from safetensors.numpy import save_file
 
 ROWS = np.random.default_rng(8).normal(size=(20, 32)).astype("f4")
 LISTS = ROWS.tolist()
@@ -86,6 +88,7 @@ def test_a_row_without_its_vector_is_refused(save, others, row, nothing):
     [
         ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 1234\n", "LFS"),
         ('cat,\ndog,"[0.5, 0.25]"\n', "line 1"),
+        ('cat,"[0.5, x]"\ndog,"[0.5, 0.25]"\n', 'line 1: "x"'),
         ("cat\ndog 0.5 0.25 0.75\n", "line 1"),
         ("cat,NA,NA\ndog,0.5,0.25\n", "line 1"),
         ("x,y\n0.5,0.25\n,\n0.5,0.75\n", "line 3"),
@@ -95,6 +98,9 @@ def test_a_row_without_its_vector_is_refused(save, others, row, nothing):
         ('t,x,y\n"cat,0.5,0.25\n"dog",0.5,0.75\nfox,0.5,0.5\n', "quote on line 2"),
         ("0.5,1e999\n", "too large"),
         ("3,16777217\n", "16777217"),
+        ("0.5,0.25\n3,16777217\n", "16777217"),
+        ("x,y,z\n0.5,0.25,\u22121.5\n0.5,0.75,\u22122.5\n", '"z"'),
+        ('v,v\n"[0.5, 0.25]","[0.75, 1.5]"\n', '"v" twice'),
     ],
 )
 def test_a_table_drops_and_changes_nothing(content, cause, tmp_path):
@@ -108,7 +114,7 @@ def test_a_table_drops_and_changes_nothing(content, cause, tmp_path):
     [
         ("a.json", b"[[0.5, 1e999]]", "too large"),
         ("a.json", b'[{"v": [0.5], "v": [0.25]}]', "twice"),
-        ("a.json", b'{"a": {"v": [0.5]}, "b": {"v": [0.25]}, "c": {"v": null}}', "several"),
+        ("a.json", b'{"a": {"v": [0.5]}, "b": {"v": [0.25]}, "c": {"v": null}}', "row 2"),
         ("a.jsonl", b'{"title": {"v": [0.5]}, "body": {"v": [0.25]}}\n' * 20, "several"),
         ("a.json", b'[{"lines": [3, 12], "e": ["0.5", "0.25"]}]', '"e"'),
         ("a.json", b'[{"lines": [3, 12], "e": {"0": 0.5, "1": 0.25}}]', '"e"'),
@@ -132,9 +138,35 @@ def test_python_and_the_command_refuse_alike(name, content, cause, tmp_path, com
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
-def test_a_citation_is_no_vector(kind, tmp_path):
-    SAVERS[kind](pd.DataFrame({"note": ["[1]"] * 20, "v": LISTS}), tmp_path / "a")
+@pytest.mark.parametrize("note", ["[1]", "[3, 12]", "(48.1, 11.6)"])
+def test_a_citation_is_no_vector(kind, note, tmp_path):
+    SAVERS[kind](pd.DataFrame({"note": [note] * 20, "v": LISTS}), tmp_path / "a")
     np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "arrow"])
+@pytest.mark.parametrize("note", ["[3, 12]", "(48.1, 11.6)", [3, 12]])
+def test_a_short_list_is_not_taken_in_place_of_more_columns(kind, note, tmp_path):
+    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(note=[note] * 20)
+    SAVERS[kind](frame, tmp_path / "a")
+    with pytest.raises(cgrt.FormatError, match='"note".*x:z'):
+        cgrt.read_vectors(tmp_path / "a")
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a", "x:z"), ROWS[:, :3])
+
+
+@pytest.mark.parametrize("note", ["[1]", {"page": 3}, {"at": pd.Timestamp(1, tz="UTC")}])
+def test_notes_beside_columns_of_numbers_change_nothing(note, tmp_path):
+    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(note=[note] * 20)
+    frame.to_parquet(tmp_path / "a")
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS[:, :3])
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_keyed_records_with_unreadable_vectors_are_refused(count, tmp_path):
+    records = {f"d{i}": {"lines": [3, 12], "embedding": "AAAA" * 9} for i in range(count)}
+    (tmp_path / "a").write_text(json.dumps(records))
+    with pytest.raises(cgrt.FormatError, match='embedding" may hold'):
+        cgrt.read_vectors(tmp_path / "a")
 
 
 def test_pickled_vectors_are_named(tmp_path):
@@ -225,6 +257,23 @@ def test_columns_become_ids_and_attributes(save, tmp_path, command):
     for column, cause in ("name", "no number"), ("price", "whole number"), ("dco", "neither"):
         refused = command("index", "build", path, "-o", "b.index", "--ids", column, text=True)
         assert column in refused.stderr and cause in refused.stderr
+
+
+def test_flags_become_attributes(save, command):
+    path = save(seen=ROWS[:, 0] > 0, v=LISTS)
+    command("index", "build", path, "-o", "a.index", "--attribute=seen")
+    listed = command("index", "ids", "a.index", "--where", "seen == 1").stdout
+    assert list(map(int, listed.split())) == np.flatnonzero(ROWS[:, 0] > 0).tolist()
+
+
+def test_flat_arrays_become_ids(tmp_path, command):
+    arrays = {"x": ROWS, "doc": IDS}
+    np.savez(tmp_path / "a.npz", **arrays)
+    save_file(arrays, tmp_path / "a.safetensors")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(arrays)
+    for name in "a.npz", "a.safetensors", "a.h5":
+        assert best_ids(command, tmp_path, name, "--ids=doc") == IDS.tolist()
 
 
 def test_a_named_column_is_no_dimension(tmp_path, command):

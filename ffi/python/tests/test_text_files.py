@@ -71,6 +71,7 @@ def test_a_table_reads_the_same_however_it_is_saved(name, read):
         joined([[f'"{cell.replace(".", ",")}"' for cell in row] for row in CELLS]),
         "text,vector\n" + "".join(f'"two\nlines, 1, 2","[{", ".join(row)}]"\n' for row in CELLS),
         "".join(f'7,"[{" ".join(row[:3])}\n {" ".join(row[3:])}]"\n' for row in CELLS),
+        "".join(f'a,"[{" , ".join(row)}]"\n' for row in CELLS),
         "".join(f"word\t{','.join(row)}\n" for row in CELLS),
         "".join(f"1|{{{','.join(row)}}}\n" for row in CELLS),
     ],

@@ -12,7 +12,9 @@ from ._progress import Progress
 from .errors import Error, FormatError
 from .formats import read_blocks
 from .formats.cells import is_number
-from .formats.source import Beside, Source
+from .formats.source import Source
+
+FLAGS = {"false": "0", "true": "1"}
 
 
 def npy_header(rows: int, columns: int) -> bytes:
@@ -44,7 +46,7 @@ def write_list(name: str, values: Any, rows: int, path: str) -> None:
         for row, value in enumerate(values):
             if isinstance(value, float) and 2**53 < abs(value) < float("inf"):
                 value = f"{value:.17e}"
-            text = str(int(value) if isinstance(value, bool) else value)
+            text = FLAGS.get(str(value).lower(), str(value))
             if not is_number(text):
                 raise FormatError(f'row {row} has {text[:40]!r} in "{name}", which is no number')
             print(text, file=file)
@@ -53,9 +55,9 @@ def write_list(name: str, values: Any, rows: int, path: str) -> None:
 def convert(source: Source, output: str, ids_output: str, outputs: list[tuple[str, str]]) -> None:
     rows = write_npy(source, output)
     for name, path in outputs:
-        write_list(name, source.beside.columns[name], rows, path)
-    if ids_output and source.beside.ids is not None:
-        write_list("ids", source.beside.ids, rows, ids_output)
+        write_list(name, source.columns[name], rows, path)
+    if ids_output and source.ids is not None:
+        write_list("ids", source.ids, rows, ids_output)
 
 
 def main() -> int:
@@ -68,19 +70,19 @@ def main() -> int:
         return 2
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     path, output, select, dim, shared, ids_output, *rest = sys.argv[1:]
-    beside = Beside({name: [] for name in rest[::2]})
+    columns: dict[str, list[Any]] = {name: [] for name in rest[::2]}
     try:
         if dim and not dim.isdecimal():
             raise FormatError(f'--dim is "{dim}"; use a whole number')
         width = int(dim) if dim else None
-        source = Source(path, select or None, width, "--{} {}", bool(shared), beside)
+        source = Source(path, select or None, width, "--{} {}", bool(shared), columns)
         convert(source, output, ids_output, list(zip(rest[::2], rest[1::2], strict=True)))
     except Error as error:
         cause = str(error)
     except OSError as error:
         cause = f"its rows cannot be written to a temporary file: {error.strerror}; set TMPDIR"
     else:
-        print(beside.metric, end="")
+        print(source.metric, end="")
         return 0
     os.write(sys.stdout.fileno(), " ".join(cause.splitlines()).encode(errors="replace"))
     return 1

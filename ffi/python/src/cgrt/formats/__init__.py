@@ -3,10 +3,8 @@
 import gzip
 import os
 import re
-import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _checks
 from ..errors import Error, FormatError, OutOfMemoryError, file_error
 from . import arrays, binary, columnar, json_text, table
-from .source import Blocks, Source, check_width
+from .source import Blocks, Source, as_float32, check_width
 
 Reader = Callable[[Source], Blocks]
 #: A gzip file may unpack to the larger of this many bytes and this many times its size.
@@ -31,11 +29,10 @@ def _read_gzip(source: Source) -> Blocks:
                 raise FormatError(f"it unpacks to more than {most} bytes; unpack it first")
             unpacked.write(data)
         unpacked.flush()
-        inner = replace(source, path=unpacked.name)
-        reader = _identify(inner)
-        if reader is _read_gzip:
+        source.path = unpacked.name
+        if (reader := _identify(source)) is _read_gzip:
             raise FormatError("it is compressed twice; unpack it first")
-        yield from reader(inner)
+        yield from reader(source)
 
 
 SIGNATURES: list[tuple[bytes, Reader | str]] = [
@@ -53,27 +50,19 @@ SIGNATURES: list[tuple[bytes, Reader | str]] = [
     (rb"(?i)\s*<(!doctype|html|\?xml)", "it is a web page or XML, not a file of vectors"),
     (rb"\x1f\x8b\x08", _read_gzip),
     (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd", "it is compressed; unpack it first"),
-    (rb"(\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4})", "it is UTF-16 text; save it as UTF-8"),
+    (rb"\xff\xfe([\t-~]\0){4}|\xfe\xff(\0[\t-~]){4}", "it is UTF-16 text; save it as UTF-8"),
 ]
-TEXT_SUFFIXES = ".csv", ".tsv"
-JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
-
-
-def _is_pickle(source: Source, start: bytes) -> bool:
-    with open(source.path, "rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return re.match(rb"\x80[\x02-\x05]", start) is not None and file.read() == b"."
-
-
-def _is_text(start: bytes) -> bool:
-    """Word lists from the web hold a few control codes. Of a float's bytes, one in 20 is one."""
-    return 200 * len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) < len(start) and 0 not in start
+SUFFIXES: dict[str, Reader] = {
+    **dict.fromkeys([".csv", ".tsv"], table.read_table),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], json_text.read_json),
+    **dict.fromkeys([*binary.VECS_TYPES, *binary.COUNTED_TYPES], binary.read_values),
+}
 
 
 def _identify(source: Source) -> Reader:
     if os.path.isdir(source.path):
-        return columnar.read_parquet_folder
-    if not stat.S_ISREG(os.stat(source.path).st_mode):
+        return columnar.read_parquet
+    if not os.path.isfile(source.path) and os.path.exists(source.path):
         raise FormatError("it is not a regular file")
     with open(source.path, "rb") as file:
         start = file.read(1 << 16)
@@ -84,56 +73,33 @@ def _identify(source: Source) -> Reader:
             if isinstance(reader, str):
                 raise FormatError(reader)
             return reader
-    suffix = binary.suffix(source)
-    if suffix in TEXT_SUFFIXES:
-        return table.read_table
-    if suffix in JSON_SUFFIXES:
-        return json_text.read_json
-    if suffix in binary.VECS_TYPES:
-        return binary.read_vecs
-    if binary.is_counted(source):
-        return binary.read_counted
-    if suffix not in binary.RAW_SUFFIXES and _is_text(start):
+    if source.suffix in SUFFIXES:
+        return SUFFIXES[source.suffix]
+    # Word lists from the web hold a few control codes. Of a float's bytes, one in 20 is one.
+    is_text = 200 * len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) < len(start) and 0 not in start
+    if is_text and source.suffix not in binary.RAW_SUFFIXES:
         is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[)', start)
         return json_text.read_json if is_json else table.read_table
-    if re.match(rb"\d+ \d+\s*\n", start):
-        return binary.read_word2vec
-    if _is_pickle(source, start):
-        raise FormatError(arrays.PICKLE_REFUSAL)
-    return binary.read_vecs if binary.vecs_type(source) else binary.read_raw
-
-
-def _as_float32(source: Source) -> Iterator[NDArray[np.float32]]:
-    rows, width = 0, None
-    for block in _identify(source)(source):
-        if block.dtype.kind not in "fiu":
-            raise FormatError(f"its values are {block.dtype}; use floats or integers")
-        width = block.shape[1] if width is None else width
-        if block.shape[1] != width:
-            raise FormatError(f"row {rows} has {block.shape[1]} values, but row 0 has {width}")
-        check_width(width)
-        if source.dim not in (None, width):
-            raise FormatError(f"its rows have {width} values, not {source.dim}")
-        try:
-            with np.errstate(over="raise"):
-                narrow = np.ascontiguousarray(block, np.float32)
-        except FloatingPointError:
-            raise FormatError("a value is too large for float32; scale the data down") from None
-        if block.dtype.kind != "f" and block.dtype.itemsize > 2:
-            with np.errstate(invalid="ignore"):
-                rounded = block[narrow.astype(block.dtype) != block]
-            if rounded.size:
-                raise FormatError(f"it holds the integer {rounded[0]}, which float32 would round")
-        yield narrow
-        rows += len(block)
-    if not width:
-        raise FormatError("it holds no vectors")
+    return binary.read_word2vec if re.match(rb"\d+ \d+\s*\n", start) else binary.read_values
 
 
 def read_blocks(source: Source) -> Iterator[NDArray[np.float32]]:
     """Yields a file's rows a few megabytes at a time. Errors do not name the file."""
+    rows = width = 0
     try:
-        yield from _as_float32(source)
+        for block in _identify(source)(source):
+            if block.dtype.kind not in "fiu":
+                raise FormatError(f"its values are {block.dtype}; use floats or integers")
+            width = width or block.shape[1]
+            check_width(width)
+            if block.shape[1] != width:
+                raise FormatError(f"row {rows} has {block.shape[1]} values, but row 0 has {width}")
+            if source.dim not in (None, width):
+                raise FormatError(f"its rows have {width} values, not {source.dim}")
+            yield as_float32(block, block.dtype.kind != "f" and block.dtype.itemsize > 2)
+            rows += len(block)
+        if not width:
+            raise FormatError("it holds no vectors")
     except Error:
         raise
     except MemoryError:

@@ -7,15 +7,25 @@ import math
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 
 from ..errors import FormatError
-from .columns import doubt_about, refuse_doubt
+from .cells import content_of
+from .columns import choose_array, refuse_unread
 from .source import Blocks, Source, require, spans
 
-PICKLE_REFUSAL = "it holds a pickle, which is never loaded; save the vectors with numpy.save"
+NO_PICKLES = "pickles are never loaded, so save the vectors with numpy.save"
+
+
+def _choose(source: Source, shapes: dict[str, tuple[int, ...]], read: Callable[[str], Any]) -> str:
+    """Names the array of vectors. The flat arrays are the file's columns."""
+    source.require_columns([name for name, shape in shapes.items() if len(shape) == 1])
+    for name, values in source.columns.items():
+        values += read(name).tolist()
+    return choose_array(source, shapes)
 
 
 def _npy_layout(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -28,7 +38,7 @@ def _npy_blocks(path: str) -> Blocks:
     with open(path, "rb") as file:
         shape, _, dtype = _npy_layout(file)
     if dtype.hasobject:
-        raise FormatError(PICKLE_REFUSAL)
+        raise FormatError("it holds Python objects; " + NO_PICKLES)
     for span in spans(shape):
         yield np.array(np.load(path, mmap_mode="r")[span], ndmin=2)
 
@@ -40,22 +50,14 @@ def read_npy(source: Source) -> Blocks:
 
 def read_npz(source: Source) -> Blocks:
     with zipfile.ZipFile(source.path) as archive, tempfile.NamedTemporaryFile() as unpacked:
-        shapes = {}
-        has_pickle = any(name.endswith(".pkl") for name in archive.namelist())
-        for name in archive.namelist():
-            if name.endswith(".npy"):
-                with archive.open(name) as member:
-                    shape, _, dtype = _npy_layout(member)
-                has_pickle |= dtype.hasobject
-                if dtype.kind in "fiu":
-                    shapes[name.removesuffix(".npy")] = shape
-        if has_pickle and not shapes:
-            raise FormatError(PICKLE_REFUSAL)
+        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        layouts = {name: _npy_layout(archive.open(name + ".npy")) for name in names}
+        shapes = {name: shape for name, (shape, _, dtype) in layouts.items() if dtype.kind in "fiu"}
         if not shapes:
-            raise FormatError("it is a zip archive with no NumPy array of numbers; unpack it")
-        chosen = source.choose_array(shapes)
-        unread = {name.removesuffix(".npy") for name in archive.namelist()} - set(shapes)
-        refuse_doubt(source, {name: doubt_about(name, []) for name in unread}, chosen, False)
+            raise FormatError("it is a zip archive with no NumPy array of numbers; " + NO_PICKLES)
+        chosen = _choose(source, shapes, lambda name: np.load(archive.open(name + ".npy")))
+        unread = {name: content_of(name, []).kind for name in names if name not in shapes}
+        refuse_unread(source, unread, chosen, False)
         with archive.open(chosen + ".npy") as member:
             shape, _, dtype = _npy_layout(member)
             held = archive.getinfo(member.name).file_size - member.tell()
@@ -71,11 +73,9 @@ def read_safetensors(source: Source) -> Blocks:
     safetensors = require("safetensors")
     require("ml_dtypes")  # It gives NumPy bfloat16.
     with safetensors.safe_open(source.path, "numpy") as file:
-        names = file.keys()
-        types = {name: file.get_slice(name).get_dtype() for name in names}
-        numeric = [name for name in names if types[name] != "BOOL"]
-        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in numeric}
-    name = source.choose_array(shapes)
+        types = {name: file.get_slice(name).get_dtype() for name in list(file.keys())}
+        shapes = {n: tuple(file.get_slice(n).get_shape()) for n in types if types[n] != "BOOL"}
+        name = _choose(source, shapes, file.get_tensor)
     if types[name].startswith(("F4", "F6_", "F8")):
         raise FormatError(f'"{name}" holds {types[name]}; save it with 16 bits or more')
     for span in spans(shapes[name]):
@@ -96,7 +96,7 @@ def read_hdf5(source: Source) -> Blocks:
 
     with open(source.path, "rb") as opened, h5py.File(opened) as file:
         file.visititems(note)
-        dataset = file[source.choose_array(shapes)]
+        dataset = file[_choose(source, shapes, lambda name: file[name][()])]
         # HDF5 makes up the values of whatever was never written.
         if dataset.size and dataset.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
             sizes = zip(dataset.shape, dataset.chunks or dataset.shape, strict=True)
@@ -107,51 +107,38 @@ def read_hdf5(source: Source) -> Blocks:
             yield np.atleast_2d(dataset[span])
 
 
-def _open_faiss(source: Source) -> tuple[Any, Any]:
-    """The file's index, which owns all of its memory, and the index in it that holds the rows."""
+def read_faiss(source: Source) -> Blocks:
+    source.refuse_select()
     faiss = require("faiss")
-    whole = faiss.read_index(source.path, faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
-    inner = faiss.downcast_index(whole.index) if hasattr(whole, "id_map") else whole
-    if isinstance(inner, faiss.IndexHNSWFlat):
-        inner = faiss.downcast_index(inner.storage)
-    if not isinstance(inner, faiss.IndexFlat) and type(inner) is not faiss.IndexIVFFlat:
+
+    def opened() -> tuple[Any, Any]:
+        """The file's index, which owns all of its memory, and the one in it that has the rows."""
+        whole = faiss.read_index(source.path, faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
+        inner = faiss.downcast_index(whole.index) if hasattr(whole, "id_map") else whole
+        is_graph = isinstance(inner, faiss.IndexHNSWFlat)
+        return whole, faiss.downcast_index(inner.storage) if is_graph else inner
+
+    whole, inner = opened()
+    metrics = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
+    source.metric = metrics.get(whole.metric_type, f"FAISS's metric {whole.metric_type}")
+    source.ids = faiss.vector_to_array(whole.id_map) if hasattr(whole, "id_map") else None
+    if isinstance(inner, faiss.IndexFlat):
+        for span in spans((inner.ntotal, inner.d)):
+            whole, inner = opened()
+            count = span.stop - span.start
+            yield inner.reconstruct_n(span.start, count) if count else np.empty((0, inner.d))
+    elif type(inner) is faiss.IndexIVFFlat:
+        if not isinstance(faiss.downcast_InvertedLists(inner.invlists), faiss.ArrayInvertedLists):
+            raise FormatError("its FAISS lists are in another file")
+        get_list = require("faiss.contrib.inspect_tools").get_invlist
+        lists = (get_list(inner.invlists, number) for number in range(inner.nlist))
+        own, rows = map(np.concatenate, zip(*lists, strict=True))
+        order = np.argsort(own, kind="stable")
+        ids = own[order] if source.ids is None else source.ids[own[order]]
+        source.ids = None if np.array_equal(ids, np.arange(len(ids))) else ids
+        yield from (rows[order[span]].view("f4") for span in spans((len(rows), inner.d)))
+    else:
         raise FormatError(
             f"it is a FAISS {type(inner).__name__}; only Flat, HNSWFlat and IVFFlat are read, "
             "which keep their rows exactly"
         )
-    return whole, inner
-
-
-def _inverted_rows(index: Any) -> tuple[Any, Any]:
-    """The ids and the rows of an IVFFlat, by rising id."""
-    faiss = require("faiss")
-    lists = faiss.downcast_InvertedLists(index.invlists)
-    if not isinstance(lists, faiss.ArrayInvertedLists):
-        raise FormatError("its FAISS lists are in another file")
-    ids, rows = [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
-    for number in range(lists.nlist):
-        if size := lists.list_size(number):
-            ids.append(faiss.rev_swig_ptr(lists.get_ids(number), size))
-            rows.append(faiss.rev_swig_ptr(lists.get_codes(number), size * lists.code_size))
-    order = np.argsort(np.concatenate(ids), kind="stable")
-    return np.concatenate(ids)[order], np.concatenate(rows).view("f4").reshape(-1, index.d)[order]
-
-
-def read_faiss(source: Source) -> Blocks:
-    source.refuse_select()
-    faiss = require("faiss")
-    whole, inner = _open_faiss(source)
-    metrics = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
-    source.beside.metric = metrics.get(whole.metric_type, f"FAISS's metric {whole.metric_type}")
-    ids = faiss.vector_to_array(whole.id_map) if hasattr(whole, "id_map") else None
-    if isinstance(inner, faiss.IndexFlat):
-        for span in spans((inner.ntotal, inner.d)):
-            whole, inner = _open_faiss(source)
-            count = span.stop - span.start
-            yield inner.reconstruct_n(span.start, count) if count else np.empty((0, inner.d))
-    else:
-        own, rows = _inverted_rows(inner)
-        ids = own if ids is None else ids[own]
-        ids = None if np.array_equal(ids, np.arange(len(ids))) else ids
-        yield from (rows[span] for span in spans(rows.shape))
-    source.beside.ids = ids

@@ -1,298 +1,202 @@
 """JSON and JSON lines, streamed by ijson: one pass finds the vectors, and a second reads them."""
 
 import codecs
-import json
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from decimal import Decimal
-from enum import Enum
-from typing import IO, Any
+from itertools import chain, repeat
+from types import EllipsisType, GeneratorType
+from typing import Any, NamedTuple
 
 from ..errors import FormatError
-from .cells import is_number, list_items, list_length, parse_numbers
-from .columns import Doubt, doubt_about, refuse_doubt
-from .source import Blocks, Source, require, stacked
+from .cells import Kind, content_of, is_number, names_vectors, stacked
+from .columns import choose_array, refuse_unread, rival_lists
+from .source import LONGEST_ROW, Blocks, Source, require, some_of
 
 #: An object with more vectors than this is a table by word or id, not a record with fields.
 MOST_FIELDS = 16
 MOST_DEPTH = 64
-#: ijson crashes on an integer that Python will not convert.
 MOST_DIGITS = 4000
-DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+#: The steps of a path that are no field's name: each item of a list, and each key of a table.
+ITEM, KEY = None, ...
+Path = tuple[str | None | EllipsisType, ...]
+Members = Iterator[tuple[Any, Any]]
 
 
-class Each(Enum):
-    ITEM = "of a list"
-    KEY = "of a table by word or id"
+class Found(NamedTuple):
+    """The vectors at one path, or what may be vectors in another form."""
 
-
-#: The way from a document to some of its values.
-Path = tuple[str | Each, ...]
-Events = Iterator[tuple[str, Any]]
-
-
-@dataclass(frozen=True)
-class Found:
-    """The vectors at one path, or with a `doubt`, what may be vectors in another form."""
-
+    kind: Kind
     length: int = 0
-    count: int = 1
-    is_whole: bool = False
-    is_text: bool = False
-    doubt: Doubt = Doubt.NONE
-    #: On a path through a table: the count of such objects, and whether their keys look like ids.
-    tables: int = 0
-    is_keyed: bool = False
-
-    @property
-    def is_table(self) -> bool:
-        """A few keys that recur in many records are their fields."""
-        fits = self.tables in (1, self.count) or self.count > MOST_FIELDS * self.tables
-        return self.is_keyed and fits
+    rows: int = 1
 
 
-class _Guarded:
-    """A file that refuses a run of too many digits."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._tail = file, b""
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        marked = self._tail + data.translate(DIGITS_AS_ZEROS)
-        if b"0" * (MOST_DIGITS + 1) in marked:
-            raise FormatError(f"it has a number of more than {MOST_DIGITS} digits")
-        self._tail = marked[-MOST_DIGITS:]
-        return data
-
-
-def _events(source: Source) -> Events:
-    with open(source.path, "rb") as file:
-        if file.read(3) != codecs.BOM_UTF8:
-            file.seek(0)
-        # With use_float it would be quicker, but would refuse a record whose id passes 2^63.
-        yield from require("ijson").basic_parse(_Guarded(file), multiple_values=True)
-
-
-def _is_single(path: Path) -> bool:
-    return not any(isinstance(step, Each) for step in path)
-
-
-def _add(total: dict[Path, Found], part: dict[Path, Found], *step: str | Each) -> None:
-    for path, found in part.items():
-        known = total.get((*step, *path))
-        if not known or (known.doubt and found.doubt is Doubt.NONE):
-            total[(*step, *path)] = found
-        elif not found.doubt:
-            total[(*step, *path)] = replace(
-                known,
-                count=known.count + found.count,
-                tables=known.tables + found.tables,
-                is_whole=known.is_whole and found.is_whole,
-                is_keyed=known.is_keyed or found.is_keyed,
-            )
-
-
-def _survey_list(events: Events, name: str, depth: int) -> dict[Path, Found]:
-    total: dict[Path, Found] = {}
-    numbers, is_whole = 0, True
+def _members(events: Members, depth: int) -> Members:
+    """The keys and values of an object or a list. All but lists of numbers are read on demand."""
+    if depth > MOST_DEPTH:
+        raise FormatError(f"its lists and objects nest more than {MOST_DEPTH} deep")
+    key = ITEM
     for event, value in events:
-        if event == "number":
-            numbers, is_whole = numbers + 1, is_whole and type(value) is int
-        elif event == "end_array":
-            break
-        elif event == "string" and "." in value and is_number(value):
-            total.setdefault((), Found(doubt=Doubt.BY_CONTENT))
+        if event == "map_key":
+            key = value
+        elif event in ("end_map", "end_array"):
+            return
+        elif event in ("start_map", "start_array"):
+            numbers: list[Any] = []
+            for event, value in events:
+                if event != "number" or len(numbers) == LONGEST_ROW:
+                    break
+                numbers.append(value)
+            if event == "end_array":
+                yield key, numbers
+            else:
+                again = chain(zip(repeat("number"), numbers), [(event, value)], events)
+                yield key, (inner := _members(again, depth + 1))
+                deque(inner, 0)  # Skips what the caller left.
         else:
-            _add(total, _survey(events, event, value, name, depth), Each.ITEM)
-    if numbers:
-        total[()] = Found(numbers, is_whole=is_whole)
-    return total
+            yield key, value
 
 
-def _survey_object(events: Events, depth: int) -> dict[Path, Found]:
+def _documents(source: Source) -> Members:
+    with open(source.path, "rb") as file:
+        file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
+        # With use_float it would be quicker, but would refuse a record whose id passes 2^63.
+        yield from _members(require("ijson").basic_parse(file, multiple_values=True), 0)
+
+
+def _refuse_long_digits(source: Source) -> None:
+    """ijson crashes on an integer that Python will not convert."""
+    as_zeros, data = bytes.maketrans(b"123456789", b"000000000"), b""
+    with open(source.path, "rb") as file:
+        while more := file.read(1 << 20):
+            data = data[-MOST_DIGITS:] + more.translate(as_zeros)
+            if b"0" * (MOST_DIGITS + 1) in data:
+                raise FormatError(f"it has a number of more than {MOST_DIGITS} digits")
+
+
+def _is_lone(path: Path) -> bool:
+    return ITEM not in path and KEY not in path
+
+
+def _add(total: dict[Path, Found], path: Path, found: Found) -> int:
+    known = total.get(path)
+    total[path] = Found(*max(known, found)[:2], known.rows + found.rows) if known else found
+    return total[path].rows
+
+
+def _survey(name: str, value: Any) -> dict[Path, Found]:
+    """What a value holds, by the paths inside it."""
+    if isinstance(value, list) and value:
+        kind = Kind.FRACTIONS if Decimal in map(type, value) else Kind.INTEGERS
+        return {(): Found(kind, len(value))}
+    if isinstance(value, (int, Decimal)) or (isinstance(value, str) and is_number(value)):
+        # A fraction with no name is part of a sparse vector, or of one with quotes or gaps.
+        is_part = (not name or name.isdecimal()) and "." in str(value)
+        return {(): Found(Kind.ENCODED)} if is_part else {}
+    if isinstance(value, str):
+        kind, length = content_of(name, [value])
+        return {(): Found(kind, length)} if kind else {}
     fields: dict[Path, Found] = {}
-    rows: dict[Path, Found] = {}
-    keys, has_ids = 0, True
-    for event, key in events:
-        if event == "end_map":
-            break
-        keys, has_ids = keys + 1, has_ids and key.isdecimal()
-        inner = _survey(events, *next(events), key, depth)
-        _add(rows, {path: found for path, found in inner.items() if _is_single(path)})
-        if key.isdecimal() and list(inner) == [()] and inner[()].doubt:
-            _add(fields, inner)
-            continue
-        # A table's keys are not kept, so that the survey does not grow with the file.
-        if not any(path in rows and rows[path].count > MOST_FIELDS for path in inner):
-            _add(fields, inner, key)
-    for path, found in rows.items():
-        if not found.doubt:
-            has_records = bool(path) and found.count == keys > 1
-            is_keyed = has_ids or has_records or found.count > MOST_FIELDS
-            fields[(Each.KEY, *path)] = replace(found, tables=1, is_keyed=is_keyed)
+    table: dict[Path, Found] = {}
+    for key, inner in value or ():
+        for path, found in _survey(key or "", inner).items():
+            # Only a table's first keys are kept, so that the survey does not grow with the file.
+            may_be_row = key is not ITEM and _is_lone(path) and found.length
+            if not may_be_row or _add(table, (KEY, *path), found) <= MOST_FIELDS:
+                is_kept = found.length or not (key or "0").isdecimal()
+                _add(fields, (key, *path) if is_kept else path, found)
+    if names_vectors(name) and not any(found.length for found in fields.values()):
+        return {(): Found(Kind.NAMED)}
+    if table and any(found.rows > MOST_FIELDS for found in table.values()):
+        return table | {path: found for path, found in fields.items() if not found.length}
     return fields
 
 
-def _survey(events: Events, event: str, value: Any, name: str, depth: int) -> dict[Path, Found]:
-    """Takes one value from the events, and gives the vectors in it."""
-    if depth > MOST_DEPTH:
-        raise FormatError(f"its lists and objects nest more than {MOST_DEPTH} deep")
-    if event == "string" and value[:1] == "[" and (length := list_length(value, True)):
-        return {(): Found(length, is_whole="." not in value, is_text=True)}
-    if event in ("number", "boolean"):
-        is_sparse = name.isdecimal() and type(value) is Decimal
-        return {(): Found(doubt=Doubt.BY_CONTENT)} if is_sparse else {}
-    found = {}
-    if event == "start_array":
-        found = _survey_list(events, name, depth + 1)
-    elif event == "start_map":
-        found = _survey_object(events, depth + 1)
-    if any(each.length for each in found.values()):
-        return found
-    doubt = doubt_about(name, [value] if value else [])
-    return {(): Found(doubt=doubt)} if doubt else found
-
-
-def _skip(events: Events, event: str) -> None:
-    depth = int(event.startswith("start"))
-    while depth:
-        event = next(events)[0]
-        depth += event.startswith("start") - event.startswith("end")
-
-
-def _values(events: Events, event: str, value: Any, path: Path) -> Iterator[tuple[Any, Any]]:
-    """Yields the key in its table and the value, or None, of every record on the path."""
-    if not path and event == "start_array":
-        items = []
-        for event, value in events:
-            if event == "end_array":
-                break
-            if event != "number":
-                _skip(events, event)
-            items.append(value if event == "number" else None)
-        yield None, items
-    elif path and event == "start_array" and path[0] is Each.ITEM:
-        for event, value in events:
-            if event == "end_array":
-                break
-            yield from _values(events, event, value, path[1:])
-    elif path and event == "start_map" and path[0] is not Each.ITEM:
-        matches = 0
-        for event, key in events:
-            if event == "end_map":
-                break
-            if path[0] in (key, Each.KEY):
-                matches += 1
-                for inner, each in _values(events, *next(events), path[1:]):
-                    yield key if path[0] is Each.KEY else inner, each
-            else:
-                _skip(events, next(events)[0])
-        if matches > 1 and path[0] is not Each.KEY:
-            raise FormatError(f'an object has "{path[0]}" twice')
-        if not matches:
-            yield None, None
-    else:
-        _skip(events, event)
-        yield None, None if path else value
-
-
-def _all_values(source: Source, path: Path) -> Iterator[tuple[Any, Any]]:
-    events = _events(source)
-    for event, value in events:
-        yield from _values(events, event, value, path)
-
-
 def _title(path: Path) -> str:
-    steps = ("*" if step is Each.KEY else str(step) for step in path if step is not Each.ITEM)
-    return ".".join(steps) or "."
+    return ".".join("*" if step is KEY else str(step) for step in path if step is not ITEM) or "."
 
 
-def _refuse_small_table(source: Source, shapes: dict[str, tuple[int, ...]]) -> None:
+def _join_small_tables(source: Source, vectors: dict[Path, Found]) -> None:
     """A few keys with a vector each may be words, or the fields of one record."""
-    kinds = Counter((title.rpartition(".")[0], shape) for title, shape in shapes.items())
-    if source.select is None and len(shapes) > 1 and len(kinds) == 1:
-        ((parent, shape),) = kinds
-        if len(shape) == 1:
-            every = f"{parent}.*" if parent else "*"
+    tables: dict[Path, dict[Path, str]] = defaultdict(dict)
+    for path in vectors:
+        for at in range(len(path) - 1, 0, -1) if _is_lone(path[1:]) else ():
+            tables[(*path[:at], KEY, *path[at + 1 :])][path] = str(path[at])
+    for table, keys in tables.items():
+        is_once = all(path in vectors and vectors[path].rows == 1 for path in keys)
+        has_records = len(keys) > 1 and table[-1] is not KEY
+        is_keyed = is_once and (has_records or all(map(str.isdecimal, keys.values())))
+        is_one_selected = source.select in [_title(path) for path in keys]
+        if _title(table) == source.select or (is_keyed and not is_one_selected):
+            for path in keys.keys() & vectors.keys():
+                _add(vectors, table, vectors.pop(path))
+        elif is_once and source.select is None and 1 < len(keys) == len(vectors):
+            listed = some_of([f'"{key}"' for key in keys.values()])
             raise FormatError(
-                f"it holds a vector under each of {', '.join(map(json.dumps, shapes))}; take one "
-                f"as in {source.option('select', next(iter(shapes)))}, or all as rows with "
-                f"{source.option('select', every)}"
+                f"it holds a vector under each of {listed}; "
+                f"take one as in {source.option('select', _title(next(iter(keys))))}, or all as "
+                f"rows with {source.option('select', _title(table))}"
             )
 
 
-def _is_offered(survey: dict[Path, Found], path: Path) -> bool:
-    """A table is offered whole, and an object that is no table by its fields."""
-    if Each.KEY in path:
-        return survey[path].is_table
-    tables = (survey.get((*path[:i], Each.KEY, *path[i + 1 :])) for i in range(len(path)))
-    return not any(table and table.is_table for table in tables)
-
-
 def _choose_path(source: Source) -> Path:
-    survey: dict[Path, Found] = {}
-    events = _events(source)
-    for event, value in events:
-        _add(survey, _survey(events, event, value, "", 0))
-    paths = {
-        _title(path): path
-        for path, found in survey.items()
-        if not found.doubt and (_is_offered(survey, path) or _title(path) == source.select)
-    }
-    if source.select in paths:
-        return paths[str(source.select)]
-    has_fractions = not all(survey[path].is_whole for path in paths.values())
+    survey = _survey("", _documents(source))
+    vectors = {path: found for path, found in survey.items() if found.length}
+    _join_small_tables(source, vectors)
+    paths = {_title(path): path for path in vectors}
+    kinds = {_title(path): found.kind for path, found in survey.items() if not found.length}
+    kinds |= {title: vectors[path].kind for title, path in paths.items()}
     shapes: dict[str, tuple[int, ...]] = {}
-    for title, path in paths.items():
-        found = survey[path]
-        is_lone = found.count == 1 and _is_single(path)
-        # A text such as "[1]" is no rival to real lists of fractions.
-        if title not in source.beside.columns and not (
-            has_fractions and found.is_text and found.is_whole
-        ):
-            shapes[title] = (found.length,) if is_lone else (found.count, found.length)
-    _refuse_small_table(source, shapes)
-    doubts = {_title(path): found.doubt for path, found in survey.items()}
+    for title in rival_lists(source, kinds):
+        _, length, rows = vectors[paths[title]]
+        shapes[title] = (length,) if rows == 1 and _is_lone(paths[title][1:]) else (rows, length)
     if not shapes:
-        refuse_doubt(source, doubts, None, True)
-    title = source.choose_array(shapes)
-    refuse_doubt(source, doubts, title, survey[paths[title]].is_whole)
+        refuse_unread(source, kinds, "", True)
+    title = choose_array(source, shapes)
+    refuse_unread(source, kinds, title, kinds[title].is_whole)
     return paths[title]
+
+
+def _values(value: Any, path: Path, table_key: Any = None) -> Members:
+    """Yields each record's key in its table, and its value at the path or None."""
+    if not path:
+        yield table_key, list(value) if isinstance(value, GeneratorType) else value
+        return
+    members = ((ITEM, each) for each in value) if isinstance(value, list) else value
+    matches = 0
+    for key, inner in members if isinstance(members, GeneratorType) else ():
+        if key == path[0] or (path[0] is KEY and key is not ITEM):
+            matches += 1
+            yield from _values(inner, path[1:], key if path[0] is KEY else table_key)
+    if matches > 1 and isinstance(path[0], str):
+        raise FormatError(f'an object has "{path[0]}" twice')
+    if not matches and (value, path[0]) != ([], ITEM):
+        yield table_key, None
 
 
 def _column_path(vectors: Path, name: str) -> Path:
     """A field of each record, or else a list or table that stands beside that of the vectors."""
-    steps = tuple(name.split("."))
-    if vectors and isinstance(vectors[-1], Each):
-        return (*vectors[:-2], *steps, vectors[-1])
-    while vectors and isinstance(vectors[-1], str):
+    if not isinstance(vectors[-1], str):
+        return (*vectors[:-2], *name.split("."), vectors[-1])
+    while isinstance(vectors[-1], str):
         vectors = vectors[:-1]
-    return (*vectors, *steps)
+    return (*vectors, *name.split("."))
 
 
-def _rows(source: Source) -> Iterator[tuple[str, Any]]:
-    path = _choose_path(source)
-    keys = []
-    for row, (key, vector) in enumerate(_all_values(source, path)):
-        if vector is None:
-            raise FormatError(f'row {row} has no vector in "{_title(path)}"')
-        if isinstance(vector, str):
-            vector = parse_numbers(list_items(vector), f"row {row}")
-        elif isinstance(vector, list) and Decimal in map(type, vector) and None not in vector:
-            vector = parse_numbers(vector, f"row {row}")
-        yield f"row {row}", vector
-        if key is not None:
-            keys.append(key)
+def _rows(source: Source, path: Path) -> Iterator[tuple[str, Any]]:
+    keys, where = [], f' of "{_title(path)}"' if any(path) else ""
+    for row, (key, vector) in enumerate(_values(_documents(source), path)):
+        yield f"row {row}{where}", vector
+        keys += [key] if KEY in path else []
     if keys and all(key.isascii() and key.isdecimal() for key in keys):
-        source.beside.ids = keys
-    for name, values in source.beside.columns.items():
-        for row, (key, value) in enumerate(_all_values(source, _column_path(path, name))):
+        source.ids = keys
+    for name, values in source.columns.items():
+        for row, (key, value) in enumerate(_values(_documents(source), _column_path(path, name))):
             if key is not None and [key] != keys[row : row + 1]:
                 raise FormatError(f'"{name}" does not have the keys of the vectors, in their order')
             values.append(value)
 
 
 def read_json(source: Source) -> Blocks:
-    return stacked(_rows(source))
+    _refuse_long_digits(source)
+    return stacked(_rows(source, _choose_path(source)))

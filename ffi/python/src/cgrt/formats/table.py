@@ -1,72 +1,121 @@
-"""Text with a vector on each line: CSV, TSV, GloVe and word2vec."""
+"""Text with a vector on each line: CSV, TSV, GloVe and word2vec. The csv module splits it."""
 
+import csv
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice
-
-import numpy as np
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, takewhile, tee
+from statistics import mode
+from typing import Any, NamedTuple, TextIO
 
 from ..errors import FormatError
 from .cells import (
-    INTEGER,
-    NUMBER,
-    SWAP_MARKS,
-    Record,
+    Content,
+    Kind,
+    content_of,
+    is_integer,
     is_number,
     list_items,
     list_length,
-    parse_numbers,
-    split_table,
+    stacked,
 )
-from .columns import SAMPLE_ROWS, Column, choose_columns, doubt_about
-from .source import Blocks, Source, names_vectors, stacked
+from .columns import SAMPLE_ROWS, Column, choose_columns
+from .source import SAMPLE_VALUES, Blocks, Source, check_width
 
+#: Separators and quotes. Word lists have " as a word, so it cannot always be a quote. The first
+#: wins a tie, so the comma, which may be a decimal comma, is last.
+DIALECTS = [("\t", None), ("\t", '"'), (";", '"'), ("|", '"'), (" ", None), (" ", '"'), (",", '"')]
 #: 1,234 may be a thousand and more, or one and a fraction.
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-PART_OF_LIST = re.compile(rf"[\[({{]+({NUMBER.pattern})|({NUMBER.pattern})[\])}}]+", re.I)
+GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}")
+LIST = re.compile(r"[\[{]\s*[-+]?\d.*[\]}]$", re.S)
+PART_OF_LIST = re.compile(r"[\[({]+[-+]?[\d.][\d.e+-]*|[-+]?[\d.][\d.e+-]*[\])}]+", re.I)
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-", "?", "[]", "<na>", "\\n"}
-SAMPLE_CELLS = 50_000
+LONGEST_CELL = 1 << 26
+SAMPLE_CHARACTERS = 1 << 17
 
 
-@dataclass
-class Layout:
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, place: int) -> str:
+        return self.cells[place] if place < len(self.cells) else ""
+
+
+class Layout(NamedTuple):
     """What the first records show about all of them."""
 
-    #: The places of the columns to take.
+    names: list[str]
+    #: Of the columns to take.
     places: list[int]
     is_list: bool = False
-    #: The most cells that a record may have.
-    width: int = 0
-    #: The count of rows that a word2vec header gives.
-    promised_rows: int | None = None
-    names: list[str] = field(default_factory=list)
+
+
+def _split(lines: Iterable[str], separator: str, quote: str | None, strict: bool = False) -> Any:
+    return csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
+    )
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = list(map(str.strip, row))
+    while len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return cells or [""]
+
+
+def _values_shown(row: list[str]) -> int:
+    cells = _trimmed(row[:SAMPLE_VALUES])
+    longest_list = max(list_length(cell, len(cells) == 1) for cell in cells)
+    return max(longest_list, sum(1 for cell in cells if is_number(cell)))
 
 
 def _value_count(cells: list[str]) -> int:
-    return sum(is_number(cell) or list_length(cell, len(cells) == 1) for cell in cells)
+    """A damaged list counts too, so that its row is not taken for a header."""
+    return sum(1 for c in cells if is_number(c) or LIST.match(c) or list_length(c, len(cells) == 1))
 
 
-def _word2vec_layout(sample: list[Record]) -> Layout | None:
-    first = sample[0].cells
-    if len(sample) < 2 or len(first) != 2 or not all(map(str.isdecimal, first)):
-        return None
-    count, dim, width = int(first[0]), int(first[1]), len(sample[1].cells)
-    if width <= 2 or width - dim not in (0, 1):
-        return None
-    return Layout(list(range(width - dim, width)), width=width, promised_rows=count)
+def _dialect(file: TextIO) -> tuple[str, str | None]:
+    """The one that the file names, or else the one that shows most numbers."""
+    lines = file.readlines(SAMPLE_CHARACTERS) + [file.readline() for _ in range(4)]
+    file.seek(0)
+    if named := re.fullmatch(r'"?sep=(.)\W*', lines[0], re.I):
+        return named[1], '"'
+    if any("\0" in line for line in lines):
+        raise FormatError("it is not UTF-8 text; save it as UTF-8")
+    return max(DIALECTS, key=lambda d: sum(map(_values_shown, _split(lines, *d))))
+
+
+def _records(file: TextIO, dialect: tuple[str, str | None]) -> Iterator[Record]:
+    """Leaves out empty lines, and the lines of empty cells that end a spreadsheet."""
+    lines, copies = tee(file)
+    reader, line = _split(lines, *dialect), 0
+    empty: list[Record] = []
+    for row in reader:
+        written = list(islice(copies, reader.line_num - line))
+        try:
+            if len(written) > 1:
+                list(_split(written, *dialect, strict=True))
+        except csv.Error:
+            raise FormatError(f"a quote on line {line + 1} is not closed") from None
+        line, cells = reader.line_num, _trimmed(row)
+        check_width(len(cells))
+        # A table of one column shows a row with no value as "".
+        if cells != [""] or written[0].strip() == '""':
+            if line > 1 or not re.match("sep=", cells[0], re.I):
+                yield from (*empty, Record(line, cells))
+            empty = []
+        elif len(row) > 1 and written[0].strip(" \r\n"):
+            empty = empty or [Record(line, cells)]
 
 
 def _counts_columns(first: Record, rest: list[Record]) -> bool:
     """Whether it is the header of a table whose columns have numbers for names."""
-    numbers = [cell for cell in first.cells if is_number(cell)]
+    numbers = list(filter(is_number, first.cells))
     counting = ([str(i + start) for i in range(len(numbers))] for start in (0, 1))
     if len(numbers) < 2 or numbers not in counting or not rest:
         return False
-    cells = [cell for record in rest for cell in record.cells if is_number(cell)]
-    if not first.cells[0] or not all(map(INTEGER.fullmatch, cells)):
+    if not first.cells[0] or any(is_number(c) and not is_integer(c) for r in rest for c in r.cells):
         return True
     if numbers[0] == "0" and len(numbers) > 3:
         raise FormatError(
@@ -76,96 +125,92 @@ def _counts_columns(first: Record, rest: list[Record]) -> bool:
     return False
 
 
-def _split_heading(sample: list[Record]) -> tuple[list[str] | None, list[Record]]:
-    """Leaves out titles and comments, and gives the header, if there is one, and the rows.
-
-    Whatever follows the header is a row, with or without numbers.
-    """
+def _split_heading(sample: list[Record]) -> tuple[list[str], list[Record]]:
+    """Gives the header, or [], and the rows. All that follows a header is a row, or a comment."""
     usual = max(_value_count(record.cells) for record in sample[-5:])
     width = max(len(record.cells) for record in sample[-5:])
-    starts_with_text = not _value_count(sample[-1].cells[:1])
-    header: list[str] | None = None
-    names_seen, title = 0, None
-    for start, record in enumerate(sample):
-        cells, count = record.cells, _value_count(record.cells)
-        is_full = len(cells) >= width - 1
-        is_title = not is_full and not is_number(cells[0]) and count <= usual / 2
+    has_words = not _value_count(sample[-1].cells[:1])
+
+    def is_comment(cells: list[str]) -> bool:
         # A cell such as #N/A starts no comment.
-        is_comment = cells[0].startswith("#") and count < usual - (cells[0][1:2].strip() != "")
-        is_heading = (count == 0 or is_title) and cells[-1].lower() not in MISSING
-        if is_comment and not (names_seen and starts_with_text):
-            # numpy.savetxt puts "# " before a header.
-            names = cells[1:] if cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
-            header = names if is_full and not names_seen else header
-        elif is_heading and names_seen < min(len(cells), width):
-            if len(cells) >= width or (is_full and (width > 2 or names_vectors(cells[0]))):
-                header, names_seen = cells, len(cells)
-            else:
-                title = record
-        elif not names_seen and _counts_columns(record, sample[start + 1 :]):
-            return cells, sample[start + 1 :]
-        elif title and not header and starts_with_text and not record.empty_row:
-            raise FormatError(
-                f"line {title.line} may be a title, or a row without its vector; remove it, "
-                "or put a header below it"
-            )
-        elif title and not header:
-            return None, [record._replace(empty_row=0), *sample[start + 1 :]]
-        else:
-            return header, sample[start:]
-    raise FormatError("it holds no numbers")
+        return cells[0][:1] == "#" and _value_count(cells) < usual - (cells[0][1:2].strip() != "")
+
+    def is_heading(cells: list[str]) -> bool:
+        most = usual / 2 if len(cells) < width - 1 and not is_number(cells[0]) else 0
+        return _value_count(cells) <= most and cells[-1].lower() not in MISSING - {""}
+
+    above = list(takewhile(lambda r: is_comment(r.cells) or is_heading(r.cells), sample))
+    rows = sample[len(above) :]
+    titles = [record for record in above if not is_comment(record.cells) and any(record.cells)]
+    widest = max(titles, key=lambda record: min(len(record.cells), width), default=None)
+    if widest and len(widest.cells) >= width - (width > 2):
+        below = above[above.index(widest) + 1 :]
+        return widest.cells, [r for r in below if has_words or not is_comment(r.cells)] + rows
+    if rows and _counts_columns(rows[0], rows[1:]):
+        return rows[0].cells, rows[1:]
+    if (titles and has_words and any(above[-1].cells)) or not any(sample[0].cells):
+        raise FormatError(
+            f"line {sample[0].line} may be a title, or a row without its vector; remove it, "
+            "or put a header below it"
+        )
+    # numpy.savetxt puts "# " before a header.
+    full = [r.cells for r in above if len(r.cells) >= max(2, width - 1) and is_comment(r.cells)]
+    return [name for name in full[-1] if name != "#"] if full else [], rows
 
 
 def _column(place: int, name: str | None, rows: list[Record]) -> Column:
     """One bad cell does not make a column text: it is refused by its line."""
-    written = [row.cells[place] for row in rows if place < len(row.cells)]
+    written = [row.cell(place) for row in rows]
     cells = [cell for cell in written if cell.lower() not in MISSING]
-    numbers = [cell for cell in cells if is_number(cell)]
+    numbers = list(filter(is_number, cells))
     if (numbers and 2 * len(numbers) >= len(cells)) or (not name and not cells and any(written)):
-        values = np.array([float(cell.replace(",", ".")) for cell in numbers] or [np.nan])
-        return Column(place, name, values, all(map(INTEGER.fullmatch, numbers or [""])))
-    some = cells[:10]
-    if some and 2 * sum(list_length(cell, False) > 0 for cell in some) >= len(some):
-        return Column(place, name, None, all(map(INTEGER.fullmatch, list_items(some[0]))))
-    if some and all(map(PART_OF_LIST.fullmatch, some)):
+        kind = Kind.INTEGERS if numbers and all(map(is_integer, numbers)) else Kind.FRACTIONS
+        values = [float(cell.replace(",", ".")) for cell in numbers or ["nan"]]
+        return Column(place, name, Content(kind), values)
+    if cells and all(map(PART_OF_LIST.fullmatch, cells[:10])):
         raise FormatError(f"line {rows[0].line} has a list that is not in quotes")
-    return Column(place, name, None, doubt=doubt_about(name, some))
+    return Column(place, name, content_of(name or "", cells[:10], is_plain_text=True))
 
 
-def _table_layout(source: Source, header: list[str] | None, rows: list[Record]) -> Layout:
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    first = _column(0, None, rows)
-    if header and len(header) == width - 1 and (first.doubt is not None or first.counts_rows):
-        header = ["", *header]  # R gives its row names no heading.
-    if header and len(header) < width:
-        header = None
-    width = max(width, len(header or []))
-    found = (_column(i, header[i] if header else None, rows) for i in range(width))
-    wanted = source.places_of_columns(header or []).values()
-    chosen = choose_columns(source, list(found))
+def _table_layout(source: Source, header: list[str], rows: list[Record]) -> Layout:
+    if not rows:
+        raise FormatError("it holds no numbers")
+    width, first = mode(len(row.cells) for row in rows), _column(0, None, rows)
+    names = [name.lstrip("# ") for name in header[:1]] + header[1:]
+    if names and len(names) == width - 1 and (first.kind <= Kind.NAMED or first.counts_rows):
+        names.insert(0, "")  # R gives its row names no heading.
+    has_header = len(names) >= width
+    source.require_columns(names if has_header else [])
+    names = names if has_header else [""] * width
+    columns = [_column(i, name if has_header else None, rows) for i, name in enumerate(names)]
+    chosen = choose_columns(source, columns)
     places = [column.place for column in chosen]
-    if gaps := sorted(set(range(min(places), max(places))) - {*places, *wanted}):
-        cell = rows[0].cells[gaps[0]] if gaps[0] < len(rows[0].cells) else ""
-        if not header or (header[gaps[0]] and not is_number(cell)):
-            raise FormatError(
-                f'line {rows[0].line}, column {gaps[0] + 1}: "{cell[:40]}" stands among the numbers'
-            )
-    return Layout(places, chosen[0].values is None, width, names=header or [])
+    for gap in sorted(set(range(min(places), max(places))) - set(places)):
+        if not has_header or (names[gap] and not columns[gap].values):
+            cell = rows[0].cell(gap)[:40]
+            raise FormatError(f'line {rows[0].line}: "{cell}" stands among the numbers')
+    return Layout(names, places, not chosen[0].values)
+
+
+def _word2vec_layout(sample: list[Record]) -> Layout | None:
+    """Its first line gives the count of rows and their length."""
+    sizes, width = sample[0].cells, len(sample[1].cells) if sample[1:] else 0
+    if width > 2 and sizes[0].isdecimal() and sizes[1:] in ([str(width)], [str(width - 1)]):
+        return Layout([""] * width, list(range(width - int(sizes[1]), width)))
+    return None
 
 
 def _texts(layout: Layout, record: Record, has_words: bool) -> list[str]:
-    cells = record.cells
-    extra = len(cells) - layout.width
+    (names, places, is_list), cells = layout, record.cells
+    extra = len(cells) - len(names)
     # A few of GloVe's words have blanks in them.
-    if extra > 0 and has_words and not is_number(cells[extra + layout.places[0] - 1]):
+    if extra > 0 and has_words and not is_number(cells[extra + places[0] - 1]):
         cells = cells[extra:]
-    if layout.is_list and "".join(cells[layout.places[0] :][:1]).lower() in MISSING:
+    if is_list and record.cell(places[0]).lower() in MISSING:
         raise FormatError(f"line {record.line} has no vector")
-    if not max(layout.places) < len(cells) <= layout.width:
-        raise FormatError(f"line {record.line} has {len(cells)} fields, not {layout.width}")
-    if layout.is_list:
-        return list_items(cells[layout.places[0]])
-    return [cells[place] for place in layout.places]
+    if not max(places) < len(cells) <= len(names):
+        raise FormatError(f"line {record.line} has {len(cells)} fields, not {len(names)}")
+    return list_items(cells[places[0]]) if is_list else [cells[place] for place in places]
 
 
 def _has_decimal_comma(texts: list[str]) -> bool:
@@ -178,42 +223,42 @@ def _has_decimal_comma(texts: list[str]) -> bool:
     return len(with_comma) > sum("." in text for text in texts)
 
 
-def _rows(source: Source) -> Iterator[tuple[str, list[float]]]:
-    with open(source.path, encoding="utf-8-sig", errors="replace", newline="") as file:
-        dialect, rest = split_table(file)
-        sample = list(islice(rest, 10))
-        if not sample:
-            return
-        sample += islice(rest, min(SAMPLE_ROWS, SAMPLE_CELLS // len(sample[-1].cells)))
-        if layout := _word2vec_layout(sample):
-            source.refuse_select()
-            del sample[0]
-        else:
-            header, sample = _split_heading(sample)
-            layout = _table_layout(source, header, sample)
-        has_words = dialect.separator == " " and layout.places[0] > 0
-        decimal_comma = _has_decimal_comma(
-            [text for record in sample for text in _texts(layout, record, has_words)]
-        )
-        wanted = source.places_of_columns(layout.names)
-        count = 0
-        for record in chain(sample, rest):
-            texts = _texts(layout, record, has_words)
-            if record.empty_row:
-                raise FormatError(f"line {record.empty_row} is a row of empty cells; remove it")
-            place = f"line {record.line}"
-            yield place, parse_numbers(texts, place, decimal_comma)
-            for name, at in wanted.items():
-                cell = "".join(record.cells[at : at + 1])
-                source.beside.columns[name].append(
-                    cell.translate(SWAP_MARKS) if decimal_comma else cell
-                )
-            count += 1
-        if not has_words and TOTAL.fullmatch(record.cells[0]):
-            raise FormatError(f"its last line, {record.line}, looks like a total; remove it")
-        if layout.promised_rows not in (None, count):
-            raise FormatError(f"its header gives {layout.promised_rows} rows, but {count} follow")
+def _with_points(line: int, texts: list[str]) -> list[str]:
+    if "." in "".join(texts):
+        raise FormatError(f"line {line} has a point, but other numbers have a decimal comma")
+    return [text.replace(",", ".") for text in texts]
+
+
+def _rows(source: Source, file: TextIO) -> Iterator[tuple[str, list[str]]]:
+    dialect = _dialect(file)
+    rest = _records(file, dialect)
+    if not (sample := list(islice(rest, 10))):
+        return
+    sample += islice(rest, min(SAMPLE_ROWS, SAMPLE_VALUES // len(sample[-1].cells)))
+    if layout := _word2vec_layout(sample):
+        source.refuse_select()
+        source.require_columns([])
+        promised_rows = int(sample.pop(0).cells[0])
+    else:
+        header, sample = _split_heading(sample)
+        layout, promised_rows = _table_layout(source, header, sample), None
+    has_words = dialect[0] == " " and layout.places[0] > 0
+    has_commas = _has_decimal_comma([t for each in sample for t in _texts(layout, each, has_words)])
+    count = 0
+    for record in chain(sample, rest):
+        texts = _texts(layout, record, has_words)
+        yield f"line {record.line}", _with_points(record.line, texts) if has_commas else texts
+        for name, values in source.columns.items():
+            wanted = [record.cell(layout.names.index(name))]
+            values += _with_points(record.line, wanted) if has_commas else wanted
+        count += 1
+    if not has_words and TOTAL.fullmatch(record.cells[0]):
+        raise FormatError(f"its last line, {record.line}, looks like a total; remove it")
+    if promised_rows not in (None, count):
+        raise FormatError(f"its header gives {promised_rows} rows, but {count} follow")
 
 
 def read_table(source: Source) -> Blocks:
-    return stacked(_rows(source))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    with open(source.path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        yield from stacked(_rows(source, file))

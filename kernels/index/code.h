@@ -40,6 +40,9 @@ CG_INLINE const void *cg_batch_row(const cg_row_batch *batch, uint32_t number)
 typedef struct cg_encode {
     cg_row_batch batch;
     cg_codes codes;
+    // With a basis: [row][basis_rows], the products of its vectors with each centred row.
+    const float *products;
+    uint32_t products_ld;
 } cg_encode;
 
 #define CG_TRAINING_ROWS 2048
@@ -47,7 +50,6 @@ typedef struct cg_encode {
 
 // Makes a codebook from 1 to CG_TRAINING_ROWS finite rows. Absurd rows do not move it.
 typedef struct cg_train {
-    cg_code code;
     cg_row_batch sample;
     const void *old_codebook;
     void *codebook;

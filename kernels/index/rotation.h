@@ -1,12 +1,13 @@
-// The rotated code's fixed rotation, which spreads a vector's length evenly over its values.
+// The codes' fixed rotation, which spreads a vector's length evenly over its values.
 //
 // The vector is padded with zeros to whole blocks, and cut into segments. In each segment: flip
 // signs, apply a Hadamard transform to each block, deal the values out over the blocks, flip signs
-// and transform again. The two rounds multiply lengths by CG_CODE_BLOCK exactly.
+// and transform again. The two rounds multiply lengths by CG_CODE_BLOCK exactly. On axes,
+// each block is a segment of its own.
 #ifndef CG_KERNELS_INDEX_ROTATION_H
 #define CG_KERNELS_INDEX_ROTATION_H
 
-#include "index/code_table.h"
+#include "index/codes.h"
 
 #define CG_SEGMENT_BLOCKS 16
 

@@ -26,6 +26,8 @@ typedef struct cg_part {
     cg_row_home home;
     // Some rows may have no vector. A search leaves those out of its selection.
     bool optional;
+    // As its codes have it when the job is made.
+    uint32_t basis_rows;
     // Aligned to 4 bytes only.
     const float *queries;
     uint64_t query_ld;

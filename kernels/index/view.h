@@ -2,7 +2,7 @@
 #ifndef CG_KERNELS_INDEX_VIEW_H
 #define CG_KERNELS_INDEX_VIEW_H
 
-#include "index/code_table.h"
+#include "index/codes.h"
 #include "index/storage.h"
 
 #define CG_MAX_SPACES 32

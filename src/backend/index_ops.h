@@ -24,7 +24,7 @@ typedef struct cg_self_join_ops {
 typedef struct cg_index_ops {
     cgrt_error *(*edit_rows)(cg_queue *queue, const cg_edit_rows *job);
 
-    cg_code_layout (*code_layout)(cg_code code, const cg_space_shape *shape);
+    cg_code_layout (*code_layout)(const cg_space_shape *shape);
     cgrt_error *(*train)(cg_queue *queue, const cg_train *job);
     cgrt_error *(*encode)(cg_queue *queue, const cg_encode *job);
 

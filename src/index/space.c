@@ -6,7 +6,7 @@ cgrt_error *cg_space_open_codes(cg_space *space)
 {
     cg_ledger *ledger = space->columns->ledger;
     cg_backend *backend = ledger->context->backend;
-    const cg_code_layout layout = backend->ops->index.code_layout(CG_CODE_ROTATED, &space->shape);
+    const cg_code_layout layout = backend->ops->index.code_layout(&space->shape);
     for (unsigned i = 0; i < CG_CODE_COLUMNS; i++)
         space->shadow.codes[i] = space->columns[CG_FIRST_CODE_COLUMN + i] =
             (cg_column){ledger, CG_SITE_DEVICE, .slot_bytes = layout.slot_bytes[i],

@@ -169,6 +169,7 @@ cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked)
                      .shape = cg_index_schema(pass->query->index)->shapes[asked->space],
                      .home = cg_snapshot_row_home(pass->snapshot, asked->space),
                      .optional = cg_is_optional(cg_index_schema(pass->query->index), asked->space),
+                     .basis_rows = cg_snapshot_basis_rows(pass->snapshot, asked->space),
                      .weight = asked->weight};
 }
 

@@ -1,4 +1,4 @@
-// What the CPU's kernels ask of a code. Each row of CG_CODE_TABLE fills in one such table.
+// What the CPU's kernels ask of a code.
 #ifndef CG_KERNELS_INDEX_CPU_CODE_H
 #define CG_KERNELS_INDEX_CPU_CODE_H
 
@@ -18,7 +18,7 @@ typedef struct cg_cpu_code {
                          cg_measures *measures, int8_t *values, void *scratch);
 
     // For one query: bounds the rows at a rung, once they have been through those below it.
-    void (*climb)(const cg_index_loops *loops, const cg_row_list *rows, cg_rung rung,
+    void (*climb)(const cg_index_loops *loops, const cg_row_list *rows, cg_plane rung,
                   const cg_climb *climb);
     // For a batch: lays out `depth` words of each row's whole code, from word `first` on, and lists
     // what it will read for the next tile.
@@ -26,19 +26,12 @@ typedef struct cg_cpu_code {
                         uint64_t depth, cg_tile_rows *tile, cg_next_reads *next);
 } cg_cpu_code;
 
-#define CG_DECLARE_CODE(CODE, Code, code) extern const cg_cpu_code cg_cpu_##code##_code;
-CG_CODE_TABLE(CG_DECLARE_CODE)
-
-static inline const cg_cpu_code *cg_cpu_code_for(cg_code code)
-{
-#define CG_LIST_CODE(CODE, Code, code) &cg_cpu_##code##_code,
-    static const cg_cpu_code *const table[] = {CG_CODE_TABLE(CG_LIST_CODE)};
-    return table[code];
-}
+extern const cg_cpu_code cg_cpu_rotated_code;
 
 static inline const cg_cpu_code *cg_code_of(const cg_space_view *space)
 {
-    return cg_cpu_code_for(space->codes.code);
+    (void)space;
+    return &cg_cpu_rotated_code;
 }
 
 #endif

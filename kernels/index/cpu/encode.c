@@ -3,14 +3,14 @@
 #include "index/cpu/kernels.h"
 #include "index/cpu/mean.h"
 
-cg_code_layout cg_cpu_code_layout(cg_code code, const cg_space_shape *shape)
+cg_code_layout cg_cpu_code_layout(const cg_space_shape *shape)
 {
-    return cg_cpu_code_for(code)->layout(shape);
+    return cg_cpu_rotated_code.layout(shape);
 }
 
 void cg_cpu_train(const cg_cpu *cpu, const cg_train *job)
 {
-    cg_cpu_code_for(job->code)->train(cg_index_loops_for(cpu->simd), job);
+    cg_cpu_rotated_code.train(cg_index_loops_for(cpu->simd), job);
 }
 
 static void encode_row(const cg_cpu *cpu, const void *argument, uint64_t number)
@@ -26,9 +26,10 @@ static void encode_row(const cg_cpu *cpu, const void *argument, uint64_t number)
         ((double *)job->codes.columns[CG_FACTORS_COLUMN])[slot] = rest.factor;
     }
     cg_measures measures = loops->measure(&rest);
-    cg_cpu_code_for(job->codes.code)->encode_row(loops, &rest, &job->codes, slot, &measures);
+    measures.reach = measures.length;
+    cg_cpu_rotated_code.encode_row(loops, &rest, &job->codes, slot, &measures);
     ((cg_row_terms *)job->codes.columns[CG_TERMS_COLUMN])[slot] =
-        cg_row_terms_of(shape->metric, &measures);
+        cg_row_terms_of(shape->metric, &measures, &job->codes);
 }
 
 void cg_cpu_encode(const cg_cpu *cpu, const cg_encode *job)

@@ -53,7 +53,7 @@ static void measure_rows(const cg_cpu *cpu, const void *argument, uint64_t group
             squares[i] == 0 ? 1 : cg_unit_factor(metric, squares[i]);
         const cg_measures measures = {.length = sqrt(squares[i]) * factor,
                                       .sum_error = CG_WIDE_ERROR};
-        u->terms[first + i] = cg_row_terms_of(metric, &measures);
+        u->terms[first + i] = cg_row_terms_of(metric, &measures, &(cg_codes){0});
         if (!(squares[i] <= CG_LONGEST_SQUARED) || !isnormal((float)factor))
             __atomic_store_n(u->job->doubt, 1, __ATOMIC_RELAXED);
     }

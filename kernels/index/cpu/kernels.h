@@ -18,7 +18,7 @@
 
 void cg_cpu_edit_rows(const cg_cpu *cpu, const cg_edit_rows *job);
 
-cg_code_layout cg_cpu_code_layout(cg_code code, const cg_space_shape *shape);
+cg_code_layout cg_cpu_code_layout(const cg_space_shape *shape);
 void cg_cpu_train(const cg_cpu *cpu, const cg_train *job);
 void cg_cpu_encode(const cg_cpu *cpu, const cg_encode *job);
 

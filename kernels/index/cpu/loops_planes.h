@@ -57,7 +57,8 @@ INLINE row_floats upper_bounds(row_words dots, const cg_row_terms *terms, const 
     const cg_row_terms *d = terms + slots[3];
     const row_floats scales = {a->scale, b->scale, c->scale, d->scale};
     const row_floats offsets = {a->offset, b->offset, c->offset, d->offset};
-    const row_floats lengths = {a->length, b->length, c->length, d->length};
+    const row_floats lengths =
+        (row_floats)((row_words){a->lengths, b->lengths, c->lengths, d->lengths} << 16);
     const row_words both = {a->errors, b->errors, c->errors, d->errors};
     const row_floats errors = (row_floats)(coarse ? both & 0xFFFF0000U : both << 16);
     return __builtin_convertvector((row_numbers)dots, row_floats) * scales * query.scale +
@@ -102,9 +103,9 @@ INLINE void scan_rows(const cg_row_list *rows, bool coarse, cg_query_code query,
     }
 }
 
-static CG_TARGET void climb(const cg_row_list *rows, cg_rung rung, const cg_climb *job)
+static CG_TARGET void climb(const cg_row_list *rows, cg_plane rung, const cg_climb *job)
 {
-    if (rung == CG_RUNG_COARSE)
+    if (rung == CG_HIGH_PLANE)
         scan_rows(rows, true, *job->query, job->weight, job->promising, job->carried, job->uppers);
     else
         scan_rows(rows, false, *job->query, job->weight, job->promising, job->carried, job->uppers);

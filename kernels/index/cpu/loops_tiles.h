@@ -78,13 +78,14 @@ static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *su
     for (uint64_t r = 0; r < rows->count; r++) {
         __builtin_prefetch(terms + rows->slots[r + TILE_ROWS]);
         const cg_row_terms row = terms[rows->slots[r]];
-        const vector row_error = splat(of_codes ? cg_row_error(row, CG_RUNG_WHOLE) : value_error);
+        const vector row_error = splat(of_codes ? cg_row_error(row, CG_LOW_PLANE) : value_error);
         for (uint64_t j = 0; j < columns; j += LANES) {
             const words sum = load_words(&sums->whole[r][j]);
             const mask whole = (mask)(sum - load_words(queries->excess + j));
             const vector dot =
                 of_codes ? __builtin_convertvector(whole, vector) * row.scale : (vector)sum;
-            vector bound = load(queries->error + j) * row.length;
+            vector bound =
+                load(queries->error + j) * (of_codes ? cg_row_reach(row) : cg_row_length(row));
             bound = MULTIPLY_ADD(load(queries->length + j), row_error, bound);
             bound = MULTIPLY_ADD(load(queries->share + j), splat(row.offset), bound);
             bound = MULTIPLY_ADD(dot, load(queries->scale + j), bound) * weight;

@@ -110,9 +110,11 @@ static cg_query_code encode_query(const coding *from, uint32_t limit, int8_t *co
 {
     cg_measures measures = from->measures;
     from->code->encode_query(from->loops, from->rest, limit, &measures, codes, from->scratch);
-    return (cg_query_code){codes, sum_of_codes(codes, cg_code_length(from->shape->dim)),
-                           cg_query_terms_of(from->shape->metric, &measures,
-                                             (float)from->rest->share, from->mean_length)};
+    return (cg_query_code){
+        codes, sum_of_codes(codes, cg_code_length(from->shape->dim)),
+        cg_query_terms_of(
+            from->shape->metric,
+            &(cg_query_measures){measures, (float)from->rest->share, from->mean_length})};
 }
 
 // Goes from the finest code to one whose runs are light enough. `scratch` has four bytes a code.
@@ -177,8 +179,10 @@ static cg_constant prepare_part(const cg_batch *batch, const cg_chunk *chunk, ui
         measures.fine_error =
             measures.length * cg_sum_error((uint32_t)cg_min(shape->ld, CG_TILE_DEPTH) +
                                            shape->ld / CG_TILE_DEPTH + 1);
-        fill_lane(batch, &chunk->value_lanes[p], lane, memory->centred, shape->ld,
-                  cg_query_terms_of(shape->metric, &measures, share, mean_length), 0);
+        fill_lane(
+            batch, &chunk->value_lanes[p], lane, memory->centred, shape->ld,
+            cg_query_terms_of(shape->metric, &(cg_query_measures){measures, share, mean_length}),
+            0);
     }
     return cg_constant_of(shape->metric, whole.along_mean, measures.length * measures.length,
                           whole.length * mean_length, CG_WIDE_ERROR);

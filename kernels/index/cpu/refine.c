@@ -10,9 +10,9 @@ static void bound_by_codes(const cg_batch *batch, const cg_pruned_query *query,
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         const cg_part *part = &scorer->parts[p];
         const cg_row_list rows = {&scorer->view->spaces[part->space], &part->shape, slots, count};
-        for (cg_rung rung = CG_RUNG_COARSE; rung <= CG_RUNG_WHOLE; rung++) {
+        for (cg_plane rung = CG_HIGH_PLANE; rung <= CG_LOW_PLANE; rung++) {
             const cg_climb climb = {&query->codes[p], batch->weight_shares[p], NAN, carried,
-                                    rung == CG_RUNG_WHOLE ? uppers : unused_uppers};
+                                    rung == CG_LOW_PLANE ? uppers : unused_uppers};
             cg_code_of(rows.space)->climb(scorer->loops, &rows, rung, &climb);
         }
     }

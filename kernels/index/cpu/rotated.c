@@ -34,7 +34,7 @@ static void encode_query(const cg_index_loops *loops, const cg_rest *rest, uint3
     loops->rotated->unpack(high, high + bytes, bytes, 0x80, values);
 }
 
-static void climb(const cg_index_loops *loops, const cg_row_list *rows, cg_rung rung,
+static void climb(const cg_index_loops *loops, const cg_row_list *rows, cg_plane rung,
                   const cg_climb *job)
 {
     loops->rotated->climb(rows, rung, job);

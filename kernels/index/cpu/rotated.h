@@ -13,9 +13,6 @@
 #define CG_PLANE_BLOCK (CG_CODE_BLOCK / 2)
 #define CG_LOW_NIBBLES 0x0F0F0F0FU
 
-// The code's own columns.
-enum { CG_HIGH_PLANE, CG_LOW_PLANE };
-
 static inline uint64_t cg_plane_bytes(uint32_t dim)
 {
     return cg_code_length(dim) / 2;
@@ -35,7 +32,7 @@ typedef struct cg_rotated_loops {
     void (*unpack)(const uint8_t *high, const uint8_t *low, uint64_t bytes, uint8_t flip,
                    void *values);
     // Each rung reads one more plane.
-    void (*climb)(const cg_row_list *rows, cg_rung rung, const cg_climb *climb);
+    void (*climb)(const cg_row_list *rows, cg_plane rung, const cg_climb *climb);
 } cg_rotated_loops;
 
 #endif

@@ -10,7 +10,7 @@
 // A product costs about as much for this many of its lanes as reading a row does for one query.
 enum { LANES_PER_READ = 8 };
 
-static void bound_at_rung(const cg_slice *s, uint32_t lane, cg_rung rung, const uint32_t *slots,
+static void bound_at_rung(const cg_slice *s, uint32_t lane, cg_plane rung, const uint32_t *slots,
                           uint32_t count, float promising, float *uppers)
 {
     const cg_scorer *scorer = &s->batch->scorer;
@@ -38,7 +38,7 @@ static void climb_rungs(const cg_slice *s, uint32_t lane, const uint32_t *slots,
     uint32_t left[CG_BLOCK_ROWS + CG_LOOK_AHEAD];
     // A few scattered rows would each be waited for. Where many pass, the rest is a stream too.
     const bool few_pass = findings->refined * 8 < findings->rows_by_plan[CG_PLAN_COARSE];
-    bound_at_rung(s, lane, CG_RUNG_COARSE, slots, count,
+    bound_at_rung(s, lane, CG_HIGH_PLANE, slots, count,
                   few_pass && s->batch->scorer.part_count == 1 ? threshold : NAN, uppers);
     const cg_masks masks = s->batch->job->masks;
     for (uint32_t i = 0; masks.words && i < count; i++)
@@ -57,7 +57,7 @@ static void climb_rungs(const cg_slice *s, uint32_t lane, const uint32_t *slots,
         memcpy(left + left_count, slots + count, CG_LOOK_AHEAD * sizeof *left);
     else
         cg_pad_slots(left, left_count);
-    bound_at_rung(s, lane, CG_RUNG_WHOLE, left, left_count, NAN, uppers);
+    bound_at_rung(s, lane, CG_LOW_PLANE, left, left_count, NAN, uppers);
     uint32_t waiting = findings->waiting_count;
     for (uint32_t i = 0; i < left_count; i++) {
         findings->waiting[waiting] = cg_candidate_of(uppers[i], left[i]);

@@ -28,7 +28,7 @@ DEVICE_INLINE float likely_gap(const Task &task, uint32_t slot)
             continue;
         const cg_space_shape &shape = part.part.shape;
         const cg_row_terms row = row_terms(part, slot);
-        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, CG_RUNG_WHOLE),
+        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, CG_LOW_PLANE),
                                             task.coded(i).terms, sum_error_for(shape.dim));
         const float margin =
             task.batch.rows_are_near ? 5 * rsqrtf(static_cast<float>(shape.dim)) : 1;

@@ -230,7 +230,7 @@ struct Slice : Rater {
     {
         const cg_part_state &part = task.part(0);
         const auto *digits = reinterpret_cast<const uint4 *>(task.batch.digits);
-        uint64_t likeliest = rows.climb<CG_RUNG_COARSE>(part, task.coded(0).terms, digits);
+        uint64_t likeliest = rows.climb<CG_HIGH_PLANE>(part, task.coded(0).terms, digits);
         for (uint32_t offset = job.probes; offset < WARP_SIZE; offset *= 2)
             likeliest = larger<uint64_t>(likeliest, __shfl_xor_sync(FULL_MASK, likeliest, offset));
         const bool probes = static_cast<uint32_t>(lane_id()) < job.probes && likeliest;
@@ -251,7 +251,7 @@ struct Slice : Rater {
         const float threshold = task.threshold_for(best.floor.key);
         rows.keep_reaching(threshold);
         count(CLIMBED, rows.count);
-        rows.climb<CG_RUNG_WHOLE>(part, task.coded(0).terms, digits);
+        rows.climb<CG_LOW_PLANE>(part, task.coded(0).terms, digits);
         rows.keep_reaching(threshold);
     }
 

@@ -102,8 +102,8 @@ template <int UNITS> struct CodeCursor {
 };
 
 // A thread's share of some blocks of its rows.
-template <int UNITS, cg_rung RUNG> struct LoadedCodes {
-    static constexpr bool COARSE = RUNG == CG_RUNG_COARSE;
+template <int UNITS, cg_plane RUNG> struct LoadedCodes {
+    static constexpr bool COARSE = RUNG == CG_HIGH_PLANE;
     // Eight loads a thread are in flight.
     static constexpr uint32_t BLOCKS = (COARSE ? 4 : 2) / UNITS;
     uint4 high[BLOCKS][UNITS][2];
@@ -209,12 +209,12 @@ DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t slot, const u
 
 // What a rung adds to the product of this lane's row with the query's first digits, so a row that
 // climbs is never read twice. The slot may be CG_NO_SLOT. Four lanes share each row's loads.
-template <cg_rung RUNG>
+template <cg_plane RUNG>
 DEVICE_INLINE int dot_added_by(const CodeSource &source, uint32_t own_slot, const uint4 *digits)
 {
     constexpr uint32_t ROWS = 4;
     constexpr uint32_t UNROLL = 4;
-    constexpr bool COARSE = RUNG == CG_RUNG_COARSE;
+    constexpr bool COARSE = RUNG == CG_HIGH_PLANE;
     const uint8_t *starts[ROWS];
     uint32_t blocks[ROWS];
 #pragma unroll

@@ -51,7 +51,7 @@ DEVICE_INLINE Interval refine_in_groups(const Task &task, uint32_t slot)
             const float dot = refined_dot(source_of(part), slot,
                                           reinterpret_cast<const uint4 *>(task.batch.digits) +
                                               query_column(task.batch, part, task.query) / 8);
-            const float error = cg_row_error(row, CG_RUNG_WHOLE);
+            const float error = cg_row_error(row, CG_LOW_PLANE);
             const float bound = cg_upper_bound(dot, row, error, coded.refined_terms);
             lower +=
                 weight * key_below(part, coded.constant, bound, row, error, coded.refined_terms);

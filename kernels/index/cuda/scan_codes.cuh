@@ -36,7 +36,7 @@ __host__ __device__ inline uint32_t slices_for(const cg_batch &batch, uint32_t b
            (batch.scan_slices - batch.groups) * (blocks + 1) / (batch.all_blocks + batch.groups);
 }
 
-template <typename Engine, cg_rung RUNG> struct CodeScan {
+template <typename Engine, cg_plane RUNG> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
     static constexpr uint32_t AHEAD = LoadedCodes<UNITS, RUNG>::BLOCKS;
@@ -188,12 +188,12 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
     prepare();
     if constexpr (Engine::QUERIES <= CG_MOST_COARSE_QUERIES) {
         if (coarse) {
-            CodeScan<Engine, CG_RUNG_COARSE>{batch, course, engine, sieve}.template run<SUMMED>(
+            CodeScan<Engine, CG_HIGH_PLANE>{batch, course, engine, sieve}.template run<SUMMED>(
                 warp);
             return;
         }
     }
-    CodeScan<Engine, CG_RUNG_WHOLE>{batch, course, engine, sieve}.template run<SUMMED>(warp);
+    CodeScan<Engine, CG_LOW_PLANE>{batch, course, engine, sieve}.template run<SUMMED>(warp);
 }
 
 // Blocks with different queries pass over the same rows at about the same time, so most reads hit

@@ -92,8 +92,8 @@ DEVICE_INLINE float2 typical_errors(const Task &task, uint32_t count)
         const cg_row_terms row = row_terms(task.part(i), slot);
         const float length =
             static_cast<float>(task.part(i).weight_share) * task.coded(i).terms.length;
-        errors = {length * cg_row_error(row, CG_RUNG_WHOLE),
-                  length * cg_row_error(row, CG_RUNG_COARSE)};
+        errors = {length * cg_row_error(row, CG_LOW_PLANE),
+                  length * cg_row_error(row, CG_HIGH_PLANE)};
     }
     return {warp_reduce(errors.x, Sum()), warp_reduce(errors.y, Sum())};
 }

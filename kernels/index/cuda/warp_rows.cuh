@@ -104,7 +104,7 @@ struct WarpRows {
 
     // Bounds every row at this rung. Gives the place of the lane's row that is likely to be best,
     // below the order of its likely key; or 0 if the lane had none.
-    template <cg_rung RUNG>
+    template <cg_plane RUNG>
     DEVICE_INLINE uint64_t climb(const cg_part_state &part, cg_query_terms query,
                                  const uint4 *digits)
     {
@@ -118,7 +118,7 @@ struct WarpRows {
             const int added = dot_added_by<RUNG>(source, slot, digits);
             if (slot == CG_NO_SLOT)
                 continue;
-            const int dot = dots[place] = added + (RUNG == CG_RUNG_COARSE ? 0 : dots[place]);
+            const int dot = dots[place] = added + (RUNG == CG_HIGH_PLANE ? 0 : dots[place]);
             bounds[place] =
                 cg_upper_bound(static_cast<float>(dot), row, cg_row_error(row, RUNG), query);
             const float likely = cg_upper_bound(static_cast<float>(dot), row, 0, query);

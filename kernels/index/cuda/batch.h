@@ -20,10 +20,12 @@
 #define CG_MOST_GUESSING_UNITS 1024
 // The largest k for which probes are picked.
 #define CG_MOST_PICKED_K 2048
-// So many queries at most gain from reading half the codes; more are bound by arithmetic.
-#define CG_MOST_COARSE_QUERIES 64
+// A task counts the bounds of its sample in so many bins.
+#define CG_SURVEY_BINS 64
 // What the scan on wgmma can keep in shared memory.
 #define CG_RESIDENT_QUERY_BYTES (192 * 1024)
+// No scan takes more queries at once.
+#define CG_WIDEST_TILE 256
 // So many queries share a pass of the product.
 #define CG_PRODUCT_CHUNK 128
 
@@ -40,14 +42,19 @@ typedef struct cg_part_state {
     cg_space_view view;
     // The code blocks of the parts before it, which places its queries in the scratch arrays.
     uint32_t first_block;
+    // Likewise, each query's products with their bases.
+    uint32_t first_product;
+    int32_t lead_weight;
+    cg_rung rungs[CG_LEVELS];
     // Its weight over the sum of the weights, so that summed bounds stay finite.
     double weight_share;
 } cg_part_state;
 
 // One query in one part.
 typedef struct cg_coded_query {
-    // For its code, for that with a second digit, and for the product with stored rows.
-    cg_query_terms terms;
+    // For its code at each level, for the whole of that with a second digit, and for the product
+    // with stored rows.
+    cg_query_terms terms[CG_LEVELS];
     cg_query_terms refined_terms;
     cg_query_terms product_terms;
     cg_constant constant;
@@ -55,12 +62,17 @@ typedef struct cg_coded_query {
     double squares;
     // Takes it to the length that its metric compares it at.
     double factor;
+    double mean_length;
+    float share;
+    float centre_slack;
 } cg_coded_query;
 
 // The parts whose keys are summed: all of them, or in a search of each separately, one.
-typedef struct cg_group {
-    // What the queries expect a phase to cost if it reads the coarse rung.
-    uint32_t coarse_costs[CG_MAX_PHASES];
+typedef struct __attribute__((aligned(16))) cg_group {
+    // In bytes a row, at each level: the cost of scanning, and for each phase that of the rows
+    // which the queries expect to pass.
+    float scan_costs[CG_LEVELS];
+    float passing_costs[CG_MAX_PHASES][CG_LEVELS];
     // The queries that would gain from the second round, and the row reads that it would save.
     uint32_t product_queries;
     unsigned long long product_saving;
@@ -85,8 +97,8 @@ typedef struct cg_task {
     bool blank;
     bool heavy;
     bool wants_product;
-    // The candidates that the next phase should add, if it reads whole codes and if it is coarse.
-    float expected[2];
+    // The candidates that the next phase should add, at each level.
+    float expected[CG_LEVELS];
     // In a range search: the share of the candidates that are likely to be hits.
     float hit_share;
     // Candidates that do not fit the list are marked in a bitmap at its end.
@@ -101,6 +113,19 @@ typedef struct cg_task {
     uint32_t first_list;
     uint32_t hits;
 } cg_task;
+
+// What a task's sample showed, from which the level of each later phase is chosen.
+typedef struct cg_survey {
+    // For a typical row: its error's share of a bound's slack at the top level, and how much higher
+    // its bound is at each.
+    float error;
+    float rises[CG_LEVELS];
+    // So many of the sample's rows have a bound of `lowest` + bin / `density` or more.
+    float rows;
+    float lowest;
+    float density;
+    float reaching[CG_SURVEY_BINS];
+} cg_survey;
 
 // A block that helps to finish a task with much left to score.
 typedef struct cg_helper {
@@ -172,6 +197,8 @@ typedef struct cg_batch {
     // The code blocks of the widest part, and of all.
     uint32_t widest_blocks;
     uint32_t all_blocks;
+    // No part's basis has more vectors.
+    uint32_t basis_rows;
     // What scoring one row for one task reads at most, and how much of that is on the host.
     uint32_t row_values;
     uint32_t far_row_bytes;
@@ -192,9 +219,12 @@ typedef struct cg_batch {
     cg_part_state *parts;
     cg_group *group_states;
     cg_task *tasks;
+    cg_survey *surveys;
     // [part][query], and for each part [padded query][its columns] in one layout or another.
     cg_coded_query *coded;
     float *values;
+    float *rests;
+    float *products;
     uint8_t *codes;
     uint8_t *digits;
     uint8_t *halves;
@@ -215,6 +245,21 @@ typedef struct cg_batch {
     // Once such rows are scored: [query][slot] keys, which are all that the last step then reads.
     const float *fetched_keys;
 } cg_batch;
+
+// The most vectors that a part's basis may have when the job runs.
+CG_INLINE uint32_t cg_most_basis_rows(const cg_search *job, const cg_part *part)
+{
+    const uint32_t dim = part->shape.dim;
+    if (!job->captured || part->given_keys)
+        return part->basis_rows;
+    return dim >= CG_LEAST_AXES && dim <= CG_MOST_AXES ? dim : CG_MOST_CENTRES;
+}
+
+// For a query's products with a basis of at most so many vectors.
+CG_INLINE uint32_t cg_product_room(uint32_t basis_rows)
+{
+    return basis_rows ? cg_code_length(basis_rows > CG_LEAST_AXES ? basis_rows : CG_LEAST_AXES) : 0;
+}
 
 CG_INLINE bool cg_is_last_phase(const cg_batch *batch)
 {

@@ -59,6 +59,47 @@ DEVICE_INLINE float kth_largest(uint32_t count, uint32_t k, Value value_at)
     return unordered(found);
 }
 
+// The same for two ranks at once, where each thread has one value at most. Comparing every pair
+// takes far fewer barriers. The first `count` threads' values count, rounded up to four.
+DEVICE_INLINE uint2 ranked_orders(uint32_t own, uint32_t count, uint2 ranks, uint32_t *room)
+{
+    __shared__ uint2 found;
+    __syncthreads();
+    room[threadIdx.x] = own;
+    if (threadIdx.x == 0)
+        found = {0, 0};
+    __syncthreads();
+    // Where there are threads to spare, four share a value.
+    const uint32_t lanes = count * 4 <= blockDim.x ? 4 : 1;
+    const bool owns = threadIdx.x / lanes < count;
+    own = room[threadIdx.x / lanes];
+    uint32_t above = 0;
+    uint32_t reaching = 0;
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x % lanes; owns && i < DIV_CEIL(count, 4); i += lanes) {
+        const uint4 four = reinterpret_cast<const uint4 *>(room)[i];
+        above += (four.x > own) + (four.y > own) + (four.z > own) + (four.w > own);
+        reaching += (four.x >= own) + (four.y >= own) + (four.z >= own) + (four.w >= own);
+    }
+    for (uint32_t offset = 1; offset < lanes; offset *= 2) {
+        above += __shfl_xor_sync(FULL_MASK, above, offset);
+        reaching += __shfl_xor_sync(FULL_MASK, reaching, offset);
+    }
+    if (above < ranks.x && reaching >= ranks.x)
+        atomicExch(&found.x, own);
+    if (above < ranks.y && reaching >= ranks.y)
+        atomicExch(&found.y, own);
+    __syncthreads();
+    return found;
+}
+
+// A warp copies a struct between shared and global memory.
+template <typename T> DEVICE_INLINE void copy_in_warp(T &to, const T &from)
+{
+    for (uint32_t i = lane_id(); i < sizeof(T) / sizeof(uint32_t); i += WARP_SIZE)
+        reinterpret_cast<uint32_t *>(&to)[i] = reinterpret_cast<const uint32_t *>(&from)[i];
+}
+
 // True in the last of so many blocks to call it, which may then read past its L1 cache what the
 // others wrote. The counter is zero before and after.
 DEVICE_INLINE bool is_last_block(uint32_t *tickets, uint32_t blocks)

@@ -30,8 +30,6 @@ DEVICE_INLINE double sum_error_for(uint32_t dim)
     return cg_sum_error(cg_code_blocks(dim) + 16);
 }
 
-cudaError_t launch_train_mean(cg_launch on, const cg_train &job);
-
 } // namespace cgrt
 
 #endif

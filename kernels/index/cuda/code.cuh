@@ -1,43 +1,36 @@
-// What the GPU's kernels ask of a code. Each row of CG_CODE_TABLE is a type with these:
-//
-//     layout(shape), train(on, job)            on the host
-//     encode_row(dim, codes, slot, rest_at)    writes its own columns, and gives the measures
-//     encode_query(dim, codebook, rest_at, emit)
-//     source(codes, blocks)                    says where a scan finds its values
-//
-// A whole block encodes. `rest_at(column)` gives four centred values. `emit(column, values, exact)`
-// stores four of the code's, and replaces each unrounded one by that of a second code, whose error
-// is measured as `coarse_error`.
-//
-// All codes are read through a CodeSource, so one scan can sum spaces whose codes differ: by a
-// CodeCursor and LoadedCodes in a scan, by dot_added_by in a search of one launch, and by
-// refined_dot and prefetch_code for single rows.
+// Where a part's codes and terms are, for the GPU's kernels.
 #ifndef CG_KERNELS_INDEX_CUDA_CODE_CUH
 #define CG_KERNELS_INDEX_CUDA_CODE_CUH
 
-#include "index/cuda/rotated.cuh"
+#include "index/cuda/planes.cuh"
+#include "index/cuda/task.cuh"
 
 namespace cgrt
 {
 
-// Calls use(RotatedCode()) or its like, on the host or the device.
-#pragma nv_exec_check_disable
-template <typename Use> __host__ __device__ __forceinline__ auto with_code(cg_code code, Use use)
-{
-#define CG_CODE_CASE(CODE, Name, ...) \
-    if (code == CG_CODE_##CODE)       \
-        return use(Name##Code());
-    CG_CODE_TABLE(CG_CODE_CASE)
-#undef CG_CODE_CASE
-    __builtin_unreachable();
-}
-
 // A part whose keys are given has no blocks.
 DEVICE_INLINE CodeSource source_of(const cg_part_state &part)
 {
-    const uint32_t blocks = part.part.given_keys ? 0 : cg_code_blocks(part.part.shape.dim);
-    return with_code(part.view.codes.code,
-                     [&](auto code) { return code.source(part.view.codes, blocks); });
+    const cg_codes &codes = part.view.codes;
+    return {static_cast<const uint8_t *>(codes.columns[CG_HIGH_PLANE]),
+            static_cast<const uint8_t *>(codes.columns[CG_LOW_PLANE]),
+            part.part.given_keys ? 0 : cg_code_blocks(part.part.shape.dim), part.lead_weight};
+}
+
+// One thread fills in what a part's state keeps of its basis.
+DEVICE_INLINE void read_ladder(cg_part_state &part)
+{
+    const cg_codes &codes = part.view.codes;
+    part.lead_weight = cg_lead_weight(&codes);
+#pragma unroll
+    for (uint32_t level = 0; level < CG_LEVELS; level++)
+        part.rungs[level] =
+            cg_rung_at(&codes, part.part.given_keys ? 0 : part.part.shape.dim, level);
+}
+
+DEVICE_INLINE uint32_t half_blocks_of(cg_rung rung)
+{
+    return rung.high + rung.low;
 }
 
 DEVICE_INLINE const cg_row_terms *terms_of(const cg_part_state &part)
@@ -48,6 +41,21 @@ DEVICE_INLINE const cg_row_terms *terms_of(const cg_part_state &part)
 DEVICE_INLINE cg_row_terms row_terms(const cg_part_state &part, uint32_t slot)
 {
     return terms_of(part)[slot];
+}
+
+// The queries' products with the part's basis. They are [query][column] for axes. For centres they
+// are [centre][query], and once a query is encoded, what its bounds add for a row of that centre.
+DEVICE_INLINE float *products_of(const cg_batch &batch, const cg_part_state &part)
+{
+    return batch.products + uint64_t{part.first_product} * batch.padded_queries;
+}
+
+DEVICE_INLINE float centre_term(const Task &task, const cg_part_state &part, cg_row_terms row)
+{
+    return cg_has_centres(&part.view.codes)
+               ? products_of(task.batch,
+                             part)[cg_row_centre(row) * task.batch.padded_queries + task.query]
+               : 0;
 }
 
 } // namespace cgrt

@@ -1,5 +1,7 @@
 // Encoding stored rows. Bound by the latency of a block's reductions; a block owns a row.
-#include "index/cuda/code.cuh"
+#include "index/cuda/block.cuh"
+#include "index/cuda/planes.cuh"
+#include "index/cuda/rotated.cuh"
 
 namespace cgrt
 {
@@ -23,24 +25,65 @@ DEVICE_INLINE UnitFactor unit_factor(const cg_space_shape &shape, const void *ro
     return {lift, squares == 0 ? 0 : 1 / sqrtf(squares)};
 }
 
+// Every warp finds the same one.
+DEVICE_INLINE uint32_t nearest_centre(const cg_codes &codes, const float *products)
+{
+    uint64_t best = uint64_t{ordered(0)} << 32;
+    for (uint32_t i = lane_id(); i < codes.basis_rows; i += WARP_SIZE) {
+        const float gain = 2 * products[i] - codes.basis->centre_squares[i];
+        best = gain > 0 ? larger(best, uint64_t{ordered(gain)} << 32 | (i + 1)) : best;
+    }
+    return static_cast<uint32_t>(
+        warp_reduce(best, [](uint64_t a, uint64_t b) { return larger(a, b); }));
+}
+
+// Every warp finds the same.
+DEVICE_INLINE float worst_block(const float *lengths, uint32_t dim)
+{
+    return warp_reduce(
+        static_cast<uint32_t>(lane_id()) < cg_code_blocks(dim) ? lengths[lane_id()] : 0, Max());
+}
+
 __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ cg_encode job)
 {
+    __shared__ BlockLengths blocks;
     wait_for_previous_kernel();
     const cg_space_shape &shape = job.batch.shape;
+    const cg_codes &codes = job.codes;
     const uint32_t slot = cg_batch_slot(&job.batch, blockIdx.x);
     const void *row = cg_batch_row(&job.batch, blockIdx.x);
+    const float *products = job.products + uint64_t{blockIdx.x} * job.products_ld;
     const UnitFactor unit = shape.metric == CG_COSINE ? unit_factor(shape, row) : UnitFactor{1, 1};
-    const auto rest_at = [&](uint32_t column) {
-        return centred(stored_values(shape, row, column), unit,
-                       mean_at(job.codes.codebook, column));
+    const uint32_t centre = cg_has_centres(&codes) ? nearest_centre(codes, products) : 0;
+    const auto four_at = [&](uint32_t column) -> CodedFour {
+        const float4 rest =
+            centred(stored_values(shape, row, column), unit, mean_at(codes.codebook, column));
+        if (cg_has_axes(&codes))
+            return {rest, load4<false>(products, column, shape.dim) *
+                              (1 / codes.basis->spreads[column / CG_CODE_BLOCK])};
+        if (!centre)
+            return {rest, rest};
+        const float4 nearest = mean_at(cg_basis_vector(codes.basis, shape.dim, centre - 1), column);
+        return {rest, multiply_add(nearest, -1.0F, rest)};
     };
-    const cg_measures measures = with_code(job.codes.code, [&](auto code) {
-        return code.encode_row(shape.dim, job.codes, slot, rest_at);
-    });
+    const auto emit = [&](uint32_t column, const int(&values)[4], float(&coarse)[4]) {
+        store_in_planes(codes.columns[CG_HIGH_PLANE], codes.columns[CG_LOW_PLANE],
+                        plane_offset(slot, column / CG_CODE_BLOCK, cg_code_blocks(shape.dim)),
+                        packed_bytes(values));
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            coarse[i] = static_cast<float>(coarse_value(values[i]));
+    };
+    cg_measures measures = encode_vector(shape.dim, codes, centre, four_at, emit, blocks);
+    if (cg_has_axes(&codes)) {
+        measures.reach = worst_block(blocks[0], shape.dim);
+        measures.fine_error = worst_block(blocks[1], shape.dim);
+        measures.coarse_error = worst_block(blocks[2], shape.dim);
+    }
     if (threadIdx.x != 0)
         return;
-    static_cast<cg_row_terms *>(job.codes.columns[CG_TERMS_COLUMN])[slot] =
-        cg_row_terms_of(shape.metric, &measures);
+    static_cast<cg_row_terms *>(codes.columns[CG_TERMS_COLUMN])[slot] =
+        cg_row_terms_of(shape.metric, &measures, &codes);
     if (shape.metric == CG_COSINE)
         static_cast<UnitFactor *>(job.codes.columns[CG_FACTORS_COLUMN])[slot] = unit;
 }
@@ -50,14 +93,16 @@ __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ c
 
 using namespace cgrt;
 
-cg_code_layout cg_cuda_code_layout(cg_code code, const cg_space_shape *shape)
+cg_code_layout cg_cuda_code_layout(const cg_space_shape *shape)
 {
-    return with_code(code, [&](auto chosen) { return chosen.layout(*shape); });
-}
-
-cudaError_t cg_launch_train(cg_launch on, const cg_train *job)
-{
-    return with_code(job->code, [&](auto code) { return code.train(on, *job); });
+    cg_code_layout layout = {};
+    layout.slot_bytes[CG_HIGH_PLANE] = layout.slot_bytes[CG_LOW_PLANE] =
+        cg_code_blocks(shape->dim) * PLANE_BLOCK_BYTES;
+    layout.slot_bytes[CG_TERMS_COLUMN] = sizeof(cg_row_terms);
+    layout.slot_bytes[CG_FACTORS_COLUMN] = shape->metric == CG_COSINE ? sizeof(UnitFactor) : 0;
+    layout.group_slots = GROUP_SLOTS;
+    layout.codebook_bytes = cg_code_length(shape->dim) * sizeof(float);
+    return layout;
 }
 
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job)

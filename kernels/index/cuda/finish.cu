@@ -45,8 +45,9 @@ DEVICE_INLINE cg_plan plan_of(const Task &task, cg_round round)
     if (round == CG_OVER_ROWS)
         return CG_PLAN_PRODUCT;
     const uint32_t last = batch.phases[CG_OVER_CODES] - 1;
-    return is_coarse(batch, task.group, last) && Phase(batch, last).units ? CG_PLAN_COARSE
-                                                                          : CG_PLAN_FINE;
+    return level_of(batch, task.group, last) < CG_TOP_LEVEL && Phase(batch, last).units
+               ? CG_PLAN_COARSE
+               : CG_PLAN_FINE;
 }
 
 DEVICE_INLINE void count_task(const Task &task, cg_round round, cg_search_counters &counters)

@@ -28,8 +28,9 @@ DEVICE_INLINE float likely_gap(const Task &task, uint32_t slot)
             continue;
         const cg_space_shape &shape = part.part.shape;
         const cg_row_terms row = row_terms(part, slot);
-        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, CG_LOW_PLANE),
-                                            task.coded(i).terms, sum_error_for(shape.dim));
+        const double width =
+            cg_bound_width(shape.metric, row, cg_row_error(row, CG_LOW_PLANE),
+                           task.coded(i).terms[CG_TOP_LEVEL], sum_error_for(shape.dim));
         const float margin =
             task.batch.rows_are_near ? 5 * rsqrtf(static_cast<float>(shape.dim)) : 1;
         gap += static_cast<float>(part.weight_share * width) * (1 + fminf(margin, 1)) / 2;
@@ -62,21 +63,21 @@ DEVICE_INLINE float key_for(const Task &task, float value)
     return fmaxf(static_cast<float>(key - fabs(key) * 0x1p-22), -INFINITY);
 }
 
-DEVICE_INLINE Kept count_reaching(const Task &task, uint32_t count, Levels<float> thresholds)
+DEVICE_INLINE Kept count_reaching(const Task &task, uint32_t count, NowAndLater<float> thresholds)
 {
     uint64_t counts = 0;
     task.for_candidates(threadIdx.x, count, blockDim.x, [&](cg_candidate row, uint32_t) {
         counts += uint64_t{row.bound >= thresholds.later} << 32 | (row.bound >= thresholds.now);
     });
     counts = block_reduce(counts, Sum(), uint64_t{0});
-    const auto now = static_cast<uint32_t>(counts);
-    return {now, now, static_cast<uint32_t>(counts >> 32)};
+    return {static_cast<uint32_t>(counts), static_cast<uint32_t>(counts >> 32)};
 }
 
 // Tasks go by blockIdx.x and y.
 __global__ void __launch_bounds__(THREADS, 1) guess(const __grid_constant__ cg_batch batch)
 {
     __shared__ float values[CG_MOST_GUESSING_UNITS];
+    __shared__ cg_survey survey;
     wait_for_previous_kernel();
     const Task task = {batch, blockIdx.y, blockIdx.x};
     cg_task &state = task.state();
@@ -87,6 +88,8 @@ __global__ void __launch_bounds__(THREADS, 1) guess(const __grid_constant__ cg_b
     const uint32_t units = smaller(phase.units, batch.capacity / CG_UNIT_ROWS);
     const uint32_t count = units * CG_UNIT_ROWS;
     const float least_key = state.least_key;
+    if (warp_id() == THREADS / WARP_SIZE - 1)
+        measure_levels(task, count, survey);
     rate_units(task, units, values);
     const auto key_at_rank = [&](float rank) {
         return key_for(task, kth_largest(units, static_cast<uint32_t>(ceilf(rank)),
@@ -101,23 +104,24 @@ __global__ void __launch_bounds__(THREADS, 1) guess(const __grid_constant__ cg_b
     // room for only some, the guess is made again for those.
     float mean_rank = (1.5F * k + 2) / next.growth;
     float guessed_key = 0;
+    float threshold = 0;
     Kept kept = {};
 #pragma unroll 1
     for (int attempt = 0; attempt < 2; attempt++) {
         guessed_key = key_at_rank(mean_rank + 5 * sqrtf(mean_rank) + 3);
-        const float threshold = task.threshold_for(fmaxf(least_key, guessed_key));
-        kept = count_reaching(task, count, {threshold, threshold, later});
+        threshold = task.threshold_for(fmaxf(least_key, guessed_key));
+        kept = count_reaching(task, count, {threshold, later});
         const float lists =
             static_cast<float>(kept.now) * next.growth / static_cast<float>(batch.capacity / 2);
         if (lists <= 1)
             break;
         mean_rank *= 2 * lists;
     }
-    bool overflows = false;
-    if (threadIdx.x == 0) {
+    count_sample(task, count, threshold, survey);
+    if (threadIdx.x == 0)
         state.guessed_key = guessed_key;
-        overflows = plan_next_phase(task, phase, next, kept);
-    }
+    const bool overflows =
+        warp_id() == 0 && plan_next_phase(task, phase, CG_TOP_LEVEL, kept, threshold, survey);
     if (__syncthreads_or(overflows))
         start_spilling(task, 0);
 }

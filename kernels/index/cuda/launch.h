@@ -23,7 +23,7 @@ static inline uint64_t cg_pairs_per_launch(const cg_gpu *gpu, uint64_t values, u
 
 cudaError_t cg_launch_edit_rows(cg_launch on, const cg_edit_rows *job);
 
-cg_code_layout cg_cuda_code_layout(cg_code code, const cg_space_shape *shape);
+cg_code_layout cg_cuda_code_layout(const cg_space_shape *shape);
 cudaError_t cg_launch_train(cg_launch on, const cg_train *job);
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job);
 

@@ -105,9 +105,13 @@ __global__ void __launch_bounds__(MEAN_THREADS) average(const __grid_constant__ 
 }
 
 } // namespace
+} // namespace cgrt
 
-cudaError_t launch_train_mean(cg_launch on, const cg_train &job)
+using namespace cgrt;
+
+cudaError_t cg_launch_train(cg_launch on, const cg_train *asked)
 {
+    const cg_train &job = *asked;
     const dim3 over_rows(DIV_CEIL(job.sample.count, MEASURE_WARPS));
     const dim3 over_columns(cg_code_length(job.sample.shape.dim) / WARP_SIZE);
     cudaError_t status = cudaSuccess;
@@ -118,5 +122,3 @@ cudaError_t launch_train_mean(cg_launch on, const cg_train &job)
     }
     return status;
 }
-
-} // namespace cgrt

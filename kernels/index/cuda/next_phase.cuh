@@ -2,20 +2,18 @@
 #ifndef CG_KERNELS_INDEX_CUDA_NEXT_PHASE_CUH
 #define CG_KERNELS_INDEX_CUDA_NEXT_PHASE_CUH
 
-#include "index/cuda/task.cuh"
+#include "index/cuda/survey.cuh"
 
 namespace cgrt
 {
 
-// Thresholds, or how many candidates reach each: the true one; the one that coarse bounds would
-// have to be held to for the same rows to pass; and a guess at the one that the next phase will end
-// with.
-template <typename T> struct Levels {
+// Thresholds, or how many candidates reach each: the true one, and a guess at the one that the next
+// phase will end with.
+template <typename T> struct NowAndLater {
     T now;
-    T if_coarse;
     T later;
 };
-using Kept = Levels<uint32_t>;
+using Kept = NowAndLater<uint32_t>;
 
 // The next phase that has rows, or the last.
 struct NextPhase {
@@ -34,50 +32,66 @@ struct NextPhase {
     }
 };
 
-// Half the bytes are saved, and each row that then passes costs about as much as two. The share
-// that passes falls about eightfold from the last phase's threshold to the final one. Where even
-// whole codes keep many rows, they are needed to see how many.
-DEVICE_INLINE uint32_t coarse_cost(const cg_batch &batch, Levels<float> passing, bool is_last)
-{
-    // A query with a filter of its own has seen few of its rows, so its threshold falls less.
-    const float gathered =
-        passing.if_coarse * (is_last ? 1.25F : 0.08F) * (batch.masks.words ? 4.0F : 1.0F);
-    const float appended =
-        passing.if_coarse / (is_last ? 0.1F : 0.3F) / static_cast<float>(batch.queries);
-    const float cost = fmaxf(fmaxf(gathered, appended), is_last ? 0 : passing.later);
-    return static_cast<uint32_t>(fminf(cost, 1) * COARSE_BUDGET);
-}
-
-// One thread plans, from the share of the rows so far that has been kept. Gives whether the next
-// phase may overflow the list.
-DEVICE_INLINE bool plan_next_phase(const Task &task, const Phase &phase, NextPhase next, Kept kept)
+// In bytes a row, when this share of the rows passes for one query: listing them, going through
+// the list in one block, and refining those that the final threshold leaves.
+DEVICE_INLINE float passing_cost(const Task &task, float share, bool is_last)
 {
     const cg_batch &batch = task.batch;
+    const uint32_t blocks =
+        batch.groups > 1 ? cg_code_blocks(task.part(0).part.shape.dim) : batch.all_blocks;
+    // A query with a filter of its own has seen few of its rows, so its threshold falls less.
+    const float left = batch.k ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
+                                     (batch.masks.words || batch.guesses ? 3 : 1)
+                               : 1;
+    return share * (150 + 3840 / static_cast<float>(batch.queries) +
+                    3 * CG_CODE_BLOCK * static_cast<float>(blocks) * fminf(left, 1));
+}
+
+// A lane for each level says how many rows the next phase would keep there, and what those cost.
+// `passing` is the share that the last phase kept.
+DEVICE_INLINE void weigh_levels(const Task &task, const cg_survey &survey, NextPhase next,
+                                float threshold, float passing, uint32_t last_level, float rows)
+{
+    const cg_batch &batch = task.batch;
+    const uint32_t level = lane_id();
+    if (level >= CG_LEVELS)
+        return;
+    const float at_top = last_level == CG_TOP_LEVEL ? passing : passing / 4;
+    const float more = sampled_gain(survey, threshold, level);
+    const float share = fmaxf(at_top + more / survey.rows, level <= last_level ? passing : 0);
+    // So few rows of the sample say little, and a list that is too short slows the scan.
+    const float doubt = survey.rises[level] > 0 ? sqrtf(more + 1) / survey.rows : 0;
+    const float expected = task.state().expected[level] = (share + doubt) * rows;
+    // Loose bounds rank rows too poorly for a guess to be checked by them.
+    const bool may = expected <= static_cast<float>(batch.capacity / 2) &&
+                     (!cg_round_guesses(&batch) || (batch.picks_probes && share <= 16 * at_top));
+    atomicAdd(&batch.group_states[task.group].passing_costs[next.number][level],
+              may || level == CG_TOP_LEVEL ? passing_cost(task, share, next.is_last) : INFINITY);
+}
+
+// One warp plans, from the share of the rows so far that has been kept at this level. Gives whether
+// the next phase may overflow the list.
+DEVICE_INLINE bool plan_next_phase(const Task &task, const Phase &phase, uint32_t level, Kept kept,
+                                   float threshold, const cg_survey &survey)
+{
+    const cg_batch &batch = task.batch;
+    const NextPhase next(batch, phase);
     cg_task &state = task.state();
     cg_group &group = batch.group_states[task.group];
     const auto marked = static_cast<float>(state.marked[batch.round]);
     const auto seen = static_cast<float>(phase.units_so_far) * CG_UNIT_ROWS;
-    const Levels<float> passing = {(static_cast<float>(kept.now) + marked) / seen,
-                                   (static_cast<float>(kept.if_coarse) + marked) / seen,
-                                   (static_cast<float>(kept.later) + marked) / seen};
+    const NowAndLater<float> passing = {(static_cast<float>(kept.now) + marked) / seen,
+                                        (static_cast<float>(kept.later) + marked) / seen};
     const bool guessed = cg_round_guesses(&batch);
     const float next_rows = seen * (next.growth - (guessed ? 0 : 1));
-    const auto half_room = static_cast<float>(batch.capacity / 2);
     const bool over_codes = batch.round == CG_OVER_CODES;
-    const bool was_coarse = over_codes && is_coarse(batch, task.group, batch.phase);
-    state.expected[0] = passing.now * next_rows / (was_coarse ? 8 : 1);
-    state.expected[1] = passing.if_coarse * next_rows;
-    if (over_codes && batch.queries <= CG_MOST_COARSE_QUERIES) {
-        // Coarse bounds rank rows too loosely for a guess to be checked by them.
-        // With masks, a scan for many queries is not bound by its bytes.
-        const bool may = !(batch.masks.words && batch.queries > CG_MOST_COARSE_QUERIES / 2) &&
-                         !guessed && (phase.keeps_all || was_coarse) &&
-                         state.expected[1] <= half_room;
-        atomicAdd(&group.coarse_costs[next.number],
-                  may ? coarse_cost(batch, passing, next.is_last) : COARSE_BUDGET);
-    }
-    const bool overflows = passing.now * seen * next.growth > half_room;
-    if (was_coarse || next_rows == 0)
+    if (over_codes)
+        weigh_levels(task, survey, next, threshold, passing.now, level, next_rows);
+    else if (lane_id() == 0)
+        state.expected[CG_TOP_LEVEL] = passing.now * next_rows;
+    const bool overflows =
+        passing.now * seen * next.growth > static_cast<float>(batch.capacity / 2);
+    if (lane_id() != 0 || level < CG_TOP_LEVEL || next_rows == 0 || !batch.k)
         return overflows;
 
     const float unavoidable = 4 * static_cast<float>(batch.k);

@@ -41,6 +41,8 @@ typedef struct part_totals {
     uint32_t dense;
     uint32_t blocks;
     uint32_t widest_blocks;
+    uint32_t basis_rows;
+    uint32_t products;
     uint64_t row_bytes;
     double weight;
     double least_weight;
@@ -68,6 +70,9 @@ static part_totals add_up_parts(const cg_search *job)
         totals.dense += job->separately || part->weight > 0;
         totals.blocks += blocks;
         totals.widest_blocks = (uint32_t)cg_max(totals.widest_blocks, blocks);
+        uint32_t basis_rows = cg_most_basis_rows(job, part);
+        totals.basis_rows = (uint32_t)cg_max(totals.basis_rows, basis_rows);
+        totals.products += cg_product_room(basis_rows);
         totals.row_bytes += part->shape.row_bytes;
         totals.on_device &= part->home == CG_ROWS_ON_DEVICE;
     }
@@ -102,6 +107,7 @@ static void choose_rounds(cg_batch *batch, const cg_search *job, cgrt_kernel_pat
     bool starts_with_product = may_multiply && !summed && totals.on_device && queries > 8 &&
                                job->k && rows / sharing < job->k * 3 / 2 + 20;
     batch->runs[CG_OVER_CODES] = !starts_with_product;
+    batch->basis_rows = starts_with_product ? 0 : totals.basis_rows;
     batch->runs[CG_OVER_ROWS] =
         starts_with_product || (may_multiply && queries > 1 && all_reads > WORTH_A_PRODUCT);
     batch->on_wgmma[CG_OVER_ROWS] = hopper && !summed;
@@ -123,8 +129,11 @@ static void choose_phases(cg_batch *batch, const cg_search *job)
     if (job->k && (job->captured || rows > 2 * sample))
         for (phases = 2; phases < CG_MAX_PHASES && sample * growth * 2 < rows; phases++)
             sample *= growth;
+    // A range has its threshold already, and takes a sample only to choose a level.
+    if (!job->k && batch->basis_rows >= CG_LEAST_AXES && rows > 32 * sample)
+        phases = 2;
     for (cg_round round = CG_OVER_CODES; round < CG_ROUNDS; round++) {
-        batch->phases[round] = phases;
+        batch->phases[round] = job->k || round == CG_OVER_CODES ? phases : 1;
         batch->sample_units[round] = sample_units;
     }
     batch->probes = job->k ? 2 * job->k + 4 : 0;
@@ -170,9 +179,10 @@ static void size_batch(cg_search_plan *plan, uint32_t queries)
 {
     cg_batch *batch = &plan->batch;
     batch->queries = queries;
-    batch->padded_queries = (uint32_t)cg_round_up(
-        queries,
-        queries > 64 ? CG_PRODUCT_CHUNK : (queries > 8 || batch->runs[CG_OVER_ROWS] ? 64 : 8));
+    uint32_t tile = queries > 8 || batch->runs[CG_OVER_ROWS] ? 64 : 8;
+    while (tile >= 64 && tile < queries && tile < CG_WIDEST_TILE)
+        tile *= 2;
+    batch->padded_queries = (uint32_t)cg_round_up(queries, tile);
     bool many = queries * batch->groups >= MANY_TASKS &&
                 cg_hit_room(batch->k, CG_SMALL_BLOCK) <= CG_SMALL_BLOCK_HITS;
     batch->threads = many ? CG_SMALL_BLOCK : CG_LARGE_BLOCK;
@@ -190,7 +200,8 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     cg_arena memory = cg_arena_at(scratch, CG_SEARCH_ALIGNMENT);
     uint64_t parts = plan->job->scoring.part_count;
     uint64_t tasks = (uint64_t)batch->queries * batch->groups;
-    uint64_t width = (uint64_t)add_up_parts(plan->job).blocks * CG_CODE_BLOCK;
+    const part_totals totals = add_up_parts(plan->job);
+    uint64_t width = (uint64_t)totals.blocks * CG_CODE_BLOCK;
     uint64_t columns = width * batch->padded_queries;
     bool scans = batch->runs[CG_OVER_CODES] || batch->runs[CG_OVER_ROWS];
     bool has_rooms = cg_hit_room(batch->k, batch->threads) > CG_LARGE_BLOCK_HITS;
@@ -198,8 +209,12 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     CG_TAKE(&memory, batch->parts, parts);
     CG_TAKE(&memory, batch->group_states, batch->groups);
     CG_TAKE(&memory, batch->tasks, tasks);
+    CG_TAKE(&memory, batch->surveys, scans ? tasks : 0);
     CG_TAKE(&memory, batch->coded, parts * batch->queries);
     CG_TAKE(&memory, batch->values, columns);
+    CG_TAKE(&memory, batch->rests, batch->basis_rows ? columns : 0);
+    CG_TAKE(&memory, batch->products,
+            batch->basis_rows ? (uint64_t)totals.products * batch->padded_queries : 0);
     CG_TAKE(&memory, batch->codes, scans ? columns : 0);
     CG_TAKE(&memory, batch->digits, scans ? 2 * columns : 0);
     CG_TAKE(&memory, batch->halves, batch->runs[CG_OVER_ROWS] ? 4 * columns : 0);

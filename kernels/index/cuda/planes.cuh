@@ -1,5 +1,5 @@
 // How the values of codes lie on the GPU, and the loads that read them. Each value's high nibble is
-// in one plane and its low nibble in another. The coarse rung is the first, with 8 for the second.
+// in one plane and its low nibble in another.
 #ifndef CG_KERNELS_INDEX_CUDA_PLANES_CUH
 #define CG_KERNELS_INDEX_CUDA_PLANES_CUH
 
@@ -76,6 +76,25 @@ struct CodeSource {
     const uint8_t *high;
     const uint8_t *low;
     uint32_t blocks;
+    int32_t lead_weight;
+};
+
+// What is left of a rung. It is read in pairs of half-blocks: both planes of a block while there
+// are such, and then the high planes of two.
+struct RungLeft {
+    uint32_t high;
+    uint32_t low;
+
+    DEVICE_INLINE uint32_t blocks_of_pair() const
+    {
+        return smaller(high, low ? 1U : 2U);
+    }
+
+    DEVICE_INLINE void pass_pair()
+    {
+        high -= blocks_of_pair();
+        low -= low > 0;
+    }
 };
 
 // Where a thread reads its rows in one part: 16 bytes of each block.
@@ -83,81 +102,86 @@ template <int UNITS> struct CodeCursor {
     const uint8_t *high[UNITS][2];
     // From the high plane to the low one.
     ptrdiff_t to_low;
-    uint32_t blocks;
+    RungLeft left;
 
     CodeCursor() = default;
 
     // A row that does not exist reads the first slot.
     template <typename Pair>
-    DEVICE_INLINE CodeCursor(const CodeSource &planes, const Pair (&rows)[UNITS])
-        : to_low(planes.low - planes.high), blocks(planes.blocks)
+    DEVICE_INLINE CodeCursor(const CodeSource &planes, cg_rung rung, const Pair (&rows)[UNITS])
+        : to_low(planes.low - planes.high), left{rung.high, rung.low}
     {
 #pragma unroll
         for (int i = 0; i < 2 * UNITS; i++) {
             const uint32_t slot = rows[i / 2].slots[i % 2];
             high[i / 2][i % 2] = planes.high + lane_id() % 4 * sizeof(uint4) +
-                                 plane_offset(slot == CG_NO_SLOT ? 0 : slot, 0, blocks);
+                                 plane_offset(slot == CG_NO_SLOT ? 0 : slot, 0, planes.blocks);
         }
     }
 };
 
-// A thread's share of some blocks of its rows.
-template <int UNITS, cg_plane RUNG> struct LoadedCodes {
-    static constexpr bool COARSE = RUNG == CG_HIGH_PLANE;
+// A thread's share of some pairs of its rows' half-blocks.
+template <int UNITS> struct LoadedCodes {
     // Eight loads a thread are in flight.
-    static constexpr uint32_t BLOCKS = (COARSE ? 4 : 2) / UNITS;
-    uint4 high[BLOCKS][UNITS][2];
-    uint4 low[BLOCKS][UNITS][2];
+    static constexpr uint32_t PAIRS = 2 / UNITS;
+    static constexpr uint32_t ROWS = 2 * UNITS;
+    uint4 halves[2 * PAIRS][ROWS];
 
-    // Loads what the cursor has left, up to BLOCKS, and moves it on.
+    // Loads what the cursor has left, up to PAIRS, and moves it on.
     DEVICE_INLINE void load(CodeCursor<UNITS> &from)
     {
 #pragma unroll
-        for (int i = 0; i < 2 * UNITS; i++) {
-            const uint8_t *&start = from.high[i / 2][i % 2];
+        for (uint32_t pair = 0; pair < PAIRS; pair++) {
+            const bool whole = from.left.low;
+            const ptrdiff_t to_second = whole ? from.to_low : PLANE_BLOCK_STEP;
 #pragma unroll
-            for (uint32_t b = 0; b < BLOCKS; b++) {
-                stream_if(b < from.blocks, high[b][i / 2][i % 2], start + b * PLANE_BLOCK_STEP);
-                if (!COARSE)
-                    stream_if(b < from.blocks, low[b][i / 2][i % 2],
-                              start + from.to_low + b * PLANE_BLOCK_STEP);
+            for (uint32_t r = 0; r < ROWS; r++) {
+                const uint8_t *&start = from.high[r / 2][r % 2];
+                stream_if(from.left.high, halves[2 * pair][r], start);
+                stream_if(whole || from.left.high > 1, halves[2 * pair + 1][r], start + to_second);
+                start += whole ? PLANE_BLOCK_STEP : 2 * PLANE_BLOCK_STEP;
             }
-            start += BLOCKS * PLANE_BLOCK_STEP;
+            from.left.pass_pair();
         }
-        from.blocks -= smaller(from.blocks, BLOCKS);
     }
 
-    // All but the first block.
+    // All but the first half-block.
     DEVICE_INLINE LoadedCodes aside() const
     {
         LoadedCodes copy = {};
 #pragma unroll
-        for (uint32_t i = UNITS * 2; i < BLOCKS * UNITS * 2; i++) {
-            const uint32_t b = i / (UNITS * 2);
-            copy.high[b][i / 2 % UNITS][i % 2] = moved_aside(high[b][i / 2 % UNITS][i % 2]);
-            if (!COARSE)
-                copy.low[b][i / 2 % UNITS][i % 2] = moved_aside(low[b][i / 2 % UNITS][i % 2]);
-        }
+        for (uint32_t i = ROWS; i < 2 * PAIRS * ROWS; i++)
+            copy.halves[i / ROWS][i % ROWS] = moved_aside(halves[i / ROWS][i % ROWS]);
         return copy;
     }
 
-    // Two shifts and masks turn each loaded word into two matrix operands.
-    DEVICE_INLINE void decode(uint32_t b, uint32_t (&codes)[UNITS][16]) const
+    // Two shifts and masks turn each loaded word into two matrix operands. With WHOLE, the next
+    // half-block is this one's low plane.
+    template <bool WHOLE>
+    DEVICE_INLINE void decode(uint32_t half, uint32_t (&codes)[UNITS][16]) const
     {
 #pragma unroll
-        for (int i = 0; i < 2 * UNITS; i++) {
-            const uint4 upper = high[b][i / 2][i % 2];
+        for (uint32_t r = 0; r < ROWS; r++) {
+            const uint4 upper = halves[half][r];
             const uint4 lower =
-                COARSE ? uint4{MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES}
-                       : low[b][i / 2][i % 2];
+                WHOLE ? halves[half | 1][r]
+                      : uint4{MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES, MIDDLE_NIBBLES};
             const uint32_t uppers[] = {upper.x, upper.y, upper.z, upper.w};
             const uint32_t lowers[] = {lower.x, lower.y, lower.z, lower.w};
 #pragma unroll
             for (int step = 0; step < 4; step++) {
-                codes[i / 2][step * 4 + i % 2] = first_codes(uppers[step], lowers[step]);
-                codes[i / 2][step * 4 + i % 2 + 2] = second_codes(uppers[step], lowers[step]);
+                codes[r / 2][step * 4 + r % 2] = first_codes(uppers[step], lowers[step]);
+                codes[r / 2][step * 4 + r % 2 + 2] = second_codes(uppers[step], lowers[step]);
             }
         }
+    }
+
+    DEVICE_INLINE void decode_first(uint32_t pair, bool whole, uint32_t (&codes)[UNITS][16]) const
+    {
+        if (whole)
+            decode<true>(2 * pair, codes);
+        else
+            decode<false>(2 * pair, codes);
     }
 };
 
@@ -201,73 +225,95 @@ DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t slot, const u
             add(words[u][0].y, words[u][1].y, asked[1]);
             add(words[u][0].z, words[u][1].z, asked[2]);
             add(words[u][0].w, words[u][1].w, asked[3]);
+            if (u == 0 && first == 0 && lane_id() / 4 % 2 == 0) {
+                sums[0] *= source.lead_weight;
+                sums[1] *= source.lead_weight;
+            }
         }
     }
     return fmaf(static_cast<float>(warp_reduce<REFINING_LANES>(sums[1], Sum())), 1 / DIGIT_BASE,
                 static_cast<float>(warp_reduce<REFINING_LANES>(sums[0], Sum())));
 }
 
-// What a rung adds to the product of this lane's row with the query's first digits, so a row that
-// climbs is never read twice. The slot may be CG_NO_SLOT. Four lanes share each row's loads.
-template <cg_plane RUNG>
-DEVICE_INLINE int dot_added_by(const CodeSource &source, uint32_t own_slot, const uint4 *digits)
+// What climbing from one rung to another adds to the product of this lane's row with the query's
+// first digits, so a row is never read twice. The slot may be CG_NO_SLOT. Four lanes share each
+// row's loads.
+DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung to,
+                               uint32_t own_slot, const uint4 *digits)
 {
     constexpr uint32_t ROWS = 4;
     constexpr uint32_t UNROLL = 4;
-    constexpr bool COARSE = RUNG == CG_HIGH_PLANE;
-    const uint8_t *starts[ROWS];
-    uint32_t blocks[ROWS];
+    const uint32_t highs = to.high - from.high;
+    const uint32_t halves = highs + to.low - from.low;
+    const auto block_of = [&](uint32_t half) {
+        return half < highs ? from.high + half : from.low + half - highs;
+    };
+    uint64_t offsets[ROWS];
+    uint32_t counts[ROWS];
 #pragma unroll
     for (uint32_t r = 0; r < ROWS; r++) {
         const uint32_t slot = __shfl_sync(FULL_MASK, own_slot, 8 * r + lane_id() / 4);
-        blocks[r] = slot == CG_NO_SLOT ? 0 : source.blocks;
-        starts[r] = (COARSE ? source.high : source.low) + plane_offset(slot, 0, source.blocks) +
-                    lane_id() % 4 * sizeof(uint4);
+        counts[r] = slot == CG_NO_SLOT ? 0 : halves;
+        offsets[r] = plane_offset(slot, 0, source.blocks) + lane_id() % 4 * sizeof(uint4);
     }
-    // A low nibble less its 8 is multiplied in the high one's place, so those sums are 16 times
-    // over.
     int sums[ROWS] = {};
-    const auto add = [](int &sum, uint32_t word, uint4 asked) {
-        const uint32_t centred = word ^ MIDDLE_NIBBLES;
-        const uint32_t early =
-            COARSE ? first_codes(word, MIDDLE_NIBBLES) : centred << 4 & UPPER_NIBBLES;
-        const uint32_t late = COARSE ? second_codes(word, MIDDLE_NIBBLES) : centred & UPPER_NIBBLES;
-        sum = __dp4a(static_cast<int>(early), static_cast<int>(asked.x), sum);
-        sum = __dp4a(static_cast<int>(late), static_cast<int>(asked.z), sum);
-    };
 #pragma unroll 1
-    for (uint32_t first = 0; first < source.blocks; first += UNROLL) {
+    for (uint32_t first = 0; first < halves; first += UNROLL) {
         uint4 words[UNROLL][ROWS] = {};
 #pragma unroll
-        for (uint32_t i = 0; i < UNROLL * ROWS; i++)
-            stream_if(first + i / ROWS < blocks[i % ROWS], words[i / ROWS][i % ROWS],
-                      starts[i % ROWS] + (first + i / ROWS) * PLANE_BLOCK_STEP);
-#pragma unroll
         for (uint32_t u = 0; u < UNROLL; u++) {
-            if (first + u >= source.blocks)
-                break;
-            const uint4 *at = digits + ((first + u) * 4 + lane_id() % 4) * 4;
-            const uint4 asked[] = {at[0], at[1], at[2], at[3]};
+            const uint8_t *block = (first + u < highs ? source.high : source.low) +
+                                   block_of(first + u) * PLANE_BLOCK_STEP;
+#pragma unroll
+            for (uint32_t r = 0; r < ROWS; r++)
+                stream_if(first + u < counts[r], words[u][r], block + offsets[r]);
+        }
+#pragma unroll
+        for (uint32_t u = 0; u < UNROLL && first + u < halves; u++) {
+            const bool is_low = first + u >= highs;
+            const uint32_t block = block_of(first + u);
+            // Every nibble is multiplied in a high one's place. So a low one, less its 8, counts 16
+            // times over, and a high one lacks the 8 that stands for the low.
+            const uint32_t flip = is_low ? MIDDLE_NIBBLES : 0;
+            const int middle = is_low ? 0 : static_cast<int>(MIDDLE_NIBBLES & ~UPPER_NIBBLES);
+            int uppers[4];
+            int lowers[4];
+            int lacking = 0;
+#pragma unroll
+            for (uint32_t i = 0; i < 4; i++) {
+                const uint4 asked = digits[(block * 4 + lane_id() % 4) * 4 + i];
+                uppers[i] = static_cast<int>(is_low ? asked.z : asked.x);
+                lowers[i] = static_cast<int>(is_low ? asked.x : asked.z);
+                lacking = __dp4a(middle, uppers[i], __dp4a(middle, lowers[i], lacking));
+            }
 #pragma unroll
             for (uint32_t r = 0; r < ROWS; r++) {
-                add(sums[r], words[u][r].x, asked[0]);
-                add(sums[r], words[u][r].y, asked[1]);
-                add(sums[r], words[u][r].z, asked[2]);
-                add(sums[r], words[u][r].w, asked[3]);
+                const uint32_t each[] = {words[u][r].x, words[u][r].y, words[u][r].z,
+                                         words[u][r].w};
+                int sum = lacking;
+#pragma unroll
+                for (uint32_t i = 0; i < 4; i++) {
+                    sum =
+                        __dp4a(static_cast<int>((each[i] ^ flip) & UPPER_NIBBLES), uppers[i], sum);
+                    sum = __dp4a(static_cast<int>((each[i] << 4 ^ flip) & UPPER_NIBBLES), lowers[i],
+                                 sum);
+                }
+                sums[r] += (sum >> (is_low ? 4 : 0)) * (block ? 1 : source.lead_weight);
             }
         }
     }
-    const int total =
-        __shfl_sync(FULL_MASK, warp_sum_each<ROWS, 4>(sums), lane_id() % 8 * 4 + lane_id() / 8);
-    return COARSE ? total : total / 16;
+    return __shfl_sync(FULL_MASK, warp_sum_each<ROWS, 4>(sums), lane_id() % 8 * 4 + lane_id() / 8);
 }
 
-// A lane sends for its own row's coarse rung.
-DEVICE_INLINE void prefetch_coarse(const CodeSource &source, uint32_t slot)
+// A lane sends for its own row at this rung.
+DEVICE_INLINE void prefetch_rung(const CodeSource &source, cg_rung rung, uint32_t slot)
 {
 #pragma unroll 1
-    for (uint32_t block = 0; block < source.blocks; block++)
+    for (uint32_t block = 0; block < rung.high; block++) {
         prefetch(source.high + plane_offset(slot, block, source.blocks));
+        if (block < rung.low)
+            prefetch(source.low + plane_offset(slot, block, source.blocks));
+    }
 }
 
 // The lanes that refine a row send for its whole code.

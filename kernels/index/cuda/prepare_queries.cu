@@ -1,5 +1,8 @@
 // The first step of a search: it reads the view, encodes the queries and starts their tasks. Bound
-// by latency. A block owns one query in one part.
+// by latency. A block owns one query in one part. Where a part may have a basis, the queries are
+// multiplied by that together, between centring and encoding them.
+#include "index/cuda/basis.cuh"
+#include "index/cuda/block.cuh"
 #include "index/cuda/query_code.cuh"
 
 namespace cgrt
@@ -7,75 +10,88 @@ namespace cgrt
 namespace
 {
 
-DEVICE_INLINE cg_part_state state_of_part(const cg_batch &batch, const cg_search &job,
-                                          const cg_index_view &view, uint32_t number)
+DEVICE_INLINE uint32_t first_block_of(const cg_search &job, uint32_t number)
 {
-    cg_part_state state = {job.scoring.parts[number], view.spaces[job.scoring.parts[number].space]};
+    uint32_t blocks = 0;
     for (const cg_part *part = job.scoring.parts; part < job.scoring.parts + number; part++)
-        state.first_block += part->given_keys ? 0 : cg_code_blocks(part->shape.dim);
+        blocks += part->given_keys ? 0 : cg_code_blocks(part->shape.dim);
+    return blocks;
+}
+
+DEVICE_INLINE void fill_state(cg_part_state &state, const cg_batch &batch, const cg_search &job,
+                              const cg_index_view &view, uint32_t number)
+{
+    state.part = job.scoring.parts[number];
+    state.view = view.spaces[state.part.space];
+    state.first_block = first_block_of(job, number);
+    state.first_product = 0;
+    for (const cg_part *part = job.scoring.parts; part < job.scoring.parts + number; part++)
+        state.first_product += cg_product_room(cg_most_basis_rows(&job, part));
     if (state.part.home == CG_ROWS_PAGEABLE)
         state.view.rows = batch.staged_rows + uint64_t{state.first_block} * CG_CODE_BLOCK *
                                                   sizeof(float) * batch.staged_room;
+    // A search that scans no codes has planned for no basis.
+    if (!batch.basis_rows)
+        state.view.codes.basis_rows = 0;
     state.part.weight = job.separately ? 1 : state.part.weight;
     state.weight_share = state.part.weight / batch.total_weight;
-    return state;
+    read_ladder(state);
 }
 
-// Gives whether the query has a bound.
-DEVICE_INLINE bool prepare_vector(const Task &task, const cg_part_state &part,
-                                  cg_coded_query &coded)
+DEVICE_INLINE bool is_encoded(const cg_batch &batch, const cg_part &part,
+                              const cg_coded_query &coded)
 {
-    const cg_batch &batch = task.batch;
-    const float *source = part.part.queries + (batch.first_query + task.query) * part.part.query_ld;
-    float *values = batch.values + query_column(batch, part, task.query);
-    coded = load_query(part.part.shape, source, values);
-    if (!can_be_bounded(coded) || !(batch.runs[CG_OVER_CODES] || batch.runs[CG_OVER_ROWS]))
-        return false;
-    encode_query(task, part, values, coded);
-    return !is_zero(part.part.shape, coded);
+    return !part.given_keys && can_be_bounded(coded) &&
+           (batch.runs[CG_OVER_CODES] || batch.runs[CG_OVER_ROWS]);
 }
 
 DEVICE_INLINE void start_group(const cg_batch &batch, cg_group &group)
 {
     group = {};
-    for (uint32_t phase = 0; phase < CG_MAX_PHASES; phase++)
-        if (phase == 0 || batch.queries > CG_MOST_COARSE_QUERIES)
-            group.coarse_costs[phase] = COARSE_BUDGET;
     if (!batch.runs[CG_OVER_CODES] && batch.runs[CG_OVER_ROWS]) {
         group.product_queries = batch.queries;
         group.product_saving = UINT64_MAX;
     }
 }
 
-__global__ void __launch_bounds__(QUERY_THREADS, 2)
-    prepare(const __grid_constant__ cg_batch batch, const __grid_constant__ cg_search job)
+// Leaves the part's state, and the query as far as a basis is not needed for it.
+DEVICE_INLINE void load_and_centre(const Task &task, const cg_search &job, cg_part_state &part,
+                                   cg_coded_query &coded)
 {
-    wait_for_previous_kernel();
-    const cg_index_view &view = **job.scoring.view;
-    const cg_part_state part = state_of_part(batch, job, view, blockIdx.y);
-    const Task task = {batch, job.separately ? blockIdx.y : 0, blockIdx.x};
-    cg_coded_query coded = {};
-    bool bounded = false;
-    bool blank = false;
-    if (part.part.given_keys) {
-        const uint32_t status = cg_given_status(&part.part, batch.first_query + task.query);
-        coded.squares = status == CG_QUERY_FAULTY ? NAN : 0;
-        blank = status == CG_QUERY_BLANK;
-    } else {
-        bounded = prepare_vector(task, part, coded);
-        blank = is_zero(part.part.shape, coded);
+    const cg_batch &batch = task.batch;
+    const cg_part &asked = job.scoring.parts[blockIdx.y];
+    // The view is on its way while the query is.
+    if (threadIdx.x == QUERY_THREADS - 1)
+        fill_state(part, batch, job, **job.scoring.view, blockIdx.y);
+    const uint64_t column = first_column(batch, first_block_of(job, blockIdx.y)) +
+                            uint64_t{task.query} * cg_code_length(asked.shape.dim);
+    const uint32_t number = batch.first_query + task.query;
+    cg_coded_query loaded = {};
+    if (asked.given_keys)
+        loaded.squares = cg_given_status(&asked, number) == CG_QUERY_FAULTY ? NAN : 0;
+    else
+        loaded =
+            load_query(asked.shape, asked.queries + number * asked.query_ld, batch.values + column);
+    if (threadIdx.x == 0)
+        coded = loaded;
+    __syncthreads();
+    const cg_codes &codes = part.view.codes;
+    if (codes.basis_rows) {
+        const uint32_t share = DIV_CEIL(codes.basis_rows, gridDim.x);
+        prefetch_basis(codes, asked.shape.dim, blockIdx.x * share, (blockIdx.x + 1) * share,
+                       threadIdx.x, QUERY_THREADS);
     }
-    const bool starts_with_product = !batch.runs[CG_OVER_CODES] && batch.runs[CG_OVER_ROWS];
-    if (starts_with_product && bounded)
-        write_product_query(task, part, coded, task.query);
-    if (threadIdx.x != 0)
+    if (!is_encoded(batch, asked, coded))
         return;
+    centre_query(part, batch.values + column, coded);
+    if (codes.basis_rows)
+        write_rest(part, batch.values + column, coded, batch.rests + column);
+}
 
-    batch.coded[blockIdx.y * batch.queries + task.query] = coded;
-    if (blockIdx.x == 0)
-        batch.parts[blockIdx.y] = part;
-    if (blockIdx.y != task.group)
-        return;
+DEVICE_INLINE void start_task(const Task &task, const cg_search &job, bool bounded, bool blank)
+{
+    const cg_batch &batch = task.batch;
+    const bool starts_with_product = !batch.runs[CG_OVER_CODES] && batch.runs[CG_OVER_ROWS];
     cg_task state = {job.least_key, -INFINITY};
     state.unprunable = batch.group_parts == 1 && !bounded;
     state.blank = blank && job.separately;
@@ -88,10 +104,73 @@ __global__ void __launch_bounds__(QUERY_THREADS, 2)
     if (blockIdx.x == 0)
         start_group(batch, batch.group_states[task.group]);
     if (blockIdx.x == 0 && blockIdx.y == 0) {
+        const cg_index_view &view = **job.scoring.view;
         const uint32_t rows = batch.selected ? *job.selection.count : view.slots;
         *batch.table = {view.live, view.ids, view.slots, rows,
                         batch.selected ? rows : view.live_count};
     }
+}
+
+// One launch does both halves, unless a basis comes between them.
+__global__ void __launch_bounds__(QUERY_THREADS, 2)
+    prepare(const __grid_constant__ cg_batch batch, const __grid_constant__ cg_search job,
+            const bool centres, const bool encodes)
+{
+    __shared__ cg_part_state part;
+    __shared__ cg_coded_query coded;
+    wait_for_previous_kernel();
+    const Task task = {batch, job.separately ? blockIdx.y : 0, blockIdx.x};
+    cg_coded_query &stored = batch.coded[blockIdx.y * batch.queries + task.query];
+    if (centres) {
+        load_and_centre(task, job, part, coded);
+        if (warp_id() == 1 && blockIdx.x == 0)
+            copy_in_warp(batch.parts[blockIdx.y], part);
+    } else {
+        if (warp_id() == 0)
+            copy_in_warp(coded, stored);
+        if (warp_id() == 1)
+            copy_in_warp(part, batch.parts[blockIdx.y]);
+        __syncthreads();
+    }
+    const bool encoded = is_encoded(batch, part.part, coded);
+    const bool blank =
+        part.part.given_keys
+            ? cg_given_status(&part.part, batch.first_query + task.query) == CG_QUERY_BLANK
+            : is_zero(part.part.shape, coded);
+    if (centres && threadIdx.x == QUERY_THREADS - 1 && blockIdx.y == task.group)
+        start_task(task, job, encoded && !blank, blank);
+    if (encodes && encoded)
+        encode_query(task, part, batch.values + query_column(batch, part, task.query), coded);
+    else if (encodes)
+        finish_centre_terms(task, part, 0, 0);
+    if (encodes && encoded && !blank && !batch.runs[CG_OVER_CODES])
+        write_product_query(task, part, coded, task.query);
+    if (warp_id() == 0)
+        copy_in_warp(stored, coded);
+}
+
+// A warp multiplies so many queries by so many vectors, and a block's warps share their loads.
+constexpr uint32_t WARP_QUERIES = 8;
+constexpr uint32_t WARP_VECTORS = 4;
+constexpr uint32_t BLOCK_QUERIES = 2 * WARP_QUERIES;
+constexpr uint32_t BLOCK_VECTORS = 4 * WARP_VECTORS;
+constexpr unsigned TURN_THREADS = 8 * WARP_SIZE;
+
+// Vectors go by blockIdx.x, queries by y, and parts by z.
+__global__ void __launch_bounds__(TURN_THREADS, 2) turn(const __grid_constant__ cg_batch batch)
+{
+    wait_for_previous_kernel();
+    const cg_part_state &part = batch.parts[blockIdx.z];
+    const cg_codes codes = part.view.codes;
+    const uint32_t first_query = blockIdx.y * BLOCK_QUERIES + warp_id() % 2 * WARP_QUERIES;
+    const uint32_t first = blockIdx.x * BLOCK_VECTORS + warp_id() / 2 * WARP_VECTORS;
+    if (first >= codes.basis_rows || first_query >= batch.queries)
+        return;
+    const float product = multiply_by_basis<WARP_QUERIES, WARP_VECTORS, 2>(
+        batch.rests + query_column(batch, part, first_query), codes, part.part.shape.dim, first);
+    const uint32_t vector = first + lane_id() % WARP_VECTORS;
+    if (vector < codes.basis_rows)
+        product_with(batch, part, first_query + lane_id() / WARP_VECTORS, vector) = product;
 }
 
 } // namespace
@@ -101,6 +180,16 @@ using namespace cgrt;
 
 cudaError_t cg_launch_prepare_queries(cg_launch on, const cg_batch *batch, const cg_search *job)
 {
-    return launch<prepare>(on, dim3(batch->queries, job->scoring.part_count), QUERY_THREADS, *batch,
-                           *job);
+    const dim3 grid(batch->queries, job->scoring.part_count);
+    const bool turns = batch->basis_rows;
+    cudaError_t status = launch<prepare>(on, grid, QUERY_THREADS, *batch, *job, true, !turns);
+    if (!turns || status != cudaSuccess)
+        return status;
+    status = launch<turn>(on,
+                          dim3(DIV_CEIL(batch->basis_rows, BLOCK_VECTORS),
+                               DIV_CEIL(batch->queries, BLOCK_QUERIES), grid.y),
+                          TURN_THREADS, *batch);
+    return status == cudaSuccess
+               ? launch<prepare>(on, grid, QUERY_THREADS, *batch, *job, false, true)
+               : status;
 }

@@ -39,13 +39,14 @@ DEVICE_INLINE uint8_t *product_lines(const cg_batch &batch, const cg_part_state 
 }
 
 // The terms of a query whose only error is the product's.
-DEVICE_INLINE cg_query_terms product_terms_of(const cg_space_shape &shape, cg_measures measures,
-                                              float share, double mean_length)
+DEVICE_INLINE cg_query_terms product_terms_of(const cg_space_shape &shape, cg_query_measures query)
 {
+    cg_measures &measures = query.code;
     measures.scale = 1 / cg_scale_for(static_cast<float>(measures.length));
+    measures.reach = measures.length;
     measures.fine_error =
         measures.length * cg_sum_error(PRODUCT_ROUNDINGS + DIV_CEIL(shape.ld, PRODUCT_COLUMNS));
-    return cg_query_terms_of(shape.metric, &measures, share, mean_length);
+    return cg_query_terms_of(shape.metric, &query);
 }
 
 // The block puts the task's query in this place among the second round's.

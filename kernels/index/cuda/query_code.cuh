@@ -4,6 +4,7 @@
 
 #include "index/cuda/code.cuh"
 #include "index/cuda/product_query.cuh"
+#include "index/cuda/rotated.cuh"
 
 namespace cgrt
 {
@@ -76,8 +77,8 @@ DEVICE_INLINE void store_codes(const Task &task, const cg_part_state &part, uint
         packed_bytes(codes), packed_bytes(digits)};
 }
 
-// Fills in what bounds need. `coded` has its squares and its factor.
-DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, const float *values,
+// Chooses the share of the mean, and fills in the constant. `coded` has its squares and its factor.
+DEVICE_INLINE void centre_query(const cg_part_state &part, const float *values,
                                 cg_coded_query &coded)
 {
     const cg_space_shape &shape = part.part.shape;
@@ -90,26 +91,110 @@ DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, con
         sums[0] += l2 ? (value - mean[k]) * (value - mean[k]) : value * mean[k];
         sums[1] += static_cast<double>(mean[k]) * mean[k];
     }
-    const double along_mean = block_total(sums[0]) * coded.factor;
-    const double mean_squares = block_total(sums[1]);
-    const double mean_length = sqrt(mean_squares);
-    const float share = cg_share_of(shape.metric, along_mean, mean_squares);
-    const auto rest_at = [&](uint32_t column) {
-        return centred_query(values, mean, column, coded.factor, share);
+    block_totals(sums);
+    if (threadIdx.x == 0) {
+        const double along_mean = sums[0] * coded.factor;
+        coded.mean_length = sqrt(sums[1]);
+        coded.share = cg_share_of(shape.metric, along_mean, sums[1]);
+        coded.constant = cg_constant_of(shape.metric, along_mean, along_mean,
+                                        sqrt(coded.squares) * coded.factor * coded.mean_length,
+                                        sum_error_for(shape.dim));
+    }
+    __syncthreads();
+}
+
+// What a basis is multiplied by.
+DEVICE_INLINE void write_rest(const cg_part_state &part, const float *values,
+                              const cg_coded_query &coded, float *rest)
+{
+    for (uint32_t column = threadIdx.x * 4; column < cg_code_length(part.part.shape.dim);
+         column += QUERY_THREADS * 4)
+        reinterpret_cast<float4 *>(rest)[column / 4] =
+            centred_query(values, part.view.codes.codebook, column, coded.factor, coded.share);
+}
+
+// Where a query's product with a vector of the basis goes.
+DEVICE_INLINE float &product_with(const cg_batch &batch, const cg_part_state &part, uint32_t query,
+                                  uint32_t vector)
+{
+    return products_of(
+        batch,
+        part)[cg_has_axes(&part.view.codes) ? query * cg_code_length(part.part.shape.dim) + vector
+                                            : (vector + 1) * batch.padded_queries + query];
+}
+
+// Turns the query's products with the centres, times `factor`, into what its bounds add.
+DEVICE_INLINE void finish_centre_terms(const Task &task, const cg_part_state &part, float factor,
+                                       float slack)
+{
+    const cg_batch &batch = task.batch;
+    if (!cg_has_centres(&part.view.codes) || threadIdx.x > part.view.codes.basis_rows)
+        return;
+    static_assert(CG_MOST_CENTRES < QUERY_THREADS);
+    float &term = products_of(batch, part)[threadIdx.x * batch.padded_queries + task.query];
+    term = threadIdx.x && factor != 0 ? fmaf(term, factor, slack) : slack;
+}
+
+// The first thread of each warp fills in one set of terms, so that all are made at once.
+DEVICE_INLINE void write_terms(const cg_part_state &part, cg_query_measures query,
+                               const BlockLengths &lengths, cg_coded_query &coded)
+{
+    constexpr int REFINING_WARP = CG_LEVELS;
+    constexpr int PRODUCT_WARP = CG_LEVELS + 1;
+    static_assert(PRODUCT_WARP < QUERY_THREADS / WARP_SIZE);
+    __shared__ cg_block_measures blocks[2][CG_MOST_AXIS_BLOCKS];
+    const cg_space_shape &shape = part.part.shape;
+    if (cg_has_axes(&part.view.codes)) {
+        if (const uint32_t b = lane_id(); warp_id() < 2 && b < cg_code_blocks(shape.dim)) {
+            const auto weight = static_cast<float>(b ? 1 : part.lead_weight);
+            blocks[warp_id()][b] = {lengths[0][b] * weight, lengths[1 + warp_id()][b] * weight};
+        }
+        __syncthreads();
+    }
+    if (lane_id() != 0 || warp_id() > PRODUCT_WARP)
+        return;
+    if (warp_id() == PRODUCT_WARP) {
+        coded.product_terms = product_terms_of(shape, query);
+        return;
+    }
+    const bool refines = warp_id() == REFINING_WARP;
+    query.code.fine_error = refines ? query.code.coarse_error : query.code.fine_error;
+    (refines ? coded.refined_terms : coded.terms[warp_id()]) =
+        cg_query_terms_at(&shape, &part.view.codes, &query, blocks[refines],
+                          part.rungs[refines ? CG_TOP_LEVEL : warp_id()]);
+}
+
+// Fills in what bounds need, for a query that is centred and has its products with any basis.
+DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, const float *values,
+                                cg_coded_query &coded)
+{
+    __shared__ BlockLengths lengths;
+    const cg_space_shape &shape = part.part.shape;
+    const cg_codes &codes = part.view.codes;
+    const double factor = coded.factor;
+    const float share = coded.share;
+    const auto four_at = [&](uint32_t column) -> CodedFour {
+        const float4 rest = centred_query(values, codes.codebook, column, factor, share);
+        if (!cg_has_axes(&codes))
+            return {rest, rest};
+        const float steps = column < CG_CODE_BLOCK ? static_cast<float>(part.lead_weight) : 1;
+        return {rest,
+                load4<false>(&product_with(task.batch, part, task.query, 0), column, shape.dim) *
+                    (codes.basis->spreads[column / CG_CODE_BLOCK] / steps)};
     };
-    const auto emit = [&](uint32_t column, const int(&codes)[4], float(&refined)[4]) {
-        store_codes(task, part, column, codes, refined);
+    const auto emit = [&](uint32_t column, const int(&rounded)[4], float(&refined)[4]) {
+        store_codes(task, part, column, rounded, refined);
     };
-    cg_measures measures = with_code(part.view.codes.code, [&](auto code) {
-        return code.encode_query(shape.dim, mean, rest_at, emit);
-    });
-    coded.terms = cg_query_terms_of(shape.metric, &measures, share, mean_length);
-    measures.fine_error = measures.coarse_error;
-    coded.refined_terms = cg_query_terms_of(shape.metric, &measures, share, mean_length);
-    coded.product_terms = product_terms_of(shape, measures, share, mean_length);
-    coded.constant =
-        cg_constant_of(shape.metric, along_mean, along_mean,
-                       sqrt(coded.squares) * coded.factor * mean_length, measures.sum_error);
+    const cg_query_measures query = {encode_vector(shape.dim, codes, 0, four_at, emit, lengths),
+                                     share, coded.mean_length};
+    write_terms(part, query, lengths, coded);
+    if (cg_has_centres(&codes)) {
+        const float slack = cg_rounded_up(cg_centre_slack(&shape, &codes, &query));
+        finish_centre_terms(task, part, shape.metric == CG_L2 ? 2 : 1, slack);
+        if (threadIdx.x == 0)
+            coded.centre_slack = slack;
+    }
+    __syncthreads();
 }
 
 } // namespace cgrt

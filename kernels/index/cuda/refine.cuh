@@ -3,7 +3,6 @@
 #define CG_KERNELS_INDEX_CUDA_REFINE_CUH
 
 #include "index/cuda/code.cuh"
-#include "index/cuda/task.cuh"
 
 namespace cgrt
 {
@@ -19,7 +18,7 @@ DEVICE_INLINE double key_below(const cg_part_state &part, cg_constant constant, 
                                cg_row_terms row, float row_error, cg_query_terms query)
 {
     const cg_space_shape &shape = part.part.shape;
-    return bound + constant.value - constant.slack -
+    return (bound > FLT_MAX ? FLT_MAX : bound) + constant.value - constant.slack -
            cg_bound_width(shape.metric, row, row_error, query, sum_error_for(shape.dim));
 }
 
@@ -52,9 +51,11 @@ DEVICE_INLINE Interval refine_in_groups(const Task &task, uint32_t slot)
                                           reinterpret_cast<const uint4 *>(task.batch.digits) +
                                               query_column(task.batch, part, task.query) / 8);
             const float error = cg_row_error(row, CG_LOW_PLANE);
-            const float bound = cg_upper_bound(dot, row, error, coded.refined_terms);
+            const float bound =
+                cg_upper_bound(dot, row, error, coded.refined_terms) + centre_term(task, part, row);
             lower +=
-                weight * key_below(part, coded.constant, bound, row, error, coded.refined_terms);
+                weight * (key_below(part, coded.constant, bound, row, error, coded.refined_terms) -
+                          2.0 * coded.centre_slack);
             upper += weight * (bound + coded.constant.value + coded.constant.slack);
         }
     }

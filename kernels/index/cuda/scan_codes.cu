@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
     scan(const __grid_constant__ cg_batch batch)
 {
     Engine engine = {batch};
-    scan_codes<Engine, SUMMED>(batch, engine, warp_id(), [] {});
+    scan_codes<Engine, SUMMED>(batch, engine, warp_id(), [](uint32_t) {});
 }
 
 template <typename Engine, bool SUMMED> cudaError_t launch_scan(cg_launch on, cg_batch batch)

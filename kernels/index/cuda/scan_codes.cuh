@@ -21,8 +21,11 @@ struct Course {
     Phase phase;
     // The blocks that share the rows.
     uint32_t slices;
+    uint32_t level;
     CodeSource source;
+    cg_rung rung;
     const cg_row_terms *terms;
+    bool has_centres;
     const uint32_t *live;
 };
 
@@ -36,48 +39,60 @@ __host__ __device__ inline uint32_t slices_for(const cg_batch &batch, uint32_t b
            (batch.scan_slices - batch.groups) * (blocks + 1) / (batch.all_blocks + batch.groups);
 }
 
-template <typename Engine, cg_plane RUNG> struct CodeScan {
+template <typename Engine> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
-    static constexpr uint32_t AHEAD = LoadedCodes<UNITS, RUNG>::BLOCKS;
+    static constexpr uint32_t PAIRS = LoadedCodes<UNITS>::PAIRS;
     using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::MASKED>;
 
     const cg_batch &batch;
     const Course &course;
     Engine &engine;
     BlockSieve &sieve;
-    LoadedCodes<UNITS, RUNG> loaded = {};
+    LoadedCodes<UNITS> loaded = {};
     CodeCursor<UNITS> cursor = {};
     RowPair rows[UNITS] = {};
     RowPair next_rows[UNITS] = {};
 
-    // The last loads are for the source and rows that follow.
-    DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], uint32_t blocks,
-                                const CodeSource &next_source, const RowPair (&following)[UNITS])
+    // The last loads are for the source, rung and rows that follow.
+    DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung, int32_t lead_weight,
+                                const CodeSource &next_source, cg_rung next_rung,
+                                const RowPair (&following)[UNITS])
     {
+        RungLeft left = {rung.high, rung.low};
+        uint32_t block = 0;
 #pragma unroll 1
-        for (uint32_t first = 0; first == 0 || first < blocks; first += AHEAD) {
-            if (first + AHEAD >= blocks)
-                cursor = CodeCursor<UNITS>(next_source, following);
+        do {
+            if (!cursor.left.high)
+                cursor = CodeCursor<UNITS>(next_source, next_rung, following);
             uint32_t codes[UNITS][16];
-            loaded.decode(0, codes);
+            loaded.decode_first(0, left.low, codes);
             const auto later = loaded.aside();
             loaded.load(cursor);
 #pragma unroll
-            for (uint32_t b = 0; b < AHEAD; b++) {
-                if (first + b >= blocks)
-                    break;
-                if (b)
-                    later.decode(b, codes);
-                engine.multiply(sums, codes, first + b);
+            for (uint32_t pair = 0; pair < PAIRS && left.high; pair++) {
+                if (pair)
+                    later.decode_first(pair, left.low, codes);
+                engine.multiply(sums, codes, block++);
+                if (pair == 0 && block == 1 && lead_weight > 1) {
+#pragma unroll
+                    for (uint32_t i = 0; i < UNITS * SUMS; i++)
+                        sums[i / SUMS][i % SUMS] *= lead_weight;
+                }
+                if (left.blocks_of_pair() == 2) {
+                    later.template decode<false>(2 * pair + 1, codes);
+                    engine.multiply(sums, codes, block++);
+                }
+                left.pass_pair();
             }
-        }
+        } while (left.high);
     }
 
-    static DEVICE_INLINE float bound(uint32_t sum, cg_row_terms row, cg_query_terms query)
+    static DEVICE_INLINE float bound(uint32_t sum, cg_row_terms row, cg_rung rung,
+                                     cg_query_terms query)
     {
         return cg_upper_bound(static_cast<float>(static_cast<int32_t>(sum)), row,
-                              cg_row_error(row, RUNG), query);
+                              cg_row_error(row, cg_plane_of_all(rung)), query);
     }
 
     DEVICE_INLINE void scan_one_part(uint32_t unit)
@@ -90,14 +105,31 @@ template <typename Engine, cg_plane RUNG> struct CodeScan {
         if (UNITS == 1)
             terms = PairTerms(rows[0], course.terms, course.live);
         uint32_t sums[UNITS][SUMS] = {};
-        multiply(sums, course.source.blocks, course.source, next_rows);
+        multiply(sums, course.rung, course.source.lead_weight, course.source, course.rung,
+                 next_rows);
 #pragma unroll
         for (int u = 0; u < UNITS; u++) {
             if (UNITS > 1)
                 terms = PairTerms(rows[u], course.terms, course.live);
             const cg_row_terms own[] = {terms.of(rows[u], 0), terms.of(rows[u], 1)};
+            if (!course.phase.keeps_all && !course.has_centres) {
+                sieve.sift_sums(batch, rows[u], sums[u], own, cg_plane_of_all(course.rung));
+                continue;
+            }
+            const float *added[2];
+#pragma unroll
+            for (int r = 0; r < 2; r++)
+                added[r] = products_of(batch, batch.parts[blockIdx.z]) +
+                           blockIdx.x * Engine::QUERIES +
+                           cg_row_centre(own[r]) * batch.padded_queries + query_of_sum(0);
             sieve.sift(batch, course.phase, unit + u, rows[u], [&](uint32_t sum) {
-                return bound(sums[u][sum], own[sum / 2 % 2], sieve.terms[query_of_sum(sum)]);
+                const float2 pair =
+                    course.has_centres
+                        ? __ldg(reinterpret_cast<const float2 *>(added[sum / 2 % 2]) + sum / 4 * 4)
+                        : float2{0, 0};
+                return bound(sums[u][sum], own[sum / 2 % 2], course.rung,
+                             sieve.terms[query_of_sum(sum)]) +
+                       (sum % 2 ? pair.y : pair.x);
             });
         }
     }
@@ -115,7 +147,9 @@ template <typename Engine, cg_plane RUNG> struct CodeScan {
             const PairTerms terms = given ? PairTerms{} : PairTerms(rows[0], terms_of(part), live);
             uint32_t sums[1][SUMS] = {};
             engine.start(part);
-            multiply(sums, source_of(part).blocks, source_of(batch.parts[last ? 0 : i + 1]),
+            const cg_part_state &next = batch.parts[last ? 0 : i + 1];
+            const cg_rung rung = part.rungs[course.level];
+            multiply(sums, rung, part.lead_weight, source_of(next), next.rungs[course.level],
                      following);
 #pragma unroll
             for (uint32_t sum = 0; sum < SUMS; sum++) {
@@ -123,10 +157,14 @@ template <typename Engine, cg_plane RUNG> struct CodeScan {
                     batch, 0,
                     smaller(blockIdx.x * Engine::QUERIES + query_of_sum(sum), batch.queries - 1)};
                 const uint32_t slot = rows[0].slots[sum / 2 % 2];
-                const float own = given ? task.given_bound(part.part, slot)
-                                        : bound(sums[0][sum], terms.of(rows[0], sum / 2 % 2),
-                                                task.coded(i).terms);
-                totals[sum] = fmaf(static_cast<float>(part.weight_share), own, totals[sum]);
+                const cg_row_terms row = terms.of(rows[0], sum / 2 % 2);
+                const float own =
+                    given ? task.given_bound(part.part, slot)
+                          : bound(sums[0][sum], row, rung, task.coded(i).terms[course.level]) +
+                                centre_term(task, part, row);
+                // A bound may overflow, and a weight be 0.
+                totals[sum] = fmaf(static_cast<float>(part.weight_share),
+                                   own > FLT_MAX ? FLT_MAX : own, totals[sum]);
             }
         }
         sieve.sift(batch, course.phase, unit, rows[0], [&](uint32_t sum) { return totals[sum]; });
@@ -145,7 +183,7 @@ template <typename Engine, cg_plane RUNG> struct CodeScan {
 #pragma unroll
         for (int u = 0; u < UNITS; u++)
             next_rows[u] = RowPair(course.phase, first + in_team + u);
-        cursor = CodeCursor<UNITS>(source, next_rows);
+        cursor = CodeCursor<UNITS>(source, course.rung, next_rows);
         loaded.load(cursor);
         for (; first < course.phase.units; first += step) {
 #pragma unroll
@@ -162,8 +200,8 @@ template <typename Engine, cg_plane RUNG> struct CodeScan {
     }
 };
 
-// The block's queries go by blockIdx.x, its rows by y, and its group by z. `prepare` is called
-// once the block is known to have work.
+// The block's queries go by blockIdx.x, its rows by y, and its group by z. `prepare(blocks)` is
+// called once the block is known to have work.
 template <typename Engine, bool SUMMED, typename Prepare>
 DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp, Prepare prepare)
 {
@@ -173,27 +211,26 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
     if (threadIdx.x == 0) {
         const cg_part_state &part = batch.parts[blockIdx.z];
         const CodeSource source = source_of(part);
+        const uint32_t level = level_of(batch, blockIdx.z, batch.phase);
         shared_course = {Phase(batch, batch.phase),
-                         batch.groups > 1 ? slices_for(batch, source.blocks) : gridDim.y, source,
-                         terms_of(part), batch.table->live};
+                         batch.groups > 1 ? slices_for(batch, source.blocks) : gridDim.y,
+                         level,
+                         source,
+                         part.rungs[level],
+                         terms_of(part),
+                         cg_has_centres(&part.view.codes),
+                         batch.table->live};
     }
-    const bool coarse = is_coarse(batch, blockIdx.z, batch.phase);
     __syncthreads();
-    // Two units' sums leave no registers for it.
-    const std::conditional_t<Engine::UNITS == 1, Course, const Course &> course = shared_course;
+    // Many sums leave no registers for it.
+    const std::conditional_t < Engine::QUERIES<64, Course, const Course &> course = shared_course;
     const uint32_t slices =
         smaller(course.slices, DIV_CEIL(course.phase.units, Engine::TEAM * Engine::UNITS));
-    if (blockIdx.y >= slices || !sieve.open(batch, blockIdx.x * Engine::QUERIES, slices, coarse))
+    if (blockIdx.y >= slices ||
+        !sieve.open(batch, blockIdx.x * Engine::QUERIES, slices, course.level))
         return;
-    prepare();
-    if constexpr (Engine::QUERIES <= CG_MOST_COARSE_QUERIES) {
-        if (coarse) {
-            CodeScan<Engine, CG_HIGH_PLANE>{batch, course, engine, sieve}.template run<SUMMED>(
-                warp);
-            return;
-        }
-    }
-    CodeScan<Engine, CG_LOW_PLANE>{batch, course, engine, sieve}.template run<SUMMED>(warp);
+    prepare(course.rung.high);
+    CodeScan<Engine>{batch, course, engine, sieve}.template run<SUMMED>(warp);
 }
 
 // Blocks with different queries pass over the same rows at about the same time, so most reads hit

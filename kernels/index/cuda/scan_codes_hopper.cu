@@ -12,7 +12,7 @@ namespace
 template <int WIDTH, bool HAS_MASKS> struct WgmmaEngine {
     static constexpr bool MASKED = HAS_MASKS;
     static constexpr int QUERIES = WIDTH;
-    static constexpr int WARPS = WIDTH == 64 && !MASKED ? 16 : 12;
+    static constexpr int WARPS = WIDTH == CG_WIDEST_TILE ? 8 : (WIDTH == 64 && !MASKED ? 16 : 12);
     static constexpr uint32_t TILE_BYTES = WIDTH * LINE_BYTES;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -21,10 +21,9 @@ template <int WIDTH, bool HAS_MASKS> struct WgmmaEngine {
 
     uint32_t shared;
 
-    DEVICE_INLINE void load_queries(const cg_batch &batch) const
+    DEVICE_INLINE void load_queries(const cg_batch &batch, uint32_t blocks) const
     {
         const cg_part_state &part = batch.parts[blockIdx.z];
-        const uint32_t blocks = cg_code_blocks(part.part.shape.dim);
         const Ring<1, 1> ring{shared + blocks * TILE_BYTES};
         if (threadIdx.x == 0) {
             const uint8_t *lines =
@@ -71,7 +70,7 @@ __global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     Engine engine = {aligned_shared_memory()};
     scan_codes<Engine, false>(batch, engine, uniform_warp_id(),
-                              [&] { engine.load_queries(batch); });
+                              [&](uint32_t blocks) { engine.load_queries(batch, blocks); });
 #endif
 }
 
@@ -98,8 +97,13 @@ using namespace cgrt;
 
 cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch)
 {
-    const bool wide =
-        batch->queries > 64 &&
-        batch->widest_blocks * WgmmaEngine<128, false>::TILE_BYTES <= CG_RESIDENT_QUERY_BYTES;
-    return wide ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);
+    const auto suits = [&](uint32_t width) {
+        return batch->queries > width / 2 &&
+               batch->widest_blocks * width * LINE_BYTES <= CG_RESIDENT_QUERY_BYTES;
+    };
+    // A wider tile reads the rows less often, unless it is half empty.
+    if (suits(CG_WIDEST_TILE) && !batch->masks.words && !getenv("KNOB_NARROW") &&
+        (batch->padded_queries - batch->queries < 128 || batch->queries > 1024))
+        return launch_scan<WgmmaEngine<CG_WIDEST_TILE, false>>(on, *batch);
+    return suits(128) ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);
 }

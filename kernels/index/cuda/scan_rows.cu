@@ -134,7 +134,7 @@ template <typename Stored> struct RowLines {
                            ? static_cast<const UnitFactor *>(
                                  part.view.codes.columns[CG_FACTORS_COLUMN])[slot]
                            : UnitFactor{1, 1};
-            lifts[r] = cg_scale_for(terms_of(part)[slot].length);
+            lifts[r] = cg_scale_for(cg_row_length(terms_of(part)[slot]));
         }
         Products<WIDTH> products = {};
         for (uint32_t column = 0; column < shape.ld; column += PRODUCT_COLUMNS) {
@@ -150,7 +150,7 @@ template <typename Stored> struct RowLines {
         const PairTerms terms(rows, terms_of(part), batch.table->live);
 #pragma unroll
         for (int r = 0; r < 2; r++) {
-            products.rows[r] = terms.of(rows, r);
+            products.rows[r] = cg_uncoded_terms(terms.of(rows, r));
             products.rows[r].scale = 1 / lifts[r];
         }
         return products;
@@ -189,7 +189,7 @@ template <int WIDTH, typename Scan> DEVICE_INLINE void start_scan(const cg_batch
     const Slice slice(batch, WIDTH);
     if (slice.first_unit < phase.units &&
         sieve.open(batch, slice.first_query,
-                   smaller(slice.unit_step / WARPS, DIV_CEIL(phase.units, WARPS)), false))
+                   smaller(slice.unit_step / WARPS, DIV_CEIL(phase.units, WARPS)), CG_TOP_LEVEL))
         scan(phase, slice, sieve);
 }
 

@@ -54,23 +54,56 @@ DEVICE_INLINE uint32_t query_of_sum(uint32_t sum)
 }
 
 // values[i], without moving them from registers to memory.
-template <uint32_t COUNT> DEVICE_INLINE float element(const float *values, uint32_t i)
+template <uint32_t COUNT, typename T> DEVICE_INLINE T element(const T *values, uint32_t i)
 {
     if constexpr (COUNT == 1) {
         return values[0];
     } else {
-        const float lower = element<COUNT / 2>(values, i);
-        const float upper = element<COUNT / 2>(values + COUNT / 2, i);
+        const T lower = element<COUNT / 2>(values, i);
+        const T upper = element<COUNT / 2>(values + COUNT / 2, i);
         return i & COUNT / 2 ? upper : lower;
     }
 }
+
+// A query's threshold and terms, in steps of its code. A pair whose bound reaches the threshold
+// comes out below zero after four multiply-adds, so its sign is all that a scan looks at.
+struct __align__(16) Hurdle
+{
+    float height;
+    float share;
+    float length;
+    float error;
+
+    Hurdle() = default;
+
+    // Where a quotient might overflow, every row clears it.
+    DEVICE_INLINE Hurdle(cg_query_terms query, float threshold)
+        : height(threshold / query.scale), share(-query.share / query.scale),
+          length(-query.length / query.scale), error(-query.error / query.scale)
+    {
+        height -= fmaf(fabsf(height), 0x1p-20F, FLT_MIN);
+        if (!(fabsf(height) < 1e30F && fabsf(share) < 1e30F && length + error > -1e15F)) {
+            height = isnan(threshold) ? NAN : -INFINITY;
+            share = length = error = 0;
+        }
+    }
+
+    // NaN has no sign bit.
+    DEVICE_INLINE float left(float dot, cg_row_terms row, float reach, float row_error) const
+    {
+        return fmaf(-dot, row.scale,
+                    fmaf(error, reach, fmaf(length, row_error, fmaf(share, row.offset, height))));
+    }
+};
 
 // An atomic on global memory would stall a warp for each candidate. So a block reserves a stretch
 // of each list, a little longer than it expects to need, and hands that out in shared memory.
 // Without MASKED the batch has no masks, which spares a scan some registers.
 template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
     static constexpr uint32_t NO_QUERY = UINT32_MAX;
+    static constexpr uint32_t AT_ONCE = smaller(QUERIES / 2, 32);
     cg_query_terms terms[QUERIES];
+    Hurdle hurdles[QUERIES];
     float thresholds[QUERIES];
     uint32_t queries[QUERIES];
     uint32_t next_places[QUERIES];
@@ -82,7 +115,7 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
 
     // The whole block calls this, for the round's queries from `first` on; it is one of `slices`
     // that share the rows. Gives whether any of those queries is still being pruned.
-    DEVICE_INLINE bool open(const cg_batch &batch, uint32_t first, uint32_t slices, bool coarse)
+    DEVICE_INLINE bool open(const cg_batch &batch, uint32_t first, uint32_t slices, uint32_t level)
     {
         const bool product = batch.round == CG_OVER_ROWS;
         const uint32_t count =
@@ -95,14 +128,15 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
                                        : place};
             cg_task &state = task.state();
             const bool pruned = first + i < count && !task.has_given_up();
-            const float expected = state.expected[coarse] / static_cast<float>(slices);
+            const float expected = state.expected[level] / static_cast<float>(slices);
             const uint32_t reserved =
                 pruned && batch.phase
                     ? static_cast<uint32_t>(1.1F * expected + 2 * sqrtf(expected) + 0.5F)
                     : 0;
             const float threshold = task.scan_threshold();
-            terms[i] = product ? task.coded(0).product_terms : task.coded(0).terms;
+            terms[i] = product ? task.coded(0).product_terms : task.coded(0).terms[level];
             thresholds[i] = pruned ? threshold : NAN;
+            hurdles[i] = Hurdle(terms[i], thresholds[i]);
             queries[i] = pruned ? task.query : NO_QUERY;
             rooms[i] = task.list_room();
             next_places[i] = reserved ? atomicAdd(&state.candidates[batch.round], reserved) : 0;
@@ -178,6 +212,22 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
         return sums;
     }
 
+    // Few pairs pass, so they are first only marked, and each lane then fetches its own.
+    template <typename Bound>
+    DEVICE_INLINE void keep_passed(const cg_batch &batch, const RowPair &rows, uint32_t first,
+                                   uint32_t passed, Bound bound_at)
+    {
+        if (MASKED && passed && first_masked != NO_QUERY)
+            passed &= wanted<AT_ONCE>(batch, rows, first);
+        for (; passed; passed &= passed - 1) {
+            const uint32_t i = __ffs(static_cast<int>(passed)) - 1;
+            const uint32_t query = query_of_sum(first + i);
+            const float bound = bound_at(i);
+            if (bound >= thresholds[query])
+                keep(batch, query, {bound, i & 2 ? rows.slots[1] : rows.slots[0]});
+        }
+    }
+
     // `bound_of(sum)` gives the bound for each of the thread's sums.
     template <typename Bound>
     DEVICE_INLINE void sift(const cg_batch &batch, const Phase &phase, uint32_t unit,
@@ -199,8 +249,6 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
             }
             return;
         }
-        // Few bounds pass, so they are first only marked, and each lane then fetches its own.
-        constexpr uint32_t AT_ONCE = smaller(QUERIES / 2, 32);
 #pragma unroll
         for (uint32_t first = 0; first < QUERIES / 2; first += AT_ONCE) {
             float bounds[AT_ONCE];
@@ -211,13 +259,38 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
                 if (bounds[i] >= thresholds[query_of_sum(first + i)])
                     passed |= 1U << i;
             }
-            if (MASKED && passed && first_masked != NO_QUERY)
-                passed &= wanted<AT_ONCE>(batch, rows, first);
-            for (; passed; passed &= passed - 1) {
-                const uint32_t i = __ffs(static_cast<int>(passed)) - 1;
-                keep(batch, query_of_sum(first + i),
-                     {element<AT_ONCE>(bounds, i), i & 2 ? rows.slots[1] : rows.slots[0]});
+            keep_passed(batch, rows, first, passed,
+                        [&](uint32_t i) { return element<AT_ONCE>(bounds, i); });
+        }
+    }
+
+    // The same for the sums of codes, outside a sample. Only a pair that clears its hurdle gets a
+    // bound.
+    DEVICE_INLINE void sift_sums(const cg_batch &batch, const RowPair &rows,
+                                 const uint32_t (&sums)[QUERIES / 2], const cg_row_terms (&own)[2],
+                                 cg_plane plane)
+    {
+        forget_loads();
+        const float reaches[] = {cg_row_reach(own[0]), cg_row_reach(own[1])};
+        const float errors[] = {cg_row_error(own[0], plane), cg_row_error(own[1], plane)};
+        const auto dot_of = [](uint32_t sum) {
+            return static_cast<float>(static_cast<int32_t>(sum));
+        };
+#pragma unroll
+        for (uint32_t first = 0; first < QUERIES / 2; first += AT_ONCE) {
+            uint32_t passed = 0;
+#pragma unroll
+            for (int i = AT_ONCE - 1; i >= 0; i--) {
+                const int r = i / 2 % 2;
+                const float left = hurdles[query_of_sum(first + i)].left(
+                    dot_of(sums[first + i]), own[r], reaches[r], errors[r]);
+                passed = __funnelshift_l(cg_float_bits(left), passed, 1);
             }
+            keep_passed(batch, rows, first, passed, [&](uint32_t i) {
+                return cg_upper_bound(dot_of(element<AT_ONCE>(sums + first, i)),
+                                      i & 2 ? own[1] : own[0], i & 2 ? errors[1] : errors[0],
+                                      terms[query_of_sum(first + i)]);
+            });
         }
     }
 };

@@ -8,12 +8,19 @@
 namespace cgrt
 {
 
-// A phase reads the coarse rung while its queries' costs add up to less than this.
-constexpr uint32_t COARSE_BUDGET = 1 << 20;
-
-DEVICE_INLINE bool is_coarse(const cg_batch &batch, uint32_t group, uint32_t phase)
+// The level at which a phase scans codes: the highest of those that cost least.
+DEVICE_INLINE uint32_t level_of(const cg_batch &batch, uint32_t group, uint32_t phase)
 {
-    return batch.group_states[group].coarse_costs[phase] < COARSE_BUDGET;
+    const cg_group &state = batch.group_states[group];
+    uint32_t chosen = CG_TOP_LEVEL;
+    float least = INFINITY;
+#pragma unroll
+    for (int level = CG_TOP_LEVEL; level >= 0; level--) {
+        const float cost = state.scan_costs[level] + state.passing_costs[phase][level];
+        chosen = cost < least ? level : chosen;
+        least = fminf(cost, least);
+    }
+    return phase ? chosen : CG_TOP_LEVEL;
 }
 
 // A pass over the rows costs a little more than reading each once, for each tile of queries.
@@ -219,7 +226,7 @@ struct Phase {
     uint32_t unevenness;
     uint32_t units_so_far;
     uint32_t units;
-    // With no threshold yet, every row becomes a candidate, in its own place.
+    // In a sample, every row becomes a candidate, in its own place.
     bool keeps_all;
 
     Phase() = default;
@@ -242,7 +249,7 @@ struct Phase {
         unevenness = guesses ? 1U << shift : 0;
         units_so_far = DIV_CEIL(all, 1U << shift);
         units = units_so_far - (growth ? DIV_CEIL(units_so_far, growth) : 0);
-        keeps_all = number == 0 && batch.k > 0;
+        keeps_all = number == 0 && (batch.k > 0 || last > 0);
     }
 
     // CG_NO_SLOT past the phase's end.

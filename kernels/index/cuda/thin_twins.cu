@@ -25,7 +25,7 @@ DEVICE_INLINE uint64_t fingerprint(const cg_batch &batch, uint32_t slot)
     for (uint32_t i = 0; i < batch.group_parts; i++) {
         const cg_row_terms terms = row_terms(batch.parts[i], slot);
         print = 3 * print + (uint64_t{cg_float_bits(terms.scale) ^ terms.errors} << 32 |
-                             (cg_float_bits(terms.offset) + 3 * cg_float_bits(terms.length)));
+                             (cg_float_bits(terms.offset) + 3 * terms.lengths));
     }
     return print;
 }

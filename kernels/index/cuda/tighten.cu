@@ -38,9 +38,10 @@ DEVICE_INLINE float key_below_product(const Task &task, cg_candidate candidate)
 {
     const cg_part_state &part = task.part(0);
     const cg_coded_query &coded = task.coded(0);
-    return static_cast<float>(part.part.weight * key_below(part, coded.constant, candidate.bound,
-                                                           row_terms(part, candidate.slot), FLT_MIN,
-                                                           coded.product_terms));
+    return static_cast<float>(part.part.weight *
+                              key_below(part, coded.constant, candidate.bound,
+                                        cg_uncoded_terms(row_terms(part, candidate.slot)), FLT_MIN,
+                                        coded.product_terms));
 }
 
 // Rows are read where they are at hand and worth it: at the end of the first round, where the
@@ -56,7 +57,7 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
     const bool exact =
         (batch.rows_are_near && worth_reading) || (!over_codes && batch.group_parts > 1);
     const uint32_t warps = blockDim.x / WARP_SIZE;
-    for (uint32_t first = (blockIdx.x * warps + warp_id()) * hands; first < batch.probes;
+    for (uint32_t first = (warp_id() * gridDim.x + blockIdx.x) * hands; first < batch.probes;
          first += gridDim.x * warps * hands) {
         const uint32_t hand = first + lane_id() % hands;
         const uint32_t place = over_codes && batch.picks_probes
@@ -80,33 +81,14 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
     }
 }
 
-// The row's share of a typical bound's slack, with its whole code and at the coarse rung.
-DEVICE_INLINE float2 typical_errors(const Task &task, uint32_t count)
-{
-    const cg_candidate sample = load_fresh(task.candidates() + lane_id() % count);
-    const uint32_t usable = __ballot_sync(FULL_MASK, !isnan(sample.bound));
-    const uint32_t slot = __shfl_sync(FULL_MASK, sample.slot, __ffs(static_cast<int>(usable)) - 1);
-    float2 errors = {0, 0};
-    if (const uint32_t i = lane_id();
-        usable && i < task.batch.group_parts && !task.part(i).part.given_keys) {
-        const cg_row_terms row = row_terms(task.part(i), slot);
-        const float length =
-            static_cast<float>(task.part(i).weight_share) * task.coded(i).terms.length;
-        errors = {length * cg_row_error(row, CG_LOW_PLANE),
-                  length * cg_row_error(row, CG_HIGH_PLANE)};
-    }
-    return {warp_reduce(errors.x, Sum()), warp_reduce(errors.y, Sum())};
-}
-
 // Moves the candidates that reach the true threshold to the front.
-DEVICE_INLINE Kept keep_reaching(const Task &task, uint32_t count, Levels<float> thresholds)
+DEVICE_INLINE Kept keep_reaching(const Task &task, uint32_t count, NowAndLater<float> thresholds)
 {
     __shared__ Kept kept;
     cg_candidate *candidates = task.candidates();
     if (threadIdx.x == 0)
-        kept = {0, 0, 0};
+        kept = {0, 0};
     __syncthreads();
-    uint32_t if_coarse = 0;
     uint32_t later = 0;
     for (uint32_t first = 0; first < count; first += blockDim.x * LOADS_IN_FLIGHT) {
         cg_candidate loaded[LOADS_IN_FLIGHT];
@@ -119,7 +101,6 @@ DEVICE_INLINE Kept keep_reaching(const Task &task, uint32_t count, Levels<float>
 #pragma unroll
         for (cg_candidate candidate : loaded) {
             staying += candidate.bound >= thresholds.now;
-            if_coarse += candidate.bound >= thresholds.if_coarse;
             later += candidate.bound >= thresholds.later;
         }
         uint32_t place = staying ? atomicAdd(&kept.now, staying) : 0;
@@ -129,53 +110,71 @@ DEVICE_INLINE Kept keep_reaching(const Task &task, uint32_t count, Levels<float>
             if (candidate.bound >= thresholds.now)
                 candidates[place++] = candidate;
     }
-    if_coarse = __reduce_add_sync(FULL_MASK, if_coarse);
     later = __reduce_add_sync(FULL_MASK, later);
-    if (lane_id() == 0) {
-        atomicAdd(&kept.if_coarse, if_coarse);
+    if (lane_id() == 0)
         atomicAdd(&kept.later, later);
-    }
     __syncthreads();
     return kept;
 }
 
-DEVICE_INLINE void settle(const Task &task, const Phase &phase, uint32_t count)
+// The keys that so many of the probes reach, or NaN. A rank of 0 is not looked for.
+DEVICE_INLINE float2 probed_at_ranks(const Task &task, uint2 ranks)
+{
+    __shared__ __align__(16) uint32_t orders[CG_LARGE_BLOCK];
+    const uint32_t probes = task.batch.probes;
+    const auto key_at = [&](uint32_t hand) { return load_fresh(task.probed() + hand).bound; };
+    if (probes > blockDim.x)
+        return {kth_of_many(probes, ranks.x, 0, key_at),
+                ranks.y ? kth_of_many(probes, ranks.y, 0, key_at) : NAN};
+    const uint2 found = ranked_orders(threadIdx.x < probes ? ordered(key_at(threadIdx.x)) : 0,
+                                      probes, ranks, orders);
+    return {unordered(found.x), unordered(found.y)};
+}
+
+// In the first round, `survey` is the task's, or for the first phase has its levels measured.
+DEVICE_INLINE void settle(const Task &task, const Phase &phase, uint32_t count, cg_survey &survey)
 {
     const cg_batch &batch = task.batch;
     cg_task &state = task.state();
-    const auto probed_at_rank = [&](uint32_t rank) {
-        const auto key_at = [&](uint32_t hand) { return load_fresh(task.probed() + hand).bound; };
-        return batch.probes <= blockDim.x ? kth_largest(batch.probes, rank, key_at)
-                                          : kth_of_many(batch.probes, rank, 0, key_at);
-    };
+    const bool over_codes = batch.round == CG_OVER_CODES;
     const bool plans = !cg_is_last_phase(&batch);
-    const bool foresees = plans && count && batch.round == CG_OVER_CODES;
-    const bool is_range = !batch.k && count && batch.round == CG_OVER_CODES;
-    const float2 errors = foresees || is_range ? typical_errors(task, count) : float2{0, 0};
-    const float least_key =
-        batch.k ? fmaxf(state.least_key, probed_at_rank(batch.k)) : state.least_key;
-    const float threshold = task.threshold_for(least_key);
-    Levels<float> thresholds = {threshold, threshold,
-                                is_range ? threshold + 2 * errors.x : INFINITY};
-    thresholds.if_coarse -= phase.keeps_all ? errors.y - errors.x : 0;
-    if (foresees && batch.runs[CG_OVER_ROWS]) {
-        const float rank = ceilf(static_cast<float>(batch.k) / NextPhase(batch, phase).growth);
-        const float key = fmaxf(least_key, probed_at_rank(static_cast<uint32_t>(rank)));
-        thresholds.later = task.threshold_for(key) + errors.x;
-    }
+    const bool foresees = plans && over_codes && batch.k && batch.runs[CG_OVER_ROWS];
+    const bool is_range = !batch.k && over_codes;
+    const uint32_t level = over_codes ? level_of(batch, task.group, batch.phase) : CG_TOP_LEVEL;
     const bool was_spilling = state.spills[batch.round];
+    const float later_rank =
+        foresees ? ceilf(static_cast<float>(batch.k) / NextPhase(batch, phase).growth) : 0;
+    float least_key = state.least_key;
+    const float2 keys = batch.k
+                            ? probed_at_ranks(task, {batch.k, static_cast<uint32_t>(later_rank)})
+                            : float2{NAN, NAN};
+    least_key = fmaxf(least_key, keys.x);
+    const float threshold = task.threshold_for(least_key);
+    NowAndLater<float> thresholds = {threshold, INFINITY};
+    if (is_range)
+        thresholds.later = threshold + survey.rises[level] + 2 * survey.error;
+    if (foresees)
+        thresholds.later = task.threshold_for(fmaxf(least_key, keys.y)) + survey.error;
+    if (plans && over_codes && batch.phase == 0) {
+        count_sample(task, count, threshold, survey);
+        if (warp_id() == 0)
+            copy_in_warp(survey_of(task), survey);
+    }
     const Kept kept = keep_reaching(task, count, thresholds);
-    bool overflows = false;
     if (threadIdx.x == 0) {
         state.least_key = least_key;
         if (is_range && kept.now)
             state.hit_share = static_cast<float>(kept.later) / static_cast<float>(kept.now);
-        if (batch.round == CG_OVER_CODES && least_key < state.guessed_key)
+        if (over_codes && least_key < state.guessed_key)
             state.gave_up[CG_OVER_CODES] = true;
         state.marked[batch.round] += phase.keeps_all ? 0 : state.candidates[batch.round] - count;
         state.candidates[batch.round] = kept.now;
-        overflows = plans && plan_next_phase(task, phase, NextPhase(batch, phase), kept);
     }
+    if (!plans)
+        return;
+    __syncwarp();
+    const bool overflows =
+        warp_id() == 0 && plan_next_phase(task, phase, level, kept, threshold, survey);
     if (__syncthreads_or(overflows) && !was_spilling)
         start_spilling(task, kept.now);
 }
@@ -214,6 +213,7 @@ DEVICE_INLINE void consider_product(const Task &task)
 __global__ void __launch_bounds__(CG_LARGE_BLOCK, CG_RESIDENT_THREADS / CG_LARGE_BLOCK)
     tighten(const __grid_constant__ cg_batch batch, const uint32_t hands)
 {
+    __shared__ cg_survey survey;
     wait_for_previous_kernel();
     const Task task = {batch, blockIdx.z, blockIdx.y};
     cg_task &state = task.state();
@@ -227,12 +227,20 @@ __global__ void __launch_bounds__(CG_LARGE_BLOCK, CG_RESIDENT_THREADS / CG_LARGE
         phase.keeps_all ? phase.units * CG_UNIT_ROWS : state.candidates[batch.round];
     const uint32_t count = smaller(found, task.list_room());
     const bool lost = task.has_given_up() || (found > count && !state.spills[batch.round]);
+    // Any block may be the last, so each has its last warp fetch the survey while the others probe.
+    if (!lost && batch.round == CG_OVER_CODES && (!is_last || !batch.k) &&
+        threadIdx.x >= blockDim.x - WARP_SIZE) {
+        if (batch.phase == 0)
+            measure_levels(task, count, survey);
+        else
+            copy_in_warp(survey, survey_of(task));
+    }
     if (!lost)
         probe(task, count, hands);
     if (!is_last_block(&state.tickets, gridDim.x))
         return;
     if (!lost)
-        settle(task, phase, count);
+        settle(task, phase, count, survey);
     else if (threadIdx.x == 0)
         state.gave_up[batch.round] = true;
     if (is_last && batch.round == CG_OVER_CODES && batch.runs[CG_OVER_ROWS])
@@ -249,7 +257,8 @@ cudaError_t cg_launch_tighten(cg_launch on, const cg_batch *batch)
     const uint32_t warps = batch->threads / WARP_SIZE;
     const uint32_t resident = on.gpu->sm_count * (CG_RESIDENT_THREADS / batch->threads);
     const uint32_t blocks = larger(
-        smaller(DIV_CEIL(batch->probes, warps), resident / (batch->queries * batch->groups)), 1U);
+        smaller(DIV_CEIL(batch->probes, warps - 1), resident / (batch->queries * batch->groups)),
+        1U);
     // Only the first of the picked probes are taken, so they go round the warps a few at a time.
     const uint32_t most_hands =
         batch->round == CG_OVER_CODES && batch->picks_probes ? 4 : WARP_SIZE;

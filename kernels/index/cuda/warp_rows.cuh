@@ -102,29 +102,44 @@ struct WarpRows {
         return place < count ? slots[place] : CG_NO_SLOT;
     }
 
-    // Bounds every row at this rung. Gives the place of the lane's row that is likely to be best,
-    // below the order of its likely key; or 0 if the lane had none.
-    template <cg_plane RUNG>
-    DEVICE_INLINE uint64_t climb(const cg_part_state &part, cg_query_terms query,
-                                 const uint4 *digits)
+    // Bounds every row at this level, from the rung that it has reached. Gives the place of the
+    // lane's row that is likely to be best, below the order of its likely key; or 0 if the lane had
+    // none.
+    DEVICE_INLINE uint64_t climb(const Task &task, cg_rung from, uint32_t level)
     {
+        const cg_part_state &part = task.part(0);
         const CodeSource source = source_of(part);
+        const cg_rung to = part.rungs[level];
+        const cg_query_terms query = task.coded(0).terms[level];
+        const cg_query_terms hopeful = {query.scale, query.share};
+        const auto *digits = reinterpret_cast<const uint4 *>(task.batch.digits);
         const cg_row_terms *terms = terms_of(part);
         uint64_t best = 0;
 #pragma unroll 1
         for (uint32_t place = lane_id(); place - lane_id() < count; place += WARP_SIZE) {
             const uint32_t slot = slot_at(place);
             const cg_row_terms row = slot == CG_NO_SLOT ? cg_row_terms{} : terms[slot];
-            const int added = dot_added_by<RUNG>(source, slot, digits);
+            const int added = dot_added_by(source, from, to, slot, digits);
             if (slot == CG_NO_SLOT)
                 continue;
-            const int dot = dots[place] = added + (RUNG == CG_HIGH_PLANE ? 0 : dots[place]);
-            bounds[place] =
-                cg_upper_bound(static_cast<float>(dot), row, cg_row_error(row, RUNG), query);
-            const float likely = cg_upper_bound(static_cast<float>(dot), row, 0, query);
+            const int dot = dots[place] = added + (from.high ? dots[place] : 0);
+            const float centre = centre_term(task, part, row);
+            bounds[place] = cg_upper_bound(static_cast<float>(dot), row,
+                                           cg_row_error(row, cg_plane_of_all(to)), query) +
+                            centre;
+            const float likely = cg_upper_bound(static_cast<float>(dot), row, 0, hopeful) + centre;
             best = larger(best, uint64_t{ordered(likely)} << 32 | place);
         }
         __syncwarp();
+        return best;
+    }
+
+    // The same choice, by the bounds alone.
+    DEVICE_INLINE uint64_t highest() const
+    {
+        uint64_t best = 0;
+        for (uint32_t place = lane_id(); place < count; place += WARP_SIZE)
+            best = larger(best, uint64_t{ordered(bounds[place])} << 32 | place);
         return best;
     }
 
@@ -134,7 +149,8 @@ struct WarpRows {
         count = 0;
 #pragma unroll 1
         for (uint32_t from = lane_id(); from - lane_id() < before; from += WARP_SIZE) {
-            const bool kept = from < before && bounds[from] >= threshold;
+            const float bound = from < before ? bounds[from] : NAN;
+            const bool kept = bound >= threshold;
             const uint32_t slot = kept ? slots[from] : 0;
             const int dot = kept ? dots[from] : 0;
             const uint32_t place = append(kept);
@@ -142,6 +158,7 @@ struct WarpRows {
             if (kept) {
                 slots[place] = slot;
                 dots[place] = dot;
+                bounds[place] = bound;
             }
         }
         __syncwarp();

@@ -20,6 +20,7 @@ namespace cgrt
     }
 DEFINE_WGMMA_CODES(64, 32, "{%32, %33, %34, %35}, %36")
 DEFINE_WGMMA_CODES(128, 64, "{%64, %65, %66, %67}, %68")
+DEFINE_WGMMA_CODES(256, 128, "{%128, %129, %130, %131}, %132")
 // clang-format on
 
 } // namespace cgrt

@@ -46,10 +46,10 @@ static cgrt_error *search_in_one_launch(cg_queue *queue, const cg_search *job, c
 {
     const cg_launch on = cg_launch_in_partition(queue);
     cg_one_launch_plan plan = cg_plan_one_launch(on.gpu, job);
-    if (plan.blocks > 1) {
+    if (plan.blocks > 1 || cg_most_basis_rows(job, job->scoring.parts))
         CG_TRY(scratch->take(scratch, plan.scratch_bytes, &plan.scratch));
+    if (plan.blocks > 1)
         CG_TRY(scratch->take_zeroed(scratch, plan.zeroed_bytes, &plan.zeroed));
-    }
     return CG_CUDA(cg_launch_whole_search(on, job, &plan), "searching the index");
 }
 

@@ -199,6 +199,7 @@ typedef struct cg_batch {
     uint32_t all_blocks;
     // No part's basis has more vectors.
     uint32_t basis_rows;
+    bool may_have_centres;
     // What scoring one row for one task reads at most, and how much of that is on the host.
     uint32_t row_values;
     uint32_t far_row_bytes;

@@ -43,6 +43,7 @@ typedef struct part_totals {
     uint32_t widest_blocks;
     uint32_t basis_rows;
     uint32_t products;
+    bool may_have_centres;
     uint64_t row_bytes;
     double weight;
     double least_weight;
@@ -72,6 +73,7 @@ static part_totals add_up_parts(const cg_search *job)
         totals.widest_blocks = (uint32_t)cg_max(totals.widest_blocks, blocks);
         uint32_t basis_rows = cg_most_basis_rows(job, part);
         totals.basis_rows = (uint32_t)cg_max(totals.basis_rows, basis_rows);
+        totals.may_have_centres |= job->captured || (basis_rows && basis_rows <= CG_MOST_CENTRES);
         totals.products += cg_product_room(basis_rows);
         totals.row_bytes += part->shape.row_bytes;
         totals.on_device &= part->home == CG_ROWS_ON_DEVICE;
@@ -107,6 +109,7 @@ static void choose_rounds(cg_batch *batch, const cg_search *job, cgrt_kernel_pat
     bool starts_with_product = may_multiply && !summed && totals.on_device && queries > 8 &&
                                job->k && rows / sharing < job->k * 3 / 2 + 20;
     batch->runs[CG_OVER_CODES] = !starts_with_product;
+    batch->may_have_centres = totals.may_have_centres;
     batch->basis_rows = starts_with_product ? 0 : totals.basis_rows;
     batch->runs[CG_OVER_ROWS] =
         starts_with_product || (may_multiply && queries > 1 && all_reads > WORTH_A_PRODUCT);

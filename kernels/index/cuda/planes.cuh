@@ -79,21 +79,30 @@ struct CodeSource {
     int32_t lead_weight;
 };
 
-// What is left of a rung. It is read in pairs of half-blocks: both planes of a block while there
-// are such, and then the high planes of two.
+// A rung is read in pairs of half-blocks: both planes of a block while there are such, and then the
+// high planes of two. This is what is left of one, in a single register.
 struct RungLeft {
-    uint32_t high;
-    uint32_t low;
+    uint32_t both;
 
-    DEVICE_INLINE uint32_t blocks_of_pair() const
+    RungLeft() = default;
+
+    DEVICE_INLINE explicit RungLeft(cg_rung rung) : both(rung.high << 16 | rung.low)
     {
-        return smaller(high, low ? 1U : 2U);
+    }
+
+    DEVICE_INLINE uint32_t high() const
+    {
+        return both >> 16;
+    }
+
+    DEVICE_INLINE bool is_whole() const
+    {
+        return both & 0xFFFFU;
     }
 
     DEVICE_INLINE void pass_pair()
     {
-        high -= blocks_of_pair();
-        low -= low > 0;
+        both -= is_whole() ? 0x10001U : smaller(both, 0x20000U);
     }
 };
 
@@ -109,7 +118,7 @@ template <int UNITS> struct CodeCursor {
     // A row that does not exist reads the first slot.
     template <typename Pair>
     DEVICE_INLINE CodeCursor(const CodeSource &planes, cg_rung rung, const Pair (&rows)[UNITS])
-        : to_low(planes.low - planes.high), left{rung.high, rung.low}
+        : to_low(planes.low - planes.high), left(rung)
     {
 #pragma unroll
         for (int i = 0; i < 2 * UNITS; i++) {
@@ -132,13 +141,14 @@ template <int UNITS> struct LoadedCodes {
     {
 #pragma unroll
         for (uint32_t pair = 0; pair < PAIRS; pair++) {
-            const bool whole = from.left.low;
+            const bool whole = from.left.is_whole();
             const ptrdiff_t to_second = whole ? from.to_low : PLANE_BLOCK_STEP;
 #pragma unroll
             for (uint32_t r = 0; r < ROWS; r++) {
                 const uint8_t *&start = from.high[r / 2][r % 2];
-                stream_if(from.left.high, halves[2 * pair][r], start);
-                stream_if(whole || from.left.high > 1, halves[2 * pair + 1][r], start + to_second);
+                stream_if(from.left.both, halves[2 * pair][r], start);
+                stream_if(whole || from.left.high() > 1, halves[2 * pair + 1][r],
+                          start + to_second);
                 start += whole ? PLANE_BLOCK_STEP : 2 * PLANE_BLOCK_STEP;
             }
             from.left.pass_pair();

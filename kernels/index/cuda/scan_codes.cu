@@ -13,7 +13,7 @@ template <int WIDTH, int WARP_UNITS, int BLOCK_WARPS> struct MmaEngine {
     static constexpr int UNITS = WARP_UNITS;
     static constexpr int WARPS = BLOCK_WARPS;
     static constexpr int TEAM = 1;
-    static constexpr bool MASKED = true;
+    static constexpr bool GENERAL = true;
 
     const cg_batch &batch;
     const uint8_t *lines = nullptr;

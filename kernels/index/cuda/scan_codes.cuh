@@ -4,7 +4,8 @@
 // several blocks ahead. The order of columns does not matter as long as the queries share it. No
 // warp waits for another.
 //
-// An Engine has QUERIES, MASKED, WARPS, UNITS for each warp, and TEAM warps that run in step.
+// An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step. Unless it is
+// GENERAL, it saves the registers that masks and centres take.
 // start(part) points it at a part's queries, and multiply(sums, codes, block) adds one block's
 // products.
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
@@ -25,7 +26,8 @@ struct Course {
     CodeSource source;
     cg_rung rung;
     const cg_row_terms *terms;
-    bool has_centres;
+    // From the block's first query on; NULL with no centres.
+    const float *centre_terms;
     const uint32_t *live;
 };
 
@@ -43,7 +45,7 @@ template <typename Engine> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
     static constexpr uint32_t PAIRS = LoadedCodes<UNITS>::PAIRS;
-    using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::MASKED>;
+    using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::GENERAL>;
 
     const cg_batch &batch;
     const Course &course;
@@ -55,37 +57,37 @@ template <typename Engine> struct CodeScan {
     RowPair next_rows[UNITS] = {};
 
     // The last loads are for the source, rung and rows that follow.
-    DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung, int32_t lead_weight,
-                                const CodeSource &next_source, cg_rung next_rung,
-                                const RowPair (&following)[UNITS])
+    DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung,
+                                const int32_t &lead_weight, const CodeSource &next_source,
+                                const cg_rung &next_rung, const RowPair (&following)[UNITS])
     {
-        RungLeft left = {rung.high, rung.low};
+        RungLeft left(rung);
         uint32_t block = 0;
 #pragma unroll 1
         do {
-            if (!cursor.left.high)
+            if (!cursor.left.both)
                 cursor = CodeCursor<UNITS>(next_source, next_rung, following);
             uint32_t codes[UNITS][16];
-            loaded.decode_first(0, left.low, codes);
+            loaded.decode_first(0, left.is_whole(), codes);
             const auto later = loaded.aside();
             loaded.load(cursor);
 #pragma unroll
-            for (uint32_t pair = 0; pair < PAIRS && left.high; pair++) {
+            for (uint32_t pair = 0; pair < PAIRS && left.both; pair++) {
                 if (pair)
-                    later.decode_first(pair, left.low, codes);
+                    later.decode_first(pair, left.is_whole(), codes);
                 engine.multiply(sums, codes, block++);
                 if (pair == 0 && block == 1 && lead_weight > 1) {
 #pragma unroll
                     for (uint32_t i = 0; i < UNITS * SUMS; i++)
                         sums[i / SUMS][i % SUMS] *= lead_weight;
                 }
-                if (left.blocks_of_pair() == 2) {
+                if (!left.is_whole() && left.high() > 1) {
                     later.template decode<false>(2 * pair + 1, codes);
                     engine.multiply(sums, codes, block++);
                 }
                 left.pass_pair();
             }
-        } while (left.high);
+        } while (left.both);
     }
 
     static DEVICE_INLINE float bound(uint32_t sum, cg_row_terms row, cg_rung rung,
@@ -112,25 +114,25 @@ template <typename Engine> struct CodeScan {
             if (UNITS > 1)
                 terms = PairTerms(rows[u], course.terms, course.live);
             const cg_row_terms own[] = {terms.of(rows[u], 0), terms.of(rows[u], 1)};
-            if (!course.phase.keeps_all && !course.has_centres) {
-                sieve.sift_sums(batch, rows[u], sums[u], own, cg_plane_of_all(course.rung));
-                continue;
-            }
-            const float *added[2];
-#pragma unroll
-            for (int r = 0; r < 2; r++)
-                added[r] = products_of(batch, batch.parts[blockIdx.z]) +
-                           blockIdx.x * Engine::QUERIES +
-                           cg_row_centre(own[r]) * batch.padded_queries + query_of_sum(0);
-            sieve.sift(batch, course.phase, unit + u, rows[u], [&](uint32_t sum) {
-                const float2 pair =
-                    course.has_centres
-                        ? __ldg(reinterpret_cast<const float2 *>(added[sum / 2 % 2]) + sum / 4 * 4)
-                        : float2{0, 0};
-                return bound(sums[u][sum], own[sum / 2 % 2], course.rung,
-                             sieve.terms[query_of_sum(sum)]) +
-                       (sum % 2 ? pair.y : pair.x);
-            });
+            const cg_plane plane = cg_plane_of_all(course.rung);
+            const bool has_centres = Engine::GENERAL && course.centre_terms;
+            const uint32_t own_query = opaque(threadIdx.x) % 4 * 2;
+            const auto centre_term_of = [&](uint32_t sum) {
+                const uint32_t centre = cg_row_centre(sum & 2 ? own[1] : own[0]);
+                return course.centre_terms + (centre * batch.padded_queries + own_query) +
+                       (sum / 4 * 8 + sum % 2);
+            };
+            if (course.phase.keeps_all)
+                sieve.keep_all(batch, course.phase, unit + u, rows[u], [&](uint32_t sum) {
+                    return bound(sums[u][sum], own[sum / 2 % 2], course.rung,
+                                 sieve.terms[query_of_sum(sum)]) +
+                           (has_centres ? *centre_term_of(sum) : 0);
+                });
+            else if (has_centres)
+                sieve.template sift_sums<true>(batch, rows[u], sums[u], own, plane, centre_term_of);
+            else
+                sieve.template sift_sums<false>(batch, rows[u], sums[u], own, plane,
+                                                centre_term_of);
         }
     }
 
@@ -205,7 +207,7 @@ template <typename Engine> struct CodeScan {
 template <typename Engine, bool SUMMED, typename Prepare>
 DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp, Prepare prepare)
 {
-    __shared__ Sieve<Engine::QUERIES, Engine::WARPS, Engine::MASKED> sieve;
+    __shared__ Sieve<Engine::QUERIES, Engine::WARPS, Engine::GENERAL> sieve;
     __shared__ Course shared_course;
     wait_for_previous_kernel();
     if (threadIdx.x == 0) {
@@ -218,7 +220,9 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
                          source,
                          part.rungs[level],
                          terms_of(part),
-                         cg_has_centres(&part.view.codes),
+                         cg_has_centres(&part.view.codes)
+                             ? products_of(batch, part) + blockIdx.x * Engine::QUERIES
+                             : nullptr,
                          batch.table->live};
     }
     __syncthreads();

@@ -9,10 +9,10 @@ namespace cgrt
 namespace
 {
 
-template <int WIDTH, bool HAS_MASKS> struct WgmmaEngine {
-    static constexpr bool MASKED = HAS_MASKS;
+template <int WIDTH, bool IS_GENERAL> struct WgmmaEngine {
+    static constexpr bool GENERAL = IS_GENERAL;
     static constexpr int QUERIES = WIDTH;
-    static constexpr int WARPS = WIDTH == CG_WIDEST_TILE ? 8 : (WIDTH == 64 && !MASKED ? 16 : 12);
+    static constexpr int WARPS = WIDTH == CG_WIDEST_TILE ? 8 : (WIDTH == 64 && !GENERAL ? 16 : 12);
     static constexpr uint32_t TILE_BYTES = WIDTH * LINE_BYTES;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -84,9 +84,14 @@ template <typename Engine> cudaError_t launch_scan(cg_launch on, cg_batch batch)
         batch);
 }
 
+bool is_general(const cg_batch &batch)
+{
+    return batch.masks.words || batch.may_have_centres;
+}
+
 template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_batch &batch)
 {
-    return batch.masks.words ? launch_scan<WgmmaEngine<WIDTH, true>>(on, batch)
+    return is_general(batch) ? launch_scan<WgmmaEngine<WIDTH, true>>(on, batch)
                              : launch_scan<WgmmaEngine<WIDTH, false>>(on, batch);
 }
 
@@ -102,7 +107,7 @@ cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch)
                batch->widest_blocks * width * LINE_BYTES <= CG_RESIDENT_QUERY_BYTES;
     };
     // A wider tile reads the rows less often, unless it is half empty.
-    if (suits(CG_WIDEST_TILE) && !batch->masks.words && !getenv("KNOB_NARROW") &&
+    if (suits(CG_WIDEST_TILE) && !is_general(*batch) && !getenv("KNOB_NARROW") &&
         (batch->padded_queries - batch->queries < 128 || batch->queries > 1024))
         return launch_scan<WgmmaEngine<CG_WIDEST_TILE, false>>(on, *batch);
     return suits(128) ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);

@@ -104,6 +104,7 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
     static constexpr uint32_t AT_ONCE = smaller(QUERIES / 2, 32);
     cg_query_terms terms[QUERIES];
     Hurdle hurdles[QUERIES];
+    float centre_weights[QUERIES];
     float thresholds[QUERIES];
     uint32_t queries[QUERIES];
     uint32_t next_places[QUERIES];
@@ -137,6 +138,7 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
             terms[i] = product ? task.coded(0).product_terms : task.coded(0).terms[level];
             thresholds[i] = pruned ? threshold : NAN;
             hurdles[i] = Hurdle(terms[i], thresholds[i]);
+            centre_weights[i] = hurdles[i].height > -INFINITY ? -1 / terms[i].scale : 0;
             queries[i] = pruned ? task.query : NO_QUERY;
             rooms[i] = task.list_room();
             next_places[i] = reserved ? atomicAdd(&state.candidates[batch.round], reserved) : 0;
@@ -228,27 +230,33 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
         }
     }
 
-    // `bound_of(sum)` gives the bound for each of the thread's sums.
+    // For a sample. `bound_of(sum)` gives the bound for each of the thread's sums.
+    template <typename Bound>
+    DEVICE_INLINE void keep_all(const cg_batch &batch, const Phase &phase, uint32_t unit,
+                                const RowPair &rows, Bound bound_of)
+    {
+        forget_loads();
+        const uint32_t place = unit * CG_UNIT_ROWS + lane_id() / 4;
+        if (unit >= phase.units || (unit + 1) * CG_UNIT_ROWS > batch.capacity)
+            return;
+#pragma unroll
+        for (uint32_t sum = 0; sum < QUERIES / 2; sum++) {
+            const Task task = {batch, blockIdx.z, queries[query_of_sum(sum)]};
+            const uint32_t slot = rows.slots[sum / 2 % 2];
+            if (task.query != NO_QUERY)
+                task.candidates()[place + sum / 2 % 2 * 8] = {
+                    !MASKED || slot == CG_NO_SLOT || task.wants(slot) ? bound_of(sum) : NAN, slot};
+        }
+    }
+
+    // For any phase.
     template <typename Bound>
     DEVICE_INLINE void sift(const cg_batch &batch, const Phase &phase, uint32_t unit,
                             const RowPair &rows, Bound bound_of)
     {
+        if (phase.keeps_all)
+            return keep_all(batch, phase, unit, rows, bound_of);
         forget_loads();
-        if (phase.keeps_all) {
-            const uint32_t place = unit * CG_UNIT_ROWS + lane_id() / 4;
-            if (unit >= phase.units || (unit + 1) * CG_UNIT_ROWS > batch.capacity)
-                return;
-#pragma unroll
-            for (uint32_t sum = 0; sum < QUERIES / 2; sum++) {
-                const Task task = {batch, blockIdx.z, queries[query_of_sum(sum)]};
-                const uint32_t slot = rows.slots[sum / 2 % 2];
-                if (task.query != NO_QUERY)
-                    task.candidates()[place + sum / 2 % 2 * 8] = {
-                        !MASKED || slot == CG_NO_SLOT || task.wants(slot) ? bound_of(sum) : NAN,
-                        slot};
-            }
-            return;
-        }
 #pragma unroll
         for (uint32_t first = 0; first < QUERIES / 2; first += AT_ONCE) {
             float bounds[AT_ONCE];
@@ -265,10 +273,11 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
     }
 
     // The same for the sums of codes, outside a sample. Only a pair that clears its hurdle gets a
-    // bound.
+    // bound. With CENTRES, `centre_term(sum)` is the address of what that adds.
+    template <bool CENTRES, typename Address>
     DEVICE_INLINE void sift_sums(const cg_batch &batch, const RowPair &rows,
                                  const uint32_t (&sums)[QUERIES / 2], const cg_row_terms (&own)[2],
-                                 cg_plane plane)
+                                 cg_plane plane, Address centre_term)
     {
         forget_loads();
         const float reaches[] = {cg_row_reach(own[0]), cg_row_reach(own[1])};
@@ -282,14 +291,21 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
 #pragma unroll
             for (int i = AT_ONCE - 1; i >= 0; i--) {
                 const int r = i / 2 % 2;
-                const float left = hurdles[query_of_sum(first + i)].left(
-                    dot_of(sums[first + i]), own[r], reaches[r], errors[r]);
+                const uint32_t query = query_of_sum(first + i);
+                float left =
+                    hurdles[query].left(dot_of(sums[first + i]), own[r], reaches[r], errors[r]);
+                if (CENTRES) {
+                    const float2 pair =
+                        *reinterpret_cast<const float2 *>(centre_term(first + i / 2 * 2));
+                    left = fmaf(i % 2 ? pair.y : pair.x, centre_weights[query], left);
+                }
                 passed = __funnelshift_l(cg_float_bits(left), passed, 1);
             }
             keep_passed(batch, rows, first, passed, [&](uint32_t i) {
                 return cg_upper_bound(dot_of(element<AT_ONCE>(sums + first, i)),
                                       i & 2 ? own[1] : own[0], i & 2 ? errors[1] : errors[0],
-                                      terms[query_of_sum(first + i)]);
+                                      terms[query_of_sum(first + i)]) +
+                       (CENTRES ? *centre_term(first + i) : 0);
             });
         }
     }

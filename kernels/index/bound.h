@@ -22,7 +22,7 @@
 // Covers every term of a bound that underflowed.
 #define CG_UNDERFLOW 1e-35
 // The same for what underflowed in turning a vector onto axes.
-#define CG_TURNING_UNDERFLOW 0x1p-100
+#define CG_TURNING_UNDERFLOW 0x1p-96
 
 // The relative error of an fp32 sum in which no term is rounded more often than this.
 CG_INLINE double cg_sum_error(uint32_t roundings)
@@ -239,8 +239,9 @@ CG_INLINE double cg_centre_slack(const cg_space_shape *shape, const cg_codes *co
         return 0;
     const double length = query->code.length * (1 + query->code.sum_error);
     return (shape->metric == CG_L2 ? 2.01 : 1.01) * (double)codes->basis->extent *
-           (cg_bound_rounding(shape->metric, query, length) +
-            length * (cg_basis_product_error(shape->dim) + 2 * CG_ROTATION_ERROR));
+               (cg_bound_rounding(shape->metric, query, length) +
+                length * (cg_basis_product_error(shape->dim) + 2 * CG_ROTATION_ERROR)) +
+           CG_TURNING_UNDERFLOW;
 }
 
 // From float64 sums: `along_mean` is query . mean, `rest_squares` |p|^2, and `lengths` the query's

@@ -9,7 +9,6 @@
 #define CG_KERNELS_INDEX_CPU_BATCH_H
 
 #include "index/cpu/best.h"
-#include "index/cpu/code.h"
 #include "index/cpu/exact.h"
 #include "index/cpu/runs.h"
 
@@ -21,6 +20,11 @@
 #define CG_LEAST_PRODUCT_QUERIES 3
 // With so many hands, ranking their peaks takes about a tenth more rows than it needs.
 #define CG_HANDS_PER_HIT 6
+// Rows climb the ladder together once there are so many, which hides the wait for memory. After
+// tiles they go sooner, while the cache still holds them.
+#define CG_ENOUGH_CLIMBERS (2 * CG_BLOCK_ROWS)
+#define CG_ENOUGH_TILE_CLIMBERS 32
+#define CG_CLIMBER_ROOM (CG_ENOUGH_CLIMBERS + CG_BLOCK_ROWS + CG_LOOK_AHEAD)
 #define CG_REMEMBERED_KEYS 8
 #define CG_TWIN_CELLS 2048
 
@@ -28,7 +32,7 @@ typedef struct __attribute__((aligned(64))) cg_pruned_query {
     cg_exact_query exact;
     // Otherwise every row is scored directly.
     bool prunable;
-    // Whether `codes` bound a row more tightly than the chunk's tiles do.
+    // As its chunk does.
     bool refines;
     cg_constant constant;
     // Rows whose bounds are lower are no hits. Any slice may raise it. NaN lets nothing pass.
@@ -39,7 +43,9 @@ typedef struct __attribute__((aligned(64))) cg_pruned_query {
 
 // A chunk's queries as tiles take them, for one part: [tile][word][lane].
 typedef struct __attribute__((aligned(64))) cg_lanes {
-    cg_lane_terms terms;
+    // Tiles of values have only the top level.
+    cg_lane_terms terms[CG_LEVELS];
+    cg_lane_bounds *centres;
     uint32_t *words;
 } cg_lanes;
 
@@ -53,6 +59,8 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
     cg_plan plan;
     // Whether its tiles of codes sum in runs, which is faster but needs coarser queries.
     bool in_runs;
+    // Whether its queries have finer codes than those in its tiles.
+    bool refines;
     // For each part; NULL if the chunk cannot use them.
     cg_lanes *code_lanes;
     cg_lanes *value_lanes;
@@ -63,8 +71,33 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
 // A row that may be a hit: its bound, as bits that sort like it, above its slot.
 typedef uint64_t cg_candidate;
 
+// The level at which a scan reads every row, and what it has seen there of late.
+typedef struct cg_pace {
+    uint32_t level;
+    uint64_t rows;
+    uint64_t passed;
+    // How many verdicts must pass before it tries a lower level: now, and after the next failure.
+    uint32_t pause;
+    uint32_t patience;
+} cg_pace;
+
+// The ladders of all the parts, added up.
+typedef struct cg_ladder {
+    // What each level reads of a row: cache lines for one query, and whole blocks in a tile.
+    uint32_t lines[CG_LEVELS];
+    uint32_t blocks[CG_LEVELS];
+    // What a query has to be multiplied by.
+    uint64_t basis_values;
+    bool has_axes;
+} cg_ladder;
+
 // One slice's findings for one query.
 typedef struct __attribute__((aligned(64))) cg_findings {
+    cg_pace pace;
+    // Lists of CG_CLIMBER_ROOM: the slots that passed the scan's level, and then each part's sums.
+    uint32_t *climbers;
+    uint32_t climber_count;
+    // These passed the top level.
     cg_candidate *waiting;
     uint32_t waiting_count;
     // With so many waiting, the best are scored to raise the threshold.
@@ -77,7 +110,7 @@ typedef struct __attribute__((aligned(64))) cg_findings {
         uint32_t slot;
         float key;
     } remembered[CG_REMEMBERED_KEYS];
-    // How many rows went through each plan, passed the coarse rung, passed the scan, and were read.
+    // How many rows went through each plan, had to climb, joined the waiting, and were read.
     uint64_t rows_by_plan[CG_PLAN_DIRECT + 1];
     uint64_t refined;
     uint64_t kept;
@@ -105,7 +138,6 @@ typedef struct __attribute__((aligned(64))) cg_scan_memory {
     cg_tile_rows rows;
     cg_tile_sums sums;
     cg_lane_bounds uppers[CG_BLOCK_ROWS];
-    uint32_t carried[CG_MAX_SPACES][CG_BLOCK_ROWS];
     uint32_t slots[CG_STRETCH_ROWS + CG_LOOK_AHEAD];
     cg_twins twins;
     // For queries that are apart: the rows of each that are still to be scanned.
@@ -122,6 +154,7 @@ typedef struct cg_batch {
     // The most that it plans for.
     uint64_t threads;
     cg_scorer scorer;
+    cg_ladder ladder;
     // NULL, or the rows are a caller's: they have no codes, ids or bitmap of the live ones, and
     // have not been checked. It becomes 1 if one may not be finite.
     uint32_t *doubt;
@@ -132,7 +165,7 @@ typedef struct cg_batch {
     uint32_t places;
     uint32_t rows;
     uint32_t stretch_rows;
-    // The most that may wait in one cg_findings, besides a block.
+    // The most that may wait in one cg_findings, besides those that have just come.
     uint32_t most_waiting;
     // How many rows a batch bounds before it scores any: whole stretches, or none.
     uint32_t opening_rows;
@@ -149,8 +182,9 @@ typedef struct cg_batch {
     cg_findings *findings;
     // [chunk][slice]
     cg_scan_memory *scan_memory;
-    // For each query, cg_query_bytes() for its own use.
+    // Each query has so many bytes for its own use.
     char *query_memory;
+    uint64_t query_bytes;
 } cg_batch;
 
 // A tile takes four values of a code in a word.

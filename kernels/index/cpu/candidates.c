@@ -1,7 +1,7 @@
 #include "index/cpu/candidates.h"
 
+#include "index/cpu/ladder.h"
 #include "index/cpu/queries.h"
-#include "index/cpu/refine.h"
 #include "index/cpu/twins.h"
 
 static float least_key_of(const cg_batch *batch, const cg_findings *findings)

@@ -14,7 +14,7 @@ typedef struct cg_codebook {
     double mean[];
 } cg_codebook;
 
-// values x factor - mean x share, which is what a code stands for.
+// values x factor - mean x share - centre, which is what a code stands for.
 typedef struct cg_rest {
     const void *values;
     cg_storage storage;
@@ -22,6 +22,8 @@ typedef struct cg_rest {
     double factor;
     double share;
     const double *mean;
+    // NULL for none.
+    const float *centre;
 } cg_rest;
 
 static inline uint32_t cg_mean_bytes(const cg_space_shape *shape)
@@ -38,7 +40,7 @@ static inline float *cg_narrow_mean(const cg_codebook *codebook, const cg_space_
 static inline cg_rest cg_rest_of_row(const cg_space_shape *shape, const void *row, double factor,
                                      const cg_codebook *codebook)
 {
-    return (cg_rest){row, shape->storage, shape->ld, factor, 1, codebook->mean};
+    return (cg_rest){row, shape->storage, shape->ld, factor, 1, codebook->mean, NULL};
 }
 
 static inline double cg_unit_factor(uint32_t metric, double squares)

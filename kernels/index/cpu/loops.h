@@ -4,6 +4,7 @@
 
 #include "cpu/simd.h"
 #include "index/cpu/centring.h"
+#include "index/cpu/planes.h"
 
 // The most queries that share a pass over the rows.
 #define CG_CHUNK_QUERIES 64
@@ -12,8 +13,12 @@
 // A tile multiplies words of four bytes: a float, or four codes. It takes so many at a time.
 #define CG_TILE_DEPTH 256
 
-typedef struct cg_tile_rows {
+#define CG_BLOCK_WORDS (CG_CODE_BLOCK / 4)
+
+typedef struct __attribute__((aligned(64))) cg_tile_rows {
     uint32_t words[CG_MOST_TILE_ROWS][CG_TILE_DEPTH];
+    // With codes, the sums of the first CG_BLOCK_WORDS are multiplied by this.
+    uint32_t lead_weight;
 } cg_tile_rows;
 
 // For each row and query. A sum of codes is an int32, and that of values a float.
@@ -25,15 +30,14 @@ typedef union cg_tile_sums {
 // One row's bound for each query of a chunk.
 typedef float cg_lane_bounds[CG_CHUNK_QUERIES];
 
-// Pieces of memory, all of one length, that tiles prefetch as they go. Asking for them all at once
-// would stall until most had arrived.
+// Cache lines that tiles prefetch as they go. Asking for them all at once would stall until most
+// had arrived.
+#define CG_LINES_AT_ONCE 4
 typedef struct cg_next_reads {
-    const uint8_t *starts[2 * CG_MOST_TILE_ROWS];
+    const uint8_t *lines[CG_MOST_TILE_ROWS * CG_TILE_DEPTH / 16];
+    // Both are multiples of CG_LINES_AT_ONCE.
     uint64_t count;
-    uint64_t bytes;
-    // How far the tiles have got: the piece, and the byte in it.
-    uint64_t piece;
-    uint64_t offset;
+    uint64_t done;
 } cg_next_reads;
 
 // The cg_query_terms of a chunk of queries, a lane for each.
@@ -43,30 +47,66 @@ typedef struct cg_lane_terms {
     float error[CG_CHUNK_QUERIES];
     float length[CG_CHUNK_QUERIES];
     // What the 128 in the rows' codes adds to a sum.
-    int32_t excess[CG_CHUNK_QUERIES];
+    uint32_t excess[CG_CHUNK_QUERIES];
 } cg_lane_terms;
 
 // A scan for one query takes so many rows at a time.
 #define CG_ROWS_ABREAST 4
 
-// One query's code.
+// What one query's bounds need at a rung.
+typedef struct cg_query_rung {
+    cg_query_terms terms;
+    cg_rung rung;
+    // By how much the sum of products with the stored nibbles exceeds that with the code.
+    uint32_t excess;
+} cg_query_rung;
+
 typedef struct cg_query_code {
     const int8_t *codes;
-    int32_t sum;
-    cg_query_terms terms;
+    // NULL, or what each centre adds to a bound.
+    const float *centres;
+    uint32_t lead_weight;
+    cg_query_rung at[CG_LEVELS];
 } cg_query_code;
 
-// One query's bounds on some rows, at one rung. Both arrays end on a multiple of CG_ROWS_ABREAST.
+// One query's bounds on some rows, at one level. Both arrays have room up to a multiple of 16.
 typedef struct cg_climb {
     const cg_query_code *query;
-    // `uppers` gains this times each row's bound.
-    float weight;
-    // The next rung is prefetched for each row that reaches this.
-    float promising;
-    // What a rung leaves for the next, a word for each row.
+    // What has been read already. `carried` has its sum for each row, and gets the new one.
+    cg_rung from;
+    uint32_t level;
     uint32_t *carried;
+    // uppers (+)= weight x each row's bound.
+    float weight;
+    bool add;
     float *uppers;
 } cg_climb;
+
+// What turns a tile's sums into bounds.
+typedef struct cg_tile_terms {
+    const cg_lane_terms *queries;
+    // NULL, or what each centre adds.
+    cg_lane_bounds *centres;
+    uint64_t columns;
+    bool of_codes;
+    float weight;
+    bool add;
+} cg_tile_terms;
+
+// A vector's products with the axes. A code stands for those of each block, times its gain and the
+// unit. The gains bring them to about unit length.
+typedef struct cg_turned {
+    const float *products;
+    uint32_t dim;
+    double unit;
+    double gains[CG_MOST_AXIS_BLOCKS];
+} cg_turned;
+
+typedef struct cg_block_sizes {
+    double length;
+    double fine_error;
+    double coarse_error;
+} cg_block_sizes;
 
 // Some of a space's rows. The list may be read for CG_LOOK_AHEAD slots past its end, to prefetch.
 #define CG_LOOK_AHEAD 32
@@ -126,9 +166,6 @@ typedef struct cg_index_loops {
     uint32_t tile_code_limit;
     uint8_t tile_flip;
 
-    // Each code's own loops.
-    const struct cg_rotated_loops *rotated;
-
     // Fills in the length and `along_mean`.
     cg_measures (*measure)(const cg_rest *rest);
     // So many values from `first` on, times `multiplier`. Both numbers are multiples of 8.
@@ -139,6 +176,16 @@ typedef struct cg_index_loops {
                            float *centred);
     // total += values x factor
     void (*accumulate)(const cg_rest *rest, double *total);
+
+    // No value of a code exceeds `limit`. From the reach, this fills in the scale and the errors.
+    void (*encode)(const cg_rest *rest, uint32_t limit, uint32_t centre, cg_code_lines lines,
+                   cg_measures *measures);
+    // The same on axes. It returns the scale, and measures each block.
+    float (*encode_turned)(const cg_turned *turned, uint32_t limit, cg_code_lines lines,
+                           cg_block_sizes *blocks);
+    // Joins the planes of so many blocks into values, and flips bits in each.
+    void (*unpack)(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *values);
+    void (*climb)(const cg_row_list *rows, const cg_climb *climb);
 
     // Lists the places of the bounds that reach the threshold, and returns their number.
     uint32_t (*list_reaching)(const float *uppers, uint32_t count, float threshold,
@@ -151,9 +198,8 @@ typedef struct cg_index_loops {
     void (*tile_in_runs)(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth,
                          bool add, cg_tile_sums *sums, uint64_t column, cg_next_reads *next);
     // uppers (+)= weight x the bounds that follow from a tile's sums.
-    void (*bound_tile)(const cg_row_list *rows, const cg_tile_sums *sums, bool of_codes,
-                       const cg_lane_terms *queries, uint64_t columns, float weight, bool add,
-                       cg_lane_bounds *uppers);
+    void (*bound_tile)(const cg_row_list *rows, const cg_tile_sums *sums,
+                       const cg_tile_terms *terms, cg_lane_bounds *uppers);
     // `uppers` is so many cg_lane_bounds. Bit j of passed[row] says whether the row's bound reaches
     // the threshold of query j.
     void (*sift_lanes)(const float *uppers, uint64_t rows, const float *thresholds,

@@ -9,9 +9,12 @@
 //     add_wide_product       sum + a x b in float64, fused or not
 //     add_code_dots          adds to each lane the dot product of its four bytes of row and query
 //     add_nibble_dots        the same for two vectors of rows' nibbles
+//     load_every_fourth      the terms of every fourth slot of a list, end to end
+//     look_up                each lane's entry of a table
 //     lane_bits              a bit for each lane where a >= b
 #include "index/cpu/loops_centring.h"
 #include "index/cpu/loops_exact.h"
+#include "index/cpu/loops_planes.h"
 #include "index/cpu/loops_rotated.h"
 #include "index/cpu/loops_tiles.h"
 #include "index/cpu/loops_tokens.h"
@@ -30,11 +33,14 @@ const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .short_rows_per_hit = SHORT_ROWS_PER_HIT,
                                     .tile_code_limit = TILE_CODE_LIMIT,
                                     .tile_flip = TILE_FLIP,
-                                    .rotated = &rotated_loops,
                                     .measure = measure,
                                     .centre = centre,
                                     .centre_in_fp32 = centre_in_fp32,
                                     .accumulate = accumulate,
+                                    .encode = encode,
+                                    .encode_turned = encode_turned,
+                                    .unpack = unpack,
+                                    .climb = climb,
                                     .list_reaching = list_reaching,
                                     .tile = tile,
 #ifdef HAS_RUNS

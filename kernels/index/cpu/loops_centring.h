@@ -6,8 +6,10 @@
 
 INLINE wide load_rest(const cg_rest *rest, uint64_t k)
 {
-    return add_wide_product(load_wide(rest->mean + k) * -rest->share,
-                            load_stored(rest->values, rest->storage, k), rest->factor - (wide){0});
+    const wide centred =
+        add_wide_product(load_wide(rest->mean + k) * -rest->share,
+                         load_stored(rest->values, rest->storage, k), rest->factor - (wide){0});
+    return rest->centre ? centred - widen(rest->centre + k) : centred;
 }
 
 static CG_TARGET cg_measures measure(const cg_rest *rest)

@@ -31,6 +31,16 @@ INLINE wide add_wide_product(wide sum, wide a, wide b)
     return sum + a * b;
 }
 
+INLINE vector load_every_fourth(const cg_row_terms *terms, const uint32_t *slots)
+{
+    return (vector)load_words(terms + slots[0]);
+}
+
+INLINE vector look_up(const float *table, words places)
+{
+    return (vector){table[places[0]], table[places[1]], table[places[2]], table[places[3]]};
+}
+
 INLINE uint32_t lane_bits(vector a, vector b)
 {
     const words bits = (words)(a >= b) & (words){1, 2, 4, 8};

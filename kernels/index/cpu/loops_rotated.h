@@ -1,10 +1,10 @@
-// Encoding and decoding the rotated code, for loops_body.h. A centred vector is brought to unit
+// Encoding and decoding codes, for loops_body.h. A centred vector is brought to unit
 // length, so the fp32 work that follows can neither overflow nor lose a tiny vector.
 #ifndef CG_KERNELS_INDEX_CPU_LOOPS_ROTATED_H
 #define CG_KERNELS_INDEX_CPU_LOOPS_ROTATED_H
 
 #include "index/cpu/loops_centring.h"
-#include "index/cpu/loops_planes.h"
+#include "index/rotation.h"
 
 enum { SEGMENT = CG_SEGMENT_BLOCKS * CG_CODE_BLOCK, BLOCK_VECTORS = CG_CODE_BLOCK / LANES };
 
@@ -111,53 +111,111 @@ INLINE void round_block(const float *block, rounding *r, uint8_t *high, uint8_t 
     }
 }
 
-static CG_TARGET void encode(const cg_rest *rest, uint32_t limit, cg_measures *measures,
-                             uint8_t *high, uint8_t *low)
+INLINE float largest_of(const float *values, uint64_t count)
 {
-    _Alignas(64) float rotated[SEGMENT];
-    const double multiplier = measures->length > 0 ? 1 / measures->length : 0;
-    // What 1 in `rotated` stands for.
-    const double unit = measures->length / CG_CODE_BLOCK;
     vector largest = {0};
-    uint64_t count = 0;
-    for (uint64_t first = 0; first < rest->ld; first += SEGMENT) {
-        count = rotate(rest, first, multiplier, rotated);
-        for (uint64_t k = 0; k < count; k += LANES)
-            largest = at_least(largest, (vector)(load_words(rotated + k) & INT32_MAX));
-    }
-    const float scale = (float)((double)lane_max(largest) * unit / limit);
-    measures->scale = scale >= FLT_MIN ? scale : 0;
+    for (uint64_t k = 0; k < count; k += LANES)
+        largest = at_least(largest, (vector)(load_words(values + k) & INT32_MAX));
+    return lane_max(largest);
+}
+
+// `unit` is what 1 stands for among the values. A scale that is not normal makes every code 0.
+INLINE rounding rounding_for(float scale, double unit)
+{
     rounding r = {0};
     if (scale >= FLT_MIN) {
         r.step = (float)((double)scale / unit);
         r.inverse_step = 1 / r.step;
     }
+    return r;
+}
+
+INLINE float scale_for(float largest, double unit, uint32_t limit)
+{
+    const float scale = (float)((double)largest * unit / limit);
+    return scale >= FLT_MIN ? scale : 0;
+}
+
+// No less than the length whose squares were summed, over so many values.
+INLINE double length_from(vector squares, uint32_t count, double unit)
+{
+    return sqrt((double)lane_sum(squares)) * unit *
+           (1 + cg_sum_error(count / LANES + CG_CODE_BLOCK));
+}
+
+static CG_TARGET void encode(const cg_rest *rest, uint32_t limit, uint32_t centre_number,
+                             cg_code_lines lines, cg_measures *measures)
+{
+    _Alignas(64) float rotated[SEGMENT];
+    const double multiplier = measures->reach > 0 ? 1 / measures->reach : 0;
+    const double unit = measures->reach / CG_CODE_BLOCK;
+    float largest = 0;
+    uint64_t count = 0;
     for (uint64_t first = 0; first < rest->ld; first += SEGMENT) {
+        count = rotate(rest, first, multiplier, rotated);
+        largest = fmaxf(largest, largest_of(rotated, count));
+    }
+    measures->scale = cg_scale_with_centre(scale_for(largest, unit, limit), centre_number);
+    rounding r = rounding_for(measures->scale, unit);
+    for (uint64_t first = 0, at = 0; first < rest->ld; first += SEGMENT) {
         // There is room for one segment, so a longer vector is rotated again.
         if (rest->ld > SEGMENT)
             count = rotate(rest, first, multiplier, rotated);
-        for (uint64_t k = 0; k < count; k += CG_CODE_BLOCK)
-            round_block(rotated + k, &r, high + (first + k) / 2, low + (first + k) / 2);
+        for (uint64_t k = 0; k < count; k += CG_CODE_BLOCK, at += lines.step)
+            round_block(rotated + k, &r, lines.high + at, lines.low + at);
     }
-    const double widened = unit * (1 + cg_sum_error(rest->ld / LANES + CG_CODE_BLOCK));
-    measures->fine_error = sqrt((double)lane_sum(r.fine_squares)) * widened;
-    measures->coarse_error = sqrt((double)lane_sum(r.coarse_squares)) * widened;
+    measures->fine_error = length_from(r.fine_squares, rest->ld, unit);
+    measures->coarse_error = length_from(r.coarse_squares, rest->ld, unit);
 }
 
-static CG_TARGET void unpack(const uint8_t *high, const uint8_t *low, uint64_t bytes, uint8_t flip,
-                             void *codes)
+static CG_TARGET float encode_turned(const cg_turned *turned, uint32_t limit, cg_code_lines lines,
+                                     cg_block_sizes *sizes)
+{
+    _Alignas(64) float mixed[CG_MOST_AXES];
+    const uint64_t blocks = cg_code_blocks(turned->dim);
+    const double unit = turned->unit / CG_CODE_BLOCK;
+    memset(mixed + (blocks - 1) * CG_CODE_BLOCK, 0, CG_CODE_BLOCK * sizeof *mixed);
+    memcpy(mixed, turned->products, turned->dim * sizeof *mixed);
+    for (uint64_t b = 0; b < blocks; b++) {
+        float *block = mixed + b * CG_CODE_BLOCK;
+        for (uint64_t k = 0; k < CG_CODE_BLOCK; k += WIDE_LANES) {
+            const narrow values =
+                __builtin_convertvector(widen(block + k) * turned->gains[b], narrow);
+            memcpy(block + k, &values, sizeof values);
+        }
+        for (uint32_t round = 0; round < 2; round++)
+            transform_block(block, round, b);
+    }
+    const float scale = scale_for(largest_of(mixed, blocks * CG_CODE_BLOCK), unit, limit);
+    const rounding fresh = rounding_for(scale, unit);
+    for (uint64_t b = 0; b < blocks; b++) {
+        const float *block = mixed + b * CG_CODE_BLOCK;
+        rounding r = fresh;
+        round_block(block, &r, lines.high + b * lines.step, lines.low + b * lines.step);
+        vector squares = {0};
+        for (uint64_t k = 0; k < CG_CODE_BLOCK; k += LANES)
+            squares = MULTIPLY_ADD(load(block + k), load(block + k), squares);
+        sizes[b] = (cg_block_sizes){length_from(squares, CG_CODE_BLOCK, unit),
+                                    length_from(r.fine_squares, CG_CODE_BLOCK, unit),
+                                    length_from(r.coarse_squares, CG_CODE_BLOCK, unit)};
+    }
+    return scale;
+}
+
+static CG_TARGET void unpack(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *codes)
 {
     const uint32_t flips = flip * 0x01010101U;
-    for (uint64_t i = 0; i < bytes; i += VECTOR_BYTES) {
-        const words h = load_words(high + i);
-        const words l = load_words(low + i);
-        uint8_t *place = (uint8_t *)codes + i + cg_round_down(i, CG_PLANE_BLOCK);
-        store_words(place, ((h << 4 & ~CG_LOW_NIBBLES) | (l & CG_LOW_NIBBLES)) ^ flips);
-        store_words(place + CG_PLANE_BLOCK,
-                    ((h & ~CG_LOW_NIBBLES) | (l >> 4 & CG_LOW_NIBBLES)) ^ flips);
+    for (uint64_t b = 0; b < blocks; b++) {
+        UNROLL
+        for (uint64_t i = 0; i < CG_PLANE_BLOCK; i += VECTOR_BYTES) {
+            const words h = load_words(lines.high + b * lines.step + i);
+            const words l = load_words(lines.low + b * lines.step + i);
+            uint8_t *place = (uint8_t *)codes + b * CG_CODE_BLOCK + i;
+            store_words(place, ((h << 4 & ~CG_LOW_NIBBLES) | (l & CG_LOW_NIBBLES)) ^ flips);
+            store_words(place + CG_PLANE_BLOCK,
+                        ((h & ~CG_LOW_NIBBLES) | (l >> 4 & CG_LOW_NIBBLES)) ^ flips);
+        }
     }
 }
-
-static const cg_rotated_loops rotated_loops = {encode, unpack, climb};
 
 #endif

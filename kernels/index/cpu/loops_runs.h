@@ -49,6 +49,12 @@ static CG_TARGET void tile_in_runs(const cg_tile_rows *rows, const uint32_t *que
         prefetch_some(next);
         multiply_run(rows, first, queries, sums, column);
         queries += cg_words_in_runs(CG_RUN_WORDS) * TILE_COLUMNS;
+        if (first + CG_RUN_WORDS != CG_BLOCK_WORDS || rows->lead_weight == 1)
+            continue;
+        for (uint64_t i = 0; i < TILE_SUMS; i++) {
+            int32_t *place = &sums->whole[i / 2][column + i % 2 * LANES];
+            store_words(place, load_words(place) * rows->lead_weight);
+        }
     }
 }
 

@@ -6,36 +6,25 @@
 
 #include "index/cpu/loops_types.h"
 
-// A tile has two vectors of sums for each row. It prefetches so many lines once in so many steps.
+// A tile has two vectors of sums for each row. It prefetches once in so many steps.
 enum { TILE_SUMS = 2 * TILE_ROWS, TILE_STEPS = 4 };
 
 INLINE void prefetch_some(cg_next_reads *next)
 {
-    if (next->piece == next->count)
+    if (next->done == next->count)
         return;
     UNROLL
-    for (uint64_t line = 0; line < TILE_STEPS; line++)
-        __builtin_prefetch(next->starts[next->piece] + next->offset + line * 64, 0, 2);
-    next->offset += (uint64_t)TILE_STEPS * 64;
-    if (next->offset >= next->bytes) {
-        next->offset = 0;
-        next->piece++;
-    }
+    for (uint64_t line = 0; line < CG_LINES_AT_ONCE; line++)
+        __builtin_prefetch(next->lines[next->done + line], 0, 2);
+    next->done += CG_LINES_AT_ONCE;
 }
 
 // Only one of `whole` and `real` is used. GCC keeps sums that change type out of the registers.
-INLINE void multiply_tile(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth,
-                          bool of_codes, bool add, cg_tile_sums *sums, uint64_t column,
-                          cg_next_reads *next)
+INLINE void multiply_words(const cg_tile_rows *rows, const uint32_t *queries, uint64_t first,
+                           uint64_t end, bool of_codes, words *whole, vector *real,
+                           cg_next_reads *next)
 {
-    words whole[TILE_SUMS];
-    vector real[TILE_SUMS];
-    UNROLL
-    for (uint64_t i = 0; i < TILE_SUMS; i++) {
-        whole[i] = (words){0};
-        real[i] = (vector){0};
-    }
-    for (uint64_t first = 0; first < depth; first += TILE_STEPS) {
+    for (; first < end; first += TILE_STEPS) {
         prefetch_some(next);
         for (uint64_t k = first; k < first + TILE_STEPS; k++) {
             UNROLL
@@ -49,6 +38,28 @@ INLINE void multiply_tile(const cg_tile_rows *rows, const uint32_t *queries, uin
             }
         }
     }
+}
+
+INLINE void multiply_tile(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth,
+                          bool of_codes, bool add, cg_tile_sums *sums, uint64_t column,
+                          cg_next_reads *next)
+{
+    words whole[TILE_SUMS];
+    vector real[TILE_SUMS];
+    UNROLL
+    for (uint64_t i = 0; i < TILE_SUMS; i++) {
+        whole[i] = (words){0};
+        real[i] = (vector){0};
+    }
+    uint64_t first = 0;
+    if (of_codes && rows->lead_weight != 1) {
+        first = CG_BLOCK_WORDS;
+        multiply_words(rows, queries, 0, first, true, whole, real, next);
+        UNROLL
+        for (uint64_t i = 0; i < TILE_SUMS; i++)
+            whole[i] *= rows->lead_weight;
+    }
+    multiply_words(rows, queries, first, depth, of_codes, whole, real, next);
     UNROLL
     for (uint64_t i = 0; i < TILE_SUMS; i++) {
         int32_t *place = &sums->whole[i / 2][column + i % 2 * LANES];
@@ -69,17 +80,19 @@ static CG_TARGET void tile(const cg_tile_rows *rows, const uint32_t *queries, ui
 
 // This is cg_upper_bound in lanes. A row's own values need no scale. They err by underflow or,
 // for cosine, by two roundings at unit length.
-static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *sums, bool of_codes,
-                                 const cg_lane_terms *queries, uint64_t columns, float weight,
-                                 bool add, cg_lane_bounds *uppers)
+static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *sums,
+                                 const cg_tile_terms *given, cg_lane_bounds *uppers)
 {
+    const cg_tile_terms job = *given;
+    const cg_lane_terms *queries = job.queries;
+    const bool of_codes = job.of_codes;
     const cg_row_terms *terms = rows->space->codes.columns[CG_TERMS_COLUMN];
     const float value_error = rows->shape->metric == CG_COSINE ? 0x1.1p-23F : FLT_MIN;
     for (uint64_t r = 0; r < rows->count; r++) {
         __builtin_prefetch(terms + rows->slots[r + TILE_ROWS]);
         const cg_row_terms row = terms[rows->slots[r]];
         const vector row_error = splat(of_codes ? cg_row_error(row, CG_LOW_PLANE) : value_error);
-        for (uint64_t j = 0; j < columns; j += LANES) {
+        for (uint64_t j = 0; j < job.columns; j += LANES) {
             const words sum = load_words(&sums->whole[r][j]);
             const mask whole = (mask)(sum - load_words(queries->excess + j));
             const vector dot =
@@ -88,8 +101,11 @@ static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *su
                 load(queries->error + j) * (of_codes ? cg_row_reach(row) : cg_row_length(row));
             bound = MULTIPLY_ADD(load(queries->length + j), row_error, bound);
             bound = MULTIPLY_ADD(load(queries->share + j), splat(row.offset), bound);
-            bound = MULTIPLY_ADD(dot, load(queries->scale + j), bound) * weight;
-            store(&uppers[r][j], add ? load(&uppers[r][j]) + bound : bound);
+            bound = MULTIPLY_ADD(dot, load(queries->scale + j), bound);
+            if (job.centres)
+                bound += load(&job.centres[cg_row_centre(row)][j]);
+            bound = weighted_bounds(bound, job.weight);
+            store(&uppers[r][j], job.add ? load(&uppers[r][j]) + bound : bound);
         }
     }
 }

@@ -35,6 +35,12 @@ INLINE wide choose_wide(wide_mask condition, wide chosen, wide otherwise)
     return (wide)((condition & (wide_mask)chosen) | (~condition & (wide_mask)otherwise));
 }
 
+// On axes a bound may overflow, though no key does, and a weight of 0 would then make it NaN.
+INLINE vector weighted_bounds(vector bounds, float weight)
+{
+    return at_most(bounds, splat(FLT_MAX)) * weight;
+}
+
 INLINE wide load_wide(const double *values)
 {
     return (wide)load_words(values);

@@ -10,6 +10,11 @@
 // Rows' codes stay unsigned, as one side of every x86 product of bytes is.
 #define TILE_FLIP 0
 
+INLINE __m256 load_two_terms(const cg_row_terms *terms, const uint32_t *slots)
+{
+    return _mm256_loadu2_m128(&terms[slots[4]].scale, &terms[slots[0]].scale);
+}
+
 #if LANES == 16
 #define TILE_ROWS 12
 #define X86(name) _mm512_##name
@@ -29,6 +34,17 @@ INLINE wide widen_bfloats(const uint16_t *values)
 {
     const __m256i bits = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)values));
     return _mm512_cvtps_pd((__m256)_mm256_slli_epi32(bits, 16));
+}
+
+INLINE vector load_every_fourth(const cg_row_terms *terms, const uint32_t *slots)
+{
+    return _mm512_insertf32x8(_mm512_castps256_ps512(load_two_terms(terms, slots)),
+                              load_two_terms(terms, slots + 8), 1);
+}
+
+INLINE vector look_up(const float *table, words places)
+{
+    return _mm512_i32gather_ps((__m512i)places, table, sizeof *table);
 }
 
 INLINE uint32_t lane_bits(vector a, vector b)
@@ -54,6 +70,16 @@ INLINE wide widen_bfloats(const uint16_t *values)
 {
     const __m128i bits = _mm_loadl_epi64((const __m128i *)values);
     return _mm256_cvtps_pd((__m128)_mm_unpacklo_epi16(_mm_setzero_si128(), bits));
+}
+
+INLINE vector load_every_fourth(const cg_row_terms *terms, const uint32_t *slots)
+{
+    return load_two_terms(terms, slots);
+}
+
+INLINE vector look_up(const float *table, words places)
+{
+    return _mm256_i32gather_ps(table, (__m256i)places, sizeof *table);
 }
 
 INLINE uint32_t lane_bits(vector a, vector b)

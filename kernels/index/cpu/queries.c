@@ -1,36 +1,62 @@
 #include "index/cpu/queries.h"
 
-// The pieces of a query's own memory. `padded`, `centred` and `for_code` serve each part in turn.
+#include "index/cpu/query_code.h"
+
+// The pieces of a query's own memory. `padded` and `scratch` serve each part in turn, and the
+// others hold all the parts end to end.
 typedef struct query_memory {
     double *values;
     float *padded;
-    float *centred;
-    uint8_t *for_code;
+    float *scratch;
     int8_t *codes;
+    // With a basis: the rest at unit length, its products, and the terms of the centres.
+    float *units;
+    float *products;
+    float *centres;
     cg_query_code *parts;
 } query_memory;
+
+enum { CENTRE_TERMS = CG_MOST_CENTRES + 1 };
 
 static uint64_t code_bytes(const cg_part *part)
 {
     return part->given_keys ? 0 : cg_code_length(part->shape.dim);
 }
 
+static uint64_t most_products(const cg_part *part)
+{
+    return cg_max(code_bytes(part), CENTRE_TERMS);
+}
+
+static void skip_part(query_memory *memory, const cg_part *part)
+{
+    memory->codes += code_bytes(part);
+    memory->units += code_bytes(part);
+    memory->products += most_products(part);
+    memory->centres += CENTRE_TERMS;
+    memory->parts++;
+}
+
 // Returns the bytes that one query takes.
 static uint64_t lay_out(const cg_scorer *scorer, void *start, query_memory *memory)
 {
     uint64_t all = 0;
+    uint64_t products = 0;
     uint64_t longest = 0;
     for (uint32_t p = 0; p < scorer->part_count; p++) {
         all += code_bytes(&scorer->parts[p]);
+        products += most_products(&scorer->parts[p]);
         longest = cg_max(longest, code_bytes(&scorer->parts[p]));
     }
     cg_arena arena = cg_arena_at(start, CG_CACHE_LINE);
     CG_TAKE(&arena, memory->values, all);
     CG_TAKE(&arena, memory->padded, longest);
-    CG_TAKE(&arena, memory->centred, longest);
-    CG_TAKE(&arena, memory->for_code, longest);
+    CG_TAKE(&arena, memory->scratch, longest);
     CG_TAKE(&arena, memory->codes, all);
     CG_TAKE(&arena, memory->parts, scorer->part_count);
+    CG_TAKE(&arena, memory->units, all);
+    CG_TAKE(&arena, memory->products, products);
+    CG_TAKE(&arena, memory->centres, scorer->part_count * CENTRE_TERMS);
     return arena.used;
 }
 
@@ -40,35 +66,44 @@ uint64_t cg_query_bytes(const cg_scorer *scorer)
     return lay_out(scorer, NULL, &unused);
 }
 
-// With no words, the lane is all zeros.
-static void fill_lane(const cg_batch *batch, cg_lanes *lanes, uint64_t lane, const void *words,
-                      uint64_t depth, cg_query_terms terms, int32_t excess)
+static query_memory memory_of(const cg_batch *batch, uint32_t number)
 {
-    const uint64_t width = batch->scorer.loops->tile_columns;
-    const uint64_t given = words ? depth : 0;
-    uint32_t *place = lanes->words + lane / width * depth * width + lane % width;
-    for (uint64_t k = given; k < depth; k++)
-        place[k * width] = 0;
-#pragma GCC unroll 4
-    for (uint64_t k = 0; k < given; k++)
-        memcpy(place + k * width, (const char *)words + k * sizeof *place, sizeof *place);
-    lanes->terms.scale[lane] = terms.scale;
-    lanes->terms.share[lane] = terms.share;
-    lanes->terms.error[lane] = terms.error;
-    lanes->terms.length[lane] = terms.length;
-    lanes->terms.excess[lane] = excess;
+    query_memory memory;
+    lay_out(&batch->scorer, batch->query_memory + number * batch->query_bytes, &memory);
+    return memory;
+}
+
+// NULL for a part with given keys.
+static const cg_codes *codes_of(const cg_batch *batch, const cg_part *part)
+{
+    return part->given_keys ? NULL : &batch->scorer.view->spaces[part->space].codes;
+}
+
+static uint32_t basis_rows_of(const cg_batch *batch, const cg_chunk *chunk, const cg_part *part)
+{
+    const bool uses_codes = chunk->plan == CG_PLAN_COARSE || chunk->plan == CG_PLAN_FINE;
+    return uses_codes && !part->given_keys ? codes_of(batch, part)->basis_rows : 0;
 }
 
 static void clear_lanes(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane)
 {
+    const cg_index_loops *loops = batch->scorer.loops;
     const cg_query_terms none = {0};
     for (uint32_t p = 0; p < batch->scorer.part_count; p++) {
         const cg_part *part = &batch->scorer.parts[p];
-        if (chunk->code_lanes)
-            fill_lane(batch, &chunk->code_lanes[p], lane, NULL,
-                      cg_lane_words(chunk, true, code_bytes(part) / 4), none, 0);
-        if (chunk->value_lanes)
-            fill_lane(batch, &chunk->value_lanes[p], lane, NULL, cg_part_ld(part), none, 0);
+        if (chunk->value_lanes) {
+            cg_fill_lane(loops, &chunk->value_lanes[p], lane, NULL, cg_part_ld(part));
+            cg_set_lane_terms(&chunk->value_lanes[p].terms[CG_TOP_LEVEL], lane, none, 0);
+        }
+        if (!chunk->code_lanes || part->given_keys)
+            continue;
+        cg_lanes *lanes = &chunk->code_lanes[p];
+        cg_fill_lane(loops, lanes, lane, NULL, cg_lane_words(chunk, true, code_bytes(part) / 4));
+        for (uint32_t level = 0; level < CG_LEVELS; level++)
+            cg_set_lane_terms(&lanes->terms[level], lane, none, 0);
+        const cg_codes *codes = codes_of(batch, part);
+        for (uint32_t centre = 0; cg_has_centres(codes) && centre <= codes->basis_rows; centre++)
+            lanes->centres[centre][lane] = 0;
     }
 }
 
@@ -86,64 +121,15 @@ static bool is_prunable(const cg_batch *batch, const cg_exact_query *query)
     return prunable;
 }
 
-static int32_t sum_of_codes(const int8_t *codes, uint64_t count)
-{
-    int32_t sum = 0;
-    for (uint64_t block = 0; block < count; block += CG_CODE_BLOCK)
-        for (uint64_t i = 0; i < CG_CODE_BLOCK; i++)
-            sum += codes[block + i];
-    return sum;
-}
-
-// What the codes of one part of a query are made from.
-typedef struct coding {
-    const cg_index_loops *loops;
-    const cg_cpu_code *code;
-    const cg_space_shape *shape;
-    const cg_rest *rest;
-    cg_measures measures;
-    double mean_length;
-    void *scratch;
-} coding;
-
-static cg_query_code encode_query(const coding *from, uint32_t limit, int8_t *codes)
-{
-    cg_measures measures = from->measures;
-    from->code->encode_query(from->loops, from->rest, limit, &measures, codes, from->scratch);
-    return (cg_query_code){
-        codes, sum_of_codes(codes, cg_code_length(from->shape->dim)),
-        cg_query_terms_of(
-            from->shape->metric,
-            &(cg_query_measures){measures, (float)from->rest->share, from->mean_length})};
-}
-
-// Goes from the finest code to one whose runs are light enough. `scratch` has four bytes a code.
-static void fill_lane_in_runs(const cg_batch *batch, cg_lanes *lanes, uint32_t lane,
-                              const coding *from, cg_query_code code, int8_t *scratch)
-{
-    const uint64_t words = cg_code_words(from->shape);
-    uint64_t limit = CG_CODE_LIMIT;
-    uint64_t heaviest = cg_max(cg_heaviest_run(code.codes, words), 1);
-    do {
-        limit = cg_min(limit * CG_RUN_WEIGHT / heaviest, from->loops->tile_code_limit);
-        code = encode_query(from, (uint32_t)limit, scratch);
-        heaviest = cg_heaviest_run(code.codes, words);
-    } while (heaviest > CG_RUN_WEIGHT);
-    int8_t *runs = scratch + 4 * words;
-    cg_lay_out_runs(code.codes, words, runs);
-    fill_lane(batch, lanes, lane, runs, cg_words_in_runs(words), code.terms, 0);
-}
-
-// Returns the part of its keys that its bounds leave out.
-static cg_constant prepare_part(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane,
-                                uint32_t p, const query_memory *memory)
+// Takes the mean off one part of a query, and gives the part of its keys that its bounds leave out.
+static cg_coding centre_part(const cg_batch *batch, const cg_exact_query *query, uint32_t p,
+                             const query_memory *memory, cg_constant *constant)
 {
     const cg_index_loops *loops = batch->scorer.loops;
-    const cg_exact_query *query = &batch->queries[chunk->first + lane].exact;
     const cg_part *part = &batch->scorer.parts[p];
     const cg_space_shape *shape = &part->shape;
-    const cg_space_view *space = &batch->scorer.view->spaces[part->space];
-    const cg_codebook *codebook = space->codes.codebook;
+    const cg_codes *codes = &batch->scorer.view->spaces[part->space].codes;
+    const cg_codebook *codebook = codes->codebook;
     const double mean_length = sqrt(codebook->mean_squares);
     memset(memory->padded + shape->dim, 0, (shape->ld - shape->dim) * sizeof(float));
     memcpy(memory->padded, part->queries + query->number * part->query_ld,
@@ -157,51 +143,108 @@ static cg_constant prepare_part(const cg_batch *batch, const cg_chunk *chunk, ui
     const float share = cg_share_of(shape->metric, whole.along_mean, codebook->mean_squares);
     rest.share = (double)share;
     cg_measures measures = loops->measure(&rest);
-
-    if (chunk->plan != CG_PLAN_PRODUCT) {
-        const coding from = {loops,    cg_code_of(space), shape,           &rest,
-                             measures, mean_length,       memory->for_code};
-        const bool shares_code = chunk->code_lanes && !chunk->in_runs;
-        const cg_query_code code = encode_query(
-            &from, shares_code ? loops->tile_code_limit : CG_CODE_LIMIT, memory->codes);
-        memory->parts[p] = code;
-        if (shares_code)
-            fill_lane(batch, &chunk->code_lanes[p], lane, code.codes, cg_code_words(shape),
-                      code.terms, loops->tile_flip ? 0 : 128 * code.sum);
-        else if (chunk->code_lanes)
-            fill_lane_in_runs(batch, &chunk->code_lanes[p], lane, &from, code,
-                              (int8_t *)memory->centred);
-    }
-    if (chunk->value_lanes) {
-        // The values stand for themselves, and the product's rounding takes the place of an error.
-        loops->centre(&rest, 0, shape->ld, 1, memory->centred);
-        measures.scale = 1;
-        measures.fine_error =
-            measures.length * cg_sum_error((uint32_t)cg_min(shape->ld, CG_TILE_DEPTH) +
-                                           shape->ld / CG_TILE_DEPTH + 1);
-        fill_lane(
-            batch, &chunk->value_lanes[p], lane, memory->centred, shape->ld,
-            cg_query_terms_of(shape->metric, &(cg_query_measures){measures, share, mean_length}),
-            0);
-    }
-    return cg_constant_of(shape->metric, whole.along_mean, measures.length * measures.length,
-                          whole.length * mean_length, CG_WIDE_ERROR);
+    measures.reach = measures.length;
+    *constant = cg_constant_of(shape->metric, whole.along_mean, measures.length * measures.length,
+                               whole.length * mean_length, CG_WIDE_ERROR);
+    return (cg_coding){.loops = loops,
+                       .shape = shape,
+                       .codes = codes,
+                       .rest = rest,
+                       .measures = {measures, share, mean_length},
+                       .products = memory->products,
+                       .scratch = (int8_t *)memory->scratch};
 }
 
-static query_memory memory_of(const cg_batch *batch, uint32_t number)
+// At unit length, no product with a basis can overflow, or lose a tiny query.
+static void make_units(const cg_batch *batch, const cg_chunk *chunk, const cg_pruned_query *query,
+                       query_memory memory)
 {
-    query_memory memory;
-    lay_out(&batch->scorer, batch->query_memory + number * cg_query_bytes(&batch->scorer), &memory);
-    return memory;
+    const cg_part *parts = batch->scorer.parts;
+    for (uint32_t p = 0; p < batch->scorer.part_count; skip_part(&memory, &parts[p++])) {
+        if (!basis_rows_of(batch, chunk, &parts[p]))
+            continue;
+        if (!query->prunable) {
+            memset(memory.units, 0, parts[p].shape.ld * sizeof(float));
+            continue;
+        }
+        cg_constant unused;
+        const cg_coding from = centre_part(batch, &query->exact, p, &memory, &unused);
+        const double length = from.measures.code.length;
+        from.loops->centre(&from.rest, 0, from.shape->ld, length > 0 ? 1 / length : 0,
+                           memory.units);
+    }
 }
 
-static void prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane,
-                          query_memory memory)
+void cg_load_lanes(const cg_batch *batch, cg_lane_range lanes)
+{
+    const cg_chunk *chunk = lanes.chunk;
+    const uint32_t end = chunk->first + (uint32_t)cg_min(lanes.end, chunk->count);
+    for (uint32_t first = chunk->first + lanes.first; first < end; first += CG_TEAM_QUERIES) {
+        const uint32_t count = (uint32_t)cg_min(end - first, CG_TEAM_QUERIES);
+        cg_exact_query *queries[CG_TEAM_QUERIES];
+        for (uint32_t q = 0; q < count; q++) {
+            queries[q] = &batch->queries[first + q].exact;
+            queries[q]->number = batch->first_query + first + q;
+            queries[q]->values = memory_of(batch, first + q).values;
+        }
+        cg_load_queries(&batch->scorer, queries, count);
+        for (uint32_t q = 0; q < count; q++) {
+            cg_pruned_query *query = &batch->queries[first + q];
+            query->prunable = chunk->plan != CG_PLAN_DIRECT && query->exact.has_hits &&
+                              is_prunable(batch, &query->exact);
+            if (batch->ladder.basis_values)
+                make_units(batch, chunk, query, memory_of(batch, first + q));
+        }
+    }
+}
+
+void cg_turn_lanes(const cg_batch *batch, cg_lane_range lanes, uint64_t piece, uint64_t pieces)
+{
+    const cg_chunk *chunk = lanes.chunk;
+    if (lanes.first >= chunk->count)
+        return;
+    const uint64_t ld = batch->query_bytes / sizeof(float);
+    query_memory memory = memory_of(batch, chunk->first + lanes.first);
+    const cg_part *parts = batch->scorer.parts;
+    for (const cg_part *part = parts; part < parts + batch->scorer.part_count;
+         skip_part(&memory, part++)) {
+        // No two pieces write one cache line.
+        const uint64_t rows = basis_rows_of(batch, chunk, part);
+        const uint64_t each = cg_round_up(cg_div_ceil(rows, pieces), CG_CACHE_LINE / sizeof(float));
+        const uint64_t first = piece * each;
+        if (first >= rows)
+            continue;
+        const uint32_t dim = part->shape.dim;
+        const cg_operand units = {
+            .data = memory.units, .rows = cg_min(lanes.end, chunk->count) - lanes.first, .ld = ld};
+        const cg_operand basis = {
+            .data = cg_basis_vector(codes_of(batch, part)->basis, dim, (uint32_t)first),
+            .rows = cg_min(rows - first, each),
+            .ld = cg_code_length(dim)};
+        batch->cpu->simd->dots(&units, &basis, dim, memory.products + first, ld, NULL);
+    }
+}
+
+// The values stand for themselves, and the product's rounding takes the place of an error.
+static void fill_value_lane(const cg_coding *from, cg_lanes *lanes, uint32_t lane, float *centred)
+{
+    const uint32_t ld = from->shape->ld;
+    cg_query_measures measures = from->measures;
+    from->loops->centre(&from->rest, 0, ld, 1, centred);
+    measures.code.scale = 1;
+    measures.code.fine_error =
+        measures.code.length *
+        cg_sum_error((uint32_t)cg_min(ld, CG_TILE_DEPTH) + ld / CG_TILE_DEPTH + 1);
+    cg_fill_lane(from->loops, lanes, lane, centred, ld);
+    cg_set_lane_terms(&lanes->terms[CG_TOP_LEVEL], lane,
+                      cg_query_terms_of(from->shape->metric, &measures), 0);
+}
+
+static void code_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane)
 {
     cg_pruned_query *query = &batch->queries[chunk->first + lane];
-    query->prunable =
-        chunk->plan != CG_PLAN_DIRECT && query->exact.has_hits && is_prunable(batch, &query->exact);
-    query->refines = query->prunable && chunk->in_runs;
+    query_memory memory = memory_of(batch, chunk->first + lane);
+    query->refines = query->prunable && chunk->refines;
     query->codes = memory.parts;
     query->constant = (cg_constant){0, CG_UNDERFLOW};
     atomic_init(&query->threshold, query->exact.has_hits ? -INFINITY : NAN);
@@ -209,38 +252,30 @@ static void prepare_query(const cg_batch *batch, const cg_chunk *chunk, uint32_t
         clear_lanes(batch, chunk, lane);
         return;
     }
-    for (uint32_t p = 0; p < batch->scorer.part_count; p++) {
-        if (batch->scorer.parts[p].given_keys) {
-            query->refines = false;
+    const cg_part *parts = batch->scorer.parts;
+    for (uint32_t p = 0; p < batch->scorer.part_count; skip_part(&memory, &parts[p++])) {
+        if (parts[p].given_keys)
             continue;
-        }
-        const cg_constant constant = prepare_part(batch, chunk, lane, p, &memory);
+        cg_constant constant;
+        const cg_coding from = centre_part(batch, &query->exact, p, &memory, &constant);
+        if (chunk->plan != CG_PLAN_PRODUCT)
+            cg_code_query(&from, chunk, p, lane, memory.codes, memory.centres, memory.parts);
+        if (chunk->value_lanes)
+            fill_value_lane(&from, &chunk->value_lanes[p], lane, memory.scratch);
         const double weight = cg_weight_of(&batch->scorer, p) / batch->total_weight;
         query->constant.value += weight * constant.value;
         query->constant.slack += weight * constant.slack;
-        memory.codes += code_bytes(&batch->scorer.parts[p]);
     }
     cg_raise_threshold(batch, query, batch->job->least_key);
 }
 
-void cg_prepare_queries(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane, uint32_t end)
+void cg_code_lanes(const cg_batch *batch, cg_lane_range lanes)
 {
-    while (lane < cg_min(end, chunk->count)) {
-        const uint32_t count = (uint32_t)cg_min(cg_min(end, chunk->count) - lane, CG_TEAM_QUERIES);
-        cg_exact_query *queries[CG_TEAM_QUERIES];
-        query_memory memory[CG_TEAM_QUERIES];
-        for (uint32_t q = 0; q < count; q++) {
-            const uint32_t number = chunk->first + lane + q;
-            memory[q] = memory_of(batch, number);
-            queries[q] = &batch->queries[number].exact;
-            queries[q]->number = batch->first_query + number;
-            queries[q]->values = memory[q].values;
-        }
-        cg_load_queries(&batch->scorer, queries, count);
-        for (uint32_t q = 0; q < count; q++)
-            prepare_query(batch, chunk, lane++, memory[q]);
-    }
-    for (; lane < end && (chunk->code_lanes || chunk->value_lanes); lane++)
+    const cg_chunk *chunk = lanes.chunk;
+    uint32_t lane = lanes.first;
+    for (; lane < cg_min(lanes.end, chunk->count); lane++)
+        code_query(batch, chunk, lane);
+    for (; lane < lanes.end && (chunk->code_lanes || chunk->value_lanes); lane++)
         clear_lanes(batch, chunk, lane);
 }
 

@@ -5,8 +5,20 @@
 #include "index/cpu/batch.h"
 
 uint64_t cg_query_bytes(const cg_scorer *scorer);
-// Prepares the lanes of a chunk from `lane` up to `end`, which may be past its last query.
-void cg_prepare_queries(const cg_batch *batch, const cg_chunk *chunk, uint32_t lane, uint32_t end);
+
+// Lanes of a chunk, up to `end`, which may be past its last query.
+typedef struct cg_lane_range {
+    const cg_chunk *chunk;
+    uint32_t first;
+    uint32_t end;
+} cg_lane_range;
+
+// These prepare queries, in this order. The second is needed only with a basis: it multiplies them
+// all by one of so many pieces of it.
+void cg_load_lanes(const cg_batch *batch, cg_lane_range lanes);
+void cg_turn_lanes(const cg_batch *batch, cg_lane_range lanes, uint64_t piece, uint64_t pieces);
+void cg_code_lanes(const cg_batch *batch, cg_lane_range lanes);
+
 // Notes that no hit has a lower key.
 void cg_raise_threshold(const cg_batch *batch, cg_pruned_query *query, float key);
 

@@ -4,105 +4,69 @@
 #include "index/cpu/scan.h"
 
 #include "index/cpu/candidates.h"
+#include "index/cpu/ladder.h"
 #include "index/cpu/teams.h"
 #include "index/cpu/tiles.h"
 
 // A product costs about as much for this many of its lanes as reading a row does for one query.
 enum { LANES_PER_READ = 8 };
-
-static void bound_at_rung(const cg_slice *s, uint32_t lane, cg_plane rung, const uint32_t *slots,
-                          uint32_t count, float promising, float *uppers)
-{
-    const cg_scorer *scorer = &s->batch->scorer;
-    memset(uppers, 0, cg_round_up(count, CG_ROWS_ABREAST) * sizeof *uppers);
-    for (uint32_t p = 0; p < scorer->part_count; p++) {
-        if (scorer->parts[p].given_keys) {
-            for (uint32_t i = 0; i < count; i++)
-                uppers[i] += cg_given_bound(s, p, lane, slots[i]);
-            continue;
-        }
-        const cg_row_list rows = cg_part_rows(s, p, slots, count);
-        const cg_climb climb = {&s->queries[lane].codes[p], s->batch->weight_shares[p], promising,
-                                s->memory->carried[p], uppers};
-        cg_code_of(rows.space)->climb(scorer->loops, &rows, rung, &climb);
-    }
-}
-
-// The whole code is read only for the rows that the coarse rung keeps. If that is all of them, this
-// is a scan of whole codes, so there is nothing to choose beforehand.
-static void climb_rungs(const cg_slice *s, uint32_t lane, const uint32_t *slots, uint32_t count)
-{
-    const float threshold = cg_threshold_of(&s->queries[lane]);
-    cg_findings *findings = cg_findings_of(s, lane);
-    float uppers[CG_BLOCK_ROWS];
-    uint32_t left[CG_BLOCK_ROWS + CG_LOOK_AHEAD];
-    // A few scattered rows would each be waited for. Where many pass, the rest is a stream too.
-    const bool few_pass = findings->refined * 8 < findings->rows_by_plan[CG_PLAN_COARSE];
-    bound_at_rung(s, lane, CG_HIGH_PLANE, slots, count,
-                  few_pass && s->batch->scorer.part_count == 1 ? threshold : NAN, uppers);
-    const cg_masks masks = s->batch->job->masks;
-    for (uint32_t i = 0; masks.words && i < count; i++)
-        uppers[i] = cg_is_wanted(masks, s->queries[lane].exact.number, slots[i]) ? uppers[i] : NAN;
-    const uint32_t left_count =
-        s->batch->scorer.loops->list_reaching(uppers, count, threshold, left);
-    if (!left_count)
-        return;
-    for (uint32_t p = 0; p < s->batch->scorer.part_count; p++)
-        for (uint32_t i = 0; i < left_count; i++)
-            s->memory->carried[p][i] = s->memory->carried[p][left[i]];
-    for (uint32_t i = 0; i < left_count; i++)
-        left[i] = slots[left[i]];
-    // Where most rows are left, those of the next block will be too.
-    if (left_count > count / 2)
-        memcpy(left + left_count, slots + count, CG_LOOK_AHEAD * sizeof *left);
-    else
-        cg_pad_slots(left, left_count);
-    bound_at_rung(s, lane, CG_LOW_PLANE, left, left_count, NAN, uppers);
-    uint32_t waiting = findings->waiting_count;
-    for (uint32_t i = 0; i < left_count; i++) {
-        findings->waiting[waiting] = cg_candidate_of(uppers[i], left[i]);
-        waiting += uppers[i] >= threshold;
-    }
-    findings->refined += left_count;
-    findings->kept += waiting - findings->waiting_count;
-    findings->waiting_count = waiting;
-}
+// Where one query's scan starts on the ladder.
+enum { FIRST_LEVEL = 2 };
 
 static bool uses_tiles(cg_plan plan)
 {
     return plan == CG_PLAN_FINE || plan == CG_PLAN_PRODUCT;
 }
 
-// `uppers` is NULL unless tiles have bounded the rows already. Returns how many rows the eager
-// queries had to read.
-static uint64_t scan_block(const cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,
-                           cg_lane_bounds *uppers)
+// `uppers` is NULL unless tiles have bounded the rows already. Returns how many rows teams read.
+static uint64_t scan_in_tiles(cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,
+                              cg_lane_bounds *uppers)
 {
-    uint64_t read = 0;
-    uint64_t direct_lanes = 0;
-    if (uses_tiles(plan) && !uppers) {
+    const bool is_paced = plan == CG_PLAN_FINE && !uppers;
+    if (!uppers) {
         uppers = s->memory->uppers;
         cg_bound_in_tiles(s, plan, slots, count, uppers);
     }
-    if (uppers) {
-        read = cg_score_in_teams(s, slots, count, uppers);
-        cg_collect(s, slots, count, uppers);
+    if (is_paced && s->pace.level < CG_TOP_LEVEL) {
+        cg_pace_tiles(s, count, cg_collect_climbers(s, slots, count, uppers));
+        return 0;
     }
+    const uint64_t read = cg_score_in_teams(s, slots, count, uppers);
+    const uint64_t passed = cg_collect(s, slots, count, uppers);
+    if (is_paced)
+        cg_pace_tiles(s, count, passed + read * CG_TEAM_QUERIES);
+    return read;
+}
+
+static void settle_if_due(const cg_slice *s, uint32_t lane)
+{
+    cg_findings *findings = cg_findings_of(s, lane);
+    if (findings->waiting_count >= findings->limit)
+        cg_settle(s->batch, &s->queries[lane], findings, s->twins);
+}
+
+// Returns how many rows the eager queries had to read.
+static uint64_t scan_block(cg_slice *s, cg_plan plan, const uint32_t *slots, uint32_t count,
+                           cg_lane_bounds *uppers)
+{
+    uint64_t read = uses_tiles(plan) ? scan_in_tiles(s, plan, slots, count, uppers) : 0;
+    uint64_t direct_lanes = 0;
     for (uint32_t lane = 0; lane < s->chunk->count; lane++) {
         cg_pruned_query *query = &s->queries[lane];
         cg_findings *findings = cg_findings_of(s, lane);
-        const cg_plan own = query->prunable ? plan : CG_PLAN_DIRECT;
+        cg_plan own = query->prunable ? plan : CG_PLAN_DIRECT;
         const uint64_t read_before = findings->read;
         const bool counts = findings->eager && query->prunable;
         if (!query->exact.has_hits)
             continue;
-        findings->rows_by_plan[own] += count;
         if (own == CG_PLAN_DIRECT)
             direct_lanes |= (uint64_t)1 << lane;
         else if (own == CG_PLAN_COARSE)
-            climb_rungs(s, lane, slots, count);
-        if (findings->waiting_count >= findings->limit)
-            cg_settle(s->batch, query, findings, s->twins);
+            own = cg_start_climb(s, lane, slots, count);
+        else if (findings->climber_count >= CG_ENOUGH_TILE_CLIMBERS)
+            cg_finish_climb(s, lane);
+        findings->rows_by_plan[own] += count;
+        settle_if_due(s, lane);
         read += counts ? findings->read - read_before : 0;
     }
     cg_score_for_all(s, slots, count, direct_lanes);
@@ -119,15 +83,14 @@ static void scan_own_rows(const cg_slice *s, uint32_t lane)
     s->memory->own_counts[lane] = 0;
     if (!count || !query->exact.has_hits)
         return;
-    findings->rows_by_plan[query->prunable ? CG_PLAN_COARSE : CG_PLAN_DIRECT] += count;
     if (!query->prunable) {
+        findings->rows_by_plan[CG_PLAN_DIRECT] += count;
         cg_score_for_all(s, slots, count, (uint64_t)1 << lane);
         return;
     }
     cg_pad_slots(slots, count);
-    climb_rungs(s, lane, slots, count);
-    if (findings->waiting_count >= findings->limit)
-        cg_settle(s->batch, query, findings, s->twins);
+    findings->rows_by_plan[cg_start_climb(s, lane, slots, count)] += count;
+    settle_if_due(s, lane);
 }
 
 static void deal_to_queries(const cg_slice *s, const uint32_t *slots, uint32_t count)
@@ -228,7 +191,7 @@ static uint32_t take_stretch(cg_slice *s, uint32_t *slots)
         }
         const uint32_t count = list_stretch(s->batch, turn * s->step % stretches, slots);
         if (count) {
-            if (s->chunk->plan == CG_PLAN_COARSE && !s->chunk->apart)
+            if (s->chunk->plan == CG_PLAN_COARSE && !s->chunk->apart && !s->batch->ladder.has_axes)
                 deal_into_runs(slots, count);
             cg_pad_slots(slots, count);
             return count;
@@ -288,6 +251,7 @@ static void scan_together(cg_slice *s)
 {
     if (uses_tiles(s->chunk->plan) && s->batch->opening_rows)
         open_pass(s);
+    s->pace.level = cg_level_like(s->batch->ladder.blocks, CG_HALF_LEVEL);
     uint32_t *slots = s->memory->slots;
     trial now = {.plan = s->chunk->plan};
     for (uint32_t count; (count = take_stretch(s, slots)) != 0; now = next_trial(s->chunk, now)) {
@@ -302,8 +266,13 @@ static void scan_together(cg_slice *s)
 static void start_findings(const cg_batch *batch, cg_findings *findings)
 {
     const uint32_t k = batch->job->k;
-    *findings = (cg_findings){.waiting = findings->waiting,
-                              .limit = k ? (uint32_t)cg_max(3 * (uint64_t)k, CG_BLOCK_ROWS) : 1,
+    // Where the first level reads little, a threshold that lags costs more than scoring does.
+    const uint64_t limit =
+        batch->ladder.has_axes ? 2 * (uint64_t)k + 4 : cg_max(3 * (uint64_t)k, CG_BLOCK_ROWS);
+    *findings = (cg_findings){.pace = {.level = cg_level_like(batch->ladder.lines, FIRST_LEVEL)},
+                              .climbers = findings->climbers,
+                              .waiting = findings->waiting,
+                              .limit = k ? (uint32_t)limit : 1,
                               .eager = !k,
                               .best = {findings->best.hits, 0, k, cg_best_room(k)}};
     memset(findings->remembered, 0xFF, sizeof findings->remembered);
@@ -315,6 +284,7 @@ void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
     cg_slice s = {.batch = batch,
                   .chunk = chunk,
                   .number = slice,
+                  .pace = {.level = CG_TOP_LEVEL},
                   .queries = batch->queries + chunk->first,
                   .memory = &batch->scan_memory[(uint64_t)chunk_number * batch->slices + slice]};
     s.memory->twins.ready = false;
@@ -335,12 +305,13 @@ void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
     const cg_scorer *scorer = &batch->scorer;
     const bool screens =
         scorer->part_count == 1 && scorer->parts[0].given_keys && cg_weight_of(scorer, 0) == 1;
-    if (!chunk->apart && !screens) {
+    if (!chunk->apart && !screens)
         scan_together(&s);
-        return;
-    }
-    for (uint32_t count; (count = take_stretch(&s, s.memory->slots)) != 0;)
-        (chunk->apart ? deal_to_queries : screen_stretch)(&s, s.memory->slots, count);
-    for (uint32_t lane = 0; lane < chunk->count; lane++)
+    else
+        for (uint32_t count; (count = take_stretch(&s, s.memory->slots)) != 0;)
+            (chunk->apart ? deal_to_queries : screen_stretch)(&s, s.memory->slots, count);
+    for (uint32_t lane = 0; lane < chunk->count; lane++) {
         scan_own_rows(&s, lane);
+        cg_finish_climb(&s, lane);
+    }
 }

@@ -2,6 +2,7 @@
 // starts.
 #include "index/cpu/candidates.h"
 #include "index/cpu/in_place.h"
+#include "index/cpu/ladder.h"
 #include "index/cpu/queries.h"
 #include "index/cpu/scan.h"
 
@@ -42,7 +43,7 @@ static uint64_t list_length(const cg_search *job)
 {
     // In the end, it is the room to sort the hits in.
     const uint64_t for_sorting = cg_best_room(job->k) * (sizeof(cg_hit) / sizeof(cg_candidate));
-    return cg_max(most_waiting(job) + CG_BLOCK_ROWS + 8, for_sorting);
+    return cg_max(most_waiting(job) + CG_CLIMBER_ROOM, for_sorting);
 }
 
 static uint64_t columns_for(const cg_scorer *scorer, uint64_t queries)
@@ -60,8 +61,12 @@ static cg_lanes *take_lanes(cg_arena *memory, const cg_scorer *scorer, uint64_t 
                                    ? cg_words_in_runs(cg_code_words(&part->shape))
                                    : cg_part_ld(part);
         uint32_t *words = cg_arena_take(memory, columns * depth * sizeof *words);
-        if (lanes)
+        cg_lane_bounds *centres =
+            cg_arena_take(memory, of_codes && depth ? (CG_MOST_CENTRES + 1) * sizeof *centres : 0);
+        if (lanes) {
             lanes[p].words = words;
+            lanes[p].centres = centres;
+        }
     }
     return lanes;
 }
@@ -75,13 +80,16 @@ static uint64_t lay_out(cg_batch *batch, const capacity *room, void *scratch)
     const uint64_t columns = columns_for(&batch->scorer, room->chunk_queries);
     CG_TAKE(&memory, batch->chunks, room->chunks);
     CG_TAKE(&memory, batch->queries, queries);
-    CG_TAKE(&memory, batch->query_memory, queries * cg_query_bytes(&batch->scorer));
+    CG_TAKE(&memory, batch->query_memory, queries * batch->query_bytes);
     CG_TAKE(&memory, batch->scan_memory, room->chunks * room->slices);
     CG_TAKE(&memory, batch->findings, findings);
     cg_candidate *lists =
         cg_arena_take(&memory, findings * list_length(batch->job) * sizeof *lists);
     cg_hit *hits = cg_arena_take(&memory, findings * cg_best_room(batch->job->k) * sizeof *hits);
+    const uint64_t climbing = (batch->scorer.part_count + 1) * (uint64_t)CG_CLIMBER_ROOM;
+    uint32_t *climbers = cg_arena_take(&memory, findings * climbing * sizeof *climbers);
     for (uint64_t i = 0; scratch && i < findings; i++) {
+        batch->findings[i].climbers = climbers + i * climbing;
         batch->findings[i].waiting = lists + i * list_length(batch->job);
         batch->findings[i].best.hits = hits + i * cg_best_room(batch->job->k);
     }
@@ -205,6 +213,18 @@ static capacity capacity_for(cg_batch *batch)
     return room;
 }
 
+// A query's product with a basis costs what that with so many rows would.
+static uint64_t rows_per_turning(const cg_batch *batch)
+{
+    return batch->ladder.basis_values / cg_max(cg_scorer_ld(&batch->scorer), 1);
+}
+
+static cg_plan plan_for_one(const cg_batch *batch, uint64_t rows, uint64_t queries)
+{
+    return is_direct(batch, rows, queries) || rows < rows_per_turning(batch) ? CG_PLAN_DIRECT
+                                                                             : CG_PLAN_COARSE;
+}
+
 static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
 {
     const uint64_t k = batch->job->k;
@@ -213,12 +233,14 @@ static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
     if (batch->doubt)
         return chunk->value_lanes ? CG_PLAN_PRODUCT : CG_PLAN_DIRECT;
     if (!chunk->code_lanes || chunk->count <= batch->scorer.loops->few_queries)
-        return CG_PLAN_COARSE;
+        return plan_for_one(batch, batch->rows, chunk->count);
     const cg_index_loops *loops = batch->scorer.loops;
     const uint64_t rows_per_hit = cg_scorer_ld(&batch->scorer) <= CG_SHORT_ROW
                                       ? loops->short_rows_per_hit
                                       : loops->rows_per_hit;
-    return batch->rows <= rows_per_hit * k + ROWS_PER_CODING ? CG_PLAN_PRODUCT : CG_PLAN_FINE;
+    return batch->rows <= rows_per_hit * k + ROWS_PER_CODING + 2 * rows_per_turning(batch)
+               ? CG_PLAN_PRODUCT
+               : CG_PLAN_FINE;
 }
 
 // Their coarser queries keep more rows for each hit, and the more so in more dimensions.
@@ -250,7 +272,7 @@ static void choose_whether_apart(const cg_batch *batch, cg_chunk *chunk)
         chunk->plan == CG_PLAN_FINE ? chunk->columns / TILE_GAIN : chunk->count / 2;
     chunk->apart = wanted < together * batch->rows;
     if (chunk->apart)
-        chunk->plan = is_direct(batch, wanted / chunk->count, 1) ? CG_PLAN_DIRECT : CG_PLAN_COARSE;
+        chunk->plan = plan_for_one(batch, wanted / chunk->count, 1);
 }
 
 static void start_chunk(const cg_batch *batch, uint32_t number)
@@ -264,6 +286,8 @@ static void start_chunk(const cg_batch *batch, uint32_t number)
     if (batch->job->masks.words)
         choose_whether_apart(batch, chunk);
     chunk->in_runs = chunk->plan == CG_PLAN_FINE && runs_pay(batch);
+    chunk->refines = chunk->in_runs || (chunk->plan == CG_PLAN_FINE && batch->ladder.basis_values &&
+                                        batch->scorer.loops->tile_code_limit < CG_CODE_LIMIT);
     if (chunk->plan != CG_PLAN_FINE)
         chunk->code_lanes = NULL;
     if (chunk->plan == CG_PLAN_DIRECT || chunk->apart ||
@@ -279,16 +303,56 @@ static uint64_t tasks_per_chunk(const cg_batch *batch)
     return cg_div_ceil(batch->chunk_queries, LANES_PER_TASK);
 }
 
-static void prepare_lanes(void *argument, uint64_t task, unsigned thread)
+static uint64_t lane_tasks(const cg_batch *batch)
 {
-    (void)thread;
-    const cg_batch *batch = argument;
+    return cg_div_ceil(batch->query_count, batch->chunk_queries) * tasks_per_chunk(batch);
+}
+
+static cg_lane_range lanes_of_task(const cg_batch *batch, uint64_t task)
+{
     const cg_chunk *chunk = &batch->chunks[task / tasks_per_chunk(batch)];
     const uint64_t piece = task % tasks_per_chunk(batch);
     const uint64_t end =
         piece + 1 == tasks_per_chunk(batch) ? CG_CHUNK_QUERIES : (piece + 1) * LANES_PER_TASK;
-    cg_prepare_queries(batch, chunk, (uint32_t)(piece * LANES_PER_TASK),
-                       (uint32_t)cg_min(end, chunk->columns));
+    return (cg_lane_range){chunk, (uint32_t)(piece * LANES_PER_TASK),
+                           (uint32_t)cg_min(end, chunk->columns)};
+}
+
+// Into how many pieces each basis is cut, so that a few queries keep every thread busy.
+static uint64_t basis_pieces(const cg_batch *batch)
+{
+    const uint64_t work = batch->ladder.basis_values * cg_div_ceil(batch->query_count, 4);
+    const uint64_t threads = cg_min(work / CG_PIECE_VALUES, batch->threads);
+    return cg_max(cg_div_ceil(threads, lane_tasks(batch)), 1);
+}
+
+static void load_lanes(void *argument, uint64_t task, unsigned thread)
+{
+    (void)thread;
+    cg_load_lanes(argument, lanes_of_task(argument, task));
+}
+
+static void turn_lanes(void *argument, uint64_t task, unsigned thread)
+{
+    (void)thread;
+    const cg_batch *batch = argument;
+    cg_turn_lanes(batch, lanes_of_task(batch, task % lane_tasks(batch)), task / lane_tasks(batch),
+                  basis_pieces(batch));
+}
+
+static void code_lanes(void *argument, uint64_t task, unsigned thread)
+{
+    (void)thread;
+    cg_code_lanes(argument, lanes_of_task(argument, task));
+}
+
+static void prepare_lanes(void *argument, uint64_t task, unsigned thread)
+{
+    const cg_batch *batch = argument;
+    load_lanes(argument, task, thread);
+    if (batch->ladder.basis_values)
+        turn_lanes(argument, task, thread);
+    code_lanes(argument, task, thread);
 }
 
 static void scan_slice(void *argument, uint64_t task, unsigned thread)
@@ -330,10 +394,23 @@ static void run_step(cg_batch *batch, bool in_parallel, uint64_t tasks, cg_work 
         work(batch, task, 0);
 }
 
+static void prepare_batch(cg_batch *batch, bool in_parallel)
+{
+    const uint64_t tasks = lane_tasks(batch);
+    if (basis_pieces(batch) == 1) {
+        run_step(batch, in_parallel, tasks, prepare_lanes);
+        return;
+    }
+    run_step(batch, in_parallel, tasks, load_lanes);
+    run_step(batch, in_parallel, tasks * basis_pieces(batch), turn_lanes);
+    run_step(batch, in_parallel, tasks, code_lanes);
+}
+
 static void run_batches(cg_batch *batch)
 {
     const cg_search *job = batch->job;
     const cg_index_view *view = batch->scorer.view = *job->scoring.view;
+    batch->ladder = cg_ladder_of(&batch->scorer);
     capacity room = capacity_for(batch);
     batch->places = job->selection.slots ? *job->selection.count : view->slots;
     batch->rows = job->selection.slots ? batch->places : view->live_count;
@@ -353,7 +430,7 @@ static void run_batches(cg_batch *batch)
         lay_out(batch, &room, batch->cpu->scratch);
         for (uint32_t chunk = 0; chunk < chunks; chunk++)
             start_chunk(batch, chunk);
-        run_step(batch, threads > 1, chunks * tasks_per_chunk(batch), prepare_lanes);
+        prepare_batch(batch, threads > 1);
         run_step(batch, threads > 1, chunks * batch->slices, scan_slice);
         run_step(batch, threads > 1, finishing_tasks(batch), finish_queries);
     }
@@ -376,6 +453,7 @@ static cg_batch start_group(const cg_cpu *cpu, const cg_search *job, uint32_t nu
                                  .unweighted = job->separately},
                       .most_waiting = (uint32_t)most_waiting(job),
                       .first_line = (uint64_t)number * job->scoring.query_count};
+    batch.query_bytes = cg_query_bytes(&batch.scorer);
     for (uint32_t p = 0; p < batch.scorer.part_count; p++)
         batch.total_weight += cg_weight_of(&batch.scorer, p);
     for (uint32_t p = 0; batch.total_weight > 0 && p < batch.scorer.part_count; p++)

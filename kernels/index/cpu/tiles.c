@@ -5,7 +5,28 @@
 // What half of an L2 cache holds.
 enum { CACHED_VALUES = 1 << 17 };
 
-// The counterpart of a code's decode_tile, for the stored rows.
+static void decode_tile(const cg_index_loops *loops, const cg_row_list *rows, uint64_t first,
+                        uint64_t depth, cg_tile_rows *tile, cg_next_reads *next)
+{
+    const cg_codes *codes = &rows->space->codes;
+    const cg_planes planes = cg_planes_of(codes, rows->shape->dim);
+    const uint64_t blocks = depth / CG_BLOCK_WORDS;
+    const uint8_t **line = next->lines;
+    tile->lead_weight = first ? 1 : (uint32_t)cg_lead_weight(codes);
+    for (uint32_t r = 0; r < rows->count; r++) {
+        loops->unpack(cg_lines_of(&planes, rows->slots[r], first / CG_BLOCK_WORDS), blocks,
+                      loops->tile_flip, tile->words[r]);
+        const cg_code_lines later =
+            cg_lines_of(&planes, rows->slots[r + loops->tile_rows], first / CG_BLOCK_WORDS);
+        for (uint64_t at = 0; at < blocks * later.step; at += later.step) {
+            *line++ = later.high + at;
+            *line++ = later.low + at;
+        }
+    }
+    next->count = (uint64_t)(line - next->lines);
+}
+
+// The same for the stored rows.
 static void centre_tile(const cg_index_loops *loops, const cg_row_list *rows, uint64_t first,
                         uint64_t depth, cg_tile_rows *tile, cg_next_reads *next)
 {
@@ -13,7 +34,7 @@ static void centre_tile(const cg_index_loops *loops, const cg_row_list *rows, ui
     const cg_codes *codes = &rows->space->codes;
     const double *factors = codes->columns[CG_FACTORS_COLUMN];
     const uint64_t value_bytes = cg_traits_of(shape->storage).value_bytes;
-    next->bytes = depth * value_bytes;
+    const uint8_t **line = next->lines;
     for (uint32_t r = 0; r < rows->count; r++) {
         const uint32_t slot = rows->slots[r];
         void *words = tile->words[r];
@@ -32,8 +53,10 @@ static void centre_tile(const cg_index_loops *loops, const cg_row_list *rows, ui
         }
         const uint8_t *later =
             cg_stored_row(rows->space->rows, shape, rows->slots[r + loops->tile_rows]);
-        next->starts[next->count++] = later + first * value_bytes;
+        for (uint64_t at = 0; at < depth * value_bytes; at += CG_CACHE_LINE)
+            *line++ = later + first * value_bytes + at;
     }
+    next->count = (uint64_t)(line - next->lines);
 }
 
 static void fill_tile(const cg_slice *s, const cg_row_list *rows, bool of_codes, uint64_t first,
@@ -41,11 +64,12 @@ static void fill_tile(const cg_slice *s, const cg_row_list *rows, bool of_codes,
 {
     const cg_index_loops *loops = s->batch->scorer.loops;
     cg_tile_rows *tile = &s->memory->rows;
-    next->count = next->piece = next->offset = 0;
     if (of_codes)
-        cg_code_of(rows->space)->decode_tile(loops, rows, first, depth, tile, next);
+        decode_tile(loops, rows, first, depth, tile, next);
     else
         centre_tile(loops, rows, first, depth, tile, next);
+    for (next->done = 0; next->count % CG_LINES_AT_ONCE; next->count++)
+        next->lines[next->count] = next->lines[0];
     for (uint32_t r = rows->count; r < loops->tile_rows; r++)
         memset(tile->words[r], 0, depth * sizeof(uint32_t));
 }
@@ -54,11 +78,18 @@ static void bound_part_in_tiles(const cg_slice *s, uint32_t p, bool of_codes, co
                                 uint32_t count, cg_lane_bounds *uppers)
 {
     const cg_index_loops *loops = s->batch->scorer.loops;
-    const cg_row_list rows = cg_part_rows(s, p, slots, count);
+    const cg_row_list rows = cg_part_rows(s->batch, p, slots, count);
     const cg_lanes *lanes = of_codes ? &s->chunk->code_lanes[p] : &s->chunk->value_lanes[p];
     const uint64_t words = of_codes ? cg_code_words(rows.shape) : rows.shape->ld;
-    for (uint64_t first = 0; first < words; first += CG_TILE_DEPTH) {
-        const uint64_t depth = cg_min(words - first, CG_TILE_DEPTH);
+    const cg_codes *codes = &rows.space->codes;
+    const uint32_t level = of_codes ? s->pace.level : CG_TOP_LEVEL;
+    const uint64_t read =
+        of_codes ? (uint64_t)cg_rung_at(codes, rows.shape->dim, level).high * CG_BLOCK_WORDS
+                 : words;
+    if (!read)
+        memset(&s->memory->sums, 0, count * sizeof s->memory->sums.whole[0]);
+    for (uint64_t first = 0; first < read; first += CG_TILE_DEPTH) {
+        const uint64_t depth = cg_min(read - first, CG_TILE_DEPTH);
         cg_next_reads next;
         fill_tile(s, &rows, of_codes, first, depth, &next);
         for (uint64_t column = 0; column < s->chunk->columns; column += loops->tile_columns) {
@@ -73,8 +104,14 @@ static void bound_part_in_tiles(const cg_slice *s, uint32_t p, bool of_codes, co
                             column, &next);
         }
     }
-    loops->bound_tile(&rows, &s->memory->sums, of_codes, &lanes->terms, s->chunk->columns,
-                      s->batch->weight_shares[p], p > 0, uppers);
+    const cg_tile_terms terms = {.queries = &lanes->terms[level],
+                                 .centres =
+                                     of_codes && cg_has_centres(codes) ? lanes->centres : NULL,
+                                 .columns = s->chunk->columns,
+                                 .of_codes = of_codes,
+                                 .weight = s->batch->weight_shares[p],
+                                 .add = p > 0};
+    loops->bound_tile(&rows, &s->memory->sums, &terms, uppers);
 }
 
 static void bound_one_tile(const cg_slice *s, bool of_codes, const uint32_t *slots, uint32_t count,
@@ -89,7 +126,7 @@ static void bound_one_tile(const cg_slice *s, bool of_codes, const uint32_t *slo
             memset(uppers, 0, count * sizeof *uppers);
         for (uint32_t lane = 0; lane < s->chunk->count; lane++)
             for (uint32_t r = 0; s->queries[lane].prunable && r < count; r++)
-                uppers[r][lane] += cg_given_bound(s, p, lane, slots[r]);
+                uppers[r][lane] += cg_given_bound(s->batch, p, &s->queries[lane], slots[r]);
     }
 }
 
@@ -114,11 +151,10 @@ void cg_bound_in_tiles(const cg_slice *s, cg_plan plan, const uint32_t *slots, u
 }
 
 // With `cutoffs`, a row must reach those as well.
-static void collect(const cg_slice *s, const uint32_t *slots, uint32_t count,
-                    cg_lane_bounds *uppers, const float *cutoffs)
+static void sift(const cg_slice *s, uint32_t count, cg_lane_bounds *uppers, const float *cutoffs,
+                 uint64_t *passed)
 {
     _Alignas(64) cg_lane_bounds thresholds;
-    uint64_t passed[CG_BLOCK_ROWS];
     for (uint32_t lane = 0; lane < CG_CHUNK_QUERIES; lane++) {
         const bool pruned = lane < s->chunk->count && s->queries[lane].prunable;
         thresholds[lane] = pruned ? cg_threshold_of(&s->queries[lane]) : NAN;
@@ -126,8 +162,16 @@ static void collect(const cg_slice *s, const uint32_t *slots, uint32_t count,
             thresholds[lane] = cutoffs[lane];
     }
     s->batch->scorer.loops->sift_lanes(uppers[0], count, thresholds, s->chunk->columns, passed);
+}
+
+static uint64_t collect(const cg_slice *s, const uint32_t *slots, uint32_t count,
+                        cg_lane_bounds *uppers, const float *cutoffs)
+{
+    uint64_t passed[CG_BLOCK_ROWS];
+    uint64_t pairs = 0;
+    sift(s, count, uppers, cutoffs, passed);
     for (uint32_t r = 0; r < count; r++) {
-        for (uint64_t bits = passed[r]; bits; bits &= bits - 1) {
+        for (uint64_t bits = passed[r]; bits; bits &= bits - 1, pairs++) {
             const uint32_t lane = (uint32_t)__builtin_ctzll(bits);
             cg_findings *findings = cg_findings_of(s, lane);
             findings->waiting[findings->waiting_count++] =
@@ -136,11 +180,28 @@ static void collect(const cg_slice *s, const uint32_t *slots, uint32_t count,
             uppers[r][lane] = NAN;
         }
     }
+    return pairs;
 }
 
-void cg_collect(const cg_slice *s, const uint32_t *slots, uint32_t count, cg_lane_bounds *uppers)
+uint64_t cg_collect(const cg_slice *s, const uint32_t *slots, uint32_t count,
+                    cg_lane_bounds *uppers)
 {
-    collect(s, slots, count, uppers, NULL);
+    return collect(s, slots, count, uppers, NULL);
+}
+
+uint64_t cg_collect_climbers(const cg_slice *s, const uint32_t *slots, uint32_t count,
+                             cg_lane_bounds *uppers)
+{
+    uint64_t passed[CG_BLOCK_ROWS];
+    uint64_t pairs = 0;
+    sift(s, count, uppers, NULL, passed);
+    for (uint32_t r = 0; r < count; r++) {
+        for (uint64_t bits = passed[r]; bits; bits &= bits - 1, pairs++) {
+            cg_findings *findings = cg_findings_of(s, (uint64_t)__builtin_ctzll(bits));
+            findings->climbers[findings->climber_count++] = slots[r];
+        }
+    }
+    return pairs;
 }
 
 void cg_score_promising(const cg_slice *s, const uint32_t *slots, uint32_t count,

@@ -210,13 +210,21 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_index_get_attribute(cgrt_index *index, c
                                                             const char *attribute, uint64_t count,
                                                             const uint64_t *ids, uint64_t *values);
 
-/** What an index holds, in bytes. */
+/** What an index holds. */
 typedef struct cgrt_index_usage {
     uint64_t struct_size;
     uint64_t device_bytes;
     uint64_t host_bytes;
     /** Addresses that are reserved for it, with or without memory behind them. */
     uint64_t address_bytes;
+    /**
+     * These have a bit for each space, in the schema's order. A large space may learn axes or
+     * centres from its rows. They make its searches faster, and never change a result.
+     */
+    uint64_t spaces_with_axes;
+    uint64_t spaces_with_centres;
+    /** Those that have yet to learn them, or to find that they need none. That takes no call. */
+    uint64_t spaces_in_training;
 } cgrt_index_usage;
 
 /** Fills in the defaults; `size` is sizeof *usage. */

@@ -8,6 +8,8 @@
 
 // Each is defined with its kernels, under kernels/index.
 typedef struct cg_build_postings cg_build_postings;
+typedef struct cg_centre_rows cg_centre_rows;
+typedef struct cg_edit_axes cg_edit_axes;
 typedef struct cg_edit_rows cg_edit_rows;
 typedef struct cg_max_sim cg_max_sim;
 typedef struct cg_score_terms cg_score_terms;
@@ -27,6 +29,8 @@ typedef struct cg_index_ops {
     cg_code_layout (*code_layout)(const cg_space_shape *shape);
     cgrt_error *(*train)(cg_queue *queue, const cg_train *job);
     cgrt_error *(*encode)(cg_queue *queue, const cg_encode *job);
+    cgrt_error *(*centre_rows)(cg_queue *queue, const cg_centre_rows *job);
+    cgrt_error *(*edit_axes)(cg_queue *queue, const cg_edit_axes *job);
 
     cgrt_error *(*fill_set)(cg_queue *queue, const cg_fill_set *job);
     cgrt_error *(*make_masks)(cg_queue *queue, const cg_make_masks *job);

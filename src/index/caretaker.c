@@ -64,7 +64,9 @@ static cgrt_error *take_a_turn(duty *d, cgrt_stream *stream)
         cg_finish_upkeep(&writer, &(cg_pace){is_still_quiet, .user_data = caretaker});
     bool was_interrupted = cgrt_error_get_code(error) == CGRT_ERROR_CANCELLED;
     d->awaits_readers = !was_interrupted && cg_upkeep_awaits_readers(d->index);
-    d->is_over = !was_interrupted && !d->awaits_readers;
+    bool trains = !error && cg_spaces_in_training(d->index);
+    d->awaits_readers &= !trains;
+    d->is_over = !was_interrupted && !d->awaits_readers && !trains;
     caretaker->on_duty = !d->is_over;
     if (was_interrupted)
         cgrt_error_destroy(error);
@@ -103,12 +105,20 @@ static void *keep_watch(void *index)
 
 void cg_caretaker_note_write(cgrt_index *index, bool left_work)
 {
+    if (index->caretaker.on_duty)
+        rest_for(&index->caretaker, QUIET_NS);
+    else if (left_work && cg_ledger_bytes(&index->ledger) >= LEAST_INDEX_BYTES)
+        cg_caretaker_call(index);
+}
+
+void cg_caretaker_call(cgrt_index *index)
+{
     cg_caretaker *caretaker = &index->caretaker;
-    bool is_needed = left_work && cg_ledger_bytes(&index->ledger) >= LEAST_INDEX_BYTES;
-    if (caretaker->on_duty || is_needed)
-        rest_for(caretaker, QUIET_NS);
-    if (caretaker->on_duty || !is_needed)
+    // Its own thread may be the one whose turn this is.
+    if (caretaker->on_duty ||
+        (caretaker->joinable && pthread_equal(caretaker->thread, pthread_self())))
         return;
+    rest_for(caretaker, QUIET_NS);
     if (caretaker->joinable)
         pthread_join(caretaker->thread, NULL);
     caretaker->on_duty = caretaker->joinable =

@@ -24,6 +24,9 @@ void cg_caretaker_init(cg_caretaker *caretaker);
 // At the end of a write, in its turn.
 void cg_caretaker_note_write(cgrt_index *index, bool left_work);
 
+// In a turn: puts it on duty, unless it is.
+void cg_caretaker_call(cgrt_index *index);
+
 // No write may be running.
 void cg_caretaker_stop(cg_caretaker *caretaker);
 

@@ -207,12 +207,25 @@ cgrt_error *cgrt_index_get_info(cgrt_index *index, cgrt_index_info *info)
     CG_RETURN_CALL(index->context, get_info(index, info));
 }
 
+static cgrt_error *get_usage(cgrt_index *index, cgrt_index_usage *usage)
+{
+    const cg_ledger *ledger = &index->live->ledger;
+    // Read before the snapshot, which then shows the result of any training that has ended.
+    cgrt_index_usage ours = {0, ledger->device_bytes, ledger->host_bytes, ledger->address_bytes,
+                             .spaces_in_training = index->spaces_in_training};
+    cg_snapshot *snapshot = cg_snapshot_take(index);
+    for (uint32_t i = 0; i < snapshot->schema->space_count; i++) {
+        const cg_codes *codes = &snapshot->view.spaces[i].codes;
+        ours.spaces_with_axes |= (uint64_t)cg_has_axes(codes) << i;
+        ours.spaces_with_centres |= (uint64_t)cg_has_centres(codes) << i;
+    }
+    cg_snapshot_release(snapshot);
+    return cg_sized_write(&usage_layout, &ours, usage);
+}
+
 cgrt_error *cgrt_index_get_usage(cgrt_index *index, cgrt_index_usage *usage)
 {
     CG_REQUIRE(index);
     CG_REQUIRE(usage);
-    const cg_ledger *ledger = &index->live->ledger;
-    const cgrt_index_usage ours = {0, ledger->device_bytes, ledger->host_bytes,
-                                   ledger->address_bytes};
-    CG_RETURN_CALL(index->context, cg_sized_write(&usage_layout, &ours, usage));
+    CG_RETURN_CALL(index->context, get_usage(index, usage));
 }

@@ -27,6 +27,8 @@ struct cgrt_index {
     _Atomic uint64_t handles;
     // Of the live one; NULL until it meets a file.
     struct cg_known_files *_Atomic known_files;
+    // Of the live one: cg_spaces_in_training(), as of the last writer's turn.
+    _Atomic uint32_t spaces_in_training;
     cg_caretaker caretaker;
     cg_change_log changes;
 };

@@ -1,5 +1,9 @@
 #include "index/space.h"
 
+#include "index/encoding.h"
+#include "index/training.h"
+#include "memory/reclaim.h"
+
 #include <stdlib.h>
 
 cgrt_error *cg_space_open_codes(cg_space *space)
@@ -11,6 +15,7 @@ cgrt_error *cg_space_open_codes(cg_space *space)
         space->shadow.codes[i] = space->columns[CG_FIRST_CODE_COLUMN + i] =
             (cg_column){ledger, CG_SITE_DEVICE, .slot_bytes = layout.slot_bytes[i],
                         .group_slots = layout.group_slots};
+    space->shadow.basis = space->columns[CG_BASIS_COLUMN];
     space->codebook_bytes = layout.codebook_bytes;
     cg_area *codebook = NULL;
     CG_TRY(cg_area_create(ledger, CG_SITE_DEVICE, layout.codebook_bytes, false, &codebook));
@@ -50,9 +55,13 @@ cg_vectors cg_space_vectors(const cg_space *space)
                         rows->area ? rows->area->start : NULL};
 }
 
-static cg_codes codes_in(const cg_column *columns, const void *codebook)
+static cg_codes codes_in(const cg_space *space, const cg_column *columns, const void *codebook,
+                         const cg_column *basis)
 {
-    cg_codes codes = {.codebook = codebook};
+    cg_codes codes = {.codebook = codebook, .basis = cg_column_start(basis)};
+    if (codes.basis)
+        codes.basis_rows = (uint32_t)((basis->bytes - sizeof(cg_basis)) / sizeof(float) /
+                                      cg_code_length(space->shape.dim));
     for (unsigned i = 0; i < CG_CODE_COLUMNS; i++)
         codes.columns[i] = cg_column_start(&columns[i]);
     return codes;
@@ -63,8 +72,15 @@ cg_space_view cg_space_view_of(const cg_space *space)
     const cg_column *columns = space->columns;
     return (cg_space_view){cg_column_start(&columns[CG_ROWS_COLUMN]),
                            cg_column_start(&columns[CG_SPANS_COLUMN]),
-                           .codes = codes_in(&columns[CG_FIRST_CODE_COLUMN],
-                                             cg_column_start(&columns[CG_CODEBOOK_COLUMN]))};
+                           .codes = codes_in(space, &columns[CG_FIRST_CODE_COLUMN],
+                                             cg_column_start(&columns[CG_CODEBOOK_COLUMN]),
+                                             &columns[CG_BASIS_COLUMN])};
+}
+
+cg_codes cg_shadow_codes(const cg_space *space)
+{
+    const cg_shadow *shadow = &space->shadow;
+    return codes_in(space, shadow->codes, shadow->codebook->start, &shadow->basis);
 }
 
 uint64_t cg_space_code_bytes(const cg_space *space)
@@ -75,92 +91,31 @@ uint64_t cg_space_code_bytes(const cg_space *space)
     return bytes;
 }
 
-// Where a loop finds its slots: in a write's list, or else among the table's live ones that have
-// a vector in the space.
-typedef struct slot_source {
-    const cg_slots *table;
-    const uint32_t *list;
-} slot_source;
-
-static uint32_t slot_from(const cg_space *space, slot_source source, uint64_t i)
-{
-    if (source.list)
-        return source.list[i];
-    if (!source.table || i >= source.table->end ||
-        (space->is_optional && !cg_slot_has_vector(source.table, (uint32_t)i, space->number)))
-        return CG_NO_SLOT;
-    return cg_slot_is_live(source.table, i) ? (uint32_t)i : CG_NO_SLOT;
-}
-
-// Encodes items `first` to `end` of the source, but only the slots below `limit`.
-static cgrt_error *encode(const cg_space *space, cg_index_work *work, slot_source source,
-                          uint64_t first, uint64_t end, uint64_t limit, cg_codes codes)
-{
-    const cg_vectors vectors = cg_space_vectors(space);
-    uint64_t batch = cg_vector_slice(work, &vectors);
-    double items = (double)(end - first);
-    uint32_t *slots = malloc(cg_min(end - first + 1, batch) * sizeof *slots);
-    cgrt_error *error = slots ? NULL : cg_error_no_host_memory();
-    while (first < end && !error) {
-        uint64_t count = 0;
-        for (; first < end && count < batch; first++)
-            if ((slots[count] = slot_from(space, source, first)) < limit)
-                count++;
-        cg_encode job = {.codes = codes};
-        if (count && !(error = cg_vectors_batch(work, &vectors, count, slots, &job.batch)))
-            error = work->call.ops->index.encode(work->call.queue, &job);
-        if (!error)
-            error = cg_work_step(work, count * space->shape.row_bytes, (double)count / items);
-    }
-    free(slots);
-    return error;
-}
-
 cgrt_error *cg_space_encode(cg_space *space, cg_index_work *work, uint64_t count,
                             const uint32_t *slots)
 {
-    const slot_source source = {.list = slots};
-    const cg_shadow *shadow = &space->shadow;
-    CG_TRY(encode(space, work, source, 0, count, CG_NO_SLOT, cg_space_view_of(space).codes));
-    return shadow->codebook ? encode(space, work, source, 0, count, shadow->end,
-                                     codes_in(shadow->codes, shadow->codebook->start))
-                            : NULL;
+    const cg_slot_source source = {.list = slots, .items = count};
+    const uint64_t shadow_end = space->shadow.end;
+    CG_TRY(cg_encode_slots(space, work, &source, 0, CG_NO_SLOT, cg_space_view_of(space).codes));
+    return shadow_end ? cg_encode_slots(space, work, &source, 0, shadow_end, cg_shadow_codes(space))
+                      : NULL;
 }
 
-// One slot from each of equal stretches, at a scrambled place so that periodic data fools nothing.
-static uint64_t draw_sample(const cg_space *space, slot_source source, uint64_t count,
-                            uint64_t most, uint32_t *sample)
-{
-    enum { MOST_TRIES = 64 };
-    uint64_t stretches = cg_min(count, most);
-    uint64_t drawn = 0;
-    for (uint64_t i = 0; i < stretches; i++) {
-        uint64_t start = count * i / stretches;
-        uint64_t length = count * (i + 1) / stretches - start;
-        uint64_t scrambled = (i + 1) * (i + 1) * 0x9E3779B97F4A7C15U >> 33;
-        sample[drawn] = CG_NO_SLOT;
-        for (uint64_t t = 0; t < cg_min(length, MOST_TRIES) && sample[drawn] == CG_NO_SLOT; t++)
-            sample[drawn] = slot_from(space, source, start + (scrambled + t) % length);
-        drawn += sample[drawn] != CG_NO_SLOT;
-    }
-    return drawn;
-}
-
-// The CPU trains on one thread, while a write waits.
+// The CPU takes the mean on one thread, while a write waits.
 static uint64_t sample_size(const cg_space *space, const cg_index_work *work)
 {
     uint64_t most = cg_is_gpu(work->call.stream->context) ? CG_TRAINING_ROWS : CG_TRAINING_ROWS / 4;
     return cg_min(most, cg_vector_batch(&space->shape));
 }
 
-// Leaves `codebook` NULL if no row was found. With `worth_recoding`, waits for that verdict.
-static cgrt_error *train(const cg_space *space, cg_index_work *work, slot_source source,
-                         uint64_t count, cg_area **codebook, uint32_t *worth_recoding)
+// Gives the shadow its codebook, unless no row is found. Waits only if it is not yet `is_better`.
+static cgrt_error *take_mean(cg_space *space, cg_index_work *work, const cg_slot_source *source)
 {
     const cg_vectors vectors = cg_space_vectors(space);
     const cg_column *old = &space->columns[CG_CODEBOOK_COLUMN];
+    cg_shadow *shadow = &space->shadow;
     uint32_t sample[CG_TRAINING_ROWS];
-    uint64_t drawn = draw_sample(space, source, count, sample_size(space, work), sample);
+    uint64_t drawn = cg_draw_sample(space, source, sample_size(space, work), sample);
     if (!drawn)
         return NULL;
     cg_train job = {.old_codebook = cg_column_start(old)};
@@ -168,55 +123,96 @@ static cgrt_error *train(const cg_space *space, cg_index_work *work, slot_source
                           (size_t)CG_TRAINING_SCRATCH + sizeof *job.worth_recoding, &job.scratch));
     job.worth_recoding = (uint32_t *)((char *)job.scratch + (size_t)CG_TRAINING_SCRATCH);
     CG_TRY(cg_vectors_batch(work, &vectors, drawn, sample, &job.sample));
-    CG_TRY(cg_area_create(old->ledger, CG_SITE_DEVICE, space->codebook_bytes, false, codebook));
-    job.codebook = (*codebook)->start;
+    CG_TRY(cg_area_create(old->ledger, CG_SITE_DEVICE, space->codebook_bytes, false,
+                          &shadow->codebook));
+    job.codebook = shadow->codebook->start;
     CG_TRY(work->call.ops->index.train(work->call.queue, &job));
-    return worth_recoding
-               ? cg_work_download(work, worth_recoding, job.worth_recoding, sizeof *worth_recoding)
+    uint32_t worth_recoding = 0;
+    if (!shadow->is_better)
+        CG_TRY(cg_work_download(work, &worth_recoding, job.worth_recoding, sizeof worth_recoding));
+    shadow->is_better |= worth_recoding != 0;
+    return NULL;
+}
+
+static cgrt_error *begin_shadow(cg_space *space, cg_index_work *work, const cg_slot_source *source,
+                                bool forced)
+{
+    const bool may_have_basis = cg_may_have_basis(space, source->vectors);
+    cg_space_drop_shadow(space);
+    space->awaits_training = may_have_basis && work->defers_training;
+    space->shadow.is_better = forced || (!may_have_basis && space->columns[CG_BASIS_COLUMN].area);
+    CG_TRY(take_mean(space, work, source));
+    return space->shadow.codebook && may_have_basis && !work->defers_training
+               ? cg_training_begin(space, source)
                : NULL;
 }
 
-cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, uint64_t count,
-                           const uint32_t *slots)
+static void adopt_column(cg_column *column, cg_column *from)
 {
+    cg_column_adopt(column, from->area, from->bytes);
+    from->area = NULL;
+}
+
+static void adopt_codebook_and_basis(cg_space *space)
+{
+    cg_shadow *shadow = &space->shadow;
+    cg_column_adopt(&space->columns[CG_CODEBOOK_COLUMN], shadow->codebook, space->codebook_bytes);
+    shadow->codebook = NULL;
+    adopt_column(&space->columns[CG_BASIS_COLUMN], &shadow->basis);
+}
+
+cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, const cg_slots *table,
+                           uint64_t count, const uint32_t *slots)
+{
+    cg_shadow *shadow = &space->shadow;
+    cgrt_error *error =
+        begin_shadow(space, work, &(cg_slot_source){NULL, slots, count, count}, true);
+    const bool has_mean = !error || shadow->training;
+    if (!error)
+        error = cg_training_finish_in_write(space, work, table);
+    if (error) {
+        cg_log_and_drop(cg_work_wait(work));
+        cg_column_destroy(&shadow->basis);
+    }
+    // Rows matter more than better codes.
+    if (has_mean && cg_is_exhaustion(error)) {
+        cgrt_error_destroy(error);
+        error = NULL;
+        space->awaits_training = true;
+    }
+    if (!error && shadow->codebook)
+        adopt_codebook_and_basis(space);
     cg_space_drop_shadow(space);
-    cg_area *codebook = NULL;
-    cgrt_error *error = train(space, work, (slot_source){.list = slots}, count, &codebook, NULL);
-    if (codebook)
-        cg_column_adopt(&space->columns[CG_CODEBOOK_COLUMN], codebook, space->codebook_bytes);
     return error;
 }
 
-// An optional space's vectors may be few, and all in one stretch of the slots.
-static cgrt_error *train_on_table(cg_space *space, cg_index_work *work, const cg_slots *slots,
-                                  uint64_t end, uint32_t *worth_recoding)
+cgrt_error *cg_space_begin_recoding(cg_space *space, cg_index_work *work, const cg_slots *slots,
+                                    uint64_t end, uint64_t vectors, bool forced)
 {
-    const slot_source table = {.table = slots};
+    const cg_slot_source table = {slots, NULL, end, vectors};
+    space->changes = 0;
     if (!space->is_optional)
-        return train(space, work, table, end, &space->shadow.codebook, worth_recoding);
+        return begin_shadow(space, work, &table, forced);
+    // An optional space's vectors may be few, and all in one stretch of the slots.
     uint32_t *list = malloc((end + 1) * sizeof *list);
     if (!list)
         return cg_error_no_host_memory();
     uint64_t count = 0;
     for (uint64_t i = 0; i < end; i++)
-        if ((list[count] = slot_from(space, table, i)) != CG_NO_SLOT)
+        if ((list[count] = cg_slot_from(space, &table, i)) != CG_NO_SLOT)
             count++;
-    cgrt_error *error = train(space, work, (slot_source){.list = list}, count,
-                              &space->shadow.codebook, worth_recoding);
+    cgrt_error *error =
+        begin_shadow(space, work, &(cg_slot_source){NULL, list, count, count}, forced);
     free(list);
     return error;
 }
 
-cgrt_error *cg_space_begin_recoding(cg_space *space, cg_index_work *work, const cg_slots *slots,
-                                    uint64_t end, bool forced)
+bool cg_space_settle_shadow(cg_space *space)
 {
-    uint32_t worth_recoding = 0;
-    cg_space_drop_shadow(space);
-    space->changes = 0;
-    CG_TRY(train_on_table(space, work, slots, end, &worth_recoding));
-    if (!worth_recoding && !forced)
+    const cg_shadow *shadow = &space->shadow;
+    if (!shadow->training && !shadow->is_better)
         cg_space_drop_shadow(space);
-    return NULL;
+    return shadow->codebook && !shadow->training;
 }
 
 cgrt_error *cg_space_recode(cg_space *space, cg_index_work *work, const cg_slots *slots,
@@ -233,22 +229,17 @@ cgrt_error *cg_space_recode(cg_space *space, cg_index_work *work, const cg_slots
         if (needed > codes->bytes)
             CG_TRY(cg_column_reserve(codes, work, cg_min(cg_round_up(needed, step), whole)));
     }
-    CG_TRY(encode(space, work, (slot_source){.table = slots}, shadow->end, end, CG_NO_SLOT,
-                  codes_in(shadow->codes, shadow->codebook->start)));
+    CG_TRY(cg_encode_slots(space, work, &(cg_slot_source){.table = slots, .items = end},
+                           shadow->end, CG_NO_SLOT, cg_shadow_codes(space)));
     shadow->end = end;
     return cg_work_wait(work);
 }
 
 void cg_space_adopt_shadow(cg_space *space)
 {
-    cg_shadow *shadow = &space->shadow;
-    cg_column_adopt(&space->columns[CG_CODEBOOK_COLUMN], shadow->codebook, space->codebook_bytes);
-    shadow->codebook = NULL;
-    for (unsigned i = 0; i < CG_CODE_COLUMNS; i++) {
-        cg_column_adopt(&space->columns[CG_FIRST_CODE_COLUMN + i], shadow->codes[i].area,
-                        shadow->codes[i].bytes);
-        shadow->codes[i].area = NULL;
-    }
+    adopt_codebook_and_basis(space);
+    for (unsigned i = 0; i < CG_CODE_COLUMNS; i++)
+        adopt_column(&space->columns[CG_FIRST_CODE_COLUMN + i], &space->shadow.codes[i]);
     cg_space_drop_shadow(space);
 }
 
@@ -257,6 +248,10 @@ void cg_space_drop_shadow(cg_space *space)
     cg_shadow *shadow = &space->shadow;
     cg_area_destroy(shadow->codebook);
     shadow->codebook = NULL;
+    cg_training_destroy(shadow->training);
+    shadow->training = NULL;
+    shadow->is_better = false;
+    cg_column_destroy(&shadow->basis);
     shadow->end = 0;
     for (unsigned i = 0; i < CG_CODE_COLUMNS; i++)
         cg_column_destroy(&shadow->codes[i]);

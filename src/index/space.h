@@ -13,14 +13,27 @@ enum {
     CG_ROWS_COLUMN,
     CG_SPANS_COLUMN,
     CG_CODEBOOK_COLUMN,
+    CG_BASIS_COLUMN,
     CG_FIRST_CODE_COLUMN,
     CG_SPACE_COLUMNS = CG_FIRST_CODE_COLUMN + CG_CODE_COLUMNS
 };
 
-// Codes against a new codebook, which no snapshot shows until every row has them.
+typedef enum cg_basis_choice {
+    CG_BASIS_BY_SAMPLE,
+    CG_BASIS_NONE,
+    CG_BASIS_AXES,
+    CG_BASIS_CENTRES
+} cg_basis_choice;
+
+// Codes against a new codebook and basis, which no snapshot shows until every row has them.
 typedef struct cg_shadow {
     // NULL unless the space is being recoded.
     cg_area *codebook;
+    // NULL once the basis is settled. Only then are any rows coded.
+    struct cg_training *training;
+    // Than the space's own codes. Otherwise it is dropped when its training ends.
+    bool is_better;
+    cg_column basis;
     cg_column codes[CG_CODE_COLUMNS];
     // The live slots below this have their codes.
     uint64_t end;
@@ -42,6 +55,10 @@ typedef struct cg_space {
     cg_shadow shadow;
     // Rows added, rewritten or removed since a codebook was last tried.
     uint64_t changes;
+    // Its rows have not been tried for a basis, however few of them have changed.
+    bool awaits_training;
+    // For tests. Such a basis is made whatever the rows are like, and is left to go stale.
+    cg_basis_choice fixed_basis;
 } cg_space;
 
 // `space` is zeroed, and is to be closed in any case. Its columns stay the table's to destroy.
@@ -55,18 +72,22 @@ cg_space_view cg_space_view_of(const cg_space *space);
 // The rest is for kinds with codes.
 cgrt_error *cg_space_open_codes(cg_space *space);
 uint64_t cg_space_code_bytes(const cg_space *space);
+cg_codes cg_shadow_codes(const cg_space *space);
 
 // These two take slots of a write, among which may be CG_NO_SLOT.
-// The first replaces the codebook, for a write after which no other row is live.
-cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, uint64_t count,
-                           const uint32_t *slots);
+// The first replaces the codebook and the basis, for a write after which no other row is live.
+cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, const cg_slots *table,
+                           uint64_t count, const uint32_t *slots);
 cgrt_error *cg_space_encode(cg_space *space, cg_index_work *work, uint64_t count,
                             const uint32_t *slots);
 
-// Trains on a sample of the live vectors below slot `end`. Begins a shadow if that is worth it or
-// forced.
+// Takes the mean of a sample of the so many live vectors below slot `end`. Begins a shadow if that
+// is worth it or forced, or if a basis might be.
 cgrt_error *cg_space_begin_recoding(cg_space *space, cg_index_work *work, const cg_slots *slots,
-                                    uint64_t end, bool forced);
+                                    uint64_t end, uint64_t vectors, bool forced);
+
+// Drops a shadow that has turned out to be no better. Returns whether rows are to be coded.
+bool cg_space_settle_shadow(cg_space *space);
 
 // Extends the shadow up to slot `end`.
 cgrt_error *cg_space_recode(cg_space *space, cg_index_work *work, const cg_slots *slots,

@@ -1,6 +1,9 @@
 #include "index/upkeep.h"
 
 #include "index/caretaker.h"
+#include "index/encoding.h"
+#include "index/presence.h"
+#include "index/training.h"
 #include "memory/reclaim.h"
 #include "memory/supply.h"
 
@@ -29,6 +32,8 @@ enum {
 #define LEAST_ALLOWANCE (16 * CG_MIB)
 // Upkeep that is no write's share lets other writers in after so many bytes of rows.
 #define SLICE_BYTES (16 * CG_MIB)
+// On the CPU, no write does more towards axes than would code so many bytes without them.
+#define MOST_BYTES_FOR_AXES (64 * CG_MIB)
 
 typedef struct upkeep {
     cg_writer *writer;
@@ -43,6 +48,8 @@ typedef struct upkeep {
     bool thorough;
     // It did something, so more may be left.
     bool progressed;
+    // Of that effort, only so small a share went into passing over rows.
+    uint64_t slowness;
 } upkeep;
 
 static const cg_index_view *latest_view(const upkeep *u)
@@ -202,14 +209,32 @@ static void drop_shadows(cg_table *table)
         cg_space_drop_shadow(space);
 }
 
-// Recoding passes over every slot, which a few vectors of an optional space are not worth.
-static bool is_due_for_recoding(const upkeep *u, const cg_space *space)
+static uint64_t vectors_in(const cg_snapshot *snapshot, const cg_space *space)
 {
-    uint64_t rows = latest_view(u)->live_count;
-    if (space->is_optional)
-        rows = cg_max(u->history->latest->vector_counts[space->number],
-                      rows / SLOTS_A_VECTOR_IS_WORTH);
-    return space->kind->has_codes && space->changes * RETRAIN_DIVISOR >= rows;
+    return space->is_optional ? snapshot->vector_counts[space->number] : snapshot->view.live_count;
+}
+
+// Recoding passes over every slot, which a few vectors of an optional space are not worth.
+static bool has_changed_much(const cg_snapshot *latest, const cg_space *space)
+{
+    uint64_t rows =
+        cg_max(vectors_in(latest, space), latest->view.live_count / SLOTS_A_VECTOR_IS_WORTH);
+    return space->kind->has_codes && !space->fixed_basis && space->changes &&
+           space->changes * RETRAIN_DIVISOR >= rows;
+}
+
+uint32_t cg_spaces_in_training(const cgrt_index *index)
+{
+    const cg_snapshot *latest = index->history->latest;
+    uint32_t spaces = 0;
+    for (const cg_space *space = index->table->spaces; space < cg_spaces_end(index->table);
+         space++) {
+        bool is_busy = space->shadow.codebook || has_changed_much(latest, space);
+        if (space->awaits_training ||
+            (is_busy && cg_may_have_basis(space, vectors_in(latest, space))))
+            spaces |= 1U << space->number;
+    }
+    return spaces;
 }
 
 // The one that has begun, so that no two have second codes. Otherwise the most changed of those
@@ -220,17 +245,28 @@ static cg_space *space_to_recode(const upkeep *u)
     for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++) {
         if (space->shadow.codebook)
             return space;
-        if (space->changes > (chosen ? chosen->changes : 0) && is_due_for_recoding(u, space))
+        bool is_due = has_changed_much(u->history->latest, space) ||
+                      (space->awaits_training && !u->writer->work.defers_training);
+        if (is_due && (!chosen || space->changes > chosen->changes))
             chosen = space;
     }
     // The last one's old codes go back first.
     return u->history->unused_areas ? NULL : chosen;
 }
 
+// How many times as long a row takes to code with the shadow's basis. A GPU hardly notices.
+static uint64_t slowness_of(const upkeep *u, const cg_space *space)
+{
+    if (cg_is_gpu(u->writer->index->context))
+        return 1;
+    return 1 + (uint64_t)cg_shadow_codes(space).basis_rows * space->shape.dim /
+                   cg_multiplications_per_byte(&u->writer->work) / space->shape.row_bytes;
+}
+
 // Where the shadow gets to with the work of `bytes`, from which that work is taken.
 static uint64_t next_shadow_end(const upkeep *u, const cg_space *space, uint64_t *bytes)
 {
-    uint64_t row_bytes = space->shape.row_bytes;
+    uint64_t row_bytes = space->shape.row_bytes * slowness_of(u, space);
     uint64_t slot = space->shadow.end;
     for (; slot < latest_view(u)->slots && *bytes; slot++) {
         bool is_absent = space->is_optional &&
@@ -249,13 +285,23 @@ static cgrt_error *advance_recoding(upkeep *u, cg_space *space, bool forced, uin
     cg_shadow *shadow = &space->shadow;
     uint64_t end = latest_view(u)->slots;
     if (!shadow->codebook) {
-        CG_TRY(cg_space_begin_recoding(space, work, slots, end, forced));
-        if (!forced && shadow->codebook && !has_room_to_recode(space))
+        CG_TRY(cg_space_begin_recoding(space, work, slots, end,
+                                       vectors_in(u->history->latest, space), forced));
+        if (!forced && (shadow->training || shadow->is_better) && !has_room_to_recode(space))
             cg_space_drop_shadow(space);
     }
-    if (!shadow->codebook)
+    if (!cg_is_gpu(u->writer->index->context) && shadow->codebook &&
+        (shadow->training || slowness_of(u, space) > 2))
+        *bytes = cg_min(*bytes, MOST_BYTES_FOR_AXES);
+    if (shadow->training) {
+        u->progressed = true;
+        u->slowness = u->effort;
+        CG_TRY(cg_training_advance(space, work, slots, bytes));
+    }
+    if (!cg_space_settle_shadow(space))
         return NULL;
     u->progressed = true;
+    u->slowness = slowness_of(u, space);
     CG_TRY(cg_space_recode(space, work, slots, next_shadow_end(u, space, bytes)));
     if (shadow->end < end)
         return NULL;
@@ -282,22 +328,37 @@ static cgrt_error *recode(upkeep *u, cg_space *forced)
     return error;
 }
 
+static cgrt_error *recode_at_once(cg_write *write, cg_space *space, bool *recoded)
+{
+    const cg_slots *slots = &write->table->slots;
+    const cg_vector_turnover turnover = cg_turnover_in(write, space);
+    const uint64_t older = turnover.before - turnover.dying;
+    const cg_codes own = cg_space_view_of(space).codes;
+    // Axes that served a few rows are not worth slowing the CPU's write of many.
+    const bool drops_axes =
+        !cg_is_gpu(write->index->context) && cg_has_axes(&own) && turnover.born > 3 * older;
+    CG_TRY(cg_space_begin_recoding(space, write->work, slots, slots->end, older + turnover.born,
+                                   drops_axes));
+    CG_TRY(cg_training_finish_in_write(space, write->work, slots));
+    if (!cg_space_settle_shadow(space) || !has_room_to_recode(space))
+        return NULL;
+    CG_TRY(cg_space_recode(space, write->work, slots, slots->end));
+    cg_space_adopt_shadow(space);
+    *recoded = true;
+    return NULL;
+}
+
 cgrt_error *cg_recode_within_write(cg_write *write, cg_space *space, bool *recoded)
 {
     enum { LEAST_ROWS = 1024 };
     const cg_slots *slots = &write->table->slots;
-    if (write->new_count < LEAST_ROWS || write->new_count * RETRAIN_DIVISOR < slots->end)
+    if (write->new_count < LEAST_ROWS || write->new_count * RETRAIN_DIVISOR < slots->end ||
+        space->fixed_basis)
         return NULL;
     for (const cg_space *any = write->table->spaces; any < cg_spaces_end(write->table); any++)
-        if (any->shadow.codebook)
+        if (any->shadow.codebook && (any != space || !any->shadow.training))
             return NULL;
-    cgrt_error *error = cg_space_begin_recoding(space, write->work, slots, slots->end, false);
-    bool begins = !error && space->shadow.codebook && has_room_to_recode(space);
-    if (begins)
-        error = cg_space_recode(space, write->work, slots, slots->end);
-    *recoded = begins && !error;
-    if (*recoded)
-        cg_space_adopt_shadow(space);
+    cgrt_error *error = recode_at_once(write, space, recoded);
     if (error)
         cg_log_and_drop(cg_work_wait(write->work));
     cg_space_drop_shadow(space);
@@ -316,6 +377,12 @@ static cgrt_error *shrink(upkeep *u)
     cg_write write = cg_write_begin(u->writer);
     cgrt_error *error = NULL;
     bool moved = false;
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++) {
+        if (!space->columns[CG_BASIS_COLUMN].area || vectors_in(u->history->latest, space))
+            continue;
+        cg_column_adopt(&space->columns[CG_BASIS_COLUMN], NULL, 0);
+        moved = true;
+    }
     for (uint32_t i = 0; i < table->column_count && !error; i++)
         error = cg_column_shrink(&table->columns[i], write.work, &moved);
     if (!moved)
@@ -348,7 +415,8 @@ static cgrt_error *run(upkeep *u)
     error = cg_first_error(error, shrink(u));
     for (cg_space *space = u->table->spaces; space < cg_spaces_end(u->table); space++)
         error = cg_first_error(error, renew(u, space));
-    return cg_first_error(error, recode(u, NULL));
+    // Thorough upkeep is followed by new codes for every space.
+    return u->thorough ? error : cg_first_error(error, recode(u, NULL));
 }
 
 static upkeep plan(cg_writer *writer, uint64_t rows)
@@ -363,7 +431,8 @@ static upkeep plan(cg_writer *writer, uint64_t rows)
                     index->history,
                     effort,
                     LEAST_ALLOWANCE + (effort < slots ? held / slots * effort : UINT64_MAX / 2),
-                    .patience_ns = rows < LEAST_PATIENT_ROWS ? 0 : patience_ns};
+                    .patience_ns = rows < LEAST_PATIENT_ROWS ? 0 : patience_ns,
+                    .slowness = 1};
 }
 
 static upkeep plan_slice(cg_writer *writer)
@@ -384,7 +453,7 @@ static cgrt_error *settle(cg_writer *writer, bool thorough, const cg_pace *pace)
         upkeep u = plan_slice(writer);
         u.thorough = thorough;
         CG_TRY(run(&u));
-        left -= cg_min(u.effort, left);
+        left -= cg_min(cg_div_ceil(u.effort, u.slowness), left);
         if (!u.progressed || (!left && slices >= MOST_PASSES))
             return NULL;
         CG_TRY(cg_writer_yield(writer, pace));
@@ -437,6 +506,7 @@ bool cg_give_up_upkeep_memory(cgrt_index *index)
     free_unused_areas(&(upkeep){.history = index->history, .allowance = UINT64_MAX});
     for (cg_space *space = table->spaces; space < table->spaces + table->space_count; space++) {
         had_any |= space->shadow.codebook != NULL;
+        space->awaits_training |= space->shadow.training || space->shadow.basis.area;
         cg_space_drop_shadow(space);
     }
     return had_any;

@@ -16,6 +16,9 @@ cgrt_error *cg_recode_within_write(cg_write *write, cg_space *space, bool *recod
 // caretaker.
 void cg_maintain(cg_writer *writer, uint64_t rows);
 
+// In a turn: a bit for each space that upkeep has yet to try for a basis, or to give it.
+uint32_t cg_spaces_in_training(const cgrt_index *index);
+
 // In a turn: whether much memory is held only for the readers of older snapshots.
 bool cg_upkeep_awaits_readers(const cgrt_index *index);
 

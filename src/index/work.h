@@ -41,6 +41,8 @@ typedef struct cg_index_work {
     void *buffers[CG_BUFFER_USES];
     uint64_t sizes[CG_BUFFER_USES];
     cg_pace pace;
+    // A space that might have a basis is left to await it.
+    bool defers_training;
 } cg_index_work;
 
 // For a synchronous call. Ending waits for the stream, and passes `error` on.

@@ -51,9 +51,18 @@ bool cg_writer_try(cg_writer *writer, cgrt_index *index, cgrt_stream *stream)
     return true;
 }
 
+static void end_turn(cg_writer *writer)
+{
+    cgrt_index *index = writer->index;
+    index->spaces_in_training = cg_spaces_in_training(index);
+    if (index->spaces_in_training)
+        cg_caretaker_call(index);
+    cg_line_leave(&index->table->writers, &writer->ticket);
+}
+
 cgrt_error *cg_writer_yield(cg_writer *writer, const cg_pace *pace)
 {
-    cg_line_leave(&writer->index->table->writers, &writer->ticket);
+    end_turn(writer);
     cgrt_error *error = cg_pace_ask(pace);
     return cg_first_error(error, await_turn(writer, &(cg_pace){0}));
 }
@@ -62,7 +71,7 @@ cgrt_error *cg_writer_leave(cg_writer *writer, cgrt_error *error)
 {
     // The write is committed or undone by now, so its result stands.
     cg_log_and_drop(cg_work_end(&writer->work, NULL));
-    cg_line_leave(&writer->index->table->writers, &writer->ticket);
+    end_turn(writer);
     return error;
 }
 
@@ -295,6 +304,10 @@ static void undo(cg_write *write)
             cg_table_free_slot(write->table, write->new_slots[row]);
     }
     cg_turnstile_leave(&slots->lock);
+    // What training found goes with the write, so a space that awaited it does so again.
+    for (cg_space *space = write->table->spaces; space < cg_spaces_end(write->table); space++)
+        space->awaits_training |=
+            write->index->spaces_in_training >> space->number & 1 && !space->shadow.codebook;
     cg_table_undo(write->table);
     cg_table_trim(write->table, write->count, &(uint64_t){0});
     if (write->schema != write->index->schema)

@@ -198,7 +198,7 @@ static cgrt_error *encode_space(cg_write *write, cg_space *space, bool given)
     if (!count)
         return NULL;
     if (given && turnover.dying == turnover.before) {
-        CG_TRY(cg_space_train(space, write->work, count, slots));
+        CG_TRY(cg_space_train(space, write->work, &write->table->slots, count, slots));
     } else if (given && !write->has_recoded) {
         CG_TRY(cg_recode_within_write(write, space, &write->has_recoded));
         if (write->has_recoded)

@@ -2,11 +2,13 @@
 // a model afterwards. It links the library's inner parts, with the allocators wrapped. The CPU
 // backend is made to treat the host as a GPU does, so pinned and pageable rows run there too.
 #include "backend/call.h"
+#include "index/table.h"
 #include "support/changes.h"
 #include "support/corpus.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { NARROW = 21, WIDE = 4099, DENSE_SPACES = 1 << MAIN_SPACE | 1 << HALF_SPACE };
 
@@ -314,6 +316,55 @@ static void test_sparse_failures(rig *r)
     close_rig(&own);
 }
 
+// The first write gives the space its basis, the second uses it, and optimizing makes it anew.
+static bool training_survives(const rig *r, cg_basis_choice basis, long turn, bool *failed)
+{
+    enum { ROWS = 80, HALF = ROWS / 2, DIM = 260 };
+    corpus c = corpus_new(r, CGRT_METRIC_DOT, CGRT_DTYPE_F32, ROWS, DIM, 1);
+    c.index->table->spaces[0].fixed_basis = basis;
+    uint64_t ids[ROWS];
+    for (uint64_t i = 0; i < ROWS; i++)
+        ids[i] = corpus_id(i);
+    MUST(cgrt_context_trim(r->context));
+    injected = false;
+    lasting = turn % 2;
+    countdown = turn / 2;
+    cgrt_error *error = NULL;
+    for (uint64_t first = 0; first < ROWS && !error; first += HALF) {
+        error = cgrt_index_add(c.index, r->stream, HALF, ids + first, c.values + first * DIM, DIM);
+        memset(c.present + first, !error, HALF);
+    }
+    if (!error)
+        error = cgrt_index_optimize(c.index, r->stream);
+    countdown = -1;
+    lasting = false;
+    *failed = injected;
+    bool right = (!error || cgrt_error_get_category(error) == CGRT_CATEGORY_MEMORY) &&
+                 search_is_exact(&c, c.values, search_desc(2, 3));
+    MUST(cgrt_index_optimize(c.index, r->stream));
+    const cgrt_index_usage usage = usage_of(c.index);
+    right &= (basis == CG_BASIS_AXES ? usage.spaces_with_axes : usage.spaces_with_centres) ==
+                 c.present[0] &&
+             search_is_exact(&c, c.values, search_desc(2, 3));
+    cgrt_error_destroy(error);
+    corpus_free(&c);
+    return right;
+}
+
+static void test_training_failures(rig *r)
+{
+    rig own = intercepted(r);
+    for (cg_basis_choice basis = CG_BASIS_AXES + is_quick(); basis <= CG_BASIS_CENTRES; basis++) {
+        bool right = true;
+        long turns = 0;
+        for (bool failed = true; failed && right; turns++)
+            right = training_survives(&own, basis, turns, &failed);
+        ok(right && turns > 8, "training %s: each of %ld failures leaves searches right",
+           basis == CG_BASIS_AXES ? "axes" : "centres", turns);
+    }
+    close_rig(&own);
+}
+
 static void test_full_device(rig *r)
 {
     rig own = intercepted(r);
@@ -414,6 +465,7 @@ int main(void)
 {
     for_each_backend(test_failures);
     for_each_backend(test_sparse_failures);
+    for_each_backend(test_training_failures);
     for_each_backend(test_full_device);
     for_each_backend(test_recoding_gives_way);
     for_each_backend(test_pinning);

@@ -187,7 +187,8 @@ static void test_changes_of_plan(const rig *r)
     MUST(cgrt_context_create(&config, &alone.context));
     alone.stream = role_stream(&alone, CGRT_ROLE_SIMILARITY);
     for (kind data = ONE_CROWD; data <= TIGHT_CROWD; data++) {
-        corpus c = corpus_of(&alone, data, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0, 24000, 67);
+        // With more rows, the crowd would get a centre.
+        corpus c = corpus_of(&alone, data, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0, 8000, 67);
         cgrt_search_profile p;
         const bool exact = profiled_search(&c, 40, 10, &p);
         const bool tried = p.rows_read > p.rows_in_float64;

@@ -1,4 +1,5 @@
 // Encoding stored rows. Bound by the latency of a block's reductions; a block owns a row.
+#include "index/cuda/basis_launch.h"
 #include "index/cuda/block.cuh"
 #include "index/cuda/planes.cuh"
 #include "index/cuda/rotated.cuh"
@@ -10,19 +11,55 @@ namespace
 
 constexpr unsigned THREADS = 128;
 
-DEVICE_INLINE UnitFactor unit_factor(const cg_space_shape &shape, const void *row)
+// Of a vector whose values from a column on are `four_at(column)`.
+template <typename Four>
+DEVICE_INLINE UnitFactor unit_factor(const cg_space_shape &shape, Four four_at)
 {
     float largest = 0;
     for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4)
-        largest = largest_of(stored_values(shape, row, column), largest);
+        largest = largest_of(four_at(column), largest);
     const float lift = cg_scale_for(block_reduce(largest, Max(), 0.0F));
     float squares = 0;
     for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4) {
-        const float4 values = stored_values(shape, row, column) * lift;
+        const float4 values = four_at(column) * lift;
         squares = dot_add(values, values, squares);
     }
     squares = block_reduce(squares, Sum(), 0.0F);
     return {lift, squares == 0 ? 0 : 1 / sqrtf(squares)};
+}
+
+DEVICE_INLINE UnitFactor factor_of_row(const cg_space_shape &shape, const void *row)
+{
+    if (shape.metric != CG_COSINE)
+        return {1, 1};
+    return unit_factor(shape, [&](uint32_t column) { return stored_values(shape, row, column); });
+}
+
+__global__ void __launch_bounds__(THREADS) centre_rows(const __grid_constant__ cg_centre_rows job)
+{
+    wait_for_previous_kernel();
+    const cg_space_shape &shape = job.batch.shape;
+    const void *row = cg_batch_row(&job.batch, blockIdx.x);
+    const UnitFactor unit = factor_of_row(shape, row);
+    const auto rest_at = [&](uint32_t column) {
+        return centred(stored_values(shape, row, column), unit, mean_at(job.codebook, column));
+    };
+    const UnitFactor own = job.lengths ? unit_factor(shape, rest_at) : UnitFactor{1, 1};
+    if (job.lengths && threadIdx.x == 0)
+        job.lengths[blockIdx.x] = own.rest == 0 ? 0 : 1 / own.rest / own.power_of_two;
+    float *out = job.rests + blockIdx.x * job.row_stride;
+    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4) {
+        const float4 four = rest_at(column) * own.power_of_two * own.rest;
+        if (job.column_stride == 1) {
+            *reinterpret_cast<float4 *>(out + column) = four;
+            continue;
+        }
+        const float values[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+            if (column + i < shape.dim)
+                out[(column + i) * job.column_stride] = values[i];
+    }
 }
 
 // Every warp finds the same one.
@@ -53,7 +90,7 @@ __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ c
     const uint32_t slot = cg_batch_slot(&job.batch, blockIdx.x);
     const void *row = cg_batch_row(&job.batch, blockIdx.x);
     const float *products = job.products + uint64_t{blockIdx.x} * job.products_ld;
-    const UnitFactor unit = shape.metric == CG_COSINE ? unit_factor(shape, row) : UnitFactor{1, 1};
+    const UnitFactor unit = factor_of_row(shape, row);
     const uint32_t centre = cg_has_centres(&codes) ? nearest_centre(codes, products) : 0;
     const auto four_at = [&](uint32_t column) -> CodedFour {
         const float4 rest =
@@ -103,6 +140,11 @@ cg_code_layout cg_cuda_code_layout(const cg_space_shape *shape)
     layout.group_slots = GROUP_SLOTS;
     layout.codebook_bytes = cg_code_length(shape->dim) * sizeof(float);
     return layout;
+}
+
+cudaError_t cg_launch_centre_rows(cg_launch on, const cg_centre_rows *job)
+{
+    return launch<centre_rows>(on, dim3(job->batch.count), THREADS, *job);
 }
 
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job)

@@ -1,5 +1,6 @@
 // Puts the index's CPU kernels on a stream. Each job is one task.
 #include "backend/cpu/cpu.h"
+#include "index/cpu/basis.h"
 #include "index/cpu/kernels.h"
 
 #define DEFINE_OPERATION_WITH_SCRATCH(name, cost)                                               \
@@ -39,6 +40,8 @@ static uint64_t score_cost(const cg_score *job)
 CG_DEFINE_OPERATION(edit_rows, job->count *item_bytes_of(job))
 CG_DEFINE_OPERATION(train, (uint64_t)job->sample.count * job->sample.shape.ld * CODING_COST)
 CG_DEFINE_OPERATION(encode, (uint64_t)job->batch.count * job->batch.shape.ld * CODING_COST)
+CG_DEFINE_OPERATION(centre_rows, (uint64_t)job->batch.count * job->batch.shape.ld * CODING_COST)
+CG_DEFINE_OPERATION(edit_axes, cg_product_cost(job->count, job->dim, job->dim))
 CG_DEFINE_OPERATION(fill_set, job->count *TABLE_COST)
 CG_DEFINE_OPERATION(make_masks,
                     ((uint64_t)job->within.most + job->longest_list) * job->masks.queries)
@@ -100,6 +103,8 @@ const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .code_layout = cg_cpu_code_layout,
                                        .train = train,
                                        .encode = encode,
+                                       .centre_rows = centre_rows,
+                                       .edit_axes = edit_axes,
                                        .fill_set = fill_set,
                                        .make_masks = make_masks,
                                        .filter = filter,

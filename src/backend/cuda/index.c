@@ -1,5 +1,6 @@
 // The CUDA backend's index operations: they take scratch, and put launches on a stream.
 #include "backend/cuda/search_pageable.h"
+#include "index/cuda/basis_launch.h"
 #include "index/cuda/max_sim_launch.h"
 #include "index/cuda/plan.h"
 #include "index/cuda/routes.h"
@@ -14,6 +15,8 @@
 DEFINE_OPERATION(edit_rows, "editing the index")
 DEFINE_OPERATION(train, "finding the rows' mean")
 DEFINE_OPERATION(encode, "encoding rows")
+DEFINE_OPERATION(centre_rows, "centring rows")
+DEFINE_OPERATION(edit_axes, "finding the rows' axes")
 DEFINE_OPERATION(fill_set, "filling a set")
 DEFINE_OPERATION(make_masks, "testing each query's filter")
 DEFINE_OPERATION(filter, "filtering rows")
@@ -185,6 +188,8 @@ const cg_index_ops cg_cuda_index_ops = {
     .code_layout = cg_cuda_code_layout,
     .train = train,
     .encode = encode,
+    .centre_rows = centre_rows,
+    .edit_axes = edit_axes,
     .fill_set = fill_set,
     .make_masks = make_masks,
     .filter = filter,

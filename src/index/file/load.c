@@ -294,6 +294,7 @@ static cgrt_error *fill_index(loading *l, cgrt_stream *stream, cgrt_index **inde
     CG_TRY(cg_index_open(stream->context, &schema, index));
     cg_writer writer;
     CG_TRY(cg_writer_enter(&writer, *index, stream));
+    writer.work.defers_training = true;
     cg_write write = cg_write_begin(&writer);
     l->write = &write;
     cgrt_error *error = read_rows(l);

@@ -75,7 +75,11 @@ class Index(Searches):
         return fixed
 
     def stats(self) -> dict[str, int]:
-        """Returns the bytes that the index holds, and counts of how its searches have run."""
+        """Returns the bytes that the index holds, and counts of how its searches have run.
+
+        `spaces_with_axes`, `spaces_with_centres` and `spaces_in_training` have a bit for each
+        space, in the order of `spaces`.
+        """
         usage, profile = sized("index_usage"), sized("search_profile")
         check(lib.cgrt_index_get_usage(self._handle, usage))
         check(lib.cgrt_index_get_search_profile(self._handle, self._device.threads.stream, profile))

@@ -1400,6 +1400,9 @@ pub struct cgrt_index_usage {
     pub device_bytes: u64,
     pub host_bytes: u64,
     pub address_bytes: u64,
+    pub spaces_with_axes: u64,
+    pub spaces_with_centres: u64,
+    pub spaces_in_training: u64,
 }
 extern "C" {
     pub fn cgrt_index_usage_init(usage: *mut cgrt_index_usage, size: u64);

@@ -12,14 +12,21 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 report! {
-    /// What an index holds, in bytes.
+    /// What an index holds.
     IndexUsage from raw: cgrt_index_usage {
-        /// On its device.
+        /// Bytes on its device.
         device_bytes: u64,
-        /// On the host.
+        /// Bytes on the host.
         host_bytes: u64,
         /// Addresses that are reserved for it, with or without memory behind them.
         address_bytes: u64,
+        /// A bit for each space, in the schema's order, that has learnt axes from its rows. They
+        /// make its searches faster, and never change a result.
+        spaces_with_axes: u64,
+        /// The same for centres.
+        spaces_with_centres: u64,
+        /// The same for those that have yet to learn either, or to find that they need neither.
+        spaces_in_training: u64,
     }
 }
 

@@ -1,5 +1,7 @@
 #include "index/slots.h"
 
+#include "index/view.h"
+
 #include <cgrt/index.h>
 #include <string.h>
 
@@ -14,7 +16,7 @@ static uint64_t *taken_words(const cg_slots *slots)
 }
 
 // Most callers count their ids up, so neighbours get neighbouring buckets, and share cache lines.
-static uint64_t bucket_of(const cg_slots *slots, uint64_t id)
+static inline uint64_t bucket_of(const cg_slots *slots, uint64_t id)
 {
     enum { NEIGHBOURS = 64 };
     uint64_t hash = cg_mix(id / NEIGHBOURS ^ slots->seed) + id % NEIGHBOURS;
@@ -23,15 +25,19 @@ static uint64_t bucket_of(const cg_slots *slots, uint64_t id)
     return bucket < slots->bucket_count ? bucket : bucket - half;
 }
 
-static void link_slot(cg_slots *slots, uint32_t slot)
+static inline void link_at(cg_slots *slots, uint32_t *head, uint32_t slot)
 {
     cg_slot *entry = cg_slot_at(slots, slot);
-    uint32_t *head = &heads(slots)[bucket_of(slots, entry->id)];
     entry->next = *head;
     entry->previous = CG_NO_SLOT;
     if (*head != CG_NO_SLOT)
         cg_slot_at(slots, *head)->previous = slot;
     *head = slot;
+}
+
+static void link_slot(cg_slots *slots, uint32_t slot)
+{
+    link_at(slots, &heads(slots)[bucket_of(slots, cg_slot_at(slots, slot)->id)], slot);
 }
 
 // Puts a bucket's slots where they belong, now that the number of buckets has changed by one.
@@ -52,7 +58,7 @@ static void resize_buckets(cg_slots *slots, uint64_t count)
     while (slots->bucket_count < count) {
         uint64_t added = slots->bucket_count++;
         heads(slots)[added] = CG_NO_SLOT;
-        if (added)
+        if (added && slots->taken_count)
             spread(slots, added - ((uint64_t)1 << cg_log2(added)));
         cg_slots_take_turns(slots, added);
     }
@@ -171,6 +177,34 @@ uint32_t cg_slots_take(cg_slots *slots, uint64_t id, uint64_t version)
     *cg_slot_at(slots, slot) = (cg_slot){.id = id, .born = version, .died = CG_NEVER};
     link_slot(slots, (uint32_t)slot);
     return (uint32_t)slot;
+}
+
+uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t version)
+{
+    // A copy, which the stores cannot change.
+    cg_slots own = {.entries = slots->entries,
+                    .buckets = slots->buckets,
+                    .bucket_count = slots->bucket_count,
+                    .seed = slots->seed};
+    const uint64_t first = slots->end;
+    uint64_t end = first;
+    for (uint64_t i = 0; slots->taken_count == first && i < count; i++, end++) {
+        // Ids that count up need no help.
+        if (i && ids[i] != ids[i - 1] + 1)
+            cg_slots_fetch_ahead(&own, ids, count, i);
+        uint32_t *head = &heads(&own)[bucket_of(&own, ids[i])];
+        uint32_t other = *head;
+        while (other != CG_NO_SLOT && cg_slot_at(&own, other)->id != ids[i])
+            other = cg_slot_at(&own, other)->next;
+        if (other != CG_NO_SLOT || ids[i] == CG_NO_ID)
+            break;
+        *cg_slot_at(&own, end) = (cg_slot){.id = ids[i], .born = version, .died = CG_NEVER};
+        link_at(&own, head, (uint32_t)end);
+        taken_words(slots)[end / 64] = UINT64_MAX >> (63 - end % 64);
+    }
+    if (end > first)
+        slots->first_free = slots->taken_count = slots->end = end;
+    return end - first;
 }
 
 void cg_slots_free(cg_slots *slots, uint32_t slot)

@@ -90,13 +90,26 @@ cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count)
     return NULL;
 }
 
+static void tell_spaces_of_slots(cg_table *table, uint64_t first, uint64_t end)
+{
+    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
+        for (uint64_t slot = first; space->kind->take_slot && slot < end; slot++)
+            space->kind->take_slot(space, (uint32_t)slot);
+}
+
 uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version)
 {
     uint32_t slot = cg_slots_take(&table->slots, id, version);
-    for (cg_space *space = table->spaces; space < cg_spaces_end(table); space++)
-        if (space->kind->take_slot)
-            space->kind->take_slot(space, slot);
+    tell_spaces_of_slots(table, slot, slot + 1);
     return slot;
+}
+
+uint64_t cg_table_append_slots(cg_table *table, const uint64_t *ids, uint64_t count,
+                               uint64_t version)
+{
+    uint64_t taken = cg_slots_append(&table->slots, ids, count, version);
+    tell_spaces_of_slots(table, table->slots.end - taken, table->slots.end);
+    return taken;
 }
 
 void cg_table_revive_slot(cg_table *table, uint32_t slot)

@@ -48,9 +48,11 @@ void cg_table_close(cg_table *table);
 // Adds, on trial, the spaces and attributes of the schema that it lacks. Their columns are empty.
 cgrt_error *cg_table_extend(cg_table *table, const cg_schema *schema);
 
-// Makes room on the host, so that `count` takes cannot fail. The next three need the slots' lock.
+// Makes room on the host, so that `count` takes cannot fail. The next four need the slots' lock.
 cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count);
 uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version);
+uint64_t cg_table_append_slots(cg_table *table, const uint64_t *ids, uint64_t count,
+                               uint64_t version);
 void cg_table_revive_slot(cg_table *table, uint32_t slot);
 void cg_table_free_slot(cg_table *table, uint32_t slot);
 

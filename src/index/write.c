@@ -154,6 +154,26 @@ static void revive_old_slots(const cg_write *write)
     cg_turnstile_leave(&slots->lock);
 }
 
+// For rows that follow a new one, which has shown that the write gives all that new rows need.
+// Places those that are new too, and returns their number.
+static uint64_t append_rows(cg_write *write, uint64_t first, uint64_t end)
+{
+    const uint64_t first_slot = write->table->slots.end;
+    const uint64_t count =
+        cg_table_append_slots(write->table, write->ids + first, end - first, write->version);
+    uint64_t next_id = write->next_id;
+    for (uint64_t i = 0; i < count; i++) {
+        write->new_slots[first + i] = (uint32_t)(first_slot + i);
+        next_id = cg_max(next_id, write->ids[first + i] + 1);
+    }
+    for (uint64_t i = 0; write->table->slots.presence && i < count; i++)
+        cg_presence_place_row(write, first + i);
+    write->next_id = next_id;
+    write->changed += count;
+    write->new_count += count;
+    return count;
+}
+
 static cgrt_error *place_rows(cg_write *write, uint64_t first, uint64_t end)
 {
     cg_slots *slots = &write->table->slots;
@@ -164,6 +184,9 @@ static cgrt_error *place_rows(cg_write *write, uint64_t first, uint64_t end)
         cg_slots_fetch_ahead(slots, write->ids, write->count, row);
         if ((error = place_row(write, row)))
             write->refused_row = row;
+        else if (row % CG_SLOTS_PER_TURN == 0 && write->new_slots[row] != CG_NO_SLOT &&
+                 write->old_slots[row] == CG_NO_SLOT)
+            row += append_rows(write, row + 1, cg_min(end, row + CG_SLOTS_PER_TURN - 1));
     }
     cg_turnstile_leave(&slots->lock);
     return error;
@@ -254,6 +277,12 @@ static cg_id_run next_id_run(const cg_write *write)
         run.length = cg_min(run.length, write->old_slots[row]);
     if (!run.length && cg_slot_is_live(slots, 0))
         run.first = cg_slot_at(slots, 0)->id;
+    // These need no look at the table.
+    for (uint64_t row = 0;
+         write->new_count && row < write->count && write->new_slots[row] == run.length &&
+         write->ids[row] == run.first + run.length;
+         row++)
+        run.length++;
     for (uint64_t end = run.length + 4 * write->count; run.length < end; run.length++)
         if (!cg_slot_is_live(slots, run.length) ||
             cg_slot_at(slots, run.length)->id != run.first + run.length)

@@ -87,6 +87,8 @@ static void draw(model *m, uint64_t space, vector_list v, uint64_t first, uint64
                    v.offsets[i + 1] - v.offsets[i]);
     for (uint64_t i = v.offsets[first] * dim; i < v.offsets[first + count] * dim; i++)
         v.values[i] = m->whole_numbers ? (float)below(m, 3) - 1 : random_normal(&m->seed);
+    for (uint64_t i = first; m->reshape && !has_offsets(m, space) && i < first + count; i++)
+        m->reshape(m, space, v.values + i * dim);
 }
 
 vector_list vector_list_with(const model *m, uint64_t space, uint64_t count, uint64_t *offsets)

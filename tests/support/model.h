@@ -35,6 +35,8 @@ typedef struct model {
     uint64_t mark;
     // Random values are -1, 0 or 1, so that ties abound.
     bool whole_numbers;
+    // If set, it is given each dense vector that is drawn, to change.
+    void (*reshape)(struct model *m, uint64_t space, float *values);
     uint64_t seed;
 } model;
 

@@ -21,4 +21,22 @@ uint64_t *trial_present_ids(model *m, trial *t, uint64_t count);
 void trial_add_filters(model *m, trial *t, bool own);
 void trial_free(trial *t);
 
+typedef enum operation {
+    TOP_K,
+    SUM,
+    RANKS,
+    RANGE,
+    SCORES,
+    EACH_SCORE,
+    GROUPS,
+    SELECT,
+    GRAPH,
+    OPERATIONS
+} operation;
+
+extern const char *const operation_names[OPERATIONS];
+
+// With random spaces, weights, queries and filters.
+bool trial_is_right(model *m, operation kind, uint64_t query_count, uint64_t k);
+
 #endif

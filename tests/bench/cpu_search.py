@@ -12,7 +12,7 @@ import hard_data
 import numpy as np
 import real_data
 from cpu_kernels import SETTLE_SECONDS, host_us, rows
-from harness import Library
+from harness import Library, await_training
 from results import DIM, OFFSETS, Result, checked
 
 K = 10
@@ -23,7 +23,7 @@ def build(library: Library, stream: Any, corpus: Any) -> Any:
     index = library.index(stream, corpus.shape[1])
     ids = np.arange(len(corpus), dtype=np.uint64)
     library.call("index_add", index, stream, len(corpus), ids, corpus, corpus.shape[1])
-    library.call("index_optimize", index, stream)
+    await_training(lambda: library.is_training(index))
     return index
 
 
@@ -109,7 +109,6 @@ def load_real(library: Library, size: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         index = cgrt.Index(dim=corpus.shape[1], device="cpu")
         index.add(np.arange(len(corpus)), corpus)
-        index.optimize()
         index.save(os.path.join(folder, "ours"))
         del index
         flat = faiss.IndexFlatIP(corpus.shape[1])

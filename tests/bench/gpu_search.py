@@ -13,7 +13,7 @@ import numpy as np
 import real_data
 import torch
 from gpu_timing import borrowed, clock_us, device_us, limits, rows, stream
-from harness import Library
+from harness import Library, await_training
 from real_search import corpus_of
 from results import DIM, OFFSETS, Result, checked
 
@@ -92,7 +92,7 @@ def time_ours(
         borrowed(library, path) as stream,
         indexed(library, stream, parts, dim=dim, placement=placement) as index,
     ):
-        library.call("index_optimize", index, stream)
+        await_training(lambda: library.is_training(index))
         runs = [timed_search(library, stream, index, batch, k) for batch in batches]
         more = rows_per_query(library, stream, index)
     times, ids, scores = zip(*runs, strict=True)

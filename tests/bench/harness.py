@@ -7,12 +7,15 @@ import ctypes
 import functools
 import importlib
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 U64, POINTER = ctypes.c_uint64, ctypes.c_void_p
 PATHS = {"auto": 0, "hopper": 1, "portable": 2, "library": 3, "mma": 5}
 NO_TIMEOUT = 2**63 - 1
+MOST_TRAINING_SECONDS = 120
 
 
 @functools.cache
@@ -37,6 +40,15 @@ def argument(value: Any) -> Any:
     if isinstance(value, int):
         return U64(value)
     return ctypes.byref(value) if isinstance(value, ctypes.Structure) else value
+
+
+def await_training(is_training: Callable[[], object]) -> None:
+    """An index trains by itself, after its writes if not in them."""
+    until = time.monotonic() + MOST_TRAINING_SECONDS
+    while is_training():
+        if time.monotonic() > until:
+            raise RuntimeError(f"the index is still training after {MOST_TRAINING_SECONDS} s")
+        time.sleep(0.001)
 
 
 class Library:
@@ -105,6 +117,11 @@ class Library:
         config = self.struct("index_config", dim=dim, metric=self.constant(f"metric_{metric}"))
         config.storage = self.constant(f"dtype_{storage}")
         return self.make("index_create", self.contexts[stream.value], config)
+
+    def is_training(self, index: Any) -> bool:
+        usage = self.struct("index_usage")
+        self.call("index_get_usage", index, usage)
+        return bool(usage.spaces_in_training)
 
     def survivors(self, index: Any, stream: Any) -> float:
         profile = self.struct("search_profile")

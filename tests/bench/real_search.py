@@ -12,7 +12,7 @@ import gpu_timing
 import numpy as np
 import real_data
 import torch
-from harness import Library
+from harness import Library, await_training
 from results import Result, checked
 from wall_clock import PEER_TOLERANCE, no_collection
 
@@ -67,11 +67,14 @@ class Corpus:
     def empty_index(self) -> Any:
         return self.cgrt.Index(dim=self.rows.shape[1], device=self.device)
 
+    def fill(self, index: Any) -> None:
+        index.add(self.ids, self.rows)
+        await_training(lambda: index.stats()["spaces_in_training"])
+
     @functools.cached_property
     def index(self) -> Any:
         index = self.empty_index()
-        index.add(self.ids, self.rows)
-        index.optimize()
+        self.fill(index)
         return index
 
     @functools.cached_property
@@ -199,18 +202,17 @@ def beside_cagra(library: Library, count: int) -> Result:
 def build(library: Library) -> Result:
     """From a tensor on the device, until the space is trained. The median of three."""
     corpus, kind = corpus_of(library), real_data.KINDS[0]
-    adds, totals = [], []
+    totals = []
     for _ in range(3):
         index = corpus.empty_index()
         wait()
         begun = time.perf_counter()
-        index.add(corpus.ids, corpus.rows)
-        adds.append((time.perf_counter() - begun) * 1e3)
-        index.optimize()
+        corpus.fill(index)
         totals.append((time.perf_counter() - begun) * 1e3)
         error = checked(corpus.error(kind, [index.search(corpus.batches(kind, 64)[0], K)]))
+        has_axes = index.stats()["spaces_with_axes"]
         del index
     total = statistics.median(totals)
-    more = {"error": error, "add_ms": statistics.median(adds), "first_ms": totals[0]}
+    more = {"error": error, "has_axes": has_axes, "first_ms": totals[0]}
     peer = corpus.graph.build_ms if gpu_peers.is_installed("cuvs") else None
     return Result(total, "ms", total, peer, "ms", more=more)

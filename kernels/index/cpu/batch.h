@@ -39,6 +39,10 @@ typedef struct __attribute__((aligned(64))) cg_pruned_query {
     _Atomic float threshold;
     // For each part, unless the chunk starts with a product.
     cg_query_code *codes;
+    // The best that any slice has found, which gives a higher threshold than each one's own. A
+    // slice that finds it in use goes on without.
+    _Alignas(64) atomic_flag sharing;
+    cg_best shared;
 } cg_pruned_query;
 
 // A chunk's queries as tiles take them, for one part: [tile][word][lane].
@@ -105,6 +109,8 @@ typedef struct __attribute__((aligned(64))) cg_findings {
     // Too many stayed above the threshold, so each is now scored while the cache holds its row.
     bool eager;
     cg_best best;
+    // Whether it offers its hits to the query's shared ones too.
+    bool shares;
     // The keys of rows that others are copies of.
     struct {
         uint32_t slot;

@@ -18,8 +18,22 @@ static void add_to_pool(const cg_batch *batch, uint32_t number, const uint32_t *
         pool.hits[first + i] = (cg_hit){batch->scorer.view->ids[slots[i]], keys[i], number};
 }
 
+static void share(const cg_batch *batch, cg_pruned_query *query, const uint32_t *slots,
+                  const float *keys, uint32_t count)
+{
+    cg_best *best = &query->shared;
+    if (atomic_flag_test_and_set_explicit(&query->sharing, memory_order_acquire))
+        return;
+    cg_best_offer_rows(best, NULL, slots, keys, count);
+    if (best->count > best->wanted + best->wanted / 4)
+        cg_best_trim(best);
+    if (cg_best_is_full(best))
+        cg_raise_threshold(batch, query, best->hits[0].key);
+    atomic_flag_clear_explicit(&query->sharing, memory_order_release);
+}
+
 // Of at most a block of rows.
-static void keep(const cg_batch *batch, const cg_pruned_query *query, cg_findings *findings,
+static void keep(const cg_batch *batch, cg_pruned_query *query, cg_findings *findings,
                  const uint32_t *slots, const float *keys, uint32_t count)
 {
     const cg_search *job = batch->job;
@@ -42,6 +56,8 @@ static void keep(const cg_batch *batch, const cg_pruned_query *query, cg_finding
         slots = places;
         keys = kept_keys;
     }
+    if (count && findings->shares)
+        share(batch, query, slots, keys, count);
     if (job->k)
         cg_best_offer_rows(&findings->best, batch->scorer.view->ids, slots, keys, count);
     else if (count)
@@ -338,6 +354,7 @@ void cg_finish_query(const cg_batch *batch, uint32_t number, cg_search_counters 
     const cg_search *job = batch->job;
     cg_pruned_query *query = &batch->queries[number];
     cg_findings *all = &batch->findings[(uint64_t)number * batch->slices];
+    all->shares = false;
     for (uint32_t slice = 1; slice < batch->slices; slice++)
         absorb(all, &all[slice]);
     if (query->prunable)

@@ -12,6 +12,8 @@
 enum { LANES_PER_READ = 8 };
 // Where one query's scan starts on the ladder.
 enum { FIRST_LEVEL = 2 };
+// Slices with fewer rows for each hit would lose more by sharing their hits than they gained.
+enum { ROWS_PER_SHARED_HIT = 64 };
 
 static bool uses_tiles(cg_plan plan)
 {
@@ -263,18 +265,22 @@ static void scan_together(cg_slice *s)
     }
 }
 
-static void start_findings(const cg_batch *batch, cg_findings *findings)
+static void start_findings(const cg_batch *batch, const cg_pruned_query *query,
+                           cg_findings *findings)
 {
     const uint32_t k = batch->job->k;
     // Where the first level reads little, a threshold that lags costs more than scoring does.
     const uint64_t limit =
         batch->ladder.has_axes ? 2 * (uint64_t)k + 4 : cg_max(3 * (uint64_t)k, CG_BLOCK_ROWS);
-    *findings = (cg_findings){.pace = {.level = cg_level_like(batch->ladder.lines, FIRST_LEVEL)},
-                              .climbers = findings->climbers,
-                              .waiting = findings->waiting,
-                              .limit = k ? (uint32_t)limit : 1,
-                              .eager = !k,
-                              .best = {findings->best.hits, 0, k, cg_best_room(k)}};
+    *findings =
+        (cg_findings){.pace = {.level = cg_level_like(batch->ladder.lines, FIRST_LEVEL)},
+                      .climbers = findings->climbers,
+                      .waiting = findings->waiting,
+                      .limit = k ? (uint32_t)limit : 1,
+                      .eager = !k,
+                      .shares = k && query->prunable && batch->slices > 1 &&
+                                batch->rows / batch->slices >= ROWS_PER_SHARED_HIT * (uint64_t)k,
+                      .best = {findings->best.hits, 0, k, cg_best_room(k)}};
     memset(findings->remembered, 0xFF, sizeof findings->remembered);
 }
 
@@ -295,7 +301,7 @@ void cg_scan_slice(const cg_batch *batch, uint32_t chunk_number, uint32_t slice)
     s.findings = &batch->findings[(uint64_t)chunk->first * batch->slices + slice];
     bool any_hits = false;
     for (uint32_t lane = 0; lane < chunk->count; lane++) {
-        start_findings(batch, cg_findings_of(&s, lane));
+        start_findings(batch, &s.queries[lane], cg_findings_of(&s, lane));
         s.memory->own_counts[lane] = 0;
         any_hits |= s.queries[lane].exact.has_hits;
     }

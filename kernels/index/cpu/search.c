@@ -93,6 +93,12 @@ static uint64_t lay_out(cg_batch *batch, const capacity *room, void *scratch)
         batch->findings[i].waiting = lists + i * list_length(batch->job);
         batch->findings[i].best.hits = hits + i * cg_best_room(batch->job->k);
     }
+    const uint32_t k = batch->job->k;
+    cg_hit *shared = cg_arena_take(&memory, queries * cg_best_room(k) * sizeof *shared);
+    for (uint64_t i = 0; scratch && i < queries; i++) {
+        atomic_flag_clear_explicit(&batch->queries[i].sharing, memory_order_relaxed);
+        batch->queries[i].shared = (cg_best){shared + i * cg_best_room(k), 0, k, cg_best_room(k)};
+    }
     for (uint64_t i = 0; i < room->chunks; i++) {
         cg_lanes *code_lanes =
             room->has_lanes ? take_lanes(&memory, &batch->scorer, columns, true) : NULL;

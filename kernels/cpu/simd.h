@@ -54,6 +54,7 @@ typedef struct cg_simd {
 extern const cg_simd cg_simd_generic;
 #ifdef __x86_64__
 extern const cg_simd cg_simd_avx2;
+extern const cg_simd cg_simd_avx_vnni;
 extern const cg_simd cg_simd_avx512;
 #endif
 

@@ -10,4 +10,7 @@
 #define SIMD_NAME "avx2"
 #define MULTIPLY_ADD _mm256_fmadd_ps
 #include "cpu/simd_loops.h"
+
+// Only the index's products of bytes differ.
+const cg_simd cg_simd_avx_vnni = {"avx-vnni", SIMD_LOOPS};
 #endif

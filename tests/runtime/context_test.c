@@ -81,7 +81,7 @@ static void test_bad_settings(void)
                                        "auto, hopper, portable, library, cpu or mma",
                                        "off, error, warn, info or debug",
                                        "1 to 1024",
-                                       "auto, avx512, avx2 or generic"};
+                                       "auto, avx512, avx-vnni, avx2 or generic"};
     cgrt_context *context = NULL;
     for (size_t i = 0; i < COUNT(VARIABLES); i++) {
         setenv("CGRT_BACKEND", "cpu", 1);

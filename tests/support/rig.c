@@ -87,6 +87,7 @@ void for_each_backend(suite run)
 void for_each_path(suite run)
 {
     run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, NULL);
+    run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, "avx-vnni");
     run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, "avx2");
     run_on(run, CGRT_BACKEND_CPU, CGRT_KERNEL_PATH_AUTO, "generic");
     if (!run_on(run, CGRT_BACKEND_CUDA, CGRT_KERNEL_PATH_AUTO, NULL))

@@ -222,6 +222,7 @@ typedef struct cg_index_loops {
 
 extern const cg_index_loops cg_index_loops_generic;
 extern const cg_index_loops cg_index_loops_avx2;
+extern const cg_index_loops cg_index_loops_avx_vnni;
 extern const cg_index_loops cg_index_loops_avx512;
 extern const cg_index_loops cg_index_loops_vnni;
 extern const cg_index_loops cg_index_loops_neon;

@@ -47,6 +47,8 @@ const cg_index_loops *cg_index_loops_for(const cg_simd *simd)
 #if defined(__x86_64__)
     if (simd == &cg_simd_avx512 && __builtin_cpu_supports("avx512bw"))
         return __builtin_cpu_supports("avx512vnni") ? &cg_index_loops_vnni : &cg_index_loops_avx512;
+    if (simd == &cg_simd_avx_vnni)
+        return &cg_index_loops_avx_vnni;
     if (simd != &cg_simd_generic)
         return &cg_index_loops_avx2;
 #elif defined(__aarch64__)

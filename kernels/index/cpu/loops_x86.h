@@ -102,7 +102,12 @@ INLINE wide add_wide_product(wide sum, wide a, wide b)
 
 INLINE words add_code_dots(words sum, words rows, words query)
 {
+#if LANES == 16
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(rows), "v"(query));
+#else
+    // An assembler would choose AVX-512's encoding.
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(rows), "x"(query));
+#endif
     return sum;
 }
 

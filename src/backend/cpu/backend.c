@@ -5,7 +5,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ISA_AUTO, ISA_AVX512, ISA_AVX2, ISA_GENERIC };
+enum { ISA_AUTO, ISA_AVX512, ISA_AVX_VNNI, ISA_AVX2, ISA_GENERIC };
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+// Not every compiler's __builtin_cpu_supports() knows it.
+static bool has_avx_vnni(void)
+{
+    unsigned features = 0;
+    unsigned others[3];
+    return __get_cpuid_count(7, 1, &features, &others[0], &others[1], &others[2]) &&
+           (features & bit_AVXVNNI);
+}
+#endif
 
 static const cg_simd *simd_if_supported(uint32_t isa)
 {
@@ -13,7 +26,10 @@ static const cg_simd *simd_if_supported(uint32_t isa)
     if (isa == ISA_AVX512 && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         return &cg_simd_avx512;
-    if (isa == ISA_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (isa == ISA_AVX_VNNI && has_avx2 && has_avx_vnni())
+        return &cg_simd_avx_vnni;
+    if (isa == ISA_AVX2 && has_avx2)
         return &cg_simd_avx2;
 #endif
     return isa == ISA_GENERIC ? &cg_simd_generic : NULL;
@@ -21,7 +37,7 @@ static const cg_simd *simd_if_supported(uint32_t isa)
 
 static cgrt_error *choose_simd(const cg_simd **simd)
 {
-    static const char *const names[] = {"auto", "avx512", "avx2", "generic", NULL};
+    static const char *const names[] = {"auto", "avx512", "avx-vnni", "avx2", "generic", NULL};
     uint32_t isa = ISA_AUTO;
     CG_TRY(cg_setting_choice("CGRT_CPU_ISA", names, &isa));
     *simd = simd_if_supported(isa);

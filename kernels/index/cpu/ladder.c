@@ -6,10 +6,13 @@ enum {
     SCATTERED_LINE = 13,
     // Listing a row that is left, and bounding it again.
     CLIMBER = 40,
-    TILE_CLIMBER = 140,
+    TILE_CLIMBER = 200,
     // One block of a row, in a tile.
     TILE_BLOCK = 100,
 };
+
+// So many lines can be read in the time that the first takes to come.
+enum { LINES_PER_WAIT = 64 };
 
 // A level is judged by so many rows. One that fails is tried again, but ever more seldom.
 enum { JUDGED_ROWS = CG_STRETCH_ROWS, MOST_PATIENCE = 32 };
@@ -98,6 +101,7 @@ typedef struct climbing {
     uint32_t *carried;
     uint32_t count;
     uint32_t from;
+    bool is_cold;
 } climbing;
 
 static void bound_at(const cg_batch *batch, const cg_pruned_query *query, climbing rows,
@@ -116,6 +120,7 @@ static void bound_at(const cg_batch *batch, const cg_pruned_query *query, climbi
                                 .from =
                                     rows.from == NO_LEVEL ? (cg_rung){0} : code->at[rows.from].rung,
                                 .level = level,
+                                .is_cold = rows.is_cold,
                                 .weight = batch->weight_shares[p],
                                 .add = p > 0,
                                 .carried = rows.carried + (uint64_t)p * CG_CLIMBER_ROOM,
@@ -145,6 +150,19 @@ static void join_waiting(cg_findings *findings, const uint32_t *slots, const flo
     findings->kept += count;
 }
 
+// Each step waits for memory, so a few rows take several at once.
+static uint32_t next_level(const cg_ladder *ladder, uint32_t from, uint64_t rows, bool after_tiles)
+{
+    const uint32_t *lines = ladder->lines;
+    uint32_t level = level_above(lines, from);
+    // A tile has read more than its level does, so the next would add little.
+    if (after_tiles)
+        level = level_above(lines, level);
+    while (level < CG_TOP_LEVEL && rows * (lines[level + 1] - lines[from]) <= LINES_PER_WAIT)
+        level++;
+    return level;
+}
+
 void cg_finish_climb(const cg_slice *s, uint32_t lane)
 {
     const cg_batch *batch = s->batch;
@@ -155,12 +173,12 @@ void cg_finish_climb(const cg_slice *s, uint32_t lane)
     const bool after_tiles = s->chunk->plan == CG_PLAN_FINE;
     uint32_t level = after_tiles ? s->pace.level : findings->pace.level;
     climbing rows = {slots, slots + CG_CLIMBER_ROOM, findings->climber_count,
-                     after_tiles ? NO_LEVEL : level};
+                     after_tiles ? NO_LEVEL : level, true};
     findings->climber_count = 0;
     for (; rows.count; rows.from = level) {
         float uppers[CG_CLIMBER_ROOM];
         uint32_t places[CG_CLIMBER_ROOM];
-        level = level_above(batch->ladder.lines, level);
+        level = next_level(&batch->ladder, level, rows.count, after_tiles);
         cg_pad_slots(slots, rows.count);
         bound_at(batch, query, rows, level, uppers);
         rows.count =
@@ -195,7 +213,7 @@ cg_plan cg_start_climb(const cg_slice *s, uint32_t lane, const uint32_t *slots, 
     const bool is_blind = threshold == -INFINITY;
     const uint32_t level = is_blind ? CG_TOP_LEVEL : pace->level;
     uint32_t *tail = findings->climbers + findings->climber_count;
-    const climbing rows = {slots, tail + CG_CLIMBER_ROOM, count, NO_LEVEL};
+    const climbing rows = {slots, tail + CG_CLIMBER_ROOM, count, NO_LEVEL, false};
     float uppers[CG_BLOCK_ROWS];
     uint32_t places[CG_BLOCK_ROWS];
     bound_at(batch, query, rows, level, uppers);
@@ -235,7 +253,8 @@ uint64_t cg_refine(const cg_batch *batch, const cg_pruned_query *query, cg_candi
         float uppers[CG_BLOCK_ROWS];
         for (uint64_t i = 0; i < rows + CG_LOOK_AHEAD; i++)
             slots[i] = (uint32_t)list[cg_min(first + i, count - 1)];
-        bound_at(batch, query, (climbing){slots, carried, rows, NO_LEVEL}, CG_TOP_LEVEL, uppers);
+        bound_at(batch, query, (climbing){slots, carried, rows, NO_LEVEL, !first}, CG_TOP_LEVEL,
+                 uppers);
         for (uint32_t i = 0; i < rows; i++) {
             list[left] = cg_candidate_of(uppers[i], slots[i]);
             left += uppers[i] >= threshold;

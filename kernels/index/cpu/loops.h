@@ -76,6 +76,8 @@ typedef struct cg_climb {
     cg_rung from;
     uint32_t level;
     uint32_t *carried;
+    // Nothing has prefetched the first rows.
+    bool is_cold;
     // uppers (+)= weight x each row's bound.
     float weight;
     bool add;
@@ -185,6 +187,10 @@ typedef struct cg_index_loops {
                            cg_block_sizes *blocks);
     // Joins the planes of so many blocks into values, and flips bits in each.
     void (*unpack)(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *values);
+    // Lays out `depth` words of each row's code, from word `first` on, and lists what the next tile
+    // will read.
+    void (*decode_tile)(const cg_row_list *rows, uint64_t first, uint64_t depth, cg_tile_rows *tile,
+                        cg_next_reads *next);
     void (*climb)(const cg_row_list *rows, const cg_climb *climb);
 
     // Lists the places of the bounds that reach the threshold, and returns their number.

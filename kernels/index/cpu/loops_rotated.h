@@ -202,7 +202,7 @@ static CG_TARGET float encode_turned(const cg_turned *turned, uint32_t limit, cg
     return scale;
 }
 
-static CG_TARGET void unpack(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *codes)
+INLINE void join_planes(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *codes)
 {
     const uint32_t flips = flip * 0x01010101U;
     for (uint64_t b = 0; b < blocks; b++) {
@@ -216,6 +216,32 @@ static CG_TARGET void unpack(cg_code_lines lines, uint64_t blocks, uint8_t flip,
                         ((h & ~CG_LOW_NIBBLES) | (l >> 4 & CG_LOW_NIBBLES)) ^ flips);
         }
     }
+}
+
+static CG_TARGET void unpack(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *codes)
+{
+    join_planes(lines, blocks, flip, codes);
+}
+
+static CG_TARGET void decode_tile(const cg_row_list *rows, uint64_t first, uint64_t depth,
+                                  cg_tile_rows *tile, cg_next_reads *next)
+{
+    const cg_codes *codes = &rows->space->codes;
+    const cg_planes planes = cg_planes_of(codes, rows->shape->dim);
+    const uint64_t blocks = depth / CG_BLOCK_WORDS;
+    const uint8_t **line = next->lines;
+    tile->lead_weight = first ? 1 : (uint32_t)cg_lead_weight(codes);
+    for (uint64_t r = 0, count = rows->count; r < count; r++) {
+        join_planes(cg_lines_of(&planes, rows->slots[r], first / CG_BLOCK_WORDS), blocks, TILE_FLIP,
+                    tile->words[r]);
+        const cg_code_lines later =
+            cg_lines_of(&planes, rows->slots[r + TILE_ROWS], first / CG_BLOCK_WORDS);
+        for (uint64_t at = 0; at < blocks * later.step; at += later.step) {
+            *line++ = later.high + at;
+            *line++ = later.low + at;
+        }
+    }
+    next->count = (uint64_t)(line - next->lines);
 }
 
 #endif

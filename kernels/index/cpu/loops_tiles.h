@@ -116,6 +116,14 @@ static CG_TARGET uint32_t list_reaching(const float *uppers, uint32_t count, flo
     uint32_t found = 0;
     for (uint32_t first = 0; first < count; first += LANES) {
         uint32_t bits = lane_bits(load_some(uppers + first, count - first, NAN), splat(threshold));
+#if LANES == 16
+        // How many lanes pass cannot be predicted, and this takes no branch.
+        const __m512i listed =
+            _mm512_maskz_compress_epi32((__mmask16)bits, (__m512i)(lane_numbers() + first));
+        bits = (uint32_t)__builtin_popcount(bits);
+        _mm512_mask_storeu_epi32(places + found, (__mmask16)((1U << bits) - 1), listed);
+        found += bits;
+#else
         if (bits == (1U << LANES) - 1) {
             store_words(places + found, lane_numbers() + first);
             found += LANES;
@@ -123,6 +131,7 @@ static CG_TARGET uint32_t list_reaching(const float *uppers, uint32_t count, flo
         }
         for (; bits; bits &= bits - 1)
             places[found++] = first + (uint32_t)__builtin_ctz(bits);
+#endif
     }
     return found;
 }

@@ -175,6 +175,18 @@ static void deal_into_runs(uint32_t *slots, uint32_t count)
             slots[i * CG_ROWS_ABREAST + run] = listed[run * length + i];
 }
 
+// Where a stretch is soon read, it matters that its end prefetches the start of the next. Those
+// slots may not be live, so they follow only whole blocks, past which nothing is loaded.
+static void look_into(const cg_slice *s, uint64_t next, uint32_t *slots, uint32_t count)
+{
+    const uint32_t first = (uint32_t)next * s->batch->stretch_rows;
+    if (s->batch->job->selection.slots || count % CG_BLOCK_ROWS ||
+        s->batch->places - first < CG_LOOK_AHEAD)
+        return;
+    for (uint32_t i = 0; i < CG_LOOK_AHEAD; i++)
+        slots[(uint64_t)count + i] = first + i;
+}
+
 // Lists the live slots of the next stretch that has any, ready to be read ahead. Returns 0 at the
 // end.
 static uint32_t take_stretch(cg_slice *s, uint32_t *slots)
@@ -193,9 +205,12 @@ static uint32_t take_stretch(cg_slice *s, uint32_t *slots)
         }
         const uint32_t count = list_stretch(s->batch, turn * s->step % stretches, slots);
         if (count) {
-            if (s->chunk->plan == CG_PLAN_COARSE && !s->chunk->apart && !s->batch->ladder.has_axes)
+            if (s->chunk->plan == CG_PLAN_COARSE && !s->chunk->apart &&
+                !s->batch->ladder.has_axes && s->batch->ladder.lines[s->findings->pace.level])
                 deal_into_runs(slots, count);
             cg_pad_slots(slots, count);
+            if (s->batch->ladder.has_axes && turn + slices < stretches)
+                look_into(s, (turn + slices) * s->step % stretches, slots, count);
             return count;
         }
     }

@@ -5,28 +5,7 @@
 // What half of an L2 cache holds.
 enum { CACHED_VALUES = 1 << 17 };
 
-static void decode_tile(const cg_index_loops *loops, const cg_row_list *rows, uint64_t first,
-                        uint64_t depth, cg_tile_rows *tile, cg_next_reads *next)
-{
-    const cg_codes *codes = &rows->space->codes;
-    const cg_planes planes = cg_planes_of(codes, rows->shape->dim);
-    const uint64_t blocks = depth / CG_BLOCK_WORDS;
-    const uint8_t **line = next->lines;
-    tile->lead_weight = first ? 1 : (uint32_t)cg_lead_weight(codes);
-    for (uint32_t r = 0; r < rows->count; r++) {
-        loops->unpack(cg_lines_of(&planes, rows->slots[r], first / CG_BLOCK_WORDS), blocks,
-                      loops->tile_flip, tile->words[r]);
-        const cg_code_lines later =
-            cg_lines_of(&planes, rows->slots[r + loops->tile_rows], first / CG_BLOCK_WORDS);
-        for (uint64_t at = 0; at < blocks * later.step; at += later.step) {
-            *line++ = later.high + at;
-            *line++ = later.low + at;
-        }
-    }
-    next->count = (uint64_t)(line - next->lines);
-}
-
-// The same for the stored rows.
+// The counterpart of decode_tile, for the stored rows.
 static void centre_tile(const cg_index_loops *loops, const cg_row_list *rows, uint64_t first,
                         uint64_t depth, cg_tile_rows *tile, cg_next_reads *next)
 {
@@ -65,7 +44,7 @@ static void fill_tile(const cg_slice *s, const cg_row_list *rows, bool of_codes,
     const cg_index_loops *loops = s->batch->scorer.loops;
     cg_tile_rows *tile = &s->memory->rows;
     if (of_codes)
-        decode_tile(loops, rows, first, depth, tile, next);
+        loops->decode_tile(rows, first, depth, tile, next);
     else
         centre_tile(loops, rows, first, depth, tile, next);
     for (next->done = 0; next->count % CG_LINES_AT_ONCE; next->count++)

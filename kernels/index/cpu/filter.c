@@ -5,10 +5,15 @@ enum {
     PIECE_VALUES = 1 << 15,
     PIECE_SLOTS = 1 << 12,
     BLOCK_SLOTS = 512,
+    BLOCK_WORDS = BLOCK_SLOTS / 32,
     // So many cells are asked for before the first is needed.
     LOOK_AHEAD = 16,
     // A larger table does not stay in a core's cache.
     MOST_CACHED_BITS = 15,
+    // Whether a cell is empty cannot be predicted. So a table of up to so many bits gets a sieve: a
+    // far emptier bitmap, which rules out most values with no branch.
+    MOST_SIEVED_BITS = 11,
+    SIEVE_BITS = 15,
 };
 
 // Plain x86-64 cannot compare 64-bit numbers in vectors. The sanitizers run before a clone is
@@ -68,16 +73,27 @@ void cg_cpu_fill_set(const cg_cpu *cpu, const cg_fill_set *job)
     cg_workers_run(cpu->workers, cg_div_ceil(job->count, PIECE_VALUES), insert_piece, &shared);
 }
 
+// A bit for each place of a block.
+typedef struct places {
+    uint32_t words[BLOCK_WORDS];
+} places;
+
 // Slots that are tested together: a run of neighbours, or a part of a list.
 typedef struct block {
     const cg_index_view *view;
     const uint32_t *listed;
     uint32_t first;
     uint32_t count;
-    // The column that was last read, whose values lie side by side.
+    uint32_t word_count;
+    // Any other slot may be written meanwhile, so it is not read.
+    places live;
+    // The column that was last read, whose values lie side by side, up to a whole word.
     const uint64_t *column;
     const uint64_t *values;
     uint64_t gathered[BLOCK_SLOTS];
+    // These last for a piece. The sieve is of the first table that wanted one, if any.
+    const uint64_t *sieved;
+    uint32_t sieve[(1 << SIEVE_BITS) / 32];
 } block;
 
 static void start_block(block *b, const cg_index_view *view, cg_selection within, uint64_t first,
@@ -87,7 +103,12 @@ static void start_block(block *b, const cg_index_view *view, cg_selection within
     b->listed = within.slots ? within.slots + first : NULL;
     b->first = (uint32_t)first;
     b->count = (uint32_t)cg_min(end - first, BLOCK_SLOTS);
+    b->word_count = (b->count + 31) / 32;
     b->column = b->values = NULL;
+    b->live = (places){0};
+    for (uint32_t w = 0; w < b->word_count; w++)
+        b->live.words[w] = (b->listed ? UINT32_MAX : view->live[first / 32 + w]) &
+                           UINT32_MAX >> (32 - cg_min(b->count - w * 32, 32));
 }
 
 static uint32_t slot_at(const block *b, uint32_t place)
@@ -95,86 +116,114 @@ static uint32_t slot_at(const block *b, uint32_t place)
     return b->listed ? b->listed[place] : b->first + place;
 }
 
-// A slot that is not live may be written meanwhile, so it is not read.
-static const uint64_t *values_of(block *b, const cg_test *test, const uint32_t *live)
+static uint32_t lowest_place(uint32_t word, uint32_t bits)
 {
-    if (test->column == CG_PRESENCE_COLUMN) {
-        for (uint32_t i = 0; i < b->count; i++)
-            b->gathered[i] = live[i] ? cg_tested_value(test, b->view, slot_at(b, i)) : 0;
-        b->column = NULL;
-        return b->gathered;
-    }
-    const uint64_t *column = cg_tested_column(b->view, test->column);
-    if (column == b->column)
+    return word * 32 + (uint32_t)__builtin_ctz(bits);
+}
+
+static const uint64_t *values_of(block *b, const cg_test *test)
+{
+    const uint64_t *column =
+        test->column == CG_PRESENCE_COLUMN ? NULL : cg_tested_column(b->view, test->column);
+    if (column && column == b->column)
         return b->values;
     b->column = column;
-    bool whole = !b->listed;
-    for (uint32_t i = 0; i < b->count; i++)
-        whole &= live[i] != 0;
-    for (uint32_t i = 0; !whole && i < b->count; i++)
-        b->gathered[i] = live[i] ? column[slot_at(b, i)] : 0;
-    return b->values = whole ? column + b->first : b->gathered;
+    bool whole = column && !b->listed;
+    for (uint32_t w = 0; w < b->word_count; w++)
+        whole &= b->live.words[w] == UINT32_MAX;
+    if (whole)
+        return b->values = column + b->first;
+    memset(b->gathered, 0, (size_t)b->word_count * 32 * sizeof *b->gathered);
+    for (uint32_t w = 0; w < b->word_count; w++) {
+        for (uint32_t bits = b->live.words[w]; bits; bits &= bits - 1) {
+            const uint32_t slot = slot_at(b, lowest_place(w, bits));
+            b->gathered[lowest_place(w, bits)] =
+                column ? column[slot] : cg_tested_value(test, b->view, slot);
+        }
+    }
+    return b->values = b->gathered;
 }
 
-// Clears these bits of the words whose values fail. The loop for a band vectorises.
-CG_CLONED static void apply(const cg_test *test, const uint64_t *values, uint32_t count,
-                            uint32_t bits, uint32_t *words)
+CG_CLONED static void find_in_band(cg_band band, const uint64_t *values, uint32_t word_count,
+                                   places *found)
 {
-    if (!test->of_set) {
-        const cg_band band = test->band;
-        const uint32_t flipped = test->negated ? 0 : bits;
-        for (uint32_t i = 0; i < count; i++)
-            words[i] &= ~((cg_band_contains(band, values[i]) ? bits : 0) ^ flipped);
-        return;
-    }
-    for (uint32_t i = 0; i < count; i++) {
-        if (test->set.bits > MOST_CACHED_BITS)
-            prefetch_cell(test->set, values[cg_min(i + LOOK_AHEAD, count - 1)]);
-        if (words[i] & bits && !cg_test_holds(test, values[i]))
-            words[i] &= ~bits;
-    }
-}
-
-// The same for test `number` of a list, which may jump or be jumped over. `landings` has the test
-// that each slot has jumped to.
-CG_CLONED static void apply_nested(const cg_test *test, uint32_t number, const uint64_t *values,
-                                   uint32_t count, uint32_t bits, uint32_t *words,
-                                   uint32_t *landings)
-{
-    uint32_t holds[BLOCK_SLOTS];
-    for (uint32_t i = 0; i < count; i++)
-        holds[i] = landings[i] <= number && words[i] & bits;
-    apply(test, values, count, 1, holds);
-    const uint32_t jump = test->jump;
-    for (uint32_t i = 0; i < count; i++) {
-        const bool fails = landings[i] <= number && !holds[i];
-        words[i] &= fails && !jump ? ~bits : ~0U;
-        landings[i] = fails ? number + jump : landings[i];
+    for (uint32_t w = 0; w < word_count; w++, values += 32) {
+        uint64_t bits = 0;
+        for (uint64_t i = 0; i < 32; i++)
+            bits |= (uint64_t)cg_band_contains(band, values[i]) << i;
+        found->words[w] = (uint32_t)bits;
     }
 }
 
-static void apply_all(const cg_test *tests, uint32_t test_count, block *b, const uint32_t *live,
-                      uint32_t bits, uint32_t *words)
+static uint64_t sieve_place(uint64_t value)
 {
-    uint32_t landings[BLOCK_SLOTS];
+    return value * 0x9E3779B97F4A7C15U >> (64 - SIEVE_BITS);
+}
+
+static bool has_sieve(block *b, cg_set set)
+{
+    if (b->sieved || set.span || !set.bits || set.bits > MOST_SIEVED_BITS || b->count < BLOCK_SLOTS)
+        return b->sieved && b->sieved == set.cells;
+    b->sieved = set.cells;
+    memset(b->sieve, 0, sizeof b->sieve);
+    // An empty cell lets its own number through, which may be in the set too.
+    for (uint64_t cell = 0; cell < (uint64_t)1 << set.bits; cell++) {
+        const uint64_t place = sieve_place(set.cells[cell]);
+        b->sieve[place / 32] |= 1U << place % 32;
+    }
+    return true;
+}
+
+static uint32_t sift_word(const uint32_t *sieve, const uint64_t *values)
+{
+    uint32_t bits = 0;
+#pragma GCC unroll 8
+    for (uint32_t i = 32; i-- > 0;)
+        bits = 2 * bits + cg_is_live(sieve, (uint32_t)sieve_place(values[i]));
+    return bits;
+}
+
+static void find_in_set(cg_set set, const uint64_t *values, block *b, const places *asked,
+                        places *found)
+{
+    const bool sieves = has_sieve(b, set);
+    for (uint32_t w = 0; w < b->word_count; w++) {
+        uint32_t inside = 0;
+        uint32_t bits = asked->words[w];
+        if (sieves && bits)
+            bits &= sift_word(b->sieve, values + (uint64_t)w * 32);
+        for (; bits; bits &= bits - 1) {
+            const uint32_t place = lowest_place(w, bits);
+            if (set.bits > MOST_CACHED_BITS)
+                prefetch_cell(set, values[cg_min(place + LOOK_AHEAD, b->count - 1)]);
+            inside |= cg_set_contains(set, values[place]) ? bits & (0 - bits) : 0;
+        }
+        found->words[w] = inside;
+    }
+}
+
+// Returns those of the places that reach the end of the tests.
+static places apply_all(const cg_test *tests, uint32_t test_count, block *b, places going)
+{
+    // Those that have jumped to each test, up to the furthest jump.
+    places landing[CG_MAX_TESTS + 1];
     uint32_t horizon = 0;
     for (uint32_t t = 0; t < test_count; t++) {
-        const uint64_t *values = values_of(b, &tests[t], live);
-        if (!tests[t].jump && t >= horizon) {
-            apply(&tests[t], values, b->count, bits, words);
-            continue;
-        }
-        if (!horizon)
-            memset(landings, 0, sizeof landings);
-        horizon = (uint32_t)cg_max(horizon, t + tests[t].jump);
-        apply_nested(&tests[t], t, values, b->count, bits, words, landings);
+        const cg_test *test = &tests[t];
+        places found = {0};
+        if (test->of_set)
+            find_in_set(test->set, values_of(b, test), b, &going, &found);
+        else
+            find_in_band(test->band, values_of(b, test), b->word_count, &found);
+        for (; horizon < t + cg_max(test->jump, 1); horizon++)
+            landing[horizon + 1] = (places){0};
+        const uint32_t flip = test->negated ? UINT32_MAX : 0;
+        for (uint32_t w = 0; test->jump && w < BLOCK_WORDS; w++)
+            landing[t + test->jump].words[w] |= going.words[w] & ~(found.words[w] ^ flip);
+        for (uint32_t w = 0; w < BLOCK_WORDS; w++)
+            going.words[w] = (going.words[w] & (found.words[w] ^ flip)) | landing[t + 1].words[w];
     }
-}
-
-static void find_live(const block *b, uint32_t *live)
-{
-    for (uint32_t i = 0; i < b->count; i++)
-        live[i] = b->listed || cg_is_live(b->view->live, b->first + i);
+    return going;
 }
 
 typedef struct filtering {
@@ -185,16 +234,24 @@ typedef struct filtering {
 
 static uint32_t list_passing(const cg_filter *job, block *b, uint32_t *slots)
 {
-    uint32_t passes[BLOCK_SLOTS];
-    find_live(b, passes);
-    for (uint32_t i = 0; job->masks.words && i < b->count; i++)
-        passes[i] = passes[i] && cg_is_wanted_by_any(job->masks, slot_at(b, i));
-    // A later test reads no value that an earlier one did not.
-    apply_all(job->tests, job->test_count, b, passes, 1, passes);
+    places passing = b->live;
+    for (uint32_t w = 0; job->masks.words && w < b->word_count; w++)
+        for (uint32_t bits = passing.words[w]; bits; bits &= bits - 1)
+            if (!cg_is_wanted_by_any(job->masks, slot_at(b, lowest_place(w, bits))))
+                passing.words[w] ^= bits & (0 - bits);
+    passing = apply_all(job->tests, job->test_count, b, passing);
     uint32_t count = 0;
-    for (uint32_t i = 0; i < b->count; i++) {
-        slots[count] = slot_at(b, i);
-        count += passes[i];
+    for (uint32_t w = 0; w < b->word_count; w++) {
+        if (passing.words[w] == UINT32_MAX && !b->listed) {
+            uint32_t *run = slots + count;
+            const uint32_t first = b->first + w * 32;
+            for (uint32_t i = 0; i < 32; i++)
+                run[i] = first + i;
+            count += 32;
+            continue;
+        }
+        for (uint32_t bits = passing.words[w]; bits; bits &= bits - 1)
+            slots[count++] = slot_at(b, lowest_place(w, bits));
     }
     return count;
 }
@@ -208,6 +265,7 @@ static void filter_piece(void *argument, uint64_t piece, unsigned thread)
     uint32_t slots[PIECE_SLOTS];
     uint32_t count = 0;
     block b;
+    b.sieved = NULL;
     for (uint64_t first = piece * PIECE_SLOTS; first < end; first += BLOCK_SLOTS) {
         start_block(&b, *job->view, job->within, first, end);
         count += list_passing(job, &b, slots + count);
@@ -223,25 +281,38 @@ void cg_cpu_filter(const cg_cpu *cpu, const cg_filter *job)
     *job->selection.count = shared.listed;
 }
 
+// Each word's column of bits, from 32 sets, changes places with that word's bit in each set.
+CG_CLONED static void transpose_bits(places *sets)
+{
+    uint32_t low = 0xFFFF;
+    for (uint32_t step = 16; step; step /= 2, low ^= low << step) {
+        for (uint32_t pair = 0; pair < 16; pair++) {
+            places *a = &sets[pair + (pair & ~(step - 1))];
+            const places upper = *a;
+            const places lower = a[step];
+            places swapped;
+            for (uint32_t w = 0; w < BLOCK_WORDS; w++)
+                swapped.words[w] = (upper.words[w] >> step ^ lower.words[w]) & low;
+            for (uint32_t w = 0; w < BLOCK_WORDS; w++)
+                a->words[w] = upper.words[w] ^ swapped.words[w] << step;
+            for (uint32_t w = 0; w < BLOCK_WORDS; w++)
+                a[step].words[w] = lower.words[w] ^ swapped.words[w];
+        }
+    }
+}
+
 // A query with a list of the only slots gets its bits later.
 static void mask_block(const cg_make_masks *job, block *b)
 {
-    uint32_t live[BLOCK_SLOTS];
-    uint32_t words[BLOCK_SLOTS];
-    find_live(b, live);
     for (uint32_t first = 0; first < job->masks.queries; first += 32) {
         const cg_own_filter *filters = job->filters + first;
-        const uint64_t count = cg_min(job->masks.queries - first, 32);
-        uint32_t unlisted = 0;
-        for (uint32_t bit = 0; bit < count; bit++)
-            unlisted |= (uint32_t)!filters[bit].among << bit;
-        for (uint32_t i = 0; i < b->count; i++)
-            words[i] = unlisted;
-        for (uint32_t bit = 0; bit < count; bit++)
+        places sets[32] = {0};
+        for (uint32_t bit = 0; bit < cg_min(job->masks.queries - first, 32); bit++)
             if (!filters[bit].among)
-                apply_all(filters[bit].tests, filters[bit].test_count, b, live, 1U << bit, words);
+                sets[bit] = apply_all(filters[bit].tests, filters[bit].test_count, b, b->live);
+        transpose_bits(sets);
         for (uint32_t i = 0; i < b->count; i++)
-            *cg_mask_word(job->masks, first, slot_at(b, i)) = words[i];
+            *cg_mask_word(job->masks, first, slot_at(b, i)) = sets[i % 32].words[i / 32];
     }
 }
 
@@ -252,6 +323,7 @@ static void mask_piece(void *argument, uint64_t piece, unsigned thread)
     const uint64_t end =
         cg_min((piece + 1) * PIECE_SLOTS, cg_places_in(job->within, job->masks.slots));
     block b;
+    b.sieved = NULL;
     for (uint64_t first = piece * PIECE_SLOTS; first < end; first += BLOCK_SLOTS) {
         start_block(&b, *job->view, job->within, first, end);
         mask_block(job, &b);

@@ -66,11 +66,12 @@ static void encode_row(const cg_cpu *cpu, const void *argument, uint64_t number)
     cg_measures measures = loops->measure(&rest);
     const cg_planes planes = cg_planes_of(codes, shape->dim);
     const cg_code_lines lines = cg_lines_of(&planes, slot, 0);
-    const float *products = codes->basis ? job->products + number * job->products_ld : NULL;
-    if (products && cg_has_axes(codes)) {
-        encode_on_axes(loops, job, products, lines, &measures);
+    const uint64_t first = number * job->products_ld;
+    if (cg_has_axes(codes)) {
+        encode_on_axes(loops, job, job->products + first, lines, &measures);
     } else {
-        const uint32_t centre = products ? nearest_centre(codes, products) : 0;
+        const uint32_t centre =
+            codes->basis_rows ? nearest_centre(codes, job->products + first) : 0;
         rest.centre = centre ? cg_basis_vector(codes->basis, shape->dim, centre - 1) : NULL;
         measures.reach = centre ? loops->measure(&rest).length : measures.length;
         loops->encode(&rest, CG_CODE_LIMIT, centre, lines, &measures);

@@ -69,7 +69,10 @@ uint64_t cg_query_bytes(const cg_scorer *scorer)
 static query_memory memory_of(const cg_batch *batch, uint32_t number)
 {
     query_memory memory;
-    lay_out(&batch->scorer, batch->query_memory + number * batch->query_bytes, &memory);
+    char *start = batch->query_memory + number * batch->query_bytes;
+    if (!start)
+        __builtin_unreachable();
+    lay_out(&batch->scorer, start, &memory);
     return memory;
 }
 

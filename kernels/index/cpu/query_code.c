@@ -36,7 +36,8 @@ static void encode(const cg_coding *from, uint32_t limit, int8_t *values, encode
     else
         from->loops->encode(&from->rest, limit, 0, lines, &to->measures.code);
     from->loops->unpack(lines, blocks, 0x80, values);
-    uint32_t sum = to->sums[0] = 0;
+    uint32_t sum = 0;
+    memset(to->sums, 0, sizeof to->sums);
     for (uint64_t b = 0; b < blocks; b++, values += CG_CODE_BLOCK) {
         int16_t own = 0;
         for (uint64_t i = 0; i < CG_CODE_BLOCK; i++)

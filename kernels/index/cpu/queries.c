@@ -110,6 +110,17 @@ static void clear_lanes(const cg_batch *batch, const cg_chunk *chunk, uint32_t l
     }
 }
 
+// With axes, a row's code can stand for 25 times its length. Its product with the query's is
+// rounded by itself here, and must not overflow.
+static bool is_short_enough(const cg_batch *batch, const cg_part *part, double squares)
+{
+    const cg_codes *codes = codes_of(batch, part);
+    if (!codes || !cg_has_axes(codes))
+        return squares <= CG_LONGEST_SQUARED;
+    const cg_codebook *codebook = codes->codebook;
+    return fmax(squares, codebook->mean_squares) <= CG_LONGEST_SQUARED / 100;
+}
+
 static bool is_prunable(const cg_batch *batch, const cg_exact_query *query)
 {
     // Where no row has to be read, scoring is quicker than any bound.
@@ -119,7 +130,7 @@ static bool is_prunable(const cg_batch *batch, const cg_exact_query *query)
         const double weight = cg_weight_of(&batch->scorer, p);
         prunable = (weight == 0 || weight / batch->total_weight >= CG_LEAST_WEIGHT_SHARE) &&
                    (batch->scorer.parts[p].shape.metric == CG_COSINE ||
-                    query->squares[p] <= CG_LONGEST_SQUARED);
+                    is_short_enough(batch, &batch->scorer.parts[p], query->squares[p]));
     }
     return prunable;
 }

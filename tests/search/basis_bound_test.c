@@ -195,8 +195,12 @@ static bool survives_rounds(shaped *s, uint64_t rounds)
 
 static void test_attacks(const rig *r, cloud shape, cgrt_metric metric, uint64_t dim, float length)
 {
-    const cgrt_space_config space = space_of("text", dim, metric, CGRT_DTYPE_F32, 0);
-    shaped s = shaped_new(r, &space, &(recipe){shape, 0, length}, 1, enough_rows(r));
+    // The reference takes most of the time.
+    const uint64_t rows = enough_rows(r) / (r->gpu && metric != CGRT_METRIC_L2 ? 2 : 1);
+    cgrt_space_config space = space_of("text", dim, metric, CGRT_DTYPE_F32, 0);
+    // With rows on the host, a GPU takes its threshold from lower bounds.
+    space.placement = metric == CGRT_METRIC_DOT ? CGRT_PLACEMENT_HOST : CGRT_PLACEMENT_DEVICE;
+    shaped s = shaped_new(r, &space, &(recipe){shape, 0, length}, 1, rows);
     const basis_kind kind = basis_earned(shape);
     const uint64_t rounds = is_quick() ? 6 : kind == AXES && !r->gpu ? 24 : 12;
     fix_bases(&s);

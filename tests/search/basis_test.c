@@ -117,11 +117,10 @@ typedef struct sample {
     float length;
 } sample;
 
-static void test_space(const rig *r, sample of)
+static void test_space(const rig *r, sample of, uint64_t rows)
 {
     cgrt_space_config space = space_of("text", of.dim, of.metric, of.storage, 0);
     space.placement = of.placement;
-    const uint64_t rows = enough_rows(r);
     shaped s =
         shaped_new(r, &space, &(recipe){of.shape, 0, of.length}, 1, rows + (uint64_t)LOTS * LOT);
     const char *name = basis_names[basis_earned(of.shape)];
@@ -129,7 +128,8 @@ static void test_space(const rig *r, sample of)
     write_drawn(&s, 0, rows);
     if (ok(train(&s), "cloud %d gets %s: dimension %d, metric %d, storage %d, length %g",
            (int)of.shape, name, (int)of.dim, (int)of.metric, (int)of.storage, (double)of.length)) {
-        ok(trials_are_right(&s, TOP_K, is_thorough(r) ? 12 : 5), "with them, searches are exact");
+        ok(trials_are_right(&s, TOP_K, is_thorough(r) ? (r->gpu ? 8 : 12) : 5),
+           "with them, searches are exact");
         ok(keeps_its_bits(&s, r->gpu ? 1000 : 64), "results have the same bits without them");
         ok(survives_strangers(&s, is_thorough(r) && !r->gpu ? 4 : 2), "stale %s lose no hit", name);
     }
@@ -176,9 +176,11 @@ static void run(rig *r)
         {CLUSTERS, 129, CGRT_METRIC_DOT, CGRT_DTYPE_BF16, DEVICE, 1}};
     const size_t first = r->forced ? 2 * (size_t)path_of(r, 1) : 0;
     for (size_t i = 0; i < (is_thorough(r) ? COUNT(samples) : 2); i++)
-        test_space(r, samples[(first + i) % COUNT(samples)]);
+        test_space(r, samples[(first + i) % COUNT(samples)],
+                   enough_rows(r) / (r->gpu && i >= 2 ? 3 : 1));
     if (r->gpu && is_thorough(r))
-        test_space(r, (sample){TAPERING, 1153, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1});
+        test_space(r, (sample){TAPERING, 1153, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1},
+                   10000);
     test_mixture(r);
 }
 

@@ -199,6 +199,16 @@ static inline uint64_t cg_code_words(const cg_space_shape *shape)
     return cg_code_length(shape->dim) / 4;
 }
 
+// A tile reads both planes of each block that it reads. On axes, each level has an eighth more.
+static inline cg_rung cg_tile_rung(const cg_codes *codes, uint32_t dim, uint32_t level)
+{
+    const uint16_t blocks =
+        cg_has_axes(codes)
+            ? (uint16_t)cg_div_ceil((uint64_t)cg_code_blocks(dim) * (level + 1), CG_LEVELS)
+            : cg_rung_at(codes, dim, level).high;
+    return (cg_rung){blocks, blocks};
+}
+
 // The words that a query takes in a chunk's tiles, for so many words of a row.
 static inline uint64_t cg_lane_words(const cg_chunk *chunk, bool of_codes, uint64_t words)
 {

@@ -12,7 +12,7 @@ enum {
 };
 
 // So many lines can be read in the time that the first takes to come.
-enum { LINES_PER_WAIT = 64 };
+enum { LINES_PER_WAIT = 48 };
 
 // A level is judged by so many rows. One that fails is tried again, but ever more seldom.
 enum { JUDGED_ROWS = CG_STRETCH_ROWS, MOST_PATIENCE = 32 };
@@ -31,7 +31,7 @@ cg_ladder cg_ladder_of(const cg_scorer *scorer)
         for (uint32_t level = 0; level < CG_LEVELS; level++) {
             const cg_rung rung = cg_rung_at(codes, part->shape.dim, level);
             ladder.lines[level] += (uint32_t)rung.high + rung.low;
-            ladder.blocks[level] += rung.high;
+            ladder.blocks[level] += cg_tile_rung(codes, part->shape.dim, level).high;
         }
     }
     return ladder;
@@ -83,10 +83,19 @@ static uint32_t judge(cg_pace *pace, const uint32_t *costs, uint64_t unit, uint6
     return next;
 }
 
+// The first level that reads more than tiles do at this one.
+static uint32_t level_after_tiles(const cg_ladder *ladder, uint32_t tile_level)
+{
+    uint32_t level = 0;
+    while (level < CG_TOP_LEVEL && ladder->lines[level] <= 2 * ladder->blocks[tile_level])
+        level++;
+    return cg_level_like(ladder->lines, level);
+}
+
 void cg_pace_tiles(cg_slice *s, uint32_t rows, uint64_t passed)
 {
     const cg_ladder *ladder = &s->batch->ladder;
-    const uint64_t lines = ladder->lines[level_above(ladder->lines, s->pace.level)];
+    const uint64_t lines = ladder->lines[level_after_tiles(ladder, s->pace.level)];
     s->pace.rows += rows;
     s->pace.passed += passed;
     s->pace.level = judge(&s->pace, ladder->blocks,
@@ -150,15 +159,11 @@ static void join_waiting(cg_findings *findings, const uint32_t *slots, const flo
     findings->kept += count;
 }
 
-// Each step waits for memory, so a few rows take several at once.
-static uint32_t next_level(const cg_ladder *ladder, uint32_t from, uint64_t rows, bool after_tiles)
+// Each step waits for memory, so a few rows go on past `level`.
+static uint32_t stretch_step(const uint32_t *lines, uint32_t level, uint64_t rows)
 {
-    const uint32_t *lines = ladder->lines;
-    uint32_t level = level_above(lines, from);
-    // A tile has read more than its level does, so the next would add little.
-    if (after_tiles)
-        level = level_above(lines, level);
-    while (level < CG_TOP_LEVEL && rows * (lines[level + 1] - lines[from]) <= LINES_PER_WAIT)
+    const uint32_t least = lines[level];
+    while (level < CG_TOP_LEVEL && rows * (lines[level + 1] - least) <= LINES_PER_WAIT)
         level++;
     return level;
 }
@@ -169,16 +174,18 @@ void cg_finish_climb(const cg_slice *s, uint32_t lane)
     const cg_pruned_query *query = &s->queries[lane];
     cg_findings *findings = cg_findings_of(s, lane);
     uint32_t *slots = findings->climbers;
+    const uint32_t *lines = batch->ladder.lines;
     // Tiles keep no sums.
     const bool after_tiles = s->chunk->plan == CG_PLAN_FINE;
-    uint32_t level = after_tiles ? s->pace.level : findings->pace.level;
+    uint32_t level = after_tiles ? level_after_tiles(&batch->ladder, s->pace.level)
+                                 : level_above(lines, findings->pace.level);
     climbing rows = {slots, slots + CG_CLIMBER_ROOM, findings->climber_count,
-                     after_tiles ? NO_LEVEL : level, true};
+                     after_tiles ? NO_LEVEL : findings->pace.level, true};
     findings->climber_count = 0;
-    for (; rows.count; rows.from = level) {
+    for (; rows.count; rows.from = level, level = level_above(lines, level)) {
         float uppers[CG_CLIMBER_ROOM];
         uint32_t places[CG_CLIMBER_ROOM];
-        level = next_level(&batch->ladder, level, rows.count, after_tiles);
+        level = stretch_step(lines, level, rows.count);
         cg_pad_slots(slots, rows.count);
         bound_at(batch, query, rows, level, uppers);
         rows.count =

@@ -187,7 +187,7 @@ typedef struct cg_index_loops {
                            cg_block_sizes *blocks);
     // Joins the planes of so many blocks into values, and flips bits in each.
     void (*unpack)(cg_code_lines lines, uint64_t blocks, uint8_t flip, void *values);
-    // Lays out `depth` words of each row's code, from word `first` on, and lists what the next tile
+    // Lays out `depth` words of each row's code, from word `first` on, and lists what a later tile
     // will read.
     void (*decode_tile)(const cg_row_list *rows, uint64_t first, uint64_t depth, cg_tile_rows *tile,
                         cg_next_reads *next);

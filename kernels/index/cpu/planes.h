@@ -11,7 +11,7 @@
 
 #define CG_PLANE_BLOCK (CG_CODE_BLOCK / 2)
 #define CG_LOW_NIBBLES 0x0F0F0F0FU
-#define CG_GROUP_SLOTS 32
+#define CG_GROUP_SLOTS 128
 
 typedef struct cg_planes {
     uint8_t *starts[CG_LOW_PLANE + 1];

@@ -47,13 +47,12 @@ static void encode(const cg_coding *from, uint32_t limit, int8_t *values, encode
     }
 }
 
-// Tiles read both planes of each block that they read.
 static void find_rungs(const cg_coding *from, const encoded *code, bool for_tiles,
                        cg_query_rung *at)
 {
     for (uint32_t level = 0; level < CG_LEVELS; level++) {
-        cg_rung rung = cg_rung_at(from->codes, from->shape->dim, level);
-        rung.low = for_tiles ? rung.high : rung.low;
+        const cg_rung rung =
+            (for_tiles ? cg_tile_rung : cg_rung_at)(from->codes, from->shape->dim, level);
         if (level && rung.high == at[level - 1].rung.high && rung.low == at[level - 1].rung.low) {
             at[level] = at[level - 1];
             continue;

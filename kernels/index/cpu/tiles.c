@@ -63,7 +63,7 @@ static void bound_part_in_tiles(const cg_slice *s, uint32_t p, bool of_codes, co
     const cg_codes *codes = &rows.space->codes;
     const uint32_t level = of_codes ? s->pace.level : CG_TOP_LEVEL;
     const uint64_t read =
-        of_codes ? (uint64_t)cg_rung_at(codes, rows.shape->dim, level).high * CG_BLOCK_WORDS
+        of_codes ? (uint64_t)cg_tile_rung(codes, rows.shape->dim, level).high * CG_BLOCK_WORDS
                  : words;
     if (!read)
         memset(&s->memory->sums, 0, count * sizeof s->memory->sums.whole[0]);

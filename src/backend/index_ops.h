@@ -27,6 +27,8 @@ typedef struct cg_index_ops {
     cgrt_error *(*edit_rows)(cg_queue *queue, const cg_edit_rows *job);
 
     cg_code_layout (*code_layout)(const cg_space_shape *shape);
+    // Codes on axes are in groups of at least so many slots.
+    uint32_t axes_group_slots;
     cgrt_error *(*train)(cg_queue *queue, const cg_train *job);
     cgrt_error *(*encode)(cg_queue *queue, const cg_encode *job);
     cgrt_error *(*centre_rows)(cg_queue *queue, const cg_centre_rows *job);

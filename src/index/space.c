@@ -161,6 +161,21 @@ static void adopt_codebook_and_basis(cg_space *space)
     adopt_column(&space->columns[CG_BASIS_COLUMN], &shadow->basis);
 }
 
+// Gives the planes the groups that the shadow's basis needs. They never shrink again, since a write
+// that takes axes away may be undone.
+static cgrt_error *fit_groups(cg_space *space, cg_index_work *work, uint64_t slots)
+{
+    const cg_codes codes = cg_shadow_codes(space);
+    const uint32_t group = cg_has_axes(&codes) ? work->call.ops->index.axes_group_slots : 0;
+    for (unsigned plane = CG_HIGH_PLANE; plane <= CG_LOW_PLANE; plane++) {
+        cg_column *own = &space->columns[CG_FIRST_CODE_COLUMN + plane];
+        own->group_slots = (uint32_t)cg_max(own->group_slots, group);
+        space->shadow.codes[plane].group_slots = own->group_slots;
+        CG_TRY(cg_column_reserve(own, work, cg_column_bytes_for(own, slots)));
+    }
+    return NULL;
+}
+
 cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, const cg_slots *table,
                            uint64_t count, const uint32_t *slots)
 {
@@ -170,6 +185,8 @@ cgrt_error *cg_space_train(cg_space *space, cg_index_work *work, const cg_slots 
     const bool has_mean = !error || shadow->training;
     if (!error)
         error = cg_training_finish_in_write(space, work, table);
+    if (!error && shadow->codebook)
+        error = fit_groups(space, work, table->end);
     if (error) {
         cg_log_and_drop(cg_work_wait(work));
         cg_column_destroy(&shadow->basis);
@@ -219,6 +236,7 @@ cgrt_error *cg_space_recode(cg_space *space, cg_index_work *work, const cg_slots
                             uint64_t end)
 {
     cg_shadow *shadow = &space->shadow;
+    CG_TRY(fit_groups(space, work, 0));
     if (end <= shadow->end)
         return NULL;
     // A driver takes as long over a small piece as over a large one.

@@ -5,13 +5,12 @@
 cg_code_layout cg_cpu_code_layout(const cg_space_shape *shape)
 {
     const uint32_t plane = cg_code_blocks(shape->dim) * CG_PLANE_BLOCK;
-    const bool may_have_axes = shape->dim >= CG_LEAST_AXES && shape->dim <= CG_MOST_AXES;
     return (cg_code_layout){
         .slot_bytes = {[CG_HIGH_PLANE] = plane,
                        [CG_LOW_PLANE] = plane,
                        [CG_TERMS_COLUMN] = sizeof(cg_row_terms),
                        [CG_FACTORS_COLUMN] = shape->metric == CG_COSINE ? sizeof(double) : 0},
-        .group_slots = may_have_axes ? CG_GROUP_SLOTS : 1,
+        .group_slots = 1,
         .codebook_bytes = cg_mean_bytes(shape)};
 }
 

@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 #include "index/cpu/basis.h"
 #include "index/cpu/kernels.h"
+#include "index/cpu/planes.h"
 
 #define DEFINE_OPERATION_WITH_SCRATCH(name, cost)                                               \
     CG_DEFINE_STEP(name)                                                                        \
@@ -101,6 +102,7 @@ static cgrt_error *search_in_place(cg_queue *queue, const cg_search *job, const 
 
 const cg_index_ops cg_cpu_index_ops = {.edit_rows = edit_rows,
                                        .code_layout = cg_cpu_code_layout,
+                                       .axes_group_slots = CG_GROUP_SLOTS,
                                        .train = train,
                                        .encode = encode,
                                        .centre_rows = centre_rows,

@@ -157,7 +157,7 @@ static void test_searches_beside_training(const rig *r)
 
 static void run(rig *r)
 {
-    if (r->gpu)
+    if (r->gpu || !is_quick())
         test_replays(r);
     test_searches_beside_training(r);
 }

@@ -140,7 +140,7 @@ static void test_mixture(const rig *r)
 {
     const cgrt_space_config spaces[] = {
         space_of("text", 383, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
-        space_of("notes", 131, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
+        space_of("notes", 131, CGRT_METRIC_L2, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL),
         space_of("noise", 40, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 0)};
     const recipe recipes[] = {{TAPERING, 0, 1}, {CLUSTERS, 0, 1}, {ROUND, 0, 0.5F}};
     shaped s = shaped_new(r, spaces, recipes, COUNT(spaces), enough_rows(r));

@@ -1,5 +1,6 @@
 #include "index/slots.h"
 
+#include "core/workers.h"
 #include "index/view.h"
 
 #include <cgrt/index.h>
@@ -106,6 +107,24 @@ static cgrt_error *fit(cg_slots *slots, uint64_t end, uint64_t buckets)
                              cg_div_ceil(slots->end, 64) * sizeof(uint64_t), NULL);
 }
 
+static void touch_page(void *first, uint64_t page, unsigned slot)
+{
+    (void)slot;
+    for (uint64_t at = 0, step = cg_host_page_bytes(); at < CG_PAGE_BYTES; at += step)
+        ((volatile char *)first)[page * CG_PAGE_BYTES + at] = 0;
+}
+
+// The system takes longer to supply fresh entries than one thread does to fill them.
+static void touch_entries(const cg_slots *slots, uint64_t end)
+{
+    enum { LEAST_PAGES = 4 };
+    const uint64_t first = cg_div_ceil(slots->end * sizeof(cg_slot), CG_PAGE_BYTES);
+    const uint64_t last = end * sizeof(cg_slot) / CG_PAGE_BYTES;
+    if (last >= first + LEAST_PAGES)
+        cg_workers_run(slots->ledger->context->workers, last - first, touch_page,
+                       slots->entries->start + first * CG_PAGE_BYTES);
+}
+
 cgrt_error *cg_slots_reserve(cg_slots *slots, uint64_t count)
 {
     if (count > CGRT_INDEX_MAX_ROWS - slots->taken_count)
@@ -115,6 +134,7 @@ cgrt_error *cg_slots_reserve(cg_slots *slots, uint64_t count)
                         count, slots->taken_count);
     uint64_t buckets = cg_max(slots->bucket_count, slots->taken_count + count);
     CG_TRY(fit(slots, cg_max(slots->end, slots->taken_count + count), buckets));
+    touch_entries(slots, slots->taken_count + count);
     resize_buckets(slots, buckets);
     return NULL;
 }

@@ -220,7 +220,8 @@ cgrt_error *cg_training_begin(cg_space *space, const cg_slot_source *source)
     const uint64_t surveyed = cg_min(cg_min(CG_SURVEYED_ROWS, cg_vector_batch(shape)),
                                      cg_max(source->vectors / 8, CG_SURVEYED_ROWS / 2));
     const uint64_t most =
-        HELD_OUT_ROWS + (axes ? cg_max(LEAST_ROWS_IN_COVARIANCE, 4 * shape->dim) : surveyed);
+        HELD_OUT_ROWS +
+        (axes ? cg_max(LEAST_ROWS_IN_COVARIANCE, 4 * (uint64_t)shape->dim) : surveyed);
     cg_training *t = space->shadow.training = calloc(1, sizeof *t + most * sizeof *t->sample);
     if (!t || !(t->on_host = malloc(cg_strip_rows(shape) * sizeof(float) *
                                     (cg_max(CG_SURVEYED_ROWS, shape->ld) + 1))))

@@ -63,7 +63,7 @@ static cgrt_error *edit_next_axes(cg_training *t, cg_axes_step step)
     const cg_edit_axes job = {step,
                               dim,
                               t->done,
-                              portion(t, dim, step == CG_START_AXES ? 128 * dim : price),
+                              portion(t, dim, step == CG_START_AXES ? 128 * (uint64_t)dim : price),
                               axes_of_round(t, (uint32_t)cg_min(t->round, ROUNDS)),
                               covariance_of(t),
                               RIDGE * (float)t->gathered,

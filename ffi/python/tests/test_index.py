@@ -42,6 +42,22 @@ def test_writes(index):
     assert index.stats()["device_bytes"] + index.stats()["host_bytes"] > 0
 
 
+def test_stats_show_each_spaces_basis(device):
+    count, rng = 15_000, np.random.default_rng(0)
+    noise = rng.standard_normal((count, 256), np.float32)
+    vectors = {
+        "round": noise[:, :32],
+        "tapering": noise * np.geomspace(1, 0.05, 256, dtype=np.float32),
+        "clustered": noise[np.arange(count) % 9, :40] + 0.1 * noise[:, 40:80],
+    }
+    spaces = {name: cgrt.Space(rows.shape[1], storage="float16") for name, rows in vectors.items()}
+    index = cgrt.Index(spaces=spaces, rows="host", device=device)
+    index.add(np.arange(count), vectors)
+    index.optimize()
+    masks = [index.stats()[f"spaces_{x}"] for x in ("with_axes", "with_centres", "in_training")]
+    assert masks == [0b010, 0b100, 0]
+
+
 @pytest.mark.parametrize(
     "write, kind",
     [

@@ -199,7 +199,8 @@ uint32_t cg_slots_take(cg_slots *slots, uint64_t id, uint64_t version)
     return (uint32_t)slot;
 }
 
-uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t version)
+uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t version,
+                         uint64_t *next_id)
 {
     // A copy, which the stores cannot change.
     cg_slots own = {.entries = slots->entries,
@@ -208,20 +209,23 @@ uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, u
                     .seed = slots->seed};
     const uint64_t first = slots->end;
     uint64_t end = first;
+    uint64_t unused_id = *next_id;
     for (uint64_t i = 0; slots->taken_count == first && i < count; i++, end++) {
         // Ids that count up need no help.
         if (i && ids[i] != ids[i - 1] + 1)
             cg_slots_fetch_ahead(&own, ids, count, i);
         uint32_t *head = &heads(&own)[bucket_of(&own, ids[i])];
-        uint32_t other = *head;
+        uint32_t other = ids[i] < unused_id ? *head : CG_NO_SLOT;
         while (other != CG_NO_SLOT && cg_slot_at(&own, other)->id != ids[i])
             other = cg_slot_at(&own, other)->next;
         if (other != CG_NO_SLOT || ids[i] == CG_NO_ID)
             break;
+        unused_id = cg_max(unused_id, ids[i] + 1);
         *cg_slot_at(&own, end) = (cg_slot){.id = ids[i], .born = version, .died = CG_NEVER};
         link_at(&own, head, (uint32_t)end);
         taken_words(slots)[end / 64] = UINT64_MAX >> (63 - end % 64);
     }
+    *next_id = unused_id;
     if (end > first)
         slots->first_free = slots->taken_count = slots->end = end;
     return end - first;

@@ -62,8 +62,10 @@ void cg_slots_fetch_ahead(const cg_slots *slots, const uint64_t *ids, uint64_t c
 uint32_t cg_slots_take(cg_slots *slots, uint64_t id, uint64_t version);
 
 // Quicker, for many: takes the slots from `end` on, and returns how many. It takes none while a
-// slot is free, and stops at CG_NO_ID or an id that any slot has.
-uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t version);
+// slot is free, and stops at CG_NO_ID or an id that any slot has. None has `next_id` or more, and
+// it keeps that so.
+uint64_t cg_slots_append(cg_slots *slots, const uint64_t *ids, uint64_t count, uint64_t version,
+                         uint64_t *next_id);
 
 void cg_slots_free(cg_slots *slots, uint32_t slot);
 

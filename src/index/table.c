@@ -105,9 +105,9 @@ uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version)
 }
 
 uint64_t cg_table_append_slots(cg_table *table, const uint64_t *ids, uint64_t count,
-                               uint64_t version)
+                               uint64_t version, uint64_t *next_id)
 {
-    uint64_t taken = cg_slots_append(&table->slots, ids, count, version);
+    uint64_t taken = cg_slots_append(&table->slots, ids, count, version, next_id);
     tell_spaces_of_slots(table, table->slots.end - taken, table->slots.end);
     return taken;
 }

@@ -52,7 +52,7 @@ cgrt_error *cg_table_extend(cg_table *table, const cg_schema *schema);
 cgrt_error *cg_table_reserve_slots(cg_table *table, uint64_t count);
 uint32_t cg_table_take_slot(cg_table *table, uint64_t id, uint64_t version);
 uint64_t cg_table_append_slots(cg_table *table, const uint64_t *ids, uint64_t count,
-                               uint64_t version);
+                               uint64_t version, uint64_t *next_id);
 void cg_table_revive_slot(cg_table *table, uint32_t slot);
 void cg_table_free_slot(cg_table *table, uint32_t slot);
 

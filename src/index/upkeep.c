@@ -517,9 +517,12 @@ static cgrt_error *compact_and_recode(cg_writer *writer, cg_pace *pace)
 {
     cg_table *table = writer->index->table;
     CG_TRY(settle(writer, true, pace));
+    const uint64_t compacted = writer->index->history->latest->version;
     for (uint32_t i = 0; i < table->space_count; i++) {
         pace->stages_done++;
-        if (!table->spaces[i].kind->has_codes)
+        // One that was due may have got its new codes behind those of an earlier space.
+        if (!table->spaces[i].kind->has_codes ||
+            table->spaces[i].columns[CG_CODEBOOK_COLUMN].area->born > compacted)
             continue;
         CG_TRY(cg_writer_yield(writer, pace));
         upkeep u = plan_slice(writer);

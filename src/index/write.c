@@ -159,16 +159,12 @@ static void revive_old_slots(const cg_write *write)
 static uint64_t append_rows(cg_write *write, uint64_t first, uint64_t end)
 {
     const uint64_t first_slot = write->table->slots.end;
-    const uint64_t count =
-        cg_table_append_slots(write->table, write->ids + first, end - first, write->version);
-    uint64_t next_id = write->next_id;
-    for (uint64_t i = 0; i < count; i++) {
+    const uint64_t count = cg_table_append_slots(write->table, write->ids + first, end - first,
+                                                 write->version, &write->next_id);
+    for (uint64_t i = 0; i < count; i++)
         write->new_slots[first + i] = (uint32_t)(first_slot + i);
-        next_id = cg_max(next_id, write->ids[first + i] + 1);
-    }
     for (uint64_t i = 0; write->table->slots.presence && i < count; i++)
         cg_presence_place_row(write, first + i);
-    write->next_id = next_id;
     write->changed += count;
     write->new_count += count;
     return count;

@@ -1,5 +1,6 @@
 // Transactions on an index with several spaces, tokens and attributes, against a model.
 #include "support/changes.h"
+#include "support/corpus.h"
 
 #include <errno.h>
 #include <math.h>
@@ -214,6 +215,45 @@ static void test_merging(const rig *r)
     model_free(&wider);
 }
 
+// New ids take a quicker way than others, and one larger than any before it a quicker one still.
+static void test_long_runs_of_ids(const rig *r)
+{
+    enum { ROWS = 3000, HELD = 50000 };
+    corpus c = corpus_new(r, CGRT_METRIC_L2, CGRT_DTYPE_F32, ROWS, 1, 0);
+    MUST(cgrt_index_add(c.index, r->stream, 1, (uint64_t[]){HELD}, c.values, 1));
+    uint64_t ids[ROWS];
+    for (uint64_t i = 0; i < ROWS; i++)
+        ids[i] = HELD - ROWS + 1 + 2 * i;
+    const struct {
+        uint64_t id;
+        const char *text;
+    } faults[] = {
+        {HELD, "already"}, {UINT64_MAX, "no hit"}, {ids[9], "twice"}, {ids[2046], "twice"}};
+    bool refused = true;
+    for (size_t i = 0; i < COUNT(faults); i++)
+        for (uint64_t row = 2047; row <= 2050; row++) {
+            const uint64_t own = ids[row];
+            ids[row] = faults[i].id;
+            refused &= is_invalid(cgrt_index_add(c.index, r->stream, ROWS, ids, c.values, 1),
+                                  faults[i].text);
+            ids[row] = own;
+        }
+    ok(refused, "a bad id is found anywhere among thousands of new ones");
+    ids[1700] = HELD;
+    const cgrt_space_rows rows = {sizeof rows, .values = c.values, .ld = 1};
+    const cgrt_write_desc upsert = {sizeof upsert, ROWS, ids, &rows, 1, .mode = CGRT_WRITE_UPSERT};
+    MUST(cgrt_index_write(c.index, r->stream, &upsert, NULL));
+    float stored[ROWS];
+    MUST(cgrt_index_get_vectors(c.index, r->stream, NULL, ROWS, ids, stored, 1));
+    cgrt_index_info info = {.struct_size = sizeof info};
+    MUST(cgrt_index_get_info(c.index, &info));
+    bool is_stored = info.count == ROWS && info.next_id == ids[ROWS - 1] + 1;
+    for (uint64_t i = 0; i < ROWS; i++)
+        is_stored &= stored[i] == c.values[i];
+    ok(is_stored, "and so is one that is to be replaced");
+    corpus_free(&c);
+}
+
 static void run(rig *r)
 {
     for (cgrt_placement placement = 0; placement <= r->gpu; placement++) {
@@ -223,6 +263,7 @@ static void run(rig *r)
     test_refusals(r);
     test_schemas(r);
     test_merging(r);
+    test_long_runs_of_ids(r);
 }
 
 int main(void)

@@ -9,18 +9,25 @@ namespace cgrt
 namespace
 {
 
-constexpr unsigned THREADS = 128;
+constexpr unsigned MOST_THREADS = 128;
+
+// The fewest warps that need no more rounds for a row's code blocks than the most would.
+unsigned threads_for(const cg_row_batch &batch)
+{
+    const unsigned blocks = cg_code_blocks(batch.shape.dim);
+    return DIV_CEIL(blocks, DIV_CEIL(blocks, MOST_THREADS / WARP_SIZE)) * WARP_SIZE;
+}
 
 // Of a vector whose values from a column on are `four_at(column)`.
 template <typename Four>
 DEVICE_INLINE UnitFactor unit_factor(const cg_space_shape &shape, Four four_at)
 {
     float largest = 0;
-    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4)
+    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += blockDim.x * 4)
         largest = largest_of(four_at(column), largest);
     const float lift = cg_scale_for(block_reduce(largest, Max(), 0.0F));
     float squares = 0;
-    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4) {
+    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += blockDim.x * 4) {
         const float4 values = four_at(column) * lift;
         squares = dot_add(values, values, squares);
     }
@@ -35,7 +42,8 @@ DEVICE_INLINE UnitFactor factor_of_row(const cg_space_shape &shape, const void *
     return unit_factor(shape, [&](uint32_t column) { return stored_values(shape, row, column); });
 }
 
-__global__ void __launch_bounds__(THREADS) centre_rows(const __grid_constant__ cg_centre_rows job)
+__global__ void __launch_bounds__(MOST_THREADS)
+    centre_rows(const __grid_constant__ cg_centre_rows job)
 {
     wait_for_previous_kernel();
     const cg_space_shape &shape = job.batch.shape;
@@ -48,7 +56,7 @@ __global__ void __launch_bounds__(THREADS) centre_rows(const __grid_constant__ c
     if (job.lengths && threadIdx.x == 0)
         job.lengths[blockIdx.x] = own.rest == 0 ? 0 : 1 / own.rest / own.power_of_two;
     float *out = job.rests + blockIdx.x * job.row_stride;
-    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += THREADS * 4) {
+    for (uint32_t column = threadIdx.x * 4; column < shape.ld; column += blockDim.x * 4) {
         const float4 four = rest_at(column) * own.power_of_two * own.rest;
         if (job.column_stride == 1) {
             *reinterpret_cast<float4 *>(out + column) = four;
@@ -81,7 +89,8 @@ DEVICE_INLINE float worst_block(const float *lengths, uint32_t dim)
         static_cast<uint32_t>(lane_id()) < cg_code_blocks(dim) ? lengths[lane_id()] : 0, Max());
 }
 
-__global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ cg_encode job)
+__global__ void __launch_bounds__(MOST_THREADS, 8)
+    encode_rows(const __grid_constant__ cg_encode job)
 {
     __shared__ BlockLengths blocks;
     wait_for_previous_kernel();
@@ -144,10 +153,10 @@ cg_code_layout cg_cuda_code_layout(const cg_space_shape *shape)
 
 cudaError_t cg_launch_centre_rows(cg_launch on, const cg_centre_rows *job)
 {
-    return launch<centre_rows>(on, dim3(job->batch.count), THREADS, *job);
+    return launch<centre_rows>(on, dim3(job->batch.count), threads_for(job->batch), *job);
 }
 
 cudaError_t cg_launch_encode(cg_launch on, const cg_encode *job)
 {
-    return launch<encode_rows>(on, dim3(job->batch.count), THREADS, *job);
+    return launch<encode_rows>(on, dim3(job->batch.count), threads_for(job->batch), *job);
 }

@@ -1,4 +1,6 @@
 // Large copies of pageable memory. One thread cannot fill the bus, so each worker feeds a channel.
+// A shorter copy would be over before they had all started, and would then wait for the last. So it
+// has one channel, and the workers only help to fill or drain its blocks.
 #include "memory/memory.h"
 
 #include <string.h>
@@ -7,6 +9,9 @@
 #include <emmintrin.h>
 #endif
 
+#define MOST_FOR_ONE_CHANNEL (16 * CG_MIB)
+#define HELPERS_SHARE (64 * CG_KIB)
+
 typedef struct copy {
     cg_feed feed;
     cgrt_context *context;
@@ -14,6 +19,8 @@ typedef struct copy {
     uint64_t piece_bytes;
     uint64_t pieces;
     bool to_device;
+    // NULL if a channel's thread works alone.
+    cg_workers *helpers;
     _Atomic uint64_t next_piece;
     cgrt_error *_Atomic error;
 } copy;
@@ -36,27 +43,46 @@ static bool next(cg_feed *feed, cg_piece *piece)
     return true;
 }
 
-// A small piece would stay in this core's cache, from which the device reads it at a third of the
-// bus's speed. So it is written past the cache.
-static void fill_block(char *block, const char *host, uint64_t bytes)
+void cg_fill_pinned(char *pinned, const char *host, uint64_t bytes)
 {
     uint64_t done = 0;
 #ifdef __x86_64__
     for (; bytes < CG_STAGING_BLOCK && done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
-        _mm_stream_si128((void *)(block + done), _mm_loadu_si128((const void *)(host + done)));
+        _mm_stream_si128((void *)(pinned + done), _mm_loadu_si128((const void *)(host + done)));
     _mm_sfence();
 #endif
-    memcpy(block + done, host + done, bytes - done);
+    memcpy(pinned + done, host + done, bytes - done);
+}
+
+typedef struct shared_block {
+    const cg_piece *piece;
+    char *block;
+    uint64_t share_bytes;
+} shared_block;
+
+static void exchange_share(void *argument, uint64_t share, unsigned slot)
+{
+    (void)slot;
+    const shared_block *shared = argument;
+    const cg_piece *piece = shared->piece;
+    const uint64_t start = share * shared->share_bytes;
+    const uint64_t bytes = cg_min(piece->bytes - start, shared->share_bytes);
+    char *host = (char *)piece->owner + piece->offset + start;
+    if (piece->to_device)
+        cg_fill_pinned(shared->block + start, host, bytes);
+    else
+        memcpy(host, shared->block + start, bytes);
 }
 
 static uint64_t exchange(cg_feed *feed, const cg_piece *piece, char *block)
 {
-    (void)feed;
-    char *host = (char *)piece->owner + piece->offset;
-    if (piece->to_device)
-        fill_block(block, host, piece->bytes);
+    cg_workers *helpers = ((copy *)feed)->helpers;
+    shared_block shared = {piece, block, helpers ? HELPERS_SHARE : piece->bytes};
+    if (helpers)
+        cg_workers_run(helpers, cg_div_ceil(piece->bytes, shared.share_bytes), exchange_share,
+                       &shared);
     else
-        memcpy(host, block, piece->bytes);
+        exchange_share(&shared, 0, 0);
     return piece->bytes;
 }
 
@@ -110,9 +136,12 @@ static void run_worker(void *argument, uint64_t index, unsigned slot)
 cgrt_error *cg_staging_copy(cgrt_context *context, const cg_array_pair *pairs, unsigned count,
                             bool to_device, bool *staged)
 {
-    uint64_t threads = cg_min(cg_workers_width(context->workers), CG_STAGING_CHANNELS);
+    const bool is_short = cg_total_bytes(pairs, count) <= MOST_FOR_ONE_CHANNEL;
+    const uint64_t threads =
+        is_short ? 1 : cg_min(cg_workers_width(context->workers), CG_STAGING_CHANNELS);
     copy job = plan(pairs, count, to_device, threads);
     job.context = context;
+    job.helpers = is_short ? context->workers : NULL;
     cg_workers_run(context->workers, cg_min(threads, job.pieces), run_worker, &job);
     *staged = job.next_piece > 0;
     return job.error;

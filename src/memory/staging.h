@@ -62,6 +62,10 @@ void cg_channel_destroy(cg_channel *channel);
 // Returns when the feed has no next piece and all are finished.
 void cg_channel_run(cg_channel *channel, cg_feed *feed);
 
+// Copies into pinned memory that is aligned to 16 bytes, for the device to read. It writes past the
+// core's cache, from which the device would read at a third of the bus's speed.
+void cg_fill_pinned(char *pinned, const char *host, uint64_t bytes);
+
 // So many bytes of device memory and of pageable memory, of which one is copied to the other.
 typedef struct cg_array_pair {
     char *device;

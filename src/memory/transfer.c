@@ -5,7 +5,7 @@
 #include <string.h>
 
 // Below this, waking the workers costs more than the driver's own staging.
-#define STAGED_COPY_BYTES CG_MIB
+#define STAGED_COPY_BYTES (256 * CG_KIB)
 
 static bool is_pageable(const cgrt_stream *stream, const cgrt_memory_info *info)
 {

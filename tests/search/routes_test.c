@@ -108,13 +108,15 @@ static bool is_right(const rig *r, shape s, uint64_t variety, const distortion *
 static bool shapes_are_right(const rig *r)
 {
     static const shape shapes[] = {{FEW_ROWS, 1024, 128, 20000, 1}, {FEW_ROWS, 300, 389, 17000, 3},
-                                   {FEW_ROWS, 2500, 72, 9000, 16},  {ALL_KEYS, 7, 3, 3000, 20},
-                                   {ALL_KEYS, 900, 1101, 70, 300},  {ALL_KEYS, 3001, 64, 700, 100},
-                                   {ALL_KEYS, 9000, 40, 3, 5000},   {ALL_KEYS, 60000, 16, 2, 200},
-                                   {ALL_KEYS, 50000, 16, 2, 2000},  {STEPS, 600000, 8, 3, 9000}};
+                                   {FEW_ROWS, 2500, 72, 9000, 16},  {FEW_ROWS, 4100, 53, 3100, 2},
+                                   {ALL_KEYS, 7, 3, 3000, 20},      {ALL_KEYS, 900, 1101, 70, 300},
+                                   {ALL_KEYS, 3001, 64, 700, 100},  {ALL_KEYS, 9000, 40, 3, 5000},
+                                   {ALL_KEYS, 60000, 16, 2, 200},   {ALL_KEYS, 50000, 16, 2, 2000},
+                                   {STEPS, 600000, 8, 3, 9000}};
     bool right = true;
     for (uint64_t i = 0; i < COUNT(shapes); i++)
-        for (uint64_t variety = i; variety < i + (is_quick() || i == 9 ? 1 : 4); variety++)
+        for (uint64_t variety = i; variety < i + (is_quick() || shapes[i].route == STEPS ? 1 : 4);
+             variety++)
             right &= is_right(r, shapes[i], variety, NULL);
     return right;
 }
@@ -146,27 +148,36 @@ static bool scores_agree(const model *m, const question *q)
     return scores_are_right(m, q, LISTED, ids);
 }
 
-static bool several_spaces_are_right(const rig *r)
+static bool spaces_are_right(const rig *r, const cgrt_space_config *spaces, uint64_t count)
 {
-    const cgrt_space_config spaces[] = {space_of("a", 130, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
-                                        space_of("b", 33, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 0),
-                                        space_of("c", 520, CGRT_METRIC_L2, CGRT_DTYPE_BF16, 0)};
-    model m = model_new(r, spaces, COUNT(spaces), 3000, 0, false);
+    model m = model_new(r, spaces, count, 3000, 0, false);
     model_write(&m, 0, m.rows);
     bool right = true;
     for (uint64_t queries = 1; queries < 100; queries *= 7) {
         question q;
         question_init(&q, queries, 10);
-        for (uint64_t i = 0; i < COUNT(spaces); i++)
+        for (uint64_t i = 0; i < count; i++)
             question_add_space(&q, &m, i, 1.5 / (double)(1 + i * i), 0);
         right &= search_takes(&m, &q, ALL_KEYS, 1) && scores_agree(&m, &q);
         q.desc.combination = CGRT_COMBINE_RANKS;
         q.desc.depth = q.desc.k = 2000 / queries;
-        right &= search_takes(&m, &q, ALL_KEYS, COUNT(spaces));
+        right &= search_takes(&m, &q, ALL_KEYS, count);
         question_free(&q);
     }
     model_free(&m);
     return right;
+}
+
+// Warps share a long space's columns, and each take a short one.
+static bool several_spaces_are_right(const rig *r)
+{
+    const cgrt_space_config spaces[] = {space_of("c", 520, CGRT_METRIC_L2, CGRT_DTYPE_BF16, 0),
+                                        space_of("a", 130, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 0),
+                                        space_of("b", 33, CGRT_METRIC_DOT, CGRT_DTYPE_F16, 0),
+                                        space_of("d", 9, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
+                                        space_of("e", 64, CGRT_METRIC_COSINE, CGRT_DTYPE_BF16, 0),
+                                        space_of("f", 50, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0)};
+    return spaces_are_right(r, spaces, 3) && spaces_are_right(r, spaces + 1, 5);
 }
 
 // The device sorts them: several lists to a run, several runs to a list, and in several passes.

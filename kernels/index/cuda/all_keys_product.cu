@@ -1,5 +1,6 @@
 // The product of all_keys.cuh. Warps load both sides straight into registers, and convert them
 // there.
+#include "cuda/mma.cuh"
 #include "index/cuda/all_keys.cuh"
 
 namespace cgrt::all_keys
@@ -30,9 +31,12 @@ DEVICE_INLINE void mma_f64(double (&low)[2], double (&high)[2], double low_row, 
 #endif
 }
 
-// What one warp has summed, by query and row. The padding avoids bank conflicts.
+// What one warp has summed, by query and row. The lengths also avoid bank conflicts.
 struct TileSums {
-    double dots[TILE][TILE + 2];
+    struct {
+        double dots[TILE];
+        Length length;
+    } queries[TILE];
     double squares[TILE];
 };
 
@@ -104,7 +108,7 @@ DEVICE_INLINE void multiply(const Batch &batch, uint32_t number, uint32_t first_
     for (uint32_t i = 0; i < GROUPS; i++)
 #pragma unroll
         for (uint32_t j = 0; j < 2 * QUERY_GROUPS; j++)
-            tile.dots[j / 2 * 8 + 2 * t + j % 2][8 * i + g] = dots[i][j / 2][j % 2];
+            tile.queries[j / 2 * 8 + 2 * t + j % 2].dots[8 * i + g] = dots[i][j / 2][j % 2];
     tile.squares[8 * t + g] = warp_sum_each<GROUPS, 4>(squares);
 }
 
@@ -134,18 +138,25 @@ DEVICE_INLINE Estimate estimate(const cg_space_shape &shape, double dot, Length 
     return {dot, error * query.squares * row.squares * inverses};
 }
 
-// A TEAM of warps shares a tile's columns. Alone, warps have four tiles in a square, and there is
+// Few queries are bound by memory, and leave registers for more loads.
+__host__ __device__ constexpr uint32_t loads_for(uint32_t query_groups)
+{
+    return query_groups == 1 ? 3 : 1;
+}
+
+// A TEAM of warps shares a tile: each takes some of a part's columns or, if they work
+// `abreast`, a whole part. Alone, warps have four tiles in a square, and there is
 // one part in each group. Groups go by blockIdx.y.
 template <uint32_t TEAM, uint32_t QUERY_GROUPS>
 __global__ void __launch_bounds__(THREADS, 2)
     multiply_tiles(const __grid_constant__ Batch batch, const uint32_t query_blocks,
-                   const uint32_t row_blocks)
+                   const uint32_t row_blocks, const bool abreast)
 {
     constexpr uint32_t SIDE = TEAM == 1 ? 2 : 1;
-    // Few queries are bound by memory, and leave registers for more loads.
-    constexpr uint32_t LOADS = QUERY_GROUPS == 1 ? 3 : 1;
+    constexpr uint32_t LOADS = loads_for(QUERY_GROUPS);
     constexpr uint32_t STEP_COLUMNS = LOADS * LOADED_COLUMNS;
-    __shared__ TileSums tiles[WARPS];
+    __shared__ __align__(16) char tile_bytes[WARPS * sizeof(TileSums)];
+    auto *tiles = reinterpret_cast<TileSums *>(tile_bytes);
     // Of the parts so far. The errors are rounded up.
     __shared__ double totals[TEAM == 1 ? 1 : TILE][TILE];
     __shared__ float errors[TEAM == 1 ? 1 : TILE][TILE];
@@ -167,22 +178,41 @@ __global__ void __launch_bounds__(THREADS, 2)
     const TileSums *team_tiles = tiles + warp_id() - in_team;
     const auto meet = [] { TEAM == 1 ? __syncwarp() : __syncthreads(); };
     bool has_vectors = true;
+    const bool shares_parts = TEAM == 1 || !abreast;
 #pragma unroll 1
     for (uint32_t i = 0; i < batch.group_parts; i++) {
+        if (shares_parts || i % TEAM == 0) {
+            if (i > 0)
+                meet();
+            const uint32_t own = blockIdx.y + i + (shares_parts ? 0 : in_team);
+            if (own < blockIdx.y + batch.group_parts) {
+                const cg_space_shape &shape = job.scoring.parts[own].shape;
+                TileSums &tile = tiles[warp_id()];
+                if (first_query + lane_id() < batch.queries)
+                    copy_async(static_cast<uint32_t>(
+                                   __cvta_generic_to_shared(&tile.queries[lane_id()].length)),
+                               &batch.length(first_query + lane_id(), own));
+                commit_copies();
+                with_rows(job, shape, [&](auto stored) {
+                    multiply<decltype(stored), QUERY_GROUPS, LOADS>(
+                        batch, own, first_query, slot == CG_NO_SLOT ? borrowed : slot,
+                        !filled ? shape.ld + 4 : (shares_parts ? in_team * STEP_COLUMNS : 0),
+                        (shares_parts ? TEAM : 1) * STEP_COLUMNS, tile);
+                });
+                wait_for_copies();
+            }
+            meet();
+        }
         const uint32_t number = blockIdx.y + i;
         const cg_part &part = job.scoring.parts[number];
-        with_rows(job, part.shape, [&](auto stored) {
-            multiply<decltype(stored), QUERY_GROUPS, LOADS>(
-                batch, number, first_query, slot == CG_NO_SLOT ? borrowed : slot,
-                filled ? in_team * STEP_COLUMNS : part.shape.ld + 4, TEAM * STEP_COLUMNS,
-                tiles[warp_id()]);
-        });
-        has_vectors &= Places(job).has_vector(part, slot);
-        meet();
+        if (i == 0 || part.optional)
+            has_vectors &= Places(job).has_vector(part, slot);
+        const TileSums *part_tiles = team_tiles + (shares_parts ? 0 : i % TEAM);
+        const uint32_t sharing = shares_parts ? TEAM : 1;
         double squares = 0;
 #pragma unroll
-        for (uint32_t warp = 0; warp < TEAM; warp++)
-            squares += team_tiles[warp].squares[lane_id()];
+        for (uint32_t warp = 0; warp < TEAM && warp < sharing; warp++)
+            squares += part_tiles[warp].squares[lane_id()];
         if (has_vectors)
             check_callers_row(job, slot, squares);
         const Length row(squares);
@@ -192,9 +222,9 @@ __global__ void __launch_bounds__(THREADS, 2)
             const uint32_t query = first_query + j;
             double dot = 0;
 #pragma unroll
-            for (uint32_t warp = 0; warp < TEAM; warp++)
-                dot += team_tiles[warp].dots[j][lane_id()];
-            Estimate sum = estimate(part.shape, dot, batch.length(query, number), row);
+            for (uint32_t warp = 0; warp < TEAM && warp < sharing; warp++)
+                dot += part_tiles[warp].queries[j].dots[lane_id()];
+            Estimate sum = estimate(part.shape, dot, part_tiles->queries[j].length, row);
             sum = {weight * sum.value, weight * sum.error};
             if (TEAM > 1 && i > 0)
                 sum = {sum.value + totals[j][lane_id()], sum.error + errors[j][lane_id()]};
@@ -210,8 +240,23 @@ __global__ void __launch_bounds__(THREADS, 2)
                 batch.line(blockIdx.y, query)[first_place + lane_id()] =
                     is_hit ? sum.key() : no_hit();
         }
-        meet();
     }
+}
+
+// In steps of a warp. Starting a part and meeting after it cost several.
+bool pays_abreast(const Batch &batch, uint32_t step_columns)
+{
+    constexpr uint32_t STARTING_STEPS = 4;
+    uint32_t shared = 0;
+    uint32_t abreast = 0;
+    for (uint32_t i = 0, longest = 0; i < batch.group_parts; i++) {
+        const uint32_t steps = DIV_CEIL(batch.job.scoring.parts[i].shape.dim, step_columns);
+        shared += STARTING_STEPS + DIV_CEIL(steps, WARPS);
+        longest = larger(i % WARPS ? longest : 0, steps);
+        if (i % WARPS == WARPS - 1 || i + 1 == batch.group_parts)
+            abreast += STARTING_STEPS + longest;
+    }
+    return abreast < shared;
 }
 
 template <uint32_t TEAM, uint32_t QUERY_GROUPS>
@@ -220,9 +265,9 @@ cudaError_t launch_tiles(cg_launch on, const Batch &batch)
     constexpr uint32_t SIDE = TEAM == 1 ? 2 * TILE : TILE;
     const uint32_t query_blocks = DIV_CEIL(batch.queries, SIDE);
     const auto row_blocks = static_cast<uint32_t>(DIV_CEIL(uint64_t{batch.pitch}, SIDE));
-    return launch<multiply_tiles<TEAM, QUERY_GROUPS>>(on,
-                                                      dim3(query_blocks * row_blocks, batch.groups),
-                                                      THREADS, batch, query_blocks, row_blocks);
+    return launch<multiply_tiles<TEAM, QUERY_GROUPS>>(
+        on, dim3(query_blocks * row_blocks, batch.groups), THREADS, batch, query_blocks, row_blocks,
+        pays_abreast(batch, loads_for(QUERY_GROUPS) * LOADED_COLUMNS));
 }
 
 } // namespace

@@ -50,6 +50,8 @@ struct Batch {
     uint32_t first_query;
     uint32_t queries;
     uint32_t tiles;
+    // A block marks so many, by blockIdx.y.
+    uint32_t block_tiles;
     uint32_t chunks;
     uint8_t *halves;
     RowTerms *terms;
@@ -320,20 +322,22 @@ __global__ void __launch_bounds__(THREADS, 1) mark_rows(const __grid_constant__ 
                                 part.shape.dim,
                                 part.shape.metric == CG_L2 ? batch.mean() : nullptr};
     Stages stages = {batch};
-    stages.start_copy(0, 0);
+    const auto first_tile = [&] { return blockIdx.y * batch.block_tiles; };
+    stages.start_copy(first_tile(), 0);
     queries.load(0);
 #pragma unroll 1
-    for (uint32_t tile = 0; tile < batch.tiles;) {
+    for (uint32_t tile = first_tile();
+         tile < smaller(first_tile() + batch.block_tiles, batch.tiles);) {
         float sums[TILE_ROWS / 8][4] = {};
         queries.squares[0] = queries.squares[1] = 0;
         stages.multiply(tile, queries, terms, sums);
         // Most queries need no scale, so they are not read beforehand to find one.
-        if (tile == 0 &&
+        if (tile == first_tile() &&
             __syncthreads_or(
                 kept[0][threadIdx.x].start(batch, queries.squares[0], queries.scales[0]) |
                 kept[1][threadIdx.x].start(batch, queries.squares[1], queries.scales[1]))) {
             wait_for_copies();
-            stages.start_copy(0, 0);
+            stages.start_copy(tile, 0);
             continue;
         }
 #pragma unroll
@@ -384,7 +388,12 @@ DEVICE_INLINE cg_hit score_marked(const Batch &batch, uint32_t number, const Vec
     const Places places(job);
     const uint32_t count = 4 * batch.tiles;
     const Marks *all_marks = batch.marks + uint64_t{number} * count;
-    const float floor = all_marks[count - 1].floor;
+    float floor = all_marks[count - 1].floor;
+    if (batch.block_tiles < batch.tiles) {
+        for (uint32_t tile = lane_id(); tile < batch.tiles; tile += WARP_SIZE)
+            floor = fmaxf(floor, all_marks[4 * tile].floor);
+        floor = warp_reduce(floor, Max());
+    }
     const uint32_t own_slot =
         job.own_slots ? job.own_slots[batch.first_query + number] : CG_NO_SLOT;
     cg_hit own = {CG_NO_ID, -INFINITY};
@@ -467,6 +476,7 @@ Batch lay_out(const cg_gpu &gpu, const cg_search &job, cg_route_memory &memory)
     Batch batch = {};
     batch.job = job;
     batch.tiles = DIV_CEIL(cg_most_places(&job), TILE_ROWS);
+    batch.block_tiles = cg_few_rows_block_tiles(&gpu, &job);
     batch.chunks = static_cast<uint32_t>(DIV_CEIL(ld, CHUNK));
     const uint64_t rows = uint64_t{batch.tiles} * TILE_ROWS;
     const uint64_t most =
@@ -504,8 +514,9 @@ cudaError_t run(cg_launch on, const cg_search *job, cg_route_memory memory)
     for (; batch.first_query < all && !status; batch.first_query += batch.queries) {
         batch.queries = smaller(batch.queries, all - batch.first_query);
         const dim3 scoring(smaller(DIV_CEIL(batch.queries, SCORING_WARPS), on.gpu->sm_count * 30U));
-        status =
-            launch_marking(on, dim3(DIV_CEIL(batch.queries, CG_FEW_ROWS_QUERIES)), THREADS, batch);
+        const dim3 marking(DIV_CEIL(batch.queries, CG_FEW_ROWS_QUERIES),
+                           DIV_CEIL(batch.tiles, batch.block_tiles));
+        status = launch_marking(on, marking, THREADS, batch);
         status =
             status ? status : launch<score_rows>(on, scoring, SCORING_WARPS * WARP_SIZE, batch);
     }

@@ -67,12 +67,35 @@ static double time_for_all_keys(sizes all, uint32_t parts)
            picks / all.speed;
 }
 
-static double time_for_few_rows(const cg_gpu *gpu, sizes all)
+typedef struct few_rows_plan {
+    uint32_t block_tiles;
+    double time;
+} few_rows_plan;
+
+// A block's floor knows only of its own rows, so with more blocks more rows are scored.
+static few_rows_plan plan_few_rows(const cg_gpu *gpu, sizes all)
 {
-    const double waves = ceil(all.queries / CG_FEW_ROWS_QUERIES / gpu->sm_count);
-    const double tiles = ceil(all.rows / CG_FEW_ROWS_TILE);
-    return 18 + waves * tiles * (2.4 * ceil(all.values / 64) + 2) +
-           time_to_score(all, 1.4 * all.hits + 1);
+    const double query_blocks = ceil(all.queries / CG_FEW_ROWS_QUERIES);
+    const double waves = ceil(query_blocks / gpu->sm_count);
+    const uint32_t tiles = (uint32_t)ceil(all.rows / CG_FEW_ROWS_TILE);
+    few_rows_plan best = {tiles, DBL_MAX};
+    for (uint32_t shares = 1;
+         shares == 1 || (shares <= tiles && shares * query_blocks <= gpu->sm_count); shares++) {
+        const uint32_t block_tiles = (tiles + shares - 1) / shares;
+        const double scored = 1.4 * (1 + (all.hits - 1) * shares) + 1;
+        const double time = 18 + waves * block_tiles * (2.4 * ceil(all.values / 64) + 2) +
+                            fmax(time_to_score(all, scored), 0.7 * scored);
+        if (time < best.time)
+            best = (few_rows_plan){block_tiles, time};
+    }
+    return best;
+}
+
+uint32_t cg_few_rows_block_tiles(const cg_gpu *gpu, const cg_search *job)
+{
+    sizes all = sizes_of(gpu, &job->scoring, cg_most_places(job));
+    all.hits = fmin(job->k, all.rows);
+    return plan_few_rows(gpu, all).block_tiles;
 }
 
 static bool has_few_rows(const cg_search *job, sizes all)
@@ -97,7 +120,7 @@ const cg_route *cg_choose_route(const cg_gpu *gpu, const cg_search *job)
     const double in_steps = time_in_steps(all, parts) + (has_codes ? 0 : time_to_index(all));
     const double all_keys =
         all.rows <= MOST_PLACES || !has_codes ? time_for_all_keys(all, parts) : DBL_MAX;
-    const double few_rows = has_few_rows(job, all) ? time_for_few_rows(gpu, all) : DBL_MAX;
+    const double few_rows = has_few_rows(job, all) ? plan_few_rows(gpu, all).time : DBL_MAX;
     if (in_steps <= fmin(all_keys, few_rows))
         return NULL;
     return few_rows < all_keys ? &cg_few_rows_route : &cg_all_keys_route;

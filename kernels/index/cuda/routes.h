@@ -35,6 +35,9 @@ extern const cg_route cg_few_rows_route;
 #define CG_FEW_ROWS_QUERIES 128
 #define CG_FEW_ROWS_TILE 256
 
+// How many tiles of rows a block takes. Where blocks of queries leave SMs idle, they share them.
+uint32_t cg_few_rows_block_tiles(const cg_gpu *gpu, const cg_search *job);
+
 // NULL if the search is quickest in steps.
 const cg_route *cg_choose_route(const cg_gpu *gpu, const cg_search *job);
 

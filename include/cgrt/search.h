@@ -118,6 +118,11 @@ typedef uint32_t cgrt_combination;
  * each when the one before has called again or has had 100 microseconds.
  */
 #define CGRT_QUERY_TAKE_TURNS 32
+/**
+ * The caller vouches that every array of the call is whole, and in host memory. Without it the call
+ * asks the system about each, which a small search feels.
+ */
+#define CGRT_QUERY_HOST_ARRAYS 64
 
 /** Told that a search has ended. It owns `error`, which is NULL on success, and must not block. */
 typedef void (*cgrt_done_callback)(cgrt_error *error, void *user_data);

@@ -6,7 +6,7 @@
 
 // The most tokens in a row, and in all the queries of a job.
 #define CG_MAX_TOKENS 4096
-#define CG_MAX_SIM_QUERIES 64
+#define CG_MAX_SIM_QUERIES 256
 
 // A row's key depends on the row and the query alone.
 typedef struct cg_max_sim {
@@ -16,6 +16,8 @@ typedef struct cg_max_sim {
     const cg_token_span *spans;
     const uint32_t *live;
     uint32_t slots;
+    // About how many tokens a row has.
+    uint32_t row_tokens;
     // Here the list may repeat a slot, or hold CG_NO_SLOT.
     cg_selection selection;
     // The part of its places that the job scores.

@@ -49,8 +49,11 @@ static cgrt_error *measure(cg_array *array, uint64_t *bytes)
 
 static cgrt_error *check_reachable(cgrt_context *context, cg_array *array, uint64_t bytes)
 {
-    cgrt_memory_info info;
-    CG_TRY(cg_memory_check(context, array->name, array->data, bytes, &info));
+    cgrt_memory_info info = {.kind = CGRT_MEMORY_HOST};
+    if (!array->vouched_for || !array->data)
+        CG_TRY(cg_memory_check(context, array->name, array->data, bytes, &info));
+    else if (context->backend->shares_host_memory)
+        info.device_pointer = cg_array_output(array);
     if (cg_address(array->data) % element_bytes(array))
         return cg_invalid("%s (%p) is not aligned to its element size", array->name, array->data);
     if (info.kind == CGRT_MEMORY_DEVICE && info.device != context->backend->device.ordinal)

@@ -21,6 +21,8 @@ typedef struct cg_array {
     // Pageable memory is accepted, and `pageable` then says that kernels cannot reach it.
     bool anywhere;
     bool pageable;
+    // The caller says that it is whole and in host memory, so nobody is asked.
+    bool vouched_for;
 } cg_array;
 
 typedef struct cg_kernel_call {

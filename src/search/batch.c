@@ -13,7 +13,10 @@ enum {
     // Fewer queries would be bound by memory, and take nearly as long.
     LEAST_SLICED_BATCH = 64,
     // More cross the bus sooner in one copy.
+    MOST_MAILED_BYTES = 1 << 18,
     MOST_MAILED_TOKEN_BYTES = 1 << 16,
+    // The host may read so few again, to send them with a launch.
+    MOST_CACHED_BYTES = 1 << 14,
 };
 
 static bool is_dense(const cg_pass *pass, const cg_query_part *part)
@@ -95,12 +98,18 @@ static bool mail(cg_pass *pass, const cg_array *vectors, uint64_t first, uint64_
                  cg_operand *rows)
 {
     const uint64_t row_bytes = vectors->columns * sizeof(float);
-    char *room = vectors->pageable ? cg_mailbox_room(&pass->mailbox, count * row_bytes) : NULL;
+    const uint64_t bytes = count * row_bytes;
+    char *room = vectors->pageable && bytes <= MOST_MAILED_BYTES
+                     ? cg_mailbox_room(&pass->mailbox, bytes)
+                     : NULL;
     if (!room)
         return false;
-    for (uint64_t i = 0; i < count; i++)
-        memcpy(room + i * row_bytes, (const float *)vectors->data + (first + i) * vectors->ld,
-               row_bytes);
+    const float *values = (const float *)vectors->data + first * vectors->ld;
+    if (vectors->ld == vectors->columns && bytes > MOST_CACHED_BYTES)
+        cg_fill_pinned(room, (const char *)values, bytes);
+    else
+        for (uint64_t i = 0; i < count; i++)
+            memcpy(room + i * row_bytes, values + i * vectors->ld, row_bytes);
     *rows = (cg_operand){.data = (void *)room, .rows = count, .ld = vectors->columns};
     return true;
 }
@@ -159,6 +168,7 @@ static cgrt_error *run_max_sim(cg_pass *pass, uint32_t space, cg_max_sim *job)
                                                                                : 16;
     const double row_work =
         dearness * (row_tokens + 1) * (job->starts[job->query_count] + 1) * (double)job->shape.ld;
+    job->row_tokens = (uint32_t)row_tokens;
     job->most_places = (uint32_t)cg_min(
         (uint64_t)(cg_slice_work(call->stream->context) / row_work) + 1, cg_max(places, 1));
     const unsigned kept = call->taken_count;
@@ -257,15 +267,14 @@ cgrt_error *cg_batch_load(cg_pass *pass, uint64_t first, uint64_t count, cg_sele
 
 cgrt_error *cg_batch_load_search(cg_pass *pass, uint64_t first, uint64_t count, cg_search *job)
 {
-    *job =
-        (cg_search){.captured = !pass->call.reported,
-                    .one_launch = pass->one_launch,
-                    .in_steps = pass->query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO,
-                    .slots = pass->view->slots,
-                    .selection = pass->selection,
-                    .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
-                    .least_key = pass->query->least_key,
-                    .counters = pass->query->index->counters};
+    *job = (cg_search){.captured = !pass->call.reported,
+                       .one_launch = pass->one_launch,
+                       .in_steps = cg_pass_must_step(pass),
+                       .slots = pass->view->slots,
+                       .selection = pass->selection,
+                       .own_slots = pass->own_slots ? pass->own_slots + first : NULL,
+                       .least_key = pass->query->least_key,
+                       .counters = pass->query->index->counters};
     CG_TRY(cg_apply_own_filters(pass, first, count, job));
     pass->masks = job->masks;
     return cg_batch_load(pass, first, count, job->selection, &job->scoring);

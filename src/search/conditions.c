@@ -52,8 +52,7 @@ static cgrt_error *check_offsets(const cg_checked_query *query, const char *name
                                  const cg_query_test *test)
 {
     const uint64_t queries = query->desc.query_count;
-    CG_TRY(cg_check_host_ids(query->index->context, name, test->offsets,
-                             cg_min(queries, UINT64_MAX - 1) + 1));
+    CG_TRY(cg_query_check_list(query, name, test->offsets, cg_min(queries, UINT64_MAX - 1) + 1));
     for (uint64_t i = 0; i < queries; i++) {
         if (test->offsets[i + 1] < test->offsets[i])
             return cg_invalid("%s fall at query %" PRIu64, name, i);
@@ -79,7 +78,8 @@ static cgrt_error *check_values(const cg_query_test *test, const uint64_t *value
 static cgrt_error *add_list(cg_checked_query *query, const char *name, const char *offsets_name,
                             cg_query_test test)
 {
-    CG_TRY(cg_check_list(query->index->context, name, test.list, test.list_count));
+    CG_TRY(cg_check_list_length(name, test.list_count));
+    CG_TRY(cg_query_check_list(query, name, test.list, test.list_count));
     if (test.offsets)
         CG_TRY(check_offsets(query, offsets_name, &test));
     test.comparison = CGRT_IN;
@@ -87,12 +87,22 @@ static cgrt_error *add_list(cg_checked_query *query, const char *name, const cha
     return NULL;
 }
 
+static bool has_among_list(const cgrt_query_desc *desc)
+{
+    return desc->among_ids || desc->among_count || desc->among_offsets;
+}
+
 static cgrt_error *add_id_set(cg_checked_query *query, const char *name, bool negated,
                               cgrt_id_set *set)
 {
     if (set->prepared.context != query->index->context)
         return cg_invalid("%s belongs to another context than the index", name);
-    cg_query_add_test(query, (cg_query_test){CG_ID_COLUMN, CGRT_IN, negated, .id_set = set});
+    // A query has one among list at most.
+    const bool as_list = set->is_short && !negated && !has_among_list(&query->desc);
+    cg_query_add_test(query, (cg_query_test){CG_ID_COLUMN, CGRT_IN, negated,
+                                             .list = as_list ? set->ids : NULL,
+                                             .list_count = as_list ? set->count : 0,
+                                             .id_set = as_list ? NULL : set});
     return NULL;
 }
 
@@ -123,8 +133,7 @@ static cgrt_error *add_comparison(cg_checked_query *query, const cgrt_condition 
     test.query_values = theirs->query_values;
     const uint64_t queries = query->desc.query_count;
     if (test.query_values)
-        CG_TRY(
-            cg_check_host_ids(query->index->context, "query_values", test.query_values, queries));
+        CG_TRY(cg_query_check_list(query, "query_values", test.query_values, queries));
     cg_query_add_test(query, test);
     return test.query_values ? check_values(&test, test.query_values, queries, name)
                              : check_values(&test, &test.value, 1, name);
@@ -226,7 +235,7 @@ cgrt_error *cg_query_check_filters(cg_checked_query *query)
     query->most_rows = query->most_own_rows = UINT64_MAX;
     query->shared_listed = query->own_listed = 0;
     CG_TRY(add_conditions(query));
-    if (desc->among_ids || desc->among_count || desc->among_offsets)
+    if (has_among_list(desc))
         CG_TRY(add_list(query, "among_ids", "among_offsets",
                         (cg_query_test){CG_ID_COLUMN, .list = desc->among_ids,
                                         .list_count = desc->among_count,

@@ -3,6 +3,7 @@
 #include "search/sets.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     // A thread of the CPU tests about so many slots in the time that one id takes to look up.
@@ -10,25 +11,52 @@ enum {
     // A GPU makes a set and tests a million slots in the time of so many.
     MOST_LOOKUPS_FOR_GPU = 1024,
     DIGIT_BITS = 8,
+    MOST_INSERTED = 32,
 };
 
-// By radix, since qsort would take longer than the search that the list is for.
-void cg_sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
+static void sort_by_insertion(uint32_t *slots, uint32_t count)
 {
+    for (uint32_t i = 1; i < count; i++) {
+        const uint32_t slot = slots[i];
+        uint32_t place = i;
+        for (; place && slots[place - 1] > slot; place--)
+            slots[place] = slots[place - 1];
+        slots[place] = slot;
+    }
+}
+
+// By radix, since qsort would take longer than the search that the list is for. Gives whichever of
+// the two arrays holds the result.
+static const uint32_t *sort_in_either(uint32_t *slots, uint32_t count, uint32_t *spare)
+{
+    if (count <= MOST_INSERTED) {
+        sort_by_insertion(slots, count);
+        return slots;
+    }
     bool rising = true;
-    for (uint32_t i = 1; i < count; i++)
+    uint32_t varying = 0;
+    for (uint32_t i = 1; i < count; i++) {
         rising &= slots[i - 1] <= slots[i];
-    for (unsigned shift = 0; !rising && shift < 32; shift += DIGIT_BITS) {
-        const uint32_t *from = shift / DIGIT_BITS % 2 ? spare : slots;
-        uint32_t *to = from == slots ? spare : slots;
+        varying |= slots[i - 1] ^ slots[i];
+    }
+    for (unsigned shift = 0; !rising && shift < 32 && varying >> shift; shift += DIGIT_BITS) {
         uint32_t starts[(1 << DIGIT_BITS) + 1] = {0};
         for (uint32_t i = 0; i < count; i++)
-            starts[(uint8_t)(from[i] >> shift) + 1]++;
+            starts[(uint8_t)(slots[i] >> shift) + 1]++;
         for (size_t digit = 1; digit < CG_COUNT(starts); digit++)
             starts[digit] += starts[digit - 1];
         for (uint32_t i = 0; i < count; i++)
-            to[starts[(uint8_t)(from[i] >> shift)]++] = from[i];
+            spare[starts[(uint8_t)(slots[i] >> shift)]++] = slots[i];
+        uint32_t *sorted = spare;
+        spare = slots;
+        slots = sorted;
     }
+    return slots;
+}
+
+void cg_sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare)
+{
+    memmove(slots, sort_in_either(slots, count, spare), count * sizeof *slots);
 }
 
 static int by_size(const void *a, const void *b)
@@ -47,17 +75,16 @@ void cg_sort_numbers(uint64_t *numbers, uint64_t count)
         qsort(numbers, count, sizeof *numbers, by_size);
 }
 
-uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,
-                       uint32_t *slots, uint32_t *spare)
+uint32_t cg_keep_slots(uint32_t *found, uint32_t count, bool sorts, uint32_t *kept)
 {
-    cg_snapshot_find(snapshot, count, ids, slots);
-    if (spare)
-        cg_sort_slots(slots, (uint32_t)count, spare);
-    uint32_t found = 0;
-    for (uint64_t i = 0; i < count; i++)
-        if (slots[i] != CG_NO_SLOT && (!found || slots[i] != slots[found - 1]))
-            slots[found++] = slots[i];
-    return found;
+    const uint32_t *slots = sorts ? sort_in_either(found, count, kept) : found;
+    uint32_t length = 0;
+    for (uint32_t i = 0, last = CG_NO_SLOT; i < count; i++) {
+        const uint32_t slot = kept[length] = slots[i];
+        length += slot != CG_NO_SLOT && slot != last;
+        last = slot;
+    }
+    return length;
 }
 
 cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
@@ -68,8 +95,7 @@ cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
     CG_TRY(cg_pass_take(pass, bytes + sizeof *slots, &memory));
     *selection = (cg_selection){(uint32_t *)memory + 1, memory, (uint32_t)cg_max(count, 1)};
     slots[-1] = count;
-    CG_TRY(cg_upload(pass->call.stream, memory, slots - 1, bytes));
-    return cg_kernel_call_fork(&pass->call);
+    return cg_pass_send(pass, memory, slots - 1, bytes);
 }
 
 // A list of the only ids to search, if looking them up costs less than testing every slot.
@@ -92,8 +118,9 @@ static cgrt_error *look_up(cg_pass *pass, const cg_query_test *test, cg_selectio
     if (!words)
         return cg_error_no_host_memory();
     uint32_t *slots = words + 1;
-    const uint32_t count = cg_find_slots(pass->snapshot, test->list, test->list_count, slots,
-                                         slots + test->list_count);
+    uint32_t *found = slots + test->list_count;
+    cg_snapshot_find(pass->snapshot, test->list_count, test->list, found);
+    const uint32_t count = cg_keep_slots(found, (uint32_t)test->list_count, true, slots);
     cgrt_error *error = cg_select_listed(pass, slots, count, selection);
     free(words);
     return error;

@@ -18,9 +18,8 @@ cgrt_error *cg_select_listed(cg_pass *pass, uint32_t *slots, uint32_t count,
 void cg_sort_slots(uint32_t *slots, uint32_t count, uint32_t *spare);
 void cg_sort_numbers(uint64_t *numbers, uint64_t count);
 
-// Finds the slots of the ids that are in the snapshot, and gives their number. With `spare`, which
-// is as long as the list, they rise and do not repeat.
-uint32_t cg_find_slots(const cg_snapshot *snapshot, const uint64_t *ids, uint64_t count,
-                       uint32_t *slots, uint32_t *spare);
+// Copies the slots that ids were found in, less CG_NO_SLOT, and gives their number. With `sorts`
+// they rise and do not repeat, and `found` is spoilt. `kept` is as long as the list.
+uint32_t cg_keep_slots(uint32_t *found, uint32_t count, bool sorts, uint32_t *kept);
 
 #endif

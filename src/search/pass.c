@@ -2,15 +2,16 @@
 
 #include "search/filters.h"
 #include "search/sets.h"
+#include "search/stream_order.h"
 #include "stream/power.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    // A list that all queries share is packed for each of them.
-    LONGEST_PACKED_LIST = 1024,
     MOST_PACKED_COPIES = 16384,
+    // It leaves the mailbox room for the queries and their hits.
+    MOST_SENT_BY_MAIL = 1 << 18,
     // Between looks at the stream, which show a fault, and make WSL2 send on what it has queued.
     POLLING_NS = 100000,
     MOST_POLLING_ROUNDS = 20,
@@ -19,8 +20,8 @@ enum {
 cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *ids, bool padded,
                          uint32_t *slots)
 {
-    cg_snapshot_find(pass->snapshot, count, ids, slots);
-    for (uint64_t i = 0; i < count; i++)
+    const uint64_t absent = cg_snapshot_find(pass->snapshot, count, ids, slots);
+    for (uint64_t i = 0; absent && i < count; i++)
         if (slots[i] == CG_NO_SLOT && !(padded && ids[i] == CG_NO_ID))
             return cg_error_missing_id(ids[i], i);
     return NULL;
@@ -28,8 +29,8 @@ cgrt_error *cg_pass_find(const cg_pass *pass, uint64_t count, const uint64_t *id
 
 static bool returns_when_done(const cg_pass *pass)
 {
-    return pass->outputs &&
-           (pass->query->desc.flags & CGRT_QUERY_WAIT || cg_outputs_staged_bytes(pass->outputs));
+    return !pass->outputs || pass->query->desc.flags & CGRT_QUERY_WAIT ||
+           cg_outputs_staged_bytes(pass->outputs);
 }
 
 uint32_t cg_pass_rows_in(const cg_pass *pass, uint32_t space)
@@ -76,6 +77,8 @@ cgrt_error *cg_pass_open(cg_pass *pass, const cg_checked_query *query, cg_output
 static cgrt_error *wait_for_kernels(const cg_pass *pass, bool succeeded)
 {
     cgrt_stream *stream = pass->call.stream;
+    if (pass->query->order)
+        cg_stream_order_ask(pass->query->order);
     bool idle = !succeeded || !pass->watches_outputs || stream->context->resting;
     for (unsigned round = 0; !idle && round < MOST_POLLING_ROUNDS; round++) {
         if (cg_outputs_watch(pass->outputs, cg_monotonic_ns() + POLLING_NS)) {
@@ -150,6 +153,16 @@ cgrt_error *cg_pass_take(cg_pass *pass, uint64_t bytes, void **block)
     return bytes ? pass->call.scratch.take(&pass->call.scratch, bytes, block) : NULL;
 }
 
+cgrt_error *cg_pass_send(cg_pass *pass, void *device, const void *host, uint64_t bytes)
+{
+    void *pinned = bytes <= MOST_SENT_BY_MAIL ? cg_mailbox_room(&pass->mailbox, bytes) : NULL;
+    if (pinned)
+        return pass->call.ops->memory.copy(pass->call.queue, device, memcpy(pinned, host, bytes),
+                                           bytes);
+    CG_TRY(cg_upload(pass->call.stream, device, host, bytes));
+    return cg_kernel_call_fork(&pass->call);
+}
+
 cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_results *results)
 {
     uint64_t bytes = 0;
@@ -178,10 +191,8 @@ static bool fits_one_launch(const cg_pass *pass, uint64_t rows, uint64_t k)
 {
     const cg_checked_query *query = pass->query;
     const cg_index_ops *ops = &pass->call.ops->index;
-    // A path that is forced is to be what runs.
-    if (!ops->fits_one_launch || query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO ||
-        !k || query->part_count > 1 || cg_has_keyed_part(query) ||
-        query->desc.combination == CGRT_COMBINE_RANKS)
+    if (!ops->fits_one_launch || cg_pass_must_step(pass) || !k || query->part_count > 1 ||
+        cg_has_keyed_part(query) || query->desc.combination == CGRT_COMBINE_RANKS)
         return false;
     const uint64_t sharing = query->has_own_filters ? cg_min(pass->query_count, CG_MAX_QUERIES) : 1;
     const cg_search_size size = {cg_pass_part(pass, &query->parts[0]), pass->query_count, rows,
@@ -194,7 +205,7 @@ static cgrt_error *choose_rows(cg_pass *pass, uint64_t k)
     const cg_checked_query *query = pass->query;
     pass->selection = (cg_selection){.most = pass->view->live_count};
     const uint64_t own_rows = cg_min(query->most_own_rows, pass->view->slots);
-    if (cg_pass_is_filtered(pass) && query->shared_listed <= LONGEST_PACKED_LIST &&
+    if (cg_pass_is_filtered(pass) && query->shared_listed <= CG_LONGEST_PACKED_LIST &&
         query->shared_listed * pass->query_count <= MOST_PACKED_COPIES &&
         fits_one_launch(pass, own_rows, k)) {
         pass->one_launch = pass->packs_filters = true;
@@ -226,7 +237,7 @@ cgrt_error *cg_pass_start(cg_pass *pass, uint64_t k)
         void *memory = NULL;
         const uint64_t bytes = pass->query_count * sizeof *pass->slots;
         CG_TRY(cg_pass_take(pass, bytes, &memory));
-        CG_TRY(cg_upload(query->stream, memory, pass->slots, bytes));
+        CG_TRY(cg_pass_send(pass, memory, pass->slots, bytes));
         pass->own_slots = memory;
     }
     return choose_rows(pass, k);

@@ -5,6 +5,9 @@
 #include "search/outputs.h"
 #include "search/slices.h"
 
+// A list that all queries share is packed for each of them, if it is no longer.
+#define CG_LONGEST_PACKED_LIST 1024
+
 typedef struct cg_pass {
     const cg_checked_query *query;
     cg_kernel_call call;
@@ -43,6 +46,12 @@ static inline bool cg_pass_is_filtered(const cg_pass *pass)
     return cg_query_is_filtered(pass->query) || pass->needed_spaces;
 }
 
+// A kernel path that is forced is to be what runs, and only a search in steps uses one.
+static inline bool cg_pass_must_step(const cg_pass *pass)
+{
+    return pass->query->index->context->forced_path != CGRT_KERNEL_PATH_AUTO;
+}
+
 // How many rows may have a vector in a space.
 uint32_t cg_pass_rows_in(const cg_pass *pass, uint32_t space);
 
@@ -60,6 +69,9 @@ cgrt_error *cg_pass_count_rows(cg_pass *pass);
 
 // Scratch memory, or NULL for no bytes.
 cgrt_error *cg_pass_take(cg_pass *pass, uint64_t bytes, void **block);
+
+// Copies host memory to scratch memory for the pass's kernels, and has read it all when it returns.
+cgrt_error *cg_pass_send(cg_pass *pass, void *device, const void *host, uint64_t bytes);
 
 // For one query's ids, scores and count.
 static inline uint64_t cg_results_bytes(uint64_t k)

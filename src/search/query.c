@@ -30,6 +30,14 @@ cgrt_error *cg_check_k(const char *name, uint64_t k)
     return cg_invalid("%s is %" PRIu64 "; it must be 1 to %d", name, k, CGRT_SEARCH_MAX_K);
 }
 
+cgrt_error *cg_query_check_list(const cg_checked_query *query, const char *name,
+                                const uint64_t *list, uint64_t count)
+{
+    return list && query->desc.flags & CGRT_QUERY_HOST_ARRAYS
+               ? NULL
+               : cg_check_host_ids(query->index->context, name, list, count);
+}
+
 static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operation)
 {
     if (desc->combination > CGRT_COMBINE_RANKS)
@@ -49,8 +57,8 @@ static cgrt_error *check_combination(cgrt_query_desc *desc, cg_operation operati
 static cgrt_error *check_flags(cgrt_query_desc *desc, cg_operation operation)
 {
     const uint32_t leaving_out = CGRT_QUERY_THRESHOLD | CGRT_QUERY_EXCLUDE_SELF;
-    const uint32_t others =
-        CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT | CGRT_QUERY_EACH_SPACE | CGRT_QUERY_TAKE_TURNS;
+    const uint32_t others = CGRT_QUERY_OWN_IDS | CGRT_QUERY_WAIT | CGRT_QUERY_EACH_SPACE |
+                            CGRT_QUERY_TAKE_TURNS | CGRT_QUERY_HOST_ARRAYS;
     if (desc->flags & ~(leaving_out | others))
         return cg_invalid("flags is %#x; use the CGRT_QUERY_ flags", desc->flags);
     if (operation == CG_SCORES && desc->flags & leaving_out)
@@ -82,8 +90,7 @@ static cgrt_error *check_token_offsets(const cg_checked_query *query, const char
     if (!offsets)
         return cg_invalid("space \"%s\" holds %s, so its queries need token_offsets", space,
                           kind->holds);
-    CG_TRY(cg_check_host_ids(query->index->context, "token_offsets", offsets,
-                             cg_min(count, UINT64_MAX - 1) + 1));
+    CG_TRY(cg_query_check_list(query, "token_offsets", offsets, cg_min(count, UINT64_MAX - 1) + 1));
     for (uint64_t i = 0; i < count; i++) {
         if (offsets[i + 1] < offsets[i])
             return cg_invalid("the token_offsets of space \"%s\" fall at query %" PRIu64, space, i);
@@ -202,6 +209,7 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
     query->stream = stream;
     query->operation = operation;
     query->snapshot = NULL;
+    query->order = NULL;
     cgrt_query_desc *ours = &query->desc;
     CG_TRY(cg_sized_read(&desc_layout, desc, ours));
     CG_TRY(cg_check_f32(ours->dtype, 0));
@@ -216,7 +224,7 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
     if (operation == CG_GRAPH)
         ours->query_count = 0;
     if (ours->query_ids)
-        CG_TRY(cg_check_host_ids(index->context, "query_ids", ours->query_ids, ours->query_count));
+        CG_TRY(cg_query_check_list(query, "query_ids", ours->query_ids, ours->query_count));
     CG_TRY(check_spaces(query));
     CG_TRY(cg_query_check_filters(query));
     if (ours->group_by)
@@ -244,8 +252,10 @@ cgrt_error *cg_query_check_arrays(cg_checked_query *query, cg_array *outputs, un
     for (unsigned first = 0; first < query->part_count; first += room) {
         const unsigned all = count + (unsigned)cg_min(query->part_count - first, room);
         cg_array arrays[CG_MAX_ARRAYS];
-        for (unsigned i = 0; i < all; i++)
+        for (unsigned i = 0; i < all; i++) {
             arrays[i] = i < count ? outputs[i] : query->parts[first + i - count].vectors;
+            arrays[i].vouched_for = query->desc.flags & CGRT_QUERY_HOST_ARRAYS;
+        }
         CG_TRY(cg_check_arrays(query->stream, arrays, all));
         for (unsigned i = 0; i < all; i++) {
             *(i < count ? &outputs[i] : &query->parts[first + i - count].vectors) = arrays[i];

@@ -58,6 +58,8 @@ typedef struct cg_checked_query {
     cg_operation operation;
     // NULL for the latest. Otherwise the caller holds it.
     cg_snapshot *snapshot;
+    // NULL, or what to ask before waiting for the kernels.
+    struct cg_stream_order *order;
     // Its `depth` is never CGRT_AUTO.
     cgrt_query_desc desc;
     // The queries are rows of the index.
@@ -92,6 +94,10 @@ cgrt_error *cg_query_check(cg_checked_query *query, cgrt_index *index, cgrt_stre
 
 // Checks the vectors, with the `count` arrays that the call writes, which are 3 at most.
 cgrt_error *cg_query_check_arrays(cg_checked_query *query, cg_array *outputs, unsigned count);
+
+// Refuses one of the call's lists if the host cannot read it.
+cgrt_error *cg_query_check_list(const cg_checked_query *query, const char *name,
+                                const uint64_t *list, uint64_t count);
 
 // Leaves only these of its queries.
 void cg_query_slice(cg_checked_query *query, uint64_t first, uint64_t count);

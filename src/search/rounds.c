@@ -30,6 +30,7 @@ static void join(const cg_member *members, cg_checked_query *joint)
 {
     const cg_checked_query *first = members->query;
     *joint = (cg_checked_query){.index = first->index,
+                                .order = first->order,
                                 .desc = {.combination = first->desc.combination,
                                          .depth = first->desc.depth,
                                          .rrf_k = first->desc.rrf_k},

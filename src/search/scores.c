@@ -82,7 +82,7 @@ static cgrt_error *run(cgrt_index *index, cgrt_stream *stream, const cgrt_query_
                    count * (s.each_space ? query.part_count : 1), sizeof *scores);
     CG_TRY(cg_query_check_arrays(&query, s.outputs.arrays, 1));
     const uint64_t listed = s.has_own_lists ? count * query.desc.query_count : count;
-    CG_TRY(cg_check_host_ids(index->context, "ids", ids, listed));
+    CG_TRY(cg_query_check_list(&query, "ids", ids, listed));
     uint32_t *words = malloc((listed + 1) * sizeof *words);
     if (!words)
         return cg_error_no_host_memory();

@@ -10,7 +10,14 @@ cgrt_error *cg_searches_open(cgrt_context *context)
     context->searches = calloc(1, sizeof *context->searches);
     if (!context->searches)
         return cg_error_no_host_memory();
-    pthread_mutex_init(&context->searches->lock, NULL);
+    // A round's callers all come back at once, and one that slept on the lock would be late.
+    pthread_mutexattr_t spins_first;
+    pthread_mutexattr_init(&spins_first);
+#ifdef __GLIBC__
+    pthread_mutexattr_settype(&spins_first, PTHREAD_MUTEX_ADAPTIVE_NP);
+#endif
+    pthread_mutex_init(&context->searches->lock, &spins_first);
+    pthread_mutexattr_destroy(&spins_first);
     return NULL;
 }
 

@@ -3,6 +3,7 @@
 #include "search/sets.h"
 
 #include "index/index.h"
+#include "search/filters.h"
 
 #include <stdlib.h>
 
@@ -43,12 +44,11 @@ cgrt_error *cg_upload(cgrt_stream *stream, void *device, const void *host, uint6
     return cg_copy(stream, device, host, bytes, !staged);
 }
 
-cgrt_error *cg_check_list(cgrt_context *context, const char *name, const uint64_t *list,
-                          uint64_t count)
+cgrt_error *cg_check_list_length(const char *name, uint64_t count)
 {
-    if (count > MOST_LISTED)
-        return cg_invalid("%s lists %" PRIu64 " numbers; the most is 2^40", name, count);
-    return cg_check_host_ids(context, name, list, count);
+    return count > MOST_LISTED
+               ? cg_invalid("%s lists %" PRIu64 " numbers; the most is 2^40", name, count)
+               : NULL;
 }
 
 static shared_list share_out(const cgrt_context *context, const uint64_t *numbers, uint64_t count)
@@ -161,7 +161,7 @@ static cgrt_error *fill_bitmap(cg_kernel_call *call, cg_set set, const uint64_t 
     shared_list list = share_out(context, numbers, count);
     list.set = set;
     // Together the bitmaps are no larger than the list either.
-    list.pieces = cg_min(list.pieces, count / cg_set_cells(set));
+    list.pieces = cg_max(cg_min(list.pieces, count / cg_set_cells(set)), 1);
     list.bitmaps = malloc(list.pieces * cg_set_bytes(set));
     if (!list.bitmaps)
         return cg_error_no_host_memory();
@@ -195,11 +195,18 @@ cgrt_error *cg_set_fill(cg_kernel_call *call, cg_set set, const uint64_t *list, 
 static cgrt_error *create_set(cgrt_stream *stream, uint64_t count, const uint64_t *ids,
                               cgrt_id_set **set)
 {
-    CG_TRY(cg_check_list(stream->context, "ids", ids, count));
+    CG_TRY(cg_check_list_length("ids", count));
+    CG_TRY(cg_check_host_ids(stream->context, "ids", ids, count));
     const cg_set form = cg_set_for(stream->context, ids, count);
     void *handle = NULL;
-    CG_TRY(cg_prepared_create(stream, sizeof **set, cg_set_bytes(form), &handle));
+    const uint64_t kept = count <= CG_LONGEST_PACKED_LIST ? count : 0;
+    CG_TRY(
+        cg_prepared_create(stream, sizeof **set + kept * sizeof *ids, cg_set_bytes(form), &handle));
     cgrt_id_set *made = handle;
+    made->is_short = kept > 0;
+    if (kept)
+        memcpy(made->ids, ids, kept * sizeof *ids);
+    cg_sort_numbers(made->ids, kept);
     made->set = form;
     made->set.cells = (void *)made->prepared.memory;
     made->count = count;

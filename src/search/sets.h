@@ -12,10 +12,12 @@ struct cgrt_id_set {
     cg_set set;
     // With repeats.
     uint64_t count;
+    // A short set keeps its ids too, rising, so that a search among them can read just their rows.
+    bool is_short;
+    uint64_t ids[];
 };
 
-cgrt_error *cg_check_list(cgrt_context *context, const char *name, const uint64_t *list,
-                          uint64_t count);
+cgrt_error *cg_check_list_length(const char *name, uint64_t count);
 
 // Chooses the form of the set for a list. It has no cells yet.
 cg_set cg_set_for(const cgrt_context *context, const uint64_t *list, uint64_t count);

@@ -1,6 +1,6 @@
 // Calls that could share a scan use one lane, which runs them in rounds. A call that finds its lane
 // idle is a round by itself, at once. Those that arrive meanwhile wait, and the first of them then
-// leads them all through the next. So nobody waits for company.
+// leads them all through the next. It waits for company only in the case of regulars.h.
 //
 // On a GPU, a round may start beside the running one, and fill the gaps that its host work and
 // small kernels leave. It does once it is as large, and as many queries have come as the last round
@@ -12,8 +12,10 @@
 
 #include "core/background.h"
 #include "core/workers.h"
+#include "search/regulars.h"
 #include "search/rounds.h"
 #include "search/searches.h"
+#include "search/stream_order.h"
 
 #include <semaphore.h>
 #include <stdlib.h>
@@ -21,15 +23,16 @@
 
 enum {
     // A call with more is a batch already.
-    MOST_CALL_QUERIES = 8,
+    MOST_CALL_QUERIES = CG_MOST_HELD_QUERIES,
     MOST_ROUND_QUERIES = 256,
     // A round is as slow as its largest k, so the larger ones have a lane of their own, or none.
     MOST_SMALL_K = 32,
-    MOST_SHARED_K = 128,
+    MOST_SHARED_K = CG_MOST_HELD_K,
     MOST_LISTED = 4096,
     // A call that lists under this share of the rows should not wait for scans of them all.
     NARROW_SHARE = 32,
     TRACKS = 2,
+    WAKING_GROUP = 5,
     // Waking a thread takes as long as a small search, and the GPU is idle until a leader wakes.
     LEADER_SPIN_NS = 2000000,
 };
@@ -62,6 +65,9 @@ typedef struct request {
     // Set when it is to lead.
     struct track *track;
     bool has_thread;
+    // Once it is done: the first of a list that it must wake, and the next in such a list.
+    struct request *first_to_wake;
+    struct request *next_to_wake;
 } request;
 
 // One with `on_done`, which outlives its call.
@@ -75,6 +81,8 @@ typedef struct track {
     cgrt_stream *stream;
     // Of its round: 0 if it is idle, and UINT64_MAX until the leader has taken its members.
     uint64_t queries;
+    uint64_t calls;
+    uint64_t began_ns;
 } track;
 
 typedef struct cg_lane {
@@ -86,6 +94,7 @@ typedef struct cg_lane {
     uint64_t waiting_queries;
     // Those that the last round answered, less those that have come since.
     uint64_t absent_queries;
+    cg_regulars regulars;
 } cg_lane;
 
 static bool is_on_host(const cg_checked_query *query, const cg_outputs *outputs)
@@ -154,7 +163,8 @@ static cg_lane *find_lane(const cg_searches *searches, const lane_key *key)
         const cgrt_stream *stream = lane->tracks[0].stream;
         if (is_busy(lane) && is_same(&lane->key, key))
             return lane;
-        if (!is_busy(lane) && stream->level == key->level && stream->partition == key->partition)
+        if (!is_busy(lane) && stream->level == key->level && stream->partition == key->partition &&
+            !(idle && is_same(&idle->key, key)))
             idle = lane;
     }
     return idle;
@@ -214,12 +224,17 @@ static void wait_for_alarm(request *own, bool is_first)
 static cg_member *take_round(cg_lane *lane, track *own)
 {
     cg_searches *searches = context_of(lane)->searches;
+    cg_regulars_await(&lane->regulars);
     pthread_mutex_lock(&searches->lock);
     cg_member *members = lane->waiting;
     cg_member *last = members;
     uint64_t queries = last->query->desc.query_count;
-    for (; lane->key.shares && last->next && queries < MOST_ROUND_QUERIES; last = last->next)
+    own->calls = 1;
+    own->began_ns = cg_monotonic_ns();
+    for (; lane->key.shares && last->next && queries < MOST_ROUND_QUERIES; last = last->next) {
         queries += last->next->query->desc.query_count;
+        own->calls++;
+    }
     lane->waiting = last->next;
     last->next = NULL;
     if (!lane->waiting)
@@ -257,9 +272,20 @@ static bool takes_turns(const cg_checked_query *query)
            !query->index->context->backend->shares_host_memory;
 }
 
-// After this, a member's index and context may be gone.
+static void wake_all(request *sleepers)
+{
+    for (request *next = NULL; sleepers; sleepers = next) {
+        next = sleepers->next_to_wake;
+        sem_post(&sleepers->sleeper.alarm);
+    }
+}
+
+// After this, a member's index and context may be gone. Waking a thread takes some microseconds, so
+// each one that the leader wakes has a few more to wake.
 static void release(cg_member *members, const request *leader)
 {
+    request *group = NULL;
+    unsigned in_group = 0;
     for (cg_member *member = members, *next = NULL; member; member = next) {
         request *done = (request *)member;
         const cgrt_done_callback on_done = member->query->desc.on_done;
@@ -270,10 +296,17 @@ static void release(cg_member *members, const request *leader)
             free(done);
         } else if (done != leader && takes_turns(member->query)) {
             cg_turns_join(context_of(done->lane), &done->sleeper);
+        } else if (done != leader && ++in_group < WAKING_GROUP) {
+            done->next_to_wake = group;
+            group = done;
         } else if (done != leader) {
+            done->first_to_wake = group;
+            group = NULL;
+            in_group = 0;
             sem_post(&done->sleeper.alarm);
         }
     }
+    wake_all(group);
 }
 
 static void lead_in_background(void *argument);
@@ -297,6 +330,7 @@ static track *open_track(cg_lane *lane)
     const unsigned idle = lane->tracks[0].queries ? 1 : 0;
     const bool may_overlap = lane->key.shares && lane->tracks[1].stream &&
                              !lane->tracks[idle].queries && !lane->absent_queries &&
+                             !lane->regulars.are_awaited &&
                              lane->waiting_queries >= lane->tracks[!idle].queries;
     return may_overlap ? &lane->tracks[idle] : NULL;
 }
@@ -320,6 +354,11 @@ static request *hand_over(cg_lane *lane, track *ended)
     pthread_mutex_lock(&searches->lock);
     lane->absent_queries = ended->queries;
     ended->queries = 0;
+    const uint64_t beside = lane->tracks[ended == lane->tracks].queries;
+    const uint64_t others = cg_min(beside, MOST_ROUND_QUERIES) + lane->waiting_queries;
+    cg_regulars_answered(&lane->regulars,
+                         (cg_ended_round){ended->calls, lane->absent_queries, others,
+                                          ended->began_ns, cg_monotonic_ns()});
     request *next = appoint_leader(lane);
     const bool stranded = next && cg_log_and_drop(find_thread(next));
     pthread_mutex_unlock(&searches->lock);
@@ -350,8 +389,10 @@ static void lead_in_background(void *argument)
     lead(argument);
 }
 
-// Puts the request in its lane, and says whether it is the first there.
-static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
+typedef enum standing { BEHIND, FIRST, LEADING } standing;
+
+// Puts the request in its lane. Its alarm is posted even if it leads at once.
+static cgrt_error *enter_lane(request *own, const lane_key *key, standing *place)
 {
     const cgrt_stream *stream = own->member.query->stream;
     cg_searches *searches = stream->context->searches;
@@ -362,8 +403,8 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
         pthread_mutex_lock(&searches->lock);
     }
     cg_lane *lane = own->lane;
-    *is_first = !lane->waiting;
-    cgrt_error *error = *is_first ? find_thread(own) : NULL;
+    const bool is_first = !lane->waiting;
+    cgrt_error *error = is_first ? find_thread(own) : NULL;
     request *leader = NULL;
     if (!error) {
         *lane->tail = &own->member;
@@ -371,13 +412,17 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, bool *is_first)
         const uint64_t queries = own->member.query->desc.query_count;
         lane->waiting_queries += queries;
         lane->absent_queries -= cg_min(lane->absent_queries, queries);
-        if (!is_busy(lane))
+        if (!is_busy(lane) && !is_same(&lane->key, key)) {
             lane->key = *key;
+            lane->regulars = (cg_regulars){0};
+        }
+        cg_regulars_arrived(&lane->regulars, cg_monotonic_ns());
         // One that came to be first by a full round has no thread yet, and waits for hand_over.
-        if (*is_first || ((request *)lane->waiting)->has_thread)
+        if (is_first || ((request *)lane->waiting)->has_thread)
             leader = appoint_leader(lane);
     }
     pthread_mutex_unlock(&searches->lock);
+    *place = leader == own ? LEADING : is_first ? FIRST : BEHIND;
     if (leader)
         sem_post(&leader->sleeper.alarm);
     return error;
@@ -392,8 +437,8 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
     *queued = (queued_request){
         {.member = {.query = &queued->query, .outputs = &queued->outputs}}, *query, *outputs};
     sem_init(&queued->request.sleeper.alarm, 0, 0);
-    bool is_first = false;
-    cgrt_error *error = enter_lane(&queued->request, key, &is_first);
+    standing place = BEHIND;
+    cgrt_error *error = enter_lane(&queued->request, key, &place);
     if (error) {
         sem_destroy(&queued->request.sleeper.alarm);
         free(queued);
@@ -401,16 +446,23 @@ static cgrt_error *queue_search(const cg_checked_query *query, const cg_outputs 
     return error; // NOLINT(clang-analyzer-unix.Malloc): its lane has it
 }
 
-static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
+// `order` is NULL if the caller's stream is known to be idle.
+static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, const lane_key *key,
+                                cg_stream_order *order)
 {
     request own = {.member = {.query = query, .outputs = outputs}, .has_thread = true};
     sem_init(&own.sleeper.alarm, 0, 0);
-    bool is_first = false;
-    cgrt_error *error = enter_lane(&own, key, &is_first);
+    standing place = BEHIND;
+    cgrt_error *error = enter_lane(&own, key, &place);
     if (!error) {
-        wait_for_alarm(&own, is_first);
-        if (own.track)
+        if (order && place != LEADING)
+            cg_stream_order_ask(order);
+        wait_for_alarm(&own, place != BEHIND);
+        wake_all(own.first_to_wake);
+        if (own.track) {
+            query->order = order;
             lead(&own);
+        }
         if (own.track && takes_turns(query))
             cg_turns_join(query->index->context, NULL);
         if (takes_turns(query))
@@ -421,12 +473,23 @@ static cgrt_error *share_search(cg_checked_query *query, cg_outputs *outputs, co
     return error;
 }
 
+// A CPU reads the queries in its stream's order too, so there the stream must be idle first.
+static cgrt_error *leave_stream(cg_checked_query *query, cg_outputs *outputs, const lane_key *key)
+{
+    cgrt_stream *stream = query->stream;
+    if (stream->context->backend->shares_host_memory)
+        return cg_stream_is_idle(stream) ? share_search(query, outputs, key, NULL)
+                                         : cg_top_k_run(query, outputs);
+    cg_stream_order order;
+    cg_stream_order_hold(&order, stream, outputs);
+    CG_TRY(share_search(query, &order.held, key, &order));
+    return cg_stream_order_release(&order, outputs);
+}
+
 // Of a borrowed stream, neither the priority nor the partition is known.
 static bool may_leave(cgrt_stream *stream)
 {
-    bool idle = false;
-    return (!stream->is_extra || stream->created) && !cg_stream_capture(stream) &&
-           !cg_log_and_drop(cg_ops(stream->context)->queue.query(stream->queue, &idle)) && idle;
+    return (!stream->is_extra || stream->created) && !cg_stream_capture(stream);
 }
 
 cgrt_error *cg_search_in_turn(cg_checked_query *query, cg_outputs *outputs)
@@ -440,6 +503,6 @@ cgrt_error *cg_search_in_turn(cg_checked_query *query, cg_outputs *outputs)
     describe(query, &key);
     if (is_queued)
         return queue_search(query, outputs, &key);
-    return key.shares && may_leave(query->stream) ? share_search(query, outputs, &key)
+    return key.shares && may_leave(query->stream) ? leave_stream(query, outputs, &key)
                                                   : cg_top_k_run(query, outputs);
 }

@@ -6,23 +6,10 @@
 
 enum { SESSION, TIME };
 
-static bool every_query_is_right(const model *m, const question *q)
+static bool is_right(const model *m, const question *q)
 {
-    const uint64_t count = q->desc.query_count;
-    const uint64_t k = q->desc.k;
-    uint64_t *ids = test_alloc(count * k, sizeof *ids);
-    float *scores = test_alloc(count * k, sizeof *scores);
-    uint64_t *counts = test_alloc(count, sizeof *counts);
-    MUST(cgrt_index_query(m->index, m->r->stream, &q->desc, ids, scores, counts));
-    MUST(cgrt_stream_synchronize(m->r->stream));
-    bool right = true;
     // A prime, so that every place in a word of the masks is met in time.
-    for (uint64_t i = 0; right && i<count; i += m->rows> 20000 && count > 20 ? 7 : 1)
-        right = hits_are_right(m, q, i, ids + i * k, scores + i * k, counts[i]);
-    free(counts);
-    free(scores);
-    free(ids);
-    return right;
+    return top_k_is_right_every(m, q, m->rows > 20000 && q->desc.query_count > 20 ? 7 : 1);
 }
 
 // Each query is a stored row, and hides that row, which would be its best hit.
@@ -43,7 +30,7 @@ static bool hides_own_rows(model *m, question *q)
     hiding.desc.exclude_ids = hidden;
     hiding.desc.exclude_count = count;
     hiding.desc.exclude_offsets = offsets;
-    const bool right = every_query_is_right(m, &hiding);
+    const bool right = is_right(m, &hiding);
     free(offsets);
     free(hidden);
     return right;
@@ -57,9 +44,31 @@ static bool keeps_to_own_times(model *m, question *q)
         times[i] = UINT64_MAX >> below(m, 20);
     question_add_condition(q, TIME, CGRT_LESS, 0);
     q->conditions[0].query_values = times;
-    const bool right = every_query_is_right(m, q);
+    const bool right = is_right(m, q);
     q->desc.condition_count = 0;
     free(times);
+    return right;
+}
+
+// In no order, with repeats, ids that are absent, and empty lists.
+static bool keeps_to_own_lists(model *m, const question *q, uint64_t longest)
+{
+    const uint64_t count = q->desc.query_count;
+    uint64_t *ids = test_alloc(count * longest, sizeof *ids);
+    uint64_t *offsets = test_alloc(count + 1, sizeof *offsets);
+    for (uint64_t i = 0; i < count; i++) {
+        offsets[i + 1] = offsets[i] + (i % 5 == 1 ? 0 : below(m, longest));
+        for (uint64_t j = offsets[i]; j < offsets[i + 1]; j++)
+            ids[j] = j > offsets[i] && j % 3 == 0 ? ids[offsets[i] + below(m, j - offsets[i])]
+                                                  : corpus_id(below(m, m->rows + 99));
+    }
+    question listing = *q;
+    listing.desc.among_ids = ids;
+    listing.desc.among_count = offsets[count];
+    listing.desc.among_offsets = offsets;
+    const bool right = is_right(m, &listing);
+    free(offsets);
+    free(ids);
     return right;
 }
 
@@ -77,6 +86,8 @@ static void test_sizes(const rig *r, uint64_t rows, uint64_t dim, bool ties)
         ok(keeps_to_own_times(&m, &q) && hides_own_rows(&m, &q),
            "%u queries for %u of %u rows%s have conditions and exclusions of their own",
            (unsigned)shapes[i][0], (unsigned)shapes[i][1], (unsigned)rows, ties ? " of ties" : "");
+        ok(keeps_to_own_lists(&m, &q, 40) && keeps_to_own_lists(&m, &q, 3000),
+           "and short or long among lists of their own");
         question_free(&q);
     }
     model_free(&m);

@@ -119,12 +119,13 @@ static bool is_right(rig *r, shape s, cgrt_metric metric, cgrt_dtype storage, di
 
 static void test_shapes(rig *r, cgrt_metric metric, cgrt_dtype storage)
 {
-    static const shape shapes[] = {{1, 9, 3, 2, 2},     {7, 30, 17, 70, 3},  {128, 12, 70, 2, 32},
-                                   {100, 5, 33, 2, 65}, {129, 8, 20, 3, 33}, {300, 6, 40, 2, 5},
-                                   {5000, 3, 5, 1, 2},  {16, 3, 4096, 1, 4}, {8, 3, 3, 3, 4096},
-                                   {24, 9000, 3, 1, 2}, {40, 150, 90, 1, 3}, {65536, 2, 2, 1, 1}};
+    static const shape shapes[] = {{1, 9, 3, 2, 2},       {7, 30, 17, 70, 3},  {128, 12, 70, 2, 32},
+                                   {100, 5, 33, 2, 65},   {129, 8, 20, 3, 33}, {300, 6, 40, 2, 5},
+                                   {200, 20, 9, 300, 12}, {5000, 3, 5, 1, 2},  {16, 3, 4096, 1, 4},
+                                   {8, 3, 3, 3, 4096},    {24, 9000, 3, 1, 2}, {40, 150, 90, 1, 3},
+                                   {65536, 2, 2, 1, 1}};
     bool right = true;
-    for (size_t i = 0; i < (is_quick() || !r->primary ? 6 : COUNT(shapes)); i++)
+    for (size_t i = 0; i < (is_quick() || !r->primary ? 7 : COUNT(shapes)); i++)
         right &= is_right(r, shapes[i], metric, storage, NULL);
     ok(right, "%s, %s: any dimension, and any number of tokens in rows and queries",
        metric_names[metric], storage_names[storage]);
@@ -167,7 +168,7 @@ static void test_costly_rows(rig *r, cgrt_metric metric, cgrt_dtype storage)
        "%s, %s: rows that could outlast one launch", metric_names[metric], storage_names[storage]);
 }
 
-static void test_independence(rig *r, cgrt_metric metric, cgrt_dtype storage)
+static void test_independence(rig *r, cgrt_metric metric, cgrt_dtype storage, uint64_t tokens)
 {
     enum { ROWS = 1200, QUERIES = 40, K = 3 };
     const cgrt_space_config space = space_of("words", 8, metric, storage, CGRT_SPACE_TOKENS);
@@ -175,25 +176,29 @@ static void test_independence(rig *r, cgrt_metric metric, cgrt_dtype storage)
     model_write(&m, 0, m.rows);
     question q;
     question_init(&q, QUERIES, K);
-    question_add_space(&q, &m, 0, 1, 40);
+    question_add_space(&q, &m, 0, 1, tokens);
+    const uint64_t *offsets = q.parts[0].token_offsets;
+    uint64_t faulty = 0;
+    while (!offsets[faulty + 1])
+        faulty++;
     q.asked[0].values[1] = NAN;
     uint64_t ids[QUERIES][K];
     float scores[QUERIES][K];
     uint64_t counts[QUERIES];
     MUST(cgrt_index_query(m.index, r->stream, &q.desc, ids[0], scores[0], counts));
     MUST(cgrt_stream_synchronize(r->stream));
-    bool same = counts[0] == 0 && isnan(scores[0][0]);
+    bool same = counts[faulty] == 0 && isnan(scores[faulty][0]);
     q.desc.query_count = 1;
-    for (uint64_t query = 1; same && query < QUERIES; query++) {
+    for (uint64_t query = faulty + 1; same && query < QUERIES; query++) {
         float alone[K];
-        q.parts[0].token_offsets++;
+        q.parts[0].token_offsets = offsets + query;
         MUST(cgrt_index_score(m.index, r->stream, &q.desc, K, ids[query], alone));
         MUST(cgrt_stream_synchronize(r->stream));
         for (int i = 0; i < K; i++)
             same &= alone[i] == scores[query][i];
     }
-    ok(same, "%s, %s: a score is the same alone as in a batch, even beside a query with a NaN",
-       metric_names[metric], storage_names[storage]);
+    ok(same, "%s, %s: up to %u tokens score the same alone as in a batch, even beside a NaN",
+       metric_names[metric], storage_names[storage], (unsigned)tokens);
     question_free(&q);
     model_free(&m);
 }
@@ -231,7 +236,8 @@ static void run(rig *r)
             test_faint_tails(r, metric, storage);
             if (r->gpu && r->primary && !is_quick() && metric == storage)
                 test_costly_rows(r, metric, storage);
-            test_independence(r, metric, storage);
+            test_independence(r, metric, storage, 40);
+            test_independence(r, metric, storage, 9);
             if (metric != CGRT_METRIC_COSINE)
                 test_whole_numbers(r, metric, storage);
         }

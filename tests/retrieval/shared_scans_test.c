@@ -1,6 +1,7 @@
 // Concurrent searches share scans, and each still gets its own answer. The backend's search is
 // wrapped, to see how many queries each scan had, and to hold one back or fail it.
 #include "backend/call.h"
+#include "search/regulars.h"
 #include "support/trial.h"
 
 #include <math.h>
@@ -203,6 +204,27 @@ static void test_costly_call(model *m)
     free(calls);
 }
 
+static void read_first_id(void *user_data)
+{
+    call *c = user_data;
+    c->counts[1] = c->ids[0];
+}
+
+static void test_stream_order(model *m)
+{
+    enum { UNTOUCHED = 7 };
+    call *c = test_alloc(1, sizeof *c);
+    draw_call(m, c, 1, 5, 1);
+    c->ids[0] = UNTOUCHED;
+    c->t.q.desc.flags |= CGRT_QUERY_WAIT;
+    delay(m->r->stream, 50000);
+    MUST(cgrt_stream_add_callback(m->r->stream, read_first_id, c));
+    c->error = cgrt_index_query(m->index, m->r->stream, &c->t.q.desc, c->ids, c->scores, c->counts);
+    ok(c->counts[1] == UNTOUCHED && is_answered(m, c),
+       "a search writes its results only after its stream's earlier work");
+    free(c);
+}
+
 typedef struct caller {
     const model *m;
     call *calls;
@@ -275,6 +297,7 @@ static void test_threads(model *m, uint64_t calls_each)
             trial_add_filters(m, &c->t, below(m, 2));
             question_add_condition(&c->t.q, SESSION, CGRT_LESS, 100);
             c->t.q.desc.flags |= i % 3 ? CGRT_QUERY_TAKE_TURNS : 0;
+            c->t.q.desc.flags |= i % 2 ? CGRT_QUERY_HOST_ARRAYS : 0;
         }
     }
     // So that calls surely pile up.
@@ -336,6 +359,27 @@ static void test_rich_round(const rig *r, cgrt_combination combination)
     model_free(&m);
 }
 
+// Rounds of 400 microseconds on a made-up clock, after each of which so many calls come back.
+static bool are_awaited(uint64_t calls, uint64_t returning, uint64_t return_us, uint64_t others)
+{
+    cg_regulars regulars = {0};
+    for (uint64_t began = 0; began < 40000000; began += 1000000) {
+        const uint64_t ended = began + 400000;
+        cg_regulars_answered(&regulars, (cg_ended_round){calls, calls, others, began, ended});
+        for (uint64_t i = 0; i < returning; i++)
+            cg_regulars_arrived(&regulars, ended + 1000 * return_us);
+    }
+    return regulars.are_awaited;
+}
+
+static void test_regulars(void)
+{
+    ok(are_awaited(16, 16, 50, 16), "a round waits for callers that keep asking at once");
+    ok(!are_awaited(1, 1, 1, 0), "but never after a lone caller");
+    ok(!are_awaited(16, 16, 300, 0) && !are_awaited(16, 9, 50, 0) && !are_awaited(16, 16, 50, 99),
+       "nor for callers that are slow to come back, or do not, or are too many");
+}
+
 static void run(rig *r)
 {
     cg_backend_ops watched = *(real_ops = r->context->backend->ops);
@@ -350,6 +394,7 @@ static void run(rig *r)
     test_one_round(&m, 2, CGRT_COMBINE_RANKS);
     test_failures(&m);
     test_costly_call(&m);
+    test_stream_order(&m);
     if (r->gpu)
         test_threads(&m, 40);
     model_free(&m);
@@ -375,6 +420,7 @@ int main(void)
 {
     sem_init(&held, 0, 0);
     sem_init(&let_go, 0, 0);
+    test_regulars();
     for_each_backend(run);
     return tap_done();
 }

@@ -79,6 +79,7 @@ bool hits_are_right(const model *m, const question *q, uint64_t query, const uin
 // Each runs an operation and compares a spread of its queries with the model. If they differ, it
 // says how, and what was asked.
 bool top_k_is_right(const model *m, const question *q);
+bool top_k_is_right_every(const model *m, const question *q, uint64_t step);
 bool range_is_right(const model *m, const question *q);
 bool scores_are_right(const model *m, const question *q, uint64_t count, const uint64_t *ids);
 bool graph_is_right(const model *m, const question *q);

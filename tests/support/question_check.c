@@ -154,10 +154,19 @@ static bool list_is_right(const model *m, const question *q, uint64_t query, uin
 }
 
 // Visits the first and the last query, and some between.
+static uint64_t next_after(uint64_t query, uint64_t step, uint64_t count)
+{
+    return query + step >= count && query + 1 < count ? count - 1 : query + step;
+}
+
+static uint64_t usual_step(uint64_t count)
+{
+    return count / CHECKED_QUERIES + 1;
+}
+
 static uint64_t next_checked(uint64_t query, uint64_t count)
 {
-    const uint64_t next = query + count / CHECKED_QUERIES + 1;
-    return next >= count && query + 1 < count ? count - 1 : next;
+    return next_after(query, usual_step(count), count);
 }
 
 static bool is_padded(const model *m, const question *q, uint64_t query, list got)
@@ -181,7 +190,7 @@ bool hits_are_right(const model *m, const question *q, uint64_t query, const uin
            explain(m, q, "top k", query);
 }
 
-bool top_k_is_right(const model *m, const question *q)
+bool top_k_is_right_every(const model *m, const question *q, uint64_t step)
 {
     const uint64_t count = q->desc.query_count;
     const uint64_t k = q->desc.k;
@@ -191,12 +200,17 @@ bool top_k_is_right(const model *m, const question *q)
     MUST(cgrt_index_query(m->index, m->r->stream, &q->desc, ids, scores, counts));
     MUST(cgrt_stream_synchronize(m->r->stream));
     bool right = true;
-    for (uint64_t query = 0; right && query < count; query = next_checked(query, count))
+    for (uint64_t query = 0; right && query < count; query = next_after(query, step, count))
         right = hits_are_right(m, q, query, ids + query * k, scores + query * k, counts[query]);
     free(counts);
     free(scores);
     free(ids);
     return right;
+}
+
+bool top_k_is_right(const model *m, const question *q)
+{
+    return top_k_is_right_every(m, q, usual_step(q->desc.query_count));
 }
 
 // Destroys the hits.

@@ -2,6 +2,8 @@
 // A team of warps owns a row. Each warp takes a tile of its tokens at a time and keeps, for each
 // query token, the best key so far, so no token's score is ever written out. A maximum does not
 // depend on the order, and each query's tokens are summed apart, so a row's key always repeats.
+//
+// A block owns a pack: one query, or neighbouring short ones that fit one group of 32 tokens.
 #include "index/cuda/max_sim_launch.h"
 #include "index/cuda/token_tile.cuh"
 
@@ -58,8 +60,10 @@ struct Progress {
 
 struct Plan {
     cg_max_sim job;
-    // Query i has the groups from first_groups[i] up to first_groups[i + 1].
-    uint32_t first_groups[CG_MAX_SIM_QUERIES + 1];
+    // Pack i has the queries and the groups from these up to those of the next.
+    uint16_t first_queries[CG_MAX_SIM_QUERIES + 1];
+    uint16_t first_groups[CG_MAX_SIM_QUERIES + 1];
+    uint32_t packs;
     uint32_t most_groups;
     uint32_t slices;
     // The warps that share a row: one, or the whole block.
@@ -67,11 +71,11 @@ struct Plan {
     // [group][slice][SLICE_FRAGMENTS] and [group][GROUP_TOKENS].
     uint4 *fragments;
     Column *columns;
-    // What one launch covers of the places, of each query's groups and of each row's tokens.
+    // What one launch covers of the places, of each pack's groups and of each row's tokens.
     Range places;
     Range groups;
     Range tokens;
-    // [place][query][lane], if a row takes several launches. Then the job is LONG.
+    // [place][pack][lane], if a row takes several launches. Then the job is LONG.
     Progress *progress;
 };
 
@@ -86,8 +90,14 @@ __global__ void __launch_bounds__(GROUP_TOKENS *WARP_SIZE)
     const bool is_aligned = is_vectorisable(job.tokens, job.token_ld, job.shape.dim);
     bool faulty = false;
     bool blank = true;
-    uint32_t token = job.starts[query] + warp_id();
-    for (uint64_t group = plan.first_groups[query]; group < plan.first_groups[query + 1];
+    uint32_t pack = 0;
+    for (uint32_t count = plan.packs; count > 1; count -= count / 2)
+        pack += plan.first_queries[pack + count / 2] <= query ? count / 2 : 0;
+    uint32_t token = job.starts[plan.first_queries[pack]] + warp_id();
+    // The last query of a pack also pads it.
+    const bool is_own = token >= job.starts[query] && (token < job.starts[query + 1] ||
+                                                       query + 1 == plan.first_queries[pack + 1]);
+    for (uint64_t group = plan.first_groups[pack]; is_own && group < plan.first_groups[pack + 1];
          group++, token += GROUP_TOKENS) {
         const float *given = job.tokens + token * job.token_ld;
         uint32_t dim = token < job.starts[query + 1] ? job.shape.dim : 0;
@@ -213,7 +223,7 @@ DEVICE_INLINE void keep_nearest(const cg_max_sim &job, const Pairs<Stored> &pair
     __syncwarp();
 }
 
-// Over this warp's tiles. Lane 4 g + t gets the best value of its own column g.
+// Over this warp's tiles. Lane i gets the best value of column i.
 template <typename Stored, bool LONG, bool L2>
 DEVICE_INLINE float best_value(const Plan &plan, const Pairs<Stored> &pairs, uint32_t in_team)
 {
@@ -239,13 +249,19 @@ DEVICE_INLINE float best_value(const Plan &plan, const Pairs<Stored> &pairs, uin
                     best[own] = fmaxf(best[own], products.values[row][own]);
         }
     }
-    float value = 0;
+    // Lanes trade half of their columns at each step, until lane 4 g + t has its own column g.
 #pragma unroll
-    for (int own = 0; own < OWN_COLUMNS; own++) {
-        const float overall = best_over_rows(best[own]);
-        value = own == lane_id() / 4 ? overall : value;
+    for (int half = OWN_COLUMNS / 2; half; half /= 2) {
+        const bool is_upper = lane_id() & 4 * half;
+#pragma unroll
+        for (int own = 0; own < half; own++) {
+            const float given = is_upper ? best[own] : best[own + half];
+            best[own] = fmaxf(is_upper ? best[own + half] : best[own],
+                              __shfl_xor_sync(FULL_MASK, given, 4 * half));
+        }
     }
-    return value;
+    const int column = lane_id();
+    return __shfl_sync(FULL_MASK, best[0], column / 8 * 8 + column % 2 * 4 + column % 8 / 2);
 }
 
 // Calls take turns with two buffers, so that one barrier is enough.
@@ -273,11 +289,25 @@ struct Row {
     }
 };
 
-DEVICE_INLINE Row row_at(const cg_max_sim &job, uint64_t place, uint32_t places)
+// Whether any query of the block's pack does.
+DEVICE_INLINE bool wants(const Plan &plan, uint32_t slot)
 {
+    const cg_max_sim &job = plan.job;
+    if (!job.masks.words)
+        return true;
+    const uint32_t first = job.first_masked + plan.first_queries[blockIdx.x];
+    const uint32_t last = job.first_masked + plan.first_queries[blockIdx.x + 1] - 1;
+    const uint32_t bits = __funnelshift_r(*cg_mask_word(job.masks, first, slot),
+                                          *cg_mask_word(job.masks, last, slot), first);
+    return bits << (WARP_SIZE - 1 - (last - first));
+}
+
+DEVICE_INLINE Row row_at(const Plan &plan, uint64_t place, uint32_t places)
+{
+    const cg_max_sim &job = plan.job;
     const uint32_t slot =
         place < places ? cg_max_sim_slot(&job, static_cast<uint32_t>(place)) : CG_NO_SLOT;
-    if (slot == CG_NO_SLOT || !cg_is_wanted(job.masks, job.first_masked + blockIdx.x, slot))
+    if (slot == CG_NO_SLOT || !wants(plan, slot))
         return {};
     const cg_token_span span = job.spans[slot];
     return {slot, static_cast<uint32_t>(span.count), span.first};
@@ -289,9 +319,9 @@ DEVICE_INLINE void advance(const Plan &plan, const Row &row, const uint4 *fragme
                            uint32_t in_team, uint32_t &turn, Progress &progress)
 {
     const cg_max_sim &job = plan.job;
-    const uint32_t query = blockIdx.x;
-    const uint32_t first_group = plan.first_groups[query];
-    const uint32_t all_groups = plan.first_groups[query + 1] - first_group;
+    const uint32_t first_group = plan.first_groups[blockIdx.x];
+    const uint32_t all_groups = plan.first_groups[blockIdx.x + 1] - first_group;
+    const uint32_t first_token = job.starts[plan.first_queries[blockIdx.x]];
     const Range groups = LONG ? plan.groups : Range{0, STAGED_GROUPS};
     const Range tokens =
         LONG ? Range{smaller(plan.tokens.begin, row.count), smaller(plan.tokens.end, row.count)}
@@ -303,7 +333,7 @@ DEVICE_INLINE void advance(const Plan &plan, const Row &row, const uint4 *fragme
         const Pairs<Stored> pairs = {
             stored, tokens.end - tokens.begin, fragments + group * plan.slices * SLICE_FRAGMENTS,
             plan.columns + (first_group + group) * GROUP_TOKENS,
-            job.tokens + (job.starts[query] + group * GROUP_TOKENS) * job.token_ld};
+            job.tokens + (first_token + group * GROUP_TOKENS) * job.token_ld};
         float value = best_value<Stored, LONG, L2>(plan, pairs, in_team);
         if (plan.team > 1)
             value = best_in_block(value, turn++);
@@ -313,22 +343,56 @@ DEVICE_INLINE void advance(const Plan &plan, const Row &row, const uint4 *fragme
                 return;
             progress.best = -INFINITY;
         }
-        const double key = value * pairs.columns[column_of(lane_id() / 4)].factor;
+        const double key = value * pairs.columns[lane_id()].factor;
         progress.sum += job.shape.metric == CG_COSINE ? fmin(fmax(key, -1.0), 1.0) : key;
     }
 }
 
-// blockIdx.x is the query, so the blocks that read the same rows run together and share the L2
+// A column's place in the block's pack.
+struct Seat {
+    uint16_t query;
+    // The query's columns from this one on.
+    uint8_t left;
+    bool is_first;
+
+    static DEVICE_INLINE Seat of(const Plan &plan, uint32_t column)
+    {
+        const uint32_t *starts = plan.job.starts;
+        const uint32_t last = plan.first_queries[blockIdx.x + 1] - 1;
+        uint32_t query = plan.first_queries[blockIdx.x];
+        const uint32_t token = starts[query] + column;
+        while (query < last && starts[query + 1] <= token)
+            query++;
+        const uint32_t left = query < last ? starts[query + 1] - token : GROUP_TOKENS - column;
+        return {static_cast<uint16_t>(query), static_cast<uint8_t>(left), token == starts[query]};
+    }
+
+    // The first column gets its query's sum, in an order that does not depend on where that starts.
+    DEVICE_INLINE double sum(double own) const
+    {
+#pragma unroll
+        for (uint32_t distance = 1; distance < GROUP_TOKENS; distance *= 2) {
+            const double later = __shfl_down_sync(FULL_MASK, own, distance);
+            own += distance < left ? later : 0;
+        }
+        return own;
+    }
+};
+
+// blockIdx.x is the pack, so the blocks that read the same rows run together and share the L2
 // cache.
 template <typename Stored, bool LONG, bool L2>
 __global__ void __launch_bounds__(THREADS, resident_blocks<Stored, LONG, L2>(COMPILING_FOR_HOPPER))
     score_rows(const __grid_constant__ Plan plan)
 {
+    __shared__ __align__(4) Seat seats[GROUP_TOKENS];
+    if (threadIdx.x < GROUP_TOKENS)
+        seats[threadIdx.x] = Seat::of(plan, threadIdx.x);
     wait_for_previous_kernel();
     const cg_max_sim &job = plan.job;
-    const uint32_t query = blockIdx.x;
-    const uint32_t first_group = plan.first_groups[query];
-    const uint32_t groups = plan.first_groups[query + 1] - first_group;
+    const uint32_t pack = blockIdx.x;
+    const uint32_t first_group = plan.first_groups[pack];
+    const uint32_t groups = plan.first_groups[pack + 1] - first_group;
     const uint32_t group_fragments = plan.slices * SLICE_FRAGMENTS;
     const uint4 *fragments = plan.fragments + first_group * group_fragments;
     if constexpr (!LONG) {
@@ -337,8 +401,8 @@ __global__ void __launch_bounds__(THREADS, resident_blocks<Stored, LONG, L2>(COM
         for (uint32_t i = threadIdx.x; i < groups * group_fragments; i += THREADS)
             staged[i] = fragments[i];
         fragments = staged;
-        __syncthreads();
     }
+    __syncthreads();
     // What comes from a shuffle is known to be the same in every lane, so no loop can diverge.
     const uint32_t places =
         __shfl_sync(FULL_MASK, smaller(cg_max_sim_places(&job), plan.places.end), 0);
@@ -349,15 +413,14 @@ __global__ void __launch_bounds__(THREADS, resident_blocks<Stored, LONG, L2>(COM
     // Neighbouring places go to different blocks, so a last round that is short uses every SM.
     for (uint64_t place = plan.places.begin + (warp - in_team) * gridDim.y + blockIdx.y;
          place < places; place += WARP_SIZE * teams) {
-        const Row found = row_at(job, place + lane_id() * teams, places);
+        const Row found = row_at(plan, place + lane_id() * teams, places);
         for (uint32_t lanes = __ballot_sync(FULL_MASK, found.slot != CG_NO_SLOT); lanes;
              lanes &= lanes - 1) {
             const int owner = __ffs(static_cast<int>(lanes)) - 1;
             const Row row = found.in_lane(owner);
             const bool in_steps = LONG && plan.progress && in_team == 0;
             const uint64_t kept_at =
-                ((place + owner * teams - plan.places.begin) * job.query_count + query) *
-                    WARP_SIZE +
+                ((place + owner * teams - plan.places.begin) * plan.packs + pack) * WARP_SIZE +
                 lane_id();
             Progress progress;
             if (in_steps && (plan.groups.begin || plan.tokens.begin))
@@ -365,9 +428,10 @@ __global__ void __launch_bounds__(THREADS, resident_blocks<Stored, LONG, L2>(COM
             advance<Stored, LONG, L2>(plan, row, fragments, in_team, turn, progress);
             if (in_steps)
                 plan.progress[kept_at] = progress;
-            const double sum = warp_reduce(progress.sum, Sum());
-            if (in_team == 0 && lane_id() == 0)
-                job.keys[uint64_t{query} * job.slots + row.slot] =
+            const Seat seat = seats[lane_id()];
+            const double sum = seat.sum(progress.sum);
+            if (in_team == 0 && seat.is_first)
+                job.keys[uint64_t{seat.query} * job.slots + row.slot] =
                     row.count ? cg_max_sim_key(sum) : -INFINITY;
         }
     }
@@ -383,11 +447,15 @@ template <typename Stored, bool LONG, bool L2> cudaError_t launch_rows(cg_launch
     const uint32_t resident =
         smaller<uint32_t>(resident_blocks<Stored, LONG, L2>(on.gpu->has_wgmma),
                           on.gpu->shared_per_sm / (staged_bytes + OTHER_SHARED_BYTES));
-    const uint32_t blocks = larger(on.gpu->sm_count * resident / job.query_count, 1U);
+    // Many packs do not divide the device evenly, so they get several waves of shorter blocks.
+    const uint32_t waves = plan.packs > 16 ? 4 : 1;
+    const uint32_t blocks = larger(waves * on.gpu->sm_count * resident / plan.packs, 1U);
     // With few rows for each warp, the longest rows would decide the time.
-    plan.team = places < 3 * blocks * WARPS ? WARPS : 1;
+    const bool fills_team = waves == 1 || job.row_tokens > (WARPS - 1) * TILE_TOKENS;
+    plan.team = places < 3 * blocks * WARPS && fills_team ? WARPS : 1;
+    const uint32_t busy = plan.team > 1 ? places : DIV_CEIL(places, 2 * WARPS);
     return launch_sized<score_rows<Stored, LONG, L2>, STAGED_GROUPS * GROUP_SHARED_BYTES>(
-        on, dim3(job.query_count, smaller(blocks, places)), THREADS, staged_bytes, plan);
+        on, dim3(plan.packs, smaller(blocks, busy)), THREADS, staged_bytes, plan);
 }
 
 // The most that cg_max_sim_places can give.
@@ -422,18 +490,31 @@ template <typename Stored> cudaError_t launch_stored_as(cg_launch on, Plan &plan
     return status;
 }
 
+// A query with no tokens has no column, so it is a pack by itself.
+void pack_queries(Plan &plan)
+{
+    const uint32_t *starts = plan.job.starts;
+    for (uint32_t first = 0, end = 1; first < plan.job.query_count; first = end++) {
+        while (end < plan.job.query_count && starts[first] < starts[end] &&
+               starts[end] < starts[end + 1] && starts[end + 1] - starts[first] <= GROUP_TOKENS)
+            end++;
+        const uint32_t groups = DIV_CEIL(starts[end] - starts[first], GROUP_TOKENS);
+        plan.first_queries[plan.packs + 1] = static_cast<uint16_t>(end);
+        plan.first_groups[plan.packs + 1] =
+            static_cast<uint16_t>(plan.first_groups[plan.packs] + groups);
+        plan.most_groups = larger(plan.most_groups, groups);
+        plan.packs++;
+    }
+}
+
 // Returns the bytes of scratch, and points the plan into `scratch`.
 uint64_t lay_out(Plan &plan, const cg_max_sim &job, uintptr_t scratch)
 {
     plan = {};
     plan.job = job;
     plan.slices = DIV_CEIL(job.shape.ld, SLICE_VALUES);
-    for (uint32_t i = 0; i < job.query_count; i++) {
-        const uint32_t own = DIV_CEIL(job.starts[i + 1] - job.starts[i], GROUP_TOKENS);
-        plan.first_groups[i + 1] = plan.first_groups[i] + own;
-        plan.most_groups = larger(plan.most_groups, own);
-    }
-    const uint64_t groups = larger(plan.first_groups[job.query_count], 1U);
+    pack_queries(plan);
+    const uint64_t groups = larger<uint64_t>(plan.first_groups[plan.packs], 1);
     const uint64_t fragment_bytes = groups * plan.slices * SLICE_FRAGMENTS * sizeof(uint4);
     plan.fragments = reinterpret_cast<uint4 *>(scratch);
     plan.columns = reinterpret_cast<Column *>(scratch + fragment_bytes);
@@ -441,15 +522,14 @@ uint64_t lay_out(Plan &plan, const cg_max_sim &job, uintptr_t scratch)
     const uint32_t most_tokens = MOST_ROW_VALUES / job.shape.ld;
     plan.groups = {0, larger<uint32_t>(most_tokens / CG_MAX_TOKENS, 1)};
     plan.tokens = {0, smaller<uint32_t>(most_tokens, CG_MAX_TOKENS)};
-    const uint64_t place_terms =
-        smaller<uint64_t>(groups, uint64_t{plan.groups.end} * job.query_count) * GROUP_TOKENS *
-        plan.tokens.end * job.shape.ld;
+    const uint64_t place_terms = smaller<uint64_t>(groups, uint64_t{plan.groups.end} * plan.packs) *
+                                 GROUP_TOKENS * plan.tokens.end * job.shape.ld;
     const uint64_t places =
         (job.shape.metric == CG_L2 ? MOST_L2_TERMS : MOST_TERMS) / place_terms + 1;
     plan.places.end = static_cast<uint32_t>(smaller<uint64_t>(most_places(job), places));
     if (plan.groups.end >= plan.most_groups && plan.tokens.end == CG_MAX_TOKENS)
         return query_bytes;
-    const uint64_t place_bytes = uint64_t{job.query_count} * WARP_SIZE * sizeof(Progress);
+    const uint64_t place_bytes = uint64_t{plan.packs} * WARP_SIZE * sizeof(Progress);
     plan.places.end =
         smaller(plan.places.end, static_cast<uint32_t>(MOST_PROGRESS_BYTES / place_bytes));
     plan.progress = reinterpret_cast<Progress *>(scratch + query_bytes);

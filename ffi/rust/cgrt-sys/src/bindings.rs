@@ -185,6 +185,7 @@ pub const CGRT_QUERY_OWN_IDS: u32 = 4;
 pub const CGRT_QUERY_WAIT: u32 = 8;
 pub const CGRT_QUERY_EACH_SPACE: u32 = 16;
 pub const CGRT_QUERY_TAKE_TURNS: u32 = 32;
+pub const CGRT_QUERY_HOST_ARRAYS: u32 = 64;
 pub type __uint8_t = ::std::os::raw::c_uchar;
 pub type __int32_t = ::std::os::raw::c_int;
 pub type __uint32_t = ::std::os::raw::c_uint;

@@ -261,6 +261,10 @@ impl Query<'_> {
             .filter_map(|space| Some(space.input?.vectors))
     }
 
+    pub(super) fn has_device_inputs(&self) -> bool {
+        self.inputs().any(|it| matches!(it, Vectors::Device(_)))
+    }
+
     /// Stored rows are finite, so for them a NaN score only says that a row has no vector.
     pub(super) fn may_not_be_finite(&self) -> bool {
         self.ids.is_none()
@@ -358,7 +362,8 @@ impl Query<'_> {
             condition_count: conditions.raw.len() as u64,
             combination: self.combination(name)?,
             flags: flag(self.threshold.is_some(), CGRT_QUERY_THRESHOLD)
-                | flag(self.excludes_self, CGRT_QUERY_EXCLUDE_SELF),
+                | flag(self.excludes_self, CGRT_QUERY_EXCLUDE_SELF)
+                | flag(!self.has_device_inputs(), CGRT_QUERY_HOST_ARRAYS),
             ..defaults()
         };
         (
@@ -419,7 +424,7 @@ impl Query<'_> {
         call: &mut Call,
         layout: &Layout,
     ) -> Result<(cgrt_query_desc, Detached)> {
-        if self.progress.is_some() || self.inputs().any(|it| matches!(it, Vectors::Device(_))) {
+        if self.progress.is_some() || self.has_device_inputs() {
             let cause = "a future takes vectors on the host, and no progress(); drop it to stop it";
             return Err(Error::invalid(call.name(), cause));
         }

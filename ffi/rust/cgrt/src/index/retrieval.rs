@@ -125,6 +125,7 @@ impl Index {
             call.claim(&self.tracker, Access::Read)?;
         }
         query.desc.k = k as u64;
+        query.desc.flags &= !CGRT_QUERY_HOST_ARRAYS;
         let (ids, scores) = (call.write(&ids)?.cast(), call.write(&scores)?.cast());
         let counts = call.write_if_given(&counts)?.cast();
         query.run(call.name(), |desc| {
@@ -163,7 +164,7 @@ impl Index {
         // An empty list does not tell a NaN from a query that is far from every row.
         if (0..lists.len()).any(|list| lists.ids(list).is_empty()) {
             query.require_finite(name, self.layout(), false)?;
-            if query.inputs().any(|it| matches!(it, Vectors::Device(_))) {
+            if query.has_device_inputs() {
                 self.best_lists(name, &query, 1)?;
             }
         }

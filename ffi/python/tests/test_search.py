@@ -250,6 +250,58 @@ def test_a_bad_search_names_its_cause(options, cause, notes):
         notes.index.search(**{"queries": np.ones(19, "f4"), **options})
 
 
+def test_a_condition_is_read_afresh_after_its_lists_change(device):
+    index = cgrt.Index(1, attributes=["n"], device=device)
+    index.add([0, 1, 2], [[1]] * 3, attributes={"n": [0, 1, 2]})
+    wanted = [0]
+    either = [("n", "in", wanted)]
+    where = [("or", either)]
+    assert index.ids(where).tolist() == index.ids(where).tolist() == [0]
+    wanted[0] = 1
+    assert index.ids(where).tolist() == [1]
+    either.append(("n", ">", 1.5))
+    assert index.ids(where).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [0, 50])
+@pytest.mark.parametrize("count", [3, 300])
+@pytest.mark.parametrize("kind", ["dense", "tokens", "sparse"])
+def test_no_kind_of_search_lets_a_nan_through(rows, count, kind, device, rng):
+    def vectors(length):
+        values = rng.normal(size=(length, 2, 4)).astype("f4")
+        last = values if kind == "tokens" else values[:, 1].copy()
+        return {"first": values[:, 0].copy(), "last": last}
+
+    def given(by_space):
+        terms = [dict(enumerate(row)) for row in by_space["last"].tolist()]
+        return by_space | {"last": terms} if kind == "sparse" else by_space
+
+    last = cgrt.Space(4, "dot", tokens=kind == "tokens", sparse=kind == "sparse")
+    spaces = {"first": cgrt.Space(4), "last": last}
+    index = cgrt.Index(spaces=spaces, attributes=["group"], device=device)
+    ids = np.arange(rows)
+    index.add(ids, given(vectors(rows)), attributes={"group": ids % 5})
+    spoilt = vectors(count)
+    spoilt["last"][-1, -1] = np.nan
+    for queries in given(spoilt), {"last": given(spoilt)["last"]}:
+        for call, options in (
+            (index.search, {}),
+            (index.search, {"among": []}),
+            (index.search, {"fuse": "rrf"}),
+            (index.search, {"group_by": "group"}),
+            (index.search, {"threshold": 1e9}),
+            (index.range_search, {"threshold": -1e9}),
+            (index.score, {"ids": ids}),
+            (index.score, {"ids": [cgrt.NO_ID]}),
+            (index.score_each, {"ids": ids}),
+        ):
+            with pytest.raises(cgrt.ArgumentError, match=f"query {count - 1} holds a NaN"):
+                call(queries, **options)
+    if kind == "dense":
+        with pytest.raises(cgrt.ArgumentError, match=f"query {count - 1} holds a NaN"):
+            cgrt.knn(spoilt["last"], vectors(rows)["last"], device=device)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_query_that_is_not_finite_is_named(value, device):
     queries = np.ones((3, 2), "f4")

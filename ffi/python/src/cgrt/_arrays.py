@@ -24,7 +24,9 @@ FLOAT32, INT64, UINT64 = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.u
 DEEPEST = 8
 #: NumPy lets go of the GIL to convert an array, and among many threads is slow to get it back.
 #: So arrays of up to this many integers are converted without it.
-SHORT_ARRAY = 1 << 15
+_SHORT_ARRAY = 1 << 15
+#: A search with a longer list shares no scan, so the GIL matters little to it.
+_SHARED_LIST = 4096
 #: For more, it pays to have NumPy count their offsets, though it lets go of the GIL.
 _FEW_LISTS = 32
 _INTEGERS = {int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
@@ -127,7 +129,7 @@ class Wholes:
         kind = host.dtype.kind
         if not host.size:
             return np.empty(host.shape, self.dtype)
-        is_short = kind in "iu" and host.size <= (SHORT_ARRAY if host.itemsize == 8 else 1024)
+        is_short = kind in "iu" and host.size <= (_SHORT_ARRAY if host.itemsize == 8 else 1024)
         if is_short and (copy := self._copy_of_short(name, host)) is not None:
             return copy
         if kind == "b" and not self._takes_booleans:
@@ -140,6 +142,20 @@ class Wholes:
         if kind != self.dtype.kind:
             self._number(name, int(host.min() if kind == "i" else host.max()))
         return host.astype(self.dtype, order="C")
+
+    def in_place(self, value: Any) -> Array | None:
+        """An array's own memory, if C can read that as it is."""
+        if type(value) is not np.ndarray or not value.flags.carray or not value.ndim:
+            return None
+        if value.dtype is self.dtype:
+            return value
+        if value.dtype is not INT64 or self.dtype is not UINT64:
+            return None
+        if value.size <= _SHARED_LIST:
+            fits = value.tobytes()[7::8].isascii()
+        else:
+            fits = value.min() >= -self._takes_padding
+        return value.view(UINT64) if fits else None
 
     def from_plain_list(self, name: str, items: Sequence[Any]) -> Array | None:
         if not _INTEGERS.issuperset(map(type, items)):
@@ -306,10 +322,13 @@ def lists(name: str, value: Any, rules: Rules) -> tuple[Array, Array | None]:
         raise ArgumentError(f"{name} has the shape {host.shape}; use a list, or one for each query")
     if host.ndim < 2:
         return host, None
-    count, width = host.shape
+    return host.ravel(), even_offsets(*host.shape)
+
+
+def even_offsets(count: int, width: int) -> Array:
     if count > _FEW_LISTS and width:
-        return host.ravel(), np.arange(0, count * width + 1, width, dtype=UINT64)
-    return host.ravel(), _packed_offsets(accumulate([width] * count, initial=0))
+        return np.arange(0, count * width + 1, width, dtype=UINT64)
+    return _packed_offsets(accumulate([width] * count, initial=0))
 
 
 def _packed_offsets(offsets: Iterable[int]) -> Array:

@@ -234,13 +234,24 @@ class Call:
             host = np.array(host, order="C")
         return Matrix(self.hold(ffi.from_buffer(FLOATS, host)), host.shape, host.shape[-1], host)
 
+    def ready_pointer(self, value: Any) -> Any:
+        """A pointer to an array of any shape that the call can read just as it is, or else None."""
+        if type(value) is np.ndarray:
+            if value.dtype is not FLOAT32 or not value.flags.carray:
+                return None
+            self.waits = True
+            self._alive.append(pointer := ffi.from_buffer(FLOATS, value))
+            return pointer
+        joined = self.joined
+        if joined and type(value) is joined.array_type and self._gpu is not None:
+            return ffi.cast(FLOAT_POINTER, joined.ready_address(value, self._gpu)) or None
+        return None
+
     def matrix(self, name: str, value: Any, columns: int | None = None) -> Matrix:
         """The values where they are, if that is possible. `columns` is only a hint."""
         if type(value) is not np.ndarray and self.device.gpu is not None:
-            if (joined := self.joined) and type(value) is joined.array_type:
-                address = joined.ready_address(value, self.device.gpu)
-                if address and 0 < len(shape := value.shape) <= 2:
-                    return Matrix(ffi.cast(FLOAT_POINTER, address), shape, shape[-1])
+            if (pointer := self.ready_pointer(value)) and 0 < len(shape := value.shape) <= 2:
+                return Matrix(pointer, shape, shape[-1])
             framework, gpu = _place_of(value)
             if gpu is not None:
                 if gpu != self.device.gpu:

@@ -31,6 +31,7 @@ MOST_ENTRIES = 2 * lib.CGRT_SEARCH_MAX_CONDITIONS
 MOST_KEPT = 1024
 LONGEST_KEPT_LIST = 64
 _BIT_TESTS = lib.CGRT_ALL_BITS, lib.CGRT_ANY_BITS, lib.CGRT_NO_BITS
+_PLAIN_LISTS = tuple, list
 _CONDITIONS = array_type("condition")
 _SIZE = ffi.sizeof(_CONDITIONS.item)
 #: The array, its length, and all that it points to.
@@ -64,6 +65,16 @@ def require_one_each(name: str, what: str, found: int, queries: int | None) -> N
 
 def _is_number(value: object) -> bool:
     return isinstance(value, (int, float, np.number, np.bool_))
+
+
+def _frozen(items: Any) -> tuple[Any, ...]:
+    """With tuples in place of short lists, at any depth."""
+    return tuple(
+        [
+            _frozen(it) if type(it) in _PLAIN_LISTS and len(it) <= LONGEST_KEPT_LIST else it
+            for it in items
+        ]
+    )
 
 
 class _Comparison:
@@ -154,7 +165,7 @@ class Conditions:
         raise ArgumentError(f"there is no attribute {name!r}; the index has {known}")
 
     def _add(
-        self, entries: list[Any], condition: object, flags: int, queries: int | None, depth: int
+        self, entries: list[Any], condition: Any, flags: int, queries: int | None, depth: int
     ) -> bool:
         """Returns whether the condition is short and can never change, so that it may be kept."""
         if len(entries) >= MOST_ENTRIES:
@@ -167,9 +178,8 @@ class Conditions:
                 return self._add(entries, inner, flags ^ NOT, queries, depth + 1) and is_fixed
             junction = {"comparison": JUNCTIONS[word], "flags": flags, "value": len(inner)}
             entries.append(junction | {"struct_size": _SIZE})
-            for each in inner:
-                self._add(entries, each, 0, queries, depth + 1)
-            return False
+            are_fixed = [self._add(entries, each, 0, queries, depth + 1) for each in inner]
+            return is_fixed and type(condition[1]) is tuple and all(are_fixed)
         name, word, value = parts
         kind, c_name = self.attribute(name)
         comparison, negated = _checks.choice("a comparison", word, COMPARISONS)
@@ -194,9 +204,13 @@ class Conditions:
         """`queries` is their count, or None for a call that cannot filter each in its own way."""
         given = tuple(where if type(where) is list else _checks.sequence("where", where))
         try:
-            if kept := self._kept.get(given):
+            try:
+                kept = self._kept.get(given)
+            except TypeError:
+                kept = self._kept.get(given := _frozen(given))
+            if kept:
                 return kept
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             pass
         entries: list[Any] = []
         are_fixed = [self._add(entries, each, 0, queries, 0) for each in given]

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import _arrays, _checks, _pickling
-from ._arrays import PADDED_IDS, UINT64
+from ._arrays import PADDED_IDS
 from ._conditions import Conditions, require_one_each
 from ._device import Device, get_device
 from ._native import NULL, UINT64S, ffi, handle, lib, uint64s
 from ._types import Where
 from .errors import ArgumentError
-
-_INT64 = np.dtype(np.int64)
 
 
 class IdSet(_pickling.OwnFields):
@@ -41,12 +37,11 @@ class IdSet(_pickling.OwnFields):
 
 def _lists(name: str, value: Any, queries: int | None) -> tuple[Any, int, Any]:
     """The ids, their count, and NULL or the offsets of each query's own."""
-    if type(value) is np.ndarray and value.ndim == 1 and value.flags.carray:
-        # With no top bit set, signed numbers are their unsigned selves.
-        is_short = value.dtype is _INT64 and value.size <= _arrays.SHORT_ARRAY
-        if value.dtype is UINT64 or (is_short and value.tobytes()[7::8].isascii()):
-            return uint64s(value), value.size, NULL
-    values, offsets = _arrays.lists(name, value, PADDED_IDS)
+    values = PADDED_IDS.in_place(value)
+    if values is None or values.ndim > 2:
+        values, offsets = _arrays.lists(name, value, PADDED_IDS)
+    else:
+        offsets = None if values.ndim == 1 else _arrays.even_offsets(*values.shape)
     if offsets is None:
         return uint64s(values), values.size, NULL
     require_one_each(name, "list", len(offsets) - 1, queries)

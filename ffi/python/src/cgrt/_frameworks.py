@@ -45,9 +45,12 @@ class Torch:
         )
         return array.data_ptr() if is_ready else 0
 
+    def is_dense(self, array: Any) -> bool:
+        return array.layout is self._strided and not array.is_nested
+
     def as_float32(self, array: Any) -> Any:
         """None for an array that does not hold plain real numbers."""
-        if array.layout is not self.module.strided or array.is_nested:
+        if not self.is_dense(array):
             return None
         if array.dtype is self.module.float32 and not array.is_neg():
             return array
@@ -109,6 +112,9 @@ class CuPy:
         memory = array.data
         is_ready = array.dtype is FLOAT32 and memory.device_id == gpu and array.flags.c_contiguous
         return memory.ptr if is_ready else 0
+
+    def is_dense(self, array: Any) -> bool:
+        return True
 
     def as_float32(self, array: Any) -> Any:
         if array.dtype.char == "f":

@@ -1,6 +1,7 @@
 """Turning the arguments of a search into a cgrt_query_desc."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 from . import _checks, _hooks
 from ._call import Call
 from ._filters import Filters
-from ._native import FLOATS, check, copier, ffi, lib, sized, sized_array
+from ._native import CHARS, check, copier, ffi, lib, sized, sized_array
 from ._rows import Rows
 from ._schema import space_name
 from ._types import Floats, Ids, Sources, Weights
-from ._vectors import Vectors, is_ready_query
+from ._vectors import Vectors, has_nan, require_finite
 from .errors import ArgumentError
 
 COMBINATIONS = {"sum": lib.CGRT_COMBINE_SUM, "rrf": lib.CGRT_COMBINE_RANKS}
@@ -22,56 +23,105 @@ WAITING = lib.CGRT_QUERY_WAIT | lib.CGRT_QUERY_TAKE_TURNS
 _new_desc = copier(sized("query_desc", user_data=_hooks.SEARCHING))
 
 
+@functools.lru_cache(256)
+def _entries_for(names: tuple[str, ...]) -> tuple[Any, Any, list[Any]]:
+    """An array type, a cgrt_space_queries for each name, and the text that those point to."""
+    texts = [ffi.new(CHARS, name.encode()) for name in names]
+    entries = sized_array("space_queries", len(names))
+    for entry, text in zip(entries, texts, strict=True):
+        entry.space = text
+    return ffi.typeof(entries), entries, texts
+
+
 class Query:
     """A descriptor, filled in step by step. The call keeps alive all that it points to."""
 
-    __slots__ = "_call", "_entries", "_index", "_is_graph", "_names", "count", "desc", "flat"
+    __slots__ = (
+        "_call",
+        "_entries",
+        "_index",
+        "_is_graph",
+        "_names",
+        "_unchecked",
+        "count",
+        "desc",
+        "flat",
+    )
 
     def __init__(self, call: Call, index: Rows) -> None:
         self._call, self._index = call, index
         self.desc = _new_desc()
         self.count = 0
         self.flat = self._is_graph = False
+        #: The queries that are on the host, each with its offsets.
+        self._unchecked: list[tuple[Any, Any]] = []
 
-    def _name_spaces(self, names: Iterable[str], weights: Weights) -> None:
+    def _read_weights(self, names: Collection[str], weights: Weights) -> dict[str, float]:
         given = {}
-        if weights is not None:
-            for key, weight in _checks.mapping("weights", weights).items():
-                name = space_name(self._index._spaces, key)
-                given[name] = _checks.real("a weight", weight)
-                if given[name] and name not in names:
-                    raise ArgumentError(f"weights names {name!r}, but the queries do not")
+        for key, weight in _checks.mapping("weights", weights).items():
+            if type(weight) is float and type(key) is str and key in names:
+                given[key] = weight
+                continue
+            name = space_name(self._index._spaces, key)
+            given[name] = _checks.real("a weight", weight)
+            if given[name] and name not in names:
+                raise ArgumentError(f"weights names {name!r}, but the queries do not")
+        return given
+
+    def _name_spaces(self, names: Collection[str], weights: Weights) -> None:
+        given = None if weights is None else self._read_weights(names, weights)
         # A space of weight 0 is off, so its vectors are not even converted.
-        self._names = [name for name in names if given.get(name, 1)]
-        if not self._names:
+        if given and not all(given.values()):
+            names = [name for name in names if given.get(name, 1)]
+        if not names:
             raise ArgumentError("the queries name no space whose weight is above 0")
-        self._entries = sized_array("space_queries", len(self._names))
-        for i, name in enumerate(self._names):
-            entry = self._entries[i]
-            entry.space, entry.weight = self._call.text(name.encode()), given.get(name, 1.0)
-        self.desc.spaces, self.desc.space_count = self._entries, len(self._names)
+        self._names = tuple(names)
+        kind, model, _ = self._call.hold(_entries_for(self._names))
+        desc, size = self.desc, ffi.sizeof(model)
+        desc.spaces = self._entries = entries = ffi.new(kind, len(names))
+        desc.space_count = len(names)
+        ffi.memmove(entries, model, size)
+        if given:
+            for i, name in enumerate(names):
+                entries[i].weight = given.get(name, 1.0)
 
     def ask_vectors(self, queries: Mapping[str, Any], weights: Weights) -> None:
         self._name_spaces(queries, weights)
-        self.flat = True
-        call, spaces = self._call, self._index._spaces
+        call, dims, entries, all_flat = self._call, self._index._dense_dims, self._entries, True
         for i, name in enumerate(self._names):
-            value, entry = queries[name], self._entries[i]
-            if call.waits and is_ready_query(spaces[name], value):
-                entry.values = call.hold(ffi.from_buffer(FLOATS, value))
-                rows, flat = (1, True) if value.ndim == 1 else (len(value), False)
+            value = queries[name]
+            pointer = call.ready_pointer(value)
+            if pointer and 0 < len(shape := value.shape) <= 2 and shape[-1] == dims.get(name):
+                entries[i].values, flat = pointer, len(shape) == 1
+                rows = 1 if flat else shape[0]
+                if type(value) is np.ndarray:
+                    self._unchecked.append((value, None))
             else:
                 label = f"queries[{name!r}]" if name else "queries"
-                vectors = Vectors(call, label, spaces[name], value, entry)
-                vectors.require_finite_queries()
+                vectors = Vectors(call, label, self._index._spaces[name], value, entries[i])
                 rows, flat = vectors.rows, vectors.flat
+                if vectors.host is not None:
+                    self._unchecked.append((vectors.host, vectors.offsets))
             if i and rows != self.count:
                 raise ArgumentError(
                     f"there are {self.count} queries for {self._names[0]!r}, "
                     f"but {rows} for {name!r}"
                 )
-            self.count, self.flat = rows, self.flat and flat
-        self.desc.query_count = self.count
+            self.count, all_flat = rows, all_flat and flat
+        self.desc.query_count, self.flat = self.count, all_flat
+        if len(self._unchecked) == len(self._names) and not call.joined:
+            self.desc.flags |= lib.CGRT_QUERY_HOST_ARRAYS
+
+    def require_finite(self, scores: Any = None) -> None:
+        """Refuses a query with a NaN or an infinity, unless its scores show that there is none.
+
+        Reading all the queries can take longer than searching with them. A GPU's arrays are not
+        looked at, since that would wait for its stream.
+        """
+        if self._unchecked and (type(scores) is not np.ndarray or has_nan(scores)):
+            for values, offsets in self._unchecked:
+                require_finite(values, offsets)
+        self._unchecked = []
 
     def ask_stored(self, ids: Ids | None, spaces: Sources, weights: Weights) -> None:
         """Stored rows are the queries, in the spaces that `spaces` and `weights` name."""
@@ -93,6 +143,9 @@ class Query:
             self.flat = ids.ndim == 0
 
     def filter(self, filters: Filters) -> None:
+        where, among, exclude, threshold = filters
+        if where is None and among is None and exclude is None and threshold is None:
+            return
         queries = None if self._is_graph else self.count
         self._call.hold(self._index._fill_filters(self.desc, filters, queries))
 

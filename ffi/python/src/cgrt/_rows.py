@@ -20,7 +20,7 @@ from .errors import ArgumentError
 
 
 class Rows(OwnFields):
-    __slots__ = "_attributes", "_conditions", "_handle", "_plain_dim", "_spaces"
+    __slots__ = "_attributes", "_conditions", "_dense_dims", "_handle", "_plain_dim", "_spaces"
 
     def _adopt(self, device: Device, index: Any) -> None:
         self._device, self._handle = device, index
@@ -29,9 +29,9 @@ class Rows(OwnFields):
     def _learn_schema(self, schema: tuple[dict[str, Space], dict[str, str]]) -> None:
         spaces, types = schema
         conditions = Conditions(types)
-        usual = next(iter(spaces.values())) if len(spaces) == 1 else spaces.get("")
+        self._dense_dims = {n: it.dim for n, it in spaces.items() if not (it.tokens or it.sparse)}
         #: The dim of the space that needs no name, if it is one of plain vectors.
-        self._plain_dim = usual.dim if usual and not (usual.tokens or usual.sparse) else None
+        self._plain_dim = self._dense_dims.get(next(iter(spaces)) if len(spaces) == 1 else "")
         self._spaces, self._attributes, self._conditions = spaces, types, conditions
 
     def _fill_filters(self, desc: Any, filters: _filters.Filters, queries: int | None) -> object:

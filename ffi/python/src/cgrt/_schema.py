@@ -123,6 +123,8 @@ def _is_sparse_by_default(spaces: Mapping[str, Space]) -> bool:
 
 def by_space(spaces: Mapping[str, Space], vectors: Any, is_query: bool = True) -> dict[str, Any]:
     """A dict is by space, unless it is one sparse vector. To a write, an empty one gives none."""
+    if type(vectors) is dict and vectors and vectors.keys() <= spaces.keys():
+        return vectors.copy()
     if isinstance(vectors, Mapping):
         has_terms = not isinstance(next(iter(vectors)), str) if vectors else is_query
         if not (has_terms and _is_sparse_by_default(spaces)):

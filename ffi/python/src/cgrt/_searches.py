@@ -1,7 +1,6 @@
 """The part of Index that searches."""
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, overload
 
@@ -27,13 +26,16 @@ from ._native import (
 )
 from ._query import WAITING, Query
 from ._types import Floats, Graph, Ids, RangeOptions, SearchOptions, Sources, Tensor, Weights, Where
+from ._vectors import has_nan, require_finite
 from ._writes import Writes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-#: A larger batch loses nothing by the longer way, which checks its queries first.
-MOST_DIRECT_QUERIES = 256
+#: A CPU takes so long to search with more that they are checked first.
+_MOST_UNCHECKED_QUERIES = 256
+#: The longer way says so if more do not fit in memory.
+_MOST_DIRECT_HITS = 1 << 22
 _MOST_K = lib.CGRT_SEARCH_MAX_K
 _new_space = copier(sized("space_queries"))
 
@@ -44,33 +46,48 @@ def _plain_search(shape: tuple[int, ...], k: int, dim: int | None, waits: bool) 
     count = shape[0] if len(shape) == 2 else 1
     if not (shape[-1:] == (dim,) and len(shape) <= 2):
         return None
-    if not (0 < count <= MOST_DIRECT_QUERIES and 0 < k <= _MOST_K):
+    if not (0 < k <= _MOST_K and 0 < count * k <= _MOST_DIRECT_HITS):
         return None
     desc = sized("query_desc", query_count=count, k=k, space_count=1, user_data=_hooks.SEARCHING)
     if waits:
-        desc.flags, desc.progress = WAITING, _hooks.PROGRESS
+        desc.flags, desc.progress = WAITING | lib.CGRT_QUERY_HOST_ARRAYS, _hooks.PROGRESS
     return (*shape[:-1], k), copier(desc)
 
 
 def _padded(values: Any, offsets: Any, width: int, padding: float) -> Any:
     """Lists that lie end to end, as the lines of a matrix."""
+    if len(values) == (len(offsets) - 1) * width:
+        return values.reshape(len(offsets) - 1, width)
     lengths = np.diff(offsets.astype(np.int64))
-    if len(values) == len(lengths) * width:
-        return values.reshape(len(lengths), width)
     lines = np.full((len(lengths), width), padding, values.dtype)
     lines[np.arange(width) < lengths[:, None]] = values
+    return lines
+
+
+def _ids_to_score(ids: Any) -> Ids:
+    """One list, or a padded line for each query."""
+    listed = _arrays.PADDED_IDS.in_place(ids)
+    if listed is not None and listed.ndim <= 2:
+        return listed
+    listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
+    if offsets is None:
+        return listed
+    lines: Ids = _padded(listed, offsets, int(np.diff(offsets).max(initial=0)), NO_ID)
     return lines
 
 
 class Searches(Writes):
     __slots__ = ()
 
+    def _checks_first(self, queries: int) -> bool:
+        return queries > _MOST_UNCHECKED_QUERIES and self._device.gpu is None
+
     def _search_host(
         self, queries: NDArray[Any], k: int, filters: Filters | None
     ) -> tuple[Any, Any] | None:
         """The commonest search, in the fewest steps. None if the arguments need more."""
         plain = _plain_search(queries.shape, k, self._plain_dim, True)
-        if not plain:
+        if not plain or queries.ndim == 2 and self._checks_first(len(queries)):
             return None
         if queries.dtype is not FLOAT32 or not queries.flags.carray:
             if queries.dtype.hasobject:
@@ -89,10 +106,9 @@ class Searches(Writes):
             )
         finally:
             _hooks.end_call(error)
-        # A query that is not finite has NaN scores. The longer way says which one it is.
-        if scores.size == k:
-            return None if math.isnan(scores.item(0)) else (scores, ids)
-        return None if any(map(math.isnan, scores[:, 0].tolist())) else (scores, ids)
+        if has_nan(scores):
+            require_finite(queries)
+        return scores, ids
 
     def _search_gpu(self, queries: Any, k: int, filters: Filters | None) -> tuple[Any, Any] | None:
         """The same for an array on a GPU."""
@@ -116,7 +132,10 @@ class Searches(Writes):
         shape = query.result_shape(query.desc.k)
         scores, scores_place = call.result(shape)
         ids, ids_place = call.result(shape, UINT64)
+        if self._checks_first(query.count):
+            query.require_finite()
         query.run(lib.cgrt_index_query, self._handle, ids_place, scores_place, NULL)
+        query.require_finite(scores)
         return call.answer(scores), call.answer(ids)
 
     @overload
@@ -252,41 +271,53 @@ class Searches(Writes):
             query = Query(call, self)
             query.ask_vectors(by_space, weights)
             query.filter((where, among, exclude, _checks.real("threshold", threshold)))
+            if self._checks_first(query.count):
+                query.require_finite()
             hits = query.hits(lib.cgrt_index_range_query, self._handle)
+            # A query that is not finite has no hits.
+            if (hits.limits[1:] == hits.limits[:-1]).any():
+                query.require_finite()
             return call.answer(hits.limits), call.answer(hits.scores), call.answer(hits.ids)
 
-    def _score_host(self, queries: NDArray[Any], ids: Any) -> Any:
-        """The scores of one list, in the fewest steps. None if the arguments need more."""
+    def _score_host(self, queries: NDArray[Any], ids: NDArray[Any]) -> Any:
+        """The commonest scoring, in the fewest steps. None if the arguments need more."""
+        has_own_lists = ids.ndim == 2 and ids.shape[:1] == queries.shape[:-1]
         plain = _plain_search(queries.shape, 1, self._plain_dim, True)
         if not plain or queries.dtype is not FLOAT32 or not queries.flags.carray:
             return None
-        listed = _arrays.PADDED_IDS.from_array("ids", ids)
-        scores = np.empty((*queries.shape[:-1], len(listed)), FLOAT32)
+        width = ids.shape[-1]
+        if not (has_own_lists or ids.ndim == 1) or width * plain[0][0] > _MOST_DIRECT_HITS:
+            return None
+        scores = np.empty((*queries.shape[:-1], width), FLOAT32)
         desc, space, error, pointer = plain[1](), _new_space(), None, ffi.from_buffer
         desc.spaces, space.values = space, pointer(FLOATS, queries)
-        places = pointer(UINT64S, listed), pointer(FLOATS, scores)
+        if has_own_lists:
+            desc.flags |= lib.CGRT_QUERY_OWN_IDS
+        places = pointer(UINT64S, ids), pointer(FLOATS, scores)
         stream = self._device.threads.stream
         try:
-            error = lib.cgrt_index_score(self._handle, stream, desc, len(listed), *places)
+            error = lib.cgrt_index_score(self._handle, stream, desc, width, *places)
         finally:
             _hooks.end_call(error)
-        return None if any(map(math.isnan, scores.ravel()[:: len(listed)].tolist())) else scores
+        if has_nan(scores):
+            require_finite(queries)
+        return scores
 
     def _score(self, by_space: Mapping[str, Any], ids: Any, weights: Weights, each: bool) -> Any:
         """With `each`, a query's line has the scores of one space after another."""
-        listed, offsets = _arrays.lists("ids", ids, _arrays.PADDED_IDS)
         with Call(self._device, by_space.values()) as call:
-            query, width = Query(call, self), listed.size
+            query = Query(call, self)
             query.ask_vectors(by_space, weights)
-            if offsets is not None:
-                require_one_each("ids", "list", len(offsets) - 1, query.count)
-                width = int(np.diff(offsets).max(initial=0))
-                listed = _padded(listed, offsets, width, NO_ID)
+            width = ids.shape[-1] if ids.ndim else 1
+            if ids.ndim == 2:
+                require_one_each("ids", "list", len(ids), query.count)
                 query.desc.flags |= lib.CGRT_QUERY_OWN_IDS
             if each:
                 query.desc.flags |= lib.CGRT_QUERY_EACH_SPACE
             scores, place = call.result(query.result_shape(width * (len(by_space) if each else 1)))
-            query.run(lib.cgrt_index_score, self._handle, width, call.uint64s(listed), place)
+            query.run(lib.cgrt_index_score, self._handle, width, call.uint64s(ids), place)
+            is_by_space = each and type(scores) is np.ndarray and scores.size
+            query.require_finite(scores.reshape(-1, width) if is_by_space else scores)
             return call.answer(scores)
 
     @overload
@@ -303,8 +334,8 @@ class Searches(Writes):
         `ids` is one list, or a list for each query. NO_ID gets the worst infinity, and so does the
         padding of lists that are shorter than the longest.
         """
-        is_plain = type(queries) is type(ids) is np.ndarray and weights is None
-        if is_plain and ids.ndim == 1 and ids.size and ids.dtype.kind in "iu":
+        ids = _ids_to_score(ids)
+        if type(queries) is np.ndarray and weights is None and ids.ndim and ids.size:
             scores = self._score_host(queries, ids)
             if scores is not None:
                 return scores
@@ -322,7 +353,7 @@ class Searches(Writes):
         `ids` is as in `score`. A score is NaN where the id or its vector is absent.
         """
         by_space = _schema.by_space(self._spaces, queries)
-        scores = self._score(by_space, ids, None, True)
+        scores = self._score(by_space, _ids_to_score(ids), None, True)
         width = scores.shape[-1] // len(by_space)
         return {name: scores[..., i * width : (i + 1) * width] for i, name in enumerate(by_space)}
 

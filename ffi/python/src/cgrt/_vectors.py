@@ -1,20 +1,20 @@
 """The vectors of a write or a query, in one space."""
 
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
 from . import _arrays, _sparse
-from ._arrays import FLOAT32, VECTORS
+from ._arrays import VECTORS
 from ._call import Call, Matrix
 from ._frameworks import framework_of
 from ._native import FLOATS, UINT32S, ffi
 from ._schema import Space
 from .errors import ArgumentError, wrong_type
 
-_FEW_VALUES = 4096
-_LOW_BITS = bytes(range(128)) * 2
+_FEW_LINES = 128
 
 
 def _opened(name: str, value: Any) -> Any:
@@ -47,46 +47,46 @@ def with_gaps_filled(call: Call, label: str, dim: int, value: Any, struct: Any) 
     return [zeros if row is None else row for row in content]
 
 
-def _is_surely_finite(host: Any) -> bool:
-    """NumPy would let go of the GIL, and among many threads it takes long to get it back."""
-    # A NaN or an infinity has 0x7f or 0xff as its highest byte.
-    return host.size <= _FEW_VALUES and 0x7F not in host.tobytes()[3::4].translate(_LOW_BITS)
+def has_nan(scores: Any) -> bool:
+    """Whether any line of results starts with a NaN, as those of a query that is not finite do."""
+    if scores.ndim == 1:
+        return not scores.size or math.isnan(scores.item(0))
+    if not scores.size or len(scores) > _FEW_LINES:
+        return not scores.size or bool(np.isnan(scores[:, 0]).any())
+    # NumPy would let go of the GIL, and among many threads it takes long to get it back.
+    return math.isnan(sum(map(abs, scores[:, 0].tolist())))
 
 
-def is_ready_query(space: Space, value: Any) -> bool:
-    """Whether C can take it just as it is, as one or a few queries."""
-    return (
-        type(value) is np.ndarray
-        and value.dtype is FLOAT32
-        and 0 < value.ndim <= 2
-        and value.shape[-1] == space.dim
-        and not (space.tokens or space.sparse)
-        and value.flags.carray
-        and _is_surely_finite(value)
-    )
-
-
-def require_finite_queries(values: Matrix, offsets: Any = None) -> None:
-    """A GPU's arrays are not looked at, since that would wait for its stream."""
-    host = values.host
-    if host is None or _is_surely_finite(host):
-        return
-    is_finite = np.isfinite(host)
-    first = int(is_finite.argmin())
-    if not is_finite.item(first):
-        row = first // values.columns
+def require_finite(values: Any, offsets: Any = None) -> None:
+    """Refuses queries in a NumPy array, whose rows are tokens or terms if there are `offsets`."""
+    is_finite = np.isfinite(values)
+    if not is_finite.all():
+        row = int(is_finite.argmin()) // values.shape[-1]
         if offsets is not None:
             row = int(offsets.searchsorted(row, "right")) - 1
         raise ArgumentError(f"query {row} holds a NaN or an infinity")
 
 
+def _tokens(call: Call, label: str, content: Any, flat: bool, dim: int) -> tuple[Matrix, Any]:
+    """All the tokens as one matrix, and the offsets at which rows start and end."""
+    framework = framework_of(type(content))
+    is_dense = framework.is_dense(content) if framework else type(content) is np.ndarray
+    if is_dense and content.ndim == 3 - flat and content.shape[-1] == dim:
+        rows, tokens = 1 if flat else content.shape[0], content.shape[-2]
+        whole = content if flat else content.reshape(rows * tokens, dim)
+        return call.matrix(label, call.hold(whole)), _arrays.even_offsets(rows, tokens)
+    return call.end_to_end(label, [content] if flat else list(content), dim)
+
+
 class Vectors:
     """Reads them, and points a cgrt_space_rows or a cgrt_space_queries at them."""
 
-    __slots__ = "_offsets", "_values", "flat", "rows"
+    __slots__ = "flat", "host", "offsets", "rows"
 
     def __init__(self, call: Call, label: str, space: Space, value: Any, struct: Any) -> None:
-        self._offsets: Any = None
+        #: The values if they are in a NumPy array, and where each row's tokens or terms start.
+        self.host: Any
+        self.offsets: Any = None
         self.rows: int
         #: One row was given, not a list of them.
         self.flat: bool
@@ -98,22 +98,18 @@ class Vectors:
             if not isinstance(content, list | tuple) and not getattr(content, "ndim", 0):
                 raise wrong_type(label, value, "a list of [tokens][dim]")
             self.flat = _is_one_matrix(label, content)
-            parts = [content] if self.flat else list(content)
-            values, self._offsets = call.end_to_end(label, parts, space.dim)
-            self.rows, struct.token_offsets = len(parts), call.uint64s(self._offsets)
+            values, self.offsets = _tokens(call, label, content, self.flat, space.dim)
+            self.rows, struct.token_offsets = len(self.offsets) - 1, call.uint64s(self.offsets)
         else:
             values = call.matrix(label, value, space.dim)
             values.require_columns(label, space.dim, "the index")
             self.rows, self.flat = values.rows, values.flat
-        self._values, struct.values, struct.ld = values, values.pointer, values.ld
+        self.host, struct.values, struct.ld = values.host, values.pointer, values.ld
 
     def _read_sparse(self, call: Call, rows: _sparse.SparseRows, struct: Any) -> None:
         call.waits = True
         weights = call.hold(ffi.from_buffer(FLOATS, rows.weights))
-        self._values = Matrix(weights, (len(rows.weights), 1), 1, rows.weights)
-        self._offsets, self.rows, self.flat = rows.offsets, len(rows.offsets) - 1, rows.flat
+        self.host = rows.weights[:, None]
+        self.offsets, self.rows, self.flat = rows.offsets, len(rows.offsets) - 1, rows.flat
         struct.values, struct.token_offsets = weights, call.uint64s(rows.offsets)
         struct.terms = call.hold(ffi.from_buffer(UINT32S, rows.terms))
-
-    def require_finite_queries(self) -> None:
-        require_finite_queries(self._values, self._offsets)

@@ -14,7 +14,7 @@ from ._native import CHARS, NULL, check, copier, ffi, handle, lib, sized
 from ._schema import METRICS, PLACEMENTS, Space
 from ._searches import Searches
 from ._types import Floats, Ids, Tensor
-from ._vectors import require_finite_queries
+from ._vectors import has_nan, require_finite
 from .errors import ArgumentError, wrong_type
 
 if TYPE_CHECKING:
@@ -206,7 +206,6 @@ def knn(
             raise ArgumentError("rows is one vector; use rows of them")
         asked = call.matrix("queries", queries, held.columns)
         asked.require_columns("queries", held.columns, "rows")
-        require_finite_queries(asked)
         desc = _new_knn_desc()
         desc.metric = _checks.choice("metric", metric, METRICS)
         desc.k = _checks.whole("k", k, 1, lib.CGRT_SEARCH_MAX_K)
@@ -217,4 +216,6 @@ def knn(
         ids, ids_place = call.result(shape, UINT64)
         arrays = asked.pointer, held.pointer, ids_place, scores_place
         _hooks.run(lib.cgrt_knn, call.stream, desc, *arrays)
+        if asked.host is not None and (call.joined or has_nan(scores)):
+            require_finite(asked.host)
         return call.answer(scores), call.answer(ids)

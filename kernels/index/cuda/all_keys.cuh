@@ -7,6 +7,7 @@
 #ifndef CG_KERNELS_INDEX_CUDA_ALL_KEYS_CUH
 #define CG_KERNELS_INDEX_CUDA_ALL_KEYS_CUH
 
+#include "index/cuda/float64_product.cuh"
 #include "index/cuda/pairs.cuh"
 
 namespace cgrt::all_keys
@@ -16,16 +17,6 @@ constexpr uint32_t WARPS = 4;
 constexpr unsigned THREADS = WARPS * WARP_SIZE;
 // A warp multiplies so many rows by as many queries, in groups of 8.
 constexpr uint32_t TILE = 32;
-
-struct Length {
-    double squares;
-    // 0 for a vector of zeros.
-    double inverse;
-
-    DEVICE_INLINE explicit Length(double sum) : squares(sum), inverse(sum == 0 ? 0 : rsqrt(sum))
-    {
-    }
-};
 
 struct Batch {
     // Its parts' queries are aligned to 16 bytes, and begin with the batch's first.

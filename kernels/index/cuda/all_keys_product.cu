@@ -11,26 +11,6 @@ namespace
 constexpr uint32_t GROUPS = TILE / 8;
 constexpr uint32_t LOADED_COLUMNS = 16;
 
-// Lane 4 g + t gives column t of rows g and g + 8 and of query g, and gets queries 2 t and 2 t + 1.
-DEVICE_INLINE void mma_f64(double (&low)[2], double (&high)[2], double low_row, double high_row,
-                           double query)
-{
-#if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
-        "{%0, %1, %2, %3};"
-        : "+d"(low[0]), "+d"(low[1]), "+d"(high[0]), "+d"(high[1])
-        : "d"(low_row), "d"(high_row), "d"(query));
-#else
-    const auto eight_rows = [&](double(&sums)[2], double row) {
-        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-            : "+d"(sums[0]), "+d"(sums[1])
-            : "d"(row), "d"(query));
-    };
-    eight_rows(low, low_row);
-    eight_rows(high, high_row);
-#endif
-}
-
 // What one warp has summed, by query and row. The lengths also avoid bank conflicts.
 struct TileSums {
     struct {
@@ -112,30 +92,9 @@ DEVICE_INLINE void multiply(const Batch &batch, uint32_t number, uint32_t first_
     tile.squares[8 * t + g] = warp_sum_each<GROUPS, 4>(squares);
 }
 
-// The key that the defining order gives is within `error` of `value`.
-struct Estimate {
-    double value;
-    double error;
-
-    DEVICE_INLINE float key() const
-    {
-        const auto lowest = static_cast<float>(value - error);
-        const auto highest = static_cast<float>(value + error);
-        return lowest == highest ? highest : in_doubt(highest);
-    }
-};
-
-// Each order rounds a term at most `dim` times, and a sum of parts adds 32 more. This allows for
-// twice as many.
-DEVICE_INLINE Estimate estimate(const cg_space_shape &shape, double dot, Length query, Length row)
+DEVICE_INLINE float key_or_doubt(Estimate key)
 {
-    const double error = (shape.dim + 32) * 0x1p-51;
-    if (shape.metric == CG_L2)
-        return {2 * dot - (query.squares + row.squares), 2 * error * (query.squares + row.squares)};
-    const double inverses = query.inverse * row.inverse;
-    if (shape.metric == CG_COSINE)
-        return {dot * inverses, inverses == 0 ? 0 : error};
-    return {dot, error * query.squares * row.squares * inverses};
+    return key.lowest() == key.highest() ? key.highest() : in_doubt(key.highest());
 }
 
 // Few queries are bound by memory, and leave registers for more loads.
@@ -224,8 +183,8 @@ __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll
             for (uint32_t warp = 0; warp < TEAM && warp < sharing; warp++)
                 dot += part_tiles[warp].queries[j].dots[lane_id()];
-            Estimate sum = estimate(part.shape, dot, part_tiles->queries[j].length, row);
-            sum = {weight * sum.value, weight * sum.error};
+            Estimate sum =
+                estimate(part.shape, dot, part_tiles->queries[j].length, row).times(weight);
             if (TEAM > 1 && i > 0)
                 sum = {sum.value + totals[j][lane_id()], sum.error + errors[j][lane_id()]};
             if (TEAM > 1 && i + 1 < batch.group_parts) {
@@ -238,7 +197,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                                 !(job.own_slots && job.own_slots[in_job] == slot);
             if (first_place + lane_id() < batch.pitch)
                 batch.line(blockIdx.y, query)[first_place + lane_id()] =
-                    is_hit ? sum.key() : no_hit();
+                    is_hit ? key_or_doubt(sum) : no_hit();
         }
     }
 }

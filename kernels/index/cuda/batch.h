@@ -2,8 +2,9 @@
 //
 // A search prunes in a round of phases. Each phase scans many more rows than the one before, keeps
 // those whose bound reaches the k-th best key so far, and then raises that threshold. The first
-// round scans codes. Queries for which that fails share a second, over the stored rows. What is
-// left is scored exactly. Every choice is made on the device, so the launches never change.
+// round scans codes. Queries for which that fails share a second, over the stored rows, which turns
+// to float64 for crowds of rows that fp32 cannot tell apart. What is left is scored exactly. Every
+// choice is made on the device, so the launches never change.
 //
 // For a large k the first round has two phases: a sample, from which the threshold is guessed, and
 // all rows, after which the guess is checked.
@@ -16,6 +17,8 @@
 // Phases take rows in units of this many.
 #define CG_UNIT_ROWS 16
 #define CG_MAX_PHASES 12
+// In one batch.
+#define CG_MOST_TASKS 4096
 // The largest sample that a threshold is guessed from.
 #define CG_MOST_GUESSING_UNITS 1024
 // The largest k for which probes are picked.
@@ -26,6 +29,10 @@
 #define CG_RESIDENT_QUERY_BYTES (192 * 1024)
 // No scan takes more queries at once.
 #define CG_WIDEST_TILE 256
+// After a batch has needed its second round, so many searches are ready for that.
+#define CG_WARY_SEARCHES 1024
+// So many queries share a pass in float64.
+#define CG_CROWD_CHUNK 64
 // So many queries share a pass of the product.
 #define CG_PRODUCT_CHUNK 128
 
@@ -107,10 +114,12 @@ typedef struct cg_task {
     // Counts the blocks that have done their share of a step.
     uint32_t tickets;
 
-    // How it is finished: after which round, by how many blocks, and where those leave their hits.
-    cg_round round;
-    uint32_t blocks;
-    uint32_t first_list;
+    // Its list comes from the scan of crowds. No hit then has `least_key` and a higher id than
+    // this.
+    bool crowded;
+    uint32_t crowd_candidates;
+    uint64_t last_tying_id;
+    // What the blocks of the last step have left for merging.
     uint32_t hits;
 } cg_task;
 
@@ -127,11 +136,12 @@ typedef struct cg_survey {
     float reaching[CG_SURVEY_BINS];
 } cg_survey;
 
-// A block that helps to finish a task with much left to score.
-typedef struct cg_helper {
+// A task, and the run of blocks that finishes it. All but the first are its helpers.
+typedef struct __attribute__((aligned(16))) cg_role {
     uint32_t task;
-    uint32_t number;
-} cg_helper;
+    uint32_t first_block;
+    uint32_t blocks;
+} cg_role;
 
 // What the first kernel finds in the view.
 typedef struct cg_table_state {
@@ -144,6 +154,7 @@ typedef struct cg_table_state {
     // If the second round has left out needless copies of rows, the length of its own list.
     bool thinned;
     uint32_t thinned_rows;
+    uint32_t thinning_tickets;
     // The launches that the last step needs, for the rows that it has left to score.
     uint32_t legs;
 } cg_table_state;
@@ -176,6 +187,8 @@ typedef struct cg_batch {
     cg_results results;
     cg_hit_pool pool;
     cg_search_counters *counters;
+    // NULL, or the word of cg_expect_easy_data.
+    uint32_t *wary_searches;
     bool as_distances;
 
     bool runs[CG_ROUNDS];
@@ -184,6 +197,9 @@ typedef struct cg_batch {
     // Every part's rows are on the device, where reading one more costs little.
     bool rows_are_near;
     bool guesses;
+    bool scans_crowds;
+    // That scan is the second round's only launch, and takes all its queries.
+    bool only_scans_crowds;
     // The first round's probes are the candidates with the highest bounds, not the best of hands.
     bool picks_probes;
     uint32_t phases[CG_ROUNDS];
@@ -233,7 +249,10 @@ typedef struct cg_batch {
     uint32_t *product_queries;
     cg_candidate *candidates;
     cg_candidate *probed;
-    cg_helper *helper_tasks;
+    // [task][k]: for the scan of crowds, the best row of each hand.
+    cg_candidate *crowd_hands;
+    // For each block of the last step.
+    cg_role *roles;
     // [2 helpers][k], and where k is too large for shared memory, a block's room for hits.
     cg_hit *lists;
     cg_hit *rooms;

@@ -55,6 +55,7 @@ cudaError_t cg_launch_guess(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_pick_probes(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_thin_twins(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_scan_rows(cg_launch on, const cg_batch *batch);
+cudaError_t cg_launch_scan_crowds(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_tighten(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_finish(cg_launch on, const cg_batch *batch);
 

@@ -7,13 +7,14 @@
 enum {
     SAMPLE_ROWS = 4096,
     LEAST_CAPACITY = 16384,
-    MOST_TASKS = 4096,
     // Up to so many rows are scored at once, with no scan.
     FEW_ROWS = 1024,
     // Below this, blocks have more threads so that few tasks still fill the device.
     MANY_TASKS = 512,
     MOST_THINNED_ROWS = 1 << 23,
     MOST_LOW_IDS = 1 << 19,
+    // For more hits, the scan of crowds would overflow the lists.
+    MOST_CROWDED_K = 1024,
 };
 
 // If every query read every row, and that came to less than these, a scan or a second round would
@@ -113,6 +114,8 @@ static void choose_rounds(cg_batch *batch, const cg_search *job, cgrt_kernel_pat
     batch->basis_rows = starts_with_product ? 0 : totals.basis_rows;
     batch->runs[CG_OVER_ROWS] =
         starts_with_product || (may_multiply && queries > 1 && all_reads > WORTH_A_PRODUCT);
+    batch->scans_crowds = batch->runs[CG_OVER_ROWS] && all_reads > WORTH_A_PRODUCT && !summed &&
+                          job->k && job->k <= MOST_CROWDED_K;
     batch->on_wgmma[CG_OVER_ROWS] = hopper && !summed;
     batch->on_wgmma[CG_OVER_CODES] =
         hopper && queries > 8 && !summed &&
@@ -224,7 +227,8 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     CG_TAKE(&memory, batch->product_queries, tasks);
     CG_TAKE(&memory, batch->candidates, tasks * batch->capacity);
     CG_TAKE(&memory, batch->probed, scans ? tasks * batch->probes : 0);
-    CG_TAKE(&memory, batch->helper_tasks, batch->helpers);
+    CG_TAKE(&memory, batch->crowd_hands, batch->scans_crowds ? tasks * batch->k : 0);
+    CG_TAKE(&memory, batch->roles, batch->helpers + tasks);
     CG_TAKE(&memory, batch->lists, 2 * (uint64_t)batch->helpers * batch->k);
     CG_TAKE(&memory, batch->rooms,
             has_rooms ? (tasks + batch->helpers) * cg_long_list_room(batch->k, batch->threads) : 0);
@@ -263,7 +267,7 @@ static void choose_batches(cg_search_plan *plan, uint32_t most_queries)
     uint64_t least =
         cg_min(all_rows, cg_max(LEAST_CAPACITY + 80 * cg_min(job->k, 1024) + 16 * (uint64_t)job->k,
                                 job->slots / 64 + SAMPLE_ROWS / 2));
-    uint64_t most = cg_max(cg_min(most_queries, MOST_TASKS / batch->groups), 1);
+    uint64_t most = cg_max(cg_min(most_queries, CG_MOST_TASKS / batch->groups), 1);
     most = cg_min(most, most_scanned_queries(plan));
     uint64_t queries = cg_min(job->scoring.query_count, most);
     for (;; queries = (uint64_t)1 << cg_log2(queries - 1)) {
@@ -313,6 +317,21 @@ cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg
     choose_batches(&plan, most_queries);
     plan.scratch_bytes = lay_out(&plan, NULL);
     return plan;
+}
+
+void cg_expect_easy_data(cg_search_plan *plan, uint32_t *wary_searches)
+{
+    cg_batch *batch = &plan->batch;
+    const cg_search *job = plan->job;
+    if (!batch->scans_crowds || !batch->runs[CG_OVER_CODES] || !plan->gpu->has_wgmma ||
+        batch->all_queries > CG_CROWD_CHUNK || job->captured || job->in_steps)
+        return;
+    // The device and other threads write it too. A lost write costs only time.
+    const uint32_t left = __atomic_load_n(wary_searches, __ATOMIC_RELAXED);
+    if (left)
+        __atomic_store_n(wary_searches, left - 1, __ATOMIC_RELAXED);
+    batch->wary_searches = wary_searches;
+    batch->only_scans_crowds = !left;
 }
 
 void cg_place_search(cg_search_plan *plan, void *scratch)

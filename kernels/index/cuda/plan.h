@@ -24,6 +24,11 @@ typedef struct cg_search_plan {
 cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg_search *job,
                               bool prunes, uint32_t most_queries, uint64_t scratch_bytes);
 
+// Most data needs no second round, whose launches take time even so. While the searches before it
+// have needed none, a small batch keeps just one of them, which is slower at that work. The word is
+// in pinned memory, starts at 0, and is shared by those searches.
+void cg_expect_easy_data(cg_search_plan *plan, uint32_t *wary_searches);
+
 // Points the plan into `scratch_bytes` of device memory.
 void cg_place_search(cg_search_plan *plan, void *scratch);
 

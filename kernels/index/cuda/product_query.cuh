@@ -69,6 +69,8 @@ DEVICE_INLINE void write_product_query(const Task &task, const cg_part_state &pa
         split_pair(rest.x, rest.y, word(0, 0), word(1, 0));
         split_pair(rest.z, rest.w, word(0, 1), word(1, 1));
     }
+    for (uint32_t hand = threadIdx.x; batch.scans_crowds && hand < batch.k; hand += blockDim.x)
+        batch.crowd_hands[task.number() * batch.k + hand] = {-INFINITY, CG_NO_SLOT};
     if (threadIdx.x == 0)
         batch.product_queries[task.group * batch.queries + place] = task.query;
 }

@@ -35,8 +35,13 @@ struct Rater {
         if (refines)
             open = refine(task, open, slot).upper >= least;
         read += open;
-        if (!__any_sync(FULL_MASK, open))
+        const int rows = __popc(__ballot_sync(FULL_MASK, open));
+        if (!rows)
             return NAN;
+        if (open)
+            prefetch(task.batch.table->ids + slot);
+        // A few rows wait for memory, and Hopper's float64 then takes no longer than an estimate.
+        estimates &= !COMPILING_FOR_HOPPER || rows > 4;
         if (turns_to_skip) {
             turns_to_skip--;
         } else if (estimates && least > -INFINITY) {

@@ -20,14 +20,25 @@ static cudaError_t raise_thresholds(cg_launch on, const cg_batch *batch)
     return status == cudaSuccess ? cg_launch_tighten(on, batch) : status;
 }
 
+// The second round's last phase has most of the rows, so crowds are looked for before it.
+static bool crowds_come_next(const cg_batch *batch)
+{
+    return batch->round == CG_OVER_ROWS && batch->scans_crowds &&
+           batch->phase + 2 == cg_max(batch->phases[CG_OVER_ROWS], 2);
+}
+
 static cudaError_t run_round(cg_launch on, cg_batch batch, cg_round round)
 {
     batch.round = round;
+    if (round == CG_OVER_ROWS && batch.only_scans_crowds)
+        return cg_launch_scan_crowds(on, &batch);
     const bool thins = round == CG_OVER_ROWS && batch.twins.most_rows;
     cudaError_t status = thins ? cg_launch_thin_twins(on, &batch) : cudaSuccess;
     for (batch.phase = 0; batch.phase < batch.phases[round] && !status; batch.phase++) {
         status = launch_scan(on, &batch);
         status = status ? status : raise_thresholds(on, &batch);
+        if (!status && crowds_come_next(&batch))
+            status = cg_launch_scan_crowds(on, &batch);
     }
     return status;
 }

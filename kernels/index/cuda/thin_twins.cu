@@ -17,7 +17,7 @@ namespace
 
 constexpr unsigned THREADS = 512;
 
-enum Step { CHOOSE_MODELS, FIND_COPIES, FIND_CUTOFFS, LIST_KEPT };
+enum Step { CHOOSE_MODELS, FIND_COPIES, LIST_KEPT };
 
 DEVICE_INLINE uint64_t fingerprint(const cg_batch &batch, uint32_t slot)
 {
@@ -89,7 +89,7 @@ DEVICE_INLINE void find_cutoff(const cg_batch &batch, uint32_t number)
     unsigned long long *ids = low_ids(batch, number);
     unsigned long long highest = 0;
     for (uint32_t hand = 0; hand <= batch.k && highest != CG_NO_ID; hand++)
-        highest = larger(highest, ids[hand]);
+        highest = larger(highest, load_fresh(ids + hand));
     ids[0] = highest;
 }
 
@@ -114,11 +114,6 @@ __global__ void __launch_bounds__(THREADS, 2)
         return;
     const uint32_t own = blockIdx.x * THREADS + threadIdx.x;
     const uint32_t threads = gridDim.x * THREADS;
-    if (step == FIND_CUTOFFS) {
-        for (uint32_t number = own; number < batch.twins.classes; number += threads)
-            find_cutoff(batch, number);
-        return;
-    }
     for (uint32_t i = own; step == CHOOSE_MODELS && i < batch.twins.classes * (batch.k + 1);
          i += threads)
         batch.twins.low_ids[i] = CG_NO_ID;
@@ -131,6 +126,9 @@ __global__ void __launch_bounds__(THREADS, 2)
         else if (slot != CG_NO_SLOT)
             batch.twins.models[class_of(batch, slot)] = slot;
     }
+    if (step == FIND_COPIES && is_last_block(&batch.table->thinning_tickets, gridDim.x))
+        for (uint32_t number = threadIdx.x; number < batch.twins.classes; number += THREADS)
+            find_cutoff(batch, number);
 }
 
 } // namespace

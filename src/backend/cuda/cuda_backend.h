@@ -79,6 +79,8 @@ typedef struct cg_cuda_backend {
     CUcontext context;
     // For work that belongs to no stream of the caller's.
     cudaStream_t own_stream;
+    // For cg_expect_easy_data.
+    uint32_t *wary_searches;
     pthread_mutex_t graph_lock;
     cg_shared_handle cublas;
     cg_shared_handle cudnn;

@@ -135,6 +135,7 @@ static void close_backend(cg_backend *backend)
         cg_cudnn_destroy(cuda->cudnn.handle);
         if (cuda->own_stream)
             cg_log_and_drop(CG_CUDA(cudaStreamDestroy(cuda->own_stream), "destroying a stream"));
+        cg_log_and_drop(CG_CUDA(cudaFreeHost(cuda->wary_searches), "freeing pinned memory"));
         leave(backend, &saved);
     }
     cg_cu.cuDevicePrimaryCtxRelease(cuda->device);
@@ -182,7 +183,11 @@ static cgrt_error *start(cg_cuda_backend *cuda)
     if (!error)
         error = CG_CUDA(cudaStreamCreateWithFlags(&cuda->own_stream, cudaStreamNonBlocking),
                         "making a stream");
+    if (!error)
+        error = CG_CUDA(cudaMallocHost((void **)&cuda->wary_searches, sizeof *cuda->wary_searches),
+                        "allocating pinned memory");
     if (!error) {
+        *cuda->wary_searches = 0;
         cg_cuda_add_memory_ops(cuda);
         cg_cuda_add_sharing_ops(&cuda->base);
     }

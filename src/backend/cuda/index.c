@@ -92,6 +92,7 @@ static cgrt_error *search(cg_queue *queue, cgrt_kernel_path path, const cg_searc
         return take_route(on, route, job, scratch);
     cg_search_plan plan =
         cg_plan_search(&cg_cuda_of(queue)->gpu, path, job, true, CG_MAX_QUERIES, CG_SEARCH_SCRATCH);
+    cg_expect_easy_data(&plan, cg_cuda_of(queue)->wary_searches);
     CG_TRY(place(&plan, scratch));
     for (uint32_t first = 0; first < plan.batch.all_queries; first += plan.batch.queries) {
         cg_batch batch;

@@ -39,12 +39,19 @@ typedef struct max_sim {
     // The queries' tokens, padded as stored ones are, and their sums of squares.
     double *asked;
     double *squares;
+    bool *faulty;
     cg_token_terms terms;
     // The same at unit length: a few as rows, and more as the tile core's [tile][ld][tile_columns].
     float *units;
     char *workers;
     uint64_t worker_bytes;
 } max_sim;
+
+// Tokens are prepared and multiplied in groups of so many.
+static uint64_t tile_tokens(const max_sim *m)
+{
+    return cg_max(m->simd->tile_columns, 16);
+}
 
 // Returns the bytes of scratch, and points `m` into it.
 static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, void *scratch)
@@ -56,13 +63,14 @@ static uint64_t lay_out(max_sim *m, const cg_cpu *cpu, const cg_max_sim *job, vo
                    .tokens = job->starts[job->query_count],
                    .slab_rows =
                        cg_min(cg_round_up(SLAB_VALUES / ld + 1, TILE_GROUP_ROWS), MOST_SLAB_ROWS)};
-    const uint64_t columns = cg_round_up(m->tokens, cg_max(cpu->simd->tile_columns, 16));
+    const uint64_t columns = cg_round_up(m->tokens, tile_tokens(m));
     m->worker_bytes =
         cg_round_up(sizeof(worker) + m->slab_rows * ld * sizeof(float), CG_CACHE_LINE);
     cg_arena arena = cg_arena_at(scratch, CG_CACHE_LINE);
     CG_TAKE(&arena, m->asked, m->tokens * ld);
     CG_TAKE(&arena, m->units, columns * ld);
     CG_TAKE(&arena, m->squares, columns);
+    CG_TAKE(&arena, m->faulty, columns);
     CG_TAKE(&arena, m->terms.gains, columns);
     CG_TAKE(&arena, m->terms.costs, columns);
     CG_TAKE(&arena, m->workers, cg_workers_width(cpu->workers) * m->worker_bytes);
@@ -105,6 +113,22 @@ static bool prepare_token(const max_sim *m, uint64_t token)
         unit[i * width] = (float)(asked[i] * inverse_length);
     }
     return true;
+}
+
+static void prepare_tile(const cg_cpu *cpu, const void *argument, uint64_t tile)
+{
+    (void)cpu;
+    const max_sim *m = argument;
+    const uint64_t ld = m->job->shape.ld;
+    const uint64_t room = tile_tokens(m);
+    const uint64_t first = tile * room;
+    const uint64_t count = cg_min(m->tokens - first, room);
+    memset(m->asked + first * ld, 0, count * ld * sizeof *m->asked);
+    memset(m->units + first * ld, 0, room * ld * sizeof *m->units);
+    for (uint64_t token = first; token < first + room; token++) {
+        m->squares[token] = m->terms.gains[token] = m->terms.costs[token] = 0;
+        m->faulty[token] = token < first + count && !prepare_token(m, token);
+    }
 }
 
 static void multiply_slab(const max_sim *m, worker *w, cg_token_span asked)
@@ -244,19 +268,40 @@ static void find_best(const max_sim *m, worker *w, cg_token_span span, cg_token_
     }
 }
 
+static bool wants(const cg_max_sim *job, uint64_t query, uint32_t slot)
+{
+    return cg_is_wanted(job->masks, job->first_masked + (uint32_t)query, slot);
+}
+
+// The tokens to multiply next: from this one's tile on, while their queries want the row.
+static cg_token_span next_tokens(const max_sim *m, uint64_t query, uint64_t token, uint32_t slot)
+{
+    const cg_max_sim *job = m->job;
+    const uint64_t first = cg_round_down(token, tile_tokens(m));
+    const uint64_t most = cg_min(first + CG_BLOCK_COLUMNS, m->tokens);
+    while (job->starts[query] < most && wants(job, query, slot))
+        query++;
+    return (cg_token_span){first,
+                           cg_min(cg_round_up(job->starts[query], tile_tokens(m)), most) - first};
+}
+
 static void score_row(const max_sim *m, worker *w, uint32_t slot)
 {
     const cg_max_sim *job = m->job;
     const cg_token_span span = job->spans[slot];
-    for (uint64_t query = 0, token = 0; query < job->query_count; query++) {
+    cg_token_span asked = {0};
+    for (uint64_t query = 0; query < job->query_count; query++) {
+        const bool is_hit = span.count && wants(job, query, slot);
         double sum = 0;
-        for (; span.count && token < job->starts[query + 1]; token++) {
-            if (token % CG_BLOCK_COLUMNS == 0)
-                find_best(m, w, span,
-                          (cg_token_span){token, cg_min(m->tokens - token, CG_BLOCK_COLUMNS)});
-            sum += w->best[token % CG_BLOCK_COLUMNS];
+        for (uint64_t token = job->starts[query]; is_hit && token < job->starts[query + 1];
+             token++) {
+            if (token >= asked.first + asked.count) {
+                asked = next_tokens(m, query, token, slot);
+                find_best(m, w, span, asked);
+            }
+            sum += w->best[token - asked.first];
         }
-        float key = span.count ? cg_max_sim_key(sum) : -INFINITY;
+        float key = is_hit ? cg_max_sim_key(sum) : -INFINITY;
         // Another worker may have the same slot.
         __atomic_store(&job->keys[query * job->slots + slot], &key, __ATOMIC_RELAXED);
     }
@@ -280,12 +325,14 @@ void cg_cpu_max_sim(const cg_cpu *cpu, const cg_max_sim *job)
     lay_out(&m, cpu, job, cpu->scratch);
     m.places = cg_max_sim_places(job);
     m.piece_places = cg_min(cg_div_ceil(PIECE_TOKENS, m.tokens + 1), m.places / 64 + 1);
-    memset(cpu->scratch, 0, (size_t)(m.workers - (char *)cpu->scratch));
+    // A value takes several steps, one after another.
+    cg_cpu_for_rows(cpu, cg_div_ceil(m.tokens, tile_tokens(&m)),
+                    8 * tile_tokens(&m) * job->shape.ld, prepare_tile, &m);
     for (uint32_t query = 0; query < job->query_count; query++) {
         bool finite = true;
         bool blank = true;
         for (uint32_t token = job->starts[query]; token < job->starts[query + 1]; token++) {
-            finite &= prepare_token(&m, token);
+            finite &= !m.faulty[token];
             blank &= m.squares[token] == 0 && job->shape.metric != CG_L2;
         }
         job->faults[query] = finite ? (blank ? CG_QUERY_BLANK : CG_QUERY_SOUND) : CG_QUERY_FAULTY;

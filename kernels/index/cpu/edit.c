@@ -2,6 +2,7 @@
 #include "index/cpu/kernels.h"
 
 #include "core/util.h"
+#include "index/cpu/loops.h"
 #include "index/cpu/storage.h"
 
 typedef float floats __attribute__((vector_size(16), aligned(4), may_alias));
@@ -79,13 +80,19 @@ static void store_row(const cg_cpu *cpu, const void *argument, uint64_t item)
 
 static void fetch_row(const cg_cpu *cpu, const void *argument, uint64_t item)
 {
-    (void)cpu;
     const cg_fetch_rows *job = argument;
     uint64_t place = cg_place_of(&job->places, item);
     float *vector = job->vectors + item * job->shape.dim;
     if (place != CG_NO_PLACE) {
-        cg_load_values(job->shape.storage, cg_stored_row(job->rows, &job->shape, place), 0,
-                       job->shape.dim, vector);
+        const void *row = cg_stored_row(job->rows, &job->shape, place);
+        // The loops convert whole vectors, and the output has no padding.
+        cg_space_shape whole = job->shape;
+        whole.ld = whole.storage == CG_STORAGE_F32
+                       ? 0
+                       : (uint32_t)cg_round_down(whole.dim, CG_ROW_ALIGNMENT);
+        if (whole.ld)
+            cg_index_loops_for(cpu->simd)->as_floats(&whole, row, 1, vector);
+        cg_load_values(whole.storage, row, whole.ld, whole.dim - whole.ld, vector + whole.ld);
         return;
     }
     for (uint32_t k = 0; k < job->shape.dim; k++)

@@ -91,7 +91,7 @@ static void test_shapes(const rig *r, cgrt_metric metric)
     // Queries, rows, dim and k.
     static const uint64_t shapes[][4] = {{1, 0, 5, 3},       {1, 1, 1, 4},      {1, 3001, 67, 10},
                                          {5, 900, 261, 300}, {20, 2500, 35, 9}, {70, 1201, 300, 40},
-                                         {33, 300, 12, 200}, {1100, 1500, 8, 1}};
+                                         {33, 300, 12, 200}, {30, 2500, 35, 9}, {1100, 1500, 8, 1}};
     static const int levels[] = {4, 4000000};
     bool same = true;
     for (size_t i = 0; i < COUNT(shapes); i++)
@@ -132,11 +132,35 @@ static void test_odd_vectors(const rig *r, cgrt_metric metric, uint64_t queries)
     ok(refused, "metric %u, %d queries: a row that is not finite is named", metric, (int)queries);
 }
 
+// The crowd comes late, among rows that fp32 products do rule out.
+static void test_near_ties(const rig *r, cgrt_metric metric)
+{
+    static const float scales[] = {1e-9F, 1e-4F, 1, 1e-14F};
+    bool same = true;
+    for (size_t i = 0; i < COUNT(scales); i++) {
+        const problem p = problem_of(metric, 5, 3000, 131, 7, 4000000);
+        for (uint64_t row = 0; row < p.desc.row_count; row++) {
+            float *values = p.rows + row * p.desc.row_ld;
+            for (uint64_t k = 0; k < p.desc.dim; k++) {
+                const float near = p.queries[k] + values[k] * 1e-6F;
+                values[k] = (row > 200 && row % 7 == 0 ? near : values[k]) * scales[i];
+            }
+        }
+        for (uint64_t query = 0; query < p.desc.query_count; query++)
+            for (uint64_t k = 0; k < p.desc.dim; k++)
+                p.queries[query * p.desc.query_ld + k] *= scales[i];
+        same &= matches_an_index(r, p);
+    }
+    ok(same, "metric %u: so it does with rows that fp32 cannot tell apart", metric);
+}
+
 static void run(rig *r)
 {
     for (cgrt_metric metric = 0; metric <= CGRT_METRIC_L2; metric++) {
         test_shapes(r, metric);
+        test_near_ties(r, metric);
         test_odd_vectors(r, metric, 1);
+        test_odd_vectors(r, metric, 5);
         test_odd_vectors(r, metric, 20);
     }
 }

@@ -4,11 +4,11 @@
 
 #include "index/cpu/kernels.h"
 
-// Whether rows are measured, so that a product can bound them. Fewer queries would leave most of
-// its lanes empty, and score every row instead.
+// Whether rows are measured, so that tiles can bound them. Fewer queries would leave most of a
+// tile's lanes empty, and screen the rows instead, which wants more rows for each hit.
 static inline bool cg_in_place_multiplies(const cg_search *job)
 {
-    return job->scoring.query_count > 12;
+    return job->scoring.query_count > (job->slots < 64 * (uint64_t)job->k ? 12 : 24);
 }
 
 // Returns the bytes of scratch that it needs, and searches only if there is any.

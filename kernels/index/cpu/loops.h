@@ -138,6 +138,18 @@ typedef struct cg_key_task {
     uint64_t total_ld;
 } cg_key_task;
 
+// A screen judges only vectors whose squares are within this factor of 1, so that nothing in it can
+// overflow, and what underflows is negligible.
+#define CG_MOST_SCREENED_SQUARES 0x1p40F
+
+typedef struct cg_screen {
+    uint32_t metric;
+    float query_squares;
+    float least_key;
+    // A few times the error of an fp32 product, as a share of its vectors' lengths.
+    float slack;
+} cg_screen;
+
 // A token's part in the bound on a pair's key, which is
 // (their sum x stored gain + stored margin) x asked gain - both costs.
 typedef struct cg_token_terms {
@@ -215,6 +227,10 @@ typedef struct cg_index_loops {
     void (*rank_lanes)(const float *uppers, uint64_t rows, uint64_t columns, uint32_t rank,
                        uint64_t hands, float *peaks, float *cutoffs);
 
+    // From a query's products with rows, and their squares: -1 for a row whose key is surely below
+    // the least, and 0 for the others. `verdicts` has room up to a multiple of 16.
+    void (*screen)(const cg_screen *screen, const float *dots, const float *squares, uint32_t count,
+                   float *verdicts);
     // The order of its sums is fixed: scores depend on it.
     void (*add_keys)(const cg_key_task *task);
 

@@ -50,6 +50,7 @@ const cg_index_loops LOOPS_TABLE = {.tile_rows = TILE_ROWS,
                                     .bound_tile = bound_tile,
                                     .sift_lanes = sift_lanes,
                                     .rank_lanes = rank_lanes,
+                                    .screen = screen,
                                     .add_keys = add_keys,
                                     .as_floats = as_floats,
                                     .find_peaks = find_peaks};

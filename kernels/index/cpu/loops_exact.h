@@ -198,4 +198,30 @@ static CG_TARGET void add_keys(const cg_key_task *task)
         sum_by_storage((sum_task){task, .query_count = CG_TEAM_QUERIES});
 }
 
+INLINE vector signed_square(vector values)
+{
+    return values * (vector)((words)values & INT32_MAX);
+}
+
+// Lengths are compared as their squares, which needs no root.
+static CG_TARGET void screen(const cg_screen *given, const float *dots, const float *squares,
+                             uint32_t count, float *verdicts)
+{
+    const cg_screen job = *given;
+    const float least_cosine = job.least_key - job.slack;
+    for (uint32_t first = 0; first < count; first += LANES) {
+        const vector dot = load_some(dots + first, count - first, 0);
+        const vector row = load_some(squares + first, count - first, 0);
+        const vector both = row * job.query_squares;
+        mask below = (row >= 1 / CG_MOST_SCREENED_SQUARES) & (row <= CG_MOST_SCREENED_SQUARES);
+        if (job.metric == CG_COSINE)
+            below &= signed_square(dot) < least_cosine * fabsf(least_cosine) * both;
+        else if (job.metric == CG_DOT)
+            below &= signed_square(job.least_key - dot) > job.slack * job.slack * both;
+        else
+            below &= 2 * dot - (row + job.query_squares) * (1 - job.slack) < job.least_key;
+        store(verdicts + first, __builtin_convertvector(below, vector));
+    }
+}
+
 #endif

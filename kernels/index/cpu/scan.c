@@ -5,6 +5,7 @@
 
 #include "index/cpu/candidates.h"
 #include "index/cpu/ladder.h"
+#include "index/cpu/screen.h"
 #include "index/cpu/teams.h"
 #include "index/cpu/tiles.h"
 
@@ -71,6 +72,8 @@ static uint64_t scan_block(cg_slice *s, cg_plan plan, const uint32_t *slots, uin
         settle_if_due(s, lane);
         read += counts ? findings->read - read_before : 0;
     }
+    if (s->batch->doubt)
+        direct_lanes = cg_screen_rows(s, slots, count, direct_lanes);
     cg_score_for_all(s, slots, count, direct_lanes);
     return read;
 }

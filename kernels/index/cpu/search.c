@@ -18,6 +18,8 @@ enum {
     CACHED_VALUES = 1 << 17,
     // Coding a query costs as much as codes save on so many rows.
     ROWS_PER_CODING = 320,
+    // With more, a screen scores so few rows that its queries should share one pass over them.
+    ROWS_PER_SCREENED_HIT = 256,
     SAMPLED_MASKS = 256,
     STRETCHES_PER_SLICE = 4,
     SPARE_CANDIDATES = 1536,
@@ -153,14 +155,24 @@ static bool codes_pay(const cg_batch *batch, uint64_t rows, uint64_t queries)
 }
 
 // Pruning saves little when so many of the rows are hits, or when they cost less than a query's
-// code. The queries of a batch score rows together, but their own hits alone.
+// code. The queries of a batch score rows together, but their own hits alone. Threads share
+// out scoring better than they do the steps of pruning.
 static bool is_direct(const cg_batch *batch, uint64_t rows, uint64_t queries)
 {
-    const uint64_t rows_per_hit = queries < CG_LEAST_PRODUCT_QUERIES ? 3 : 4;
+    const uint64_t rows_per_hit = queries < CG_LEAST_PRODUCT_QUERIES ? 3 + batch->threads / 6 : 4;
     return cg_scorer_ld(&batch->scorer) == 0 || rows <= rows_per_hit * batch->job->k + 48 ||
            (batch->doubt
                 ? !cg_in_place_multiplies(batch->job)
                 : queries <= batch->scorer.loops->few_queries && !codes_pay(batch, rows, queries));
+}
+
+// The fewest rows that a slice takes at a time: a block or, if they are slow to score, a word of
+// the live ones.
+static uint64_t least_stretch(const cg_batch *batch, uint64_t rows)
+{
+    const bool is_slow = 32 * cg_scorer_ld(&batch->scorer) >= CG_PIECE_VALUES / 2 &&
+                         is_direct(batch, rows, batch->job->scoring.query_count);
+    return is_slow ? 32 : CG_BLOCK_ROWS;
 }
 
 // Each slice of a batch scores its own best k, so it needs many more rows than that.
@@ -168,10 +180,11 @@ static uint64_t most_slices(const cg_batch *batch, uint64_t rows)
 {
     const uint64_t queries = batch->job->scoring.query_count;
     const uint64_t k = batch->job->k;
+    const uint64_t stretches = cg_max(rows / least_stretch(batch, rows), 1);
     if (queries <= batch->scorer.loops->few_queries)
-        return cg_max(rows / CG_BLOCK_ROWS, 1);
+        return stretches;
     if (is_direct(batch, rows, queries))
-        return queries < 2 * batch->threads ? cg_max(rows / CG_BLOCK_ROWS, 1) : 1;
+        return queries < 2 * batch->threads || rows > ROWS_PER_SCREENED_HIT * k ? stretches : 1;
     return cg_max(
         rows / ((queries <= CG_CHUNK_QUERIES ? CG_STRETCH_ROWS / 4 : CG_STRETCH_ROWS) + 2 * k), 1);
 }
@@ -241,6 +254,10 @@ static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
     if (!chunk->code_lanes || chunk->count <= batch->scorer.loops->few_queries)
         return plan_for_one(batch, batch->rows, chunk->count);
     const cg_index_loops *loops = batch->scorer.loops;
+    // A tile takes four values of a code in the time of one float, but a code is never short.
+    if (cg_scorer_ld(&batch->scorer) <=
+        (uint64_t)batch->ladder.blocks[CG_TOP_LEVEL] * CG_BLOCK_WORDS * 3 / 4)
+        return CG_PLAN_PRODUCT;
     const uint64_t rows_per_hit = cg_scorer_ld(&batch->scorer) <= CG_SHORT_ROW
                                       ? loops->short_rows_per_hit
                                       : loops->rows_per_hit;
@@ -425,7 +442,8 @@ static void run_batches(cg_batch *batch)
     batch->slices = (uint32_t)room.slices;
     const uint64_t even = batch->places / (room.slices * STRETCHES_PER_SLICE) + 1;
     batch->stretch_rows = (uint32_t)cg_min(
-        room.slices > 1 ? cg_round_up(even, CG_BLOCK_ROWS) : UINT32_MAX, CG_STRETCH_ROWS);
+        room.slices > 1 ? cg_round_up(even, least_stretch(batch, batch->rows)) : UINT32_MAX,
+        CG_STRETCH_ROWS);
     batch->opening_rows = (uint32_t)room.opening_rows;
     batch->chunk_queries = (uint32_t)room.chunk_queries;
     for (; batch->first_query < job->scoring.query_count;

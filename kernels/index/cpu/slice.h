@@ -12,7 +12,7 @@ typedef struct cg_slice {
     // Its place in the chunk, and how many slices it has found to have no stretches left.
     uint32_t number;
     uint32_t emptied;
-    // Of its tiles of codes.
+    // Of its tiles of codes. A screen uses only the pause.
     cg_pace pace;
     cg_pruned_query *queries;
     cg_scan_memory *memory;

@@ -63,10 +63,11 @@ INLINE void add_block(const uint8_t *lines, const row_places *rows, const int8_t
 INLINE words fold(words *sums, uint32_t count, uint32_t bit)
 {
     UNROLL
-    for (uint32_t step = 1; step < count; step *= 2) {
+    for (uint32_t step = 1; step < LANES; step *= 2) {
         UNROLL
-        for (uint64_t i = 0; i < count / step / 2; i++)
-            sums[i] = fold_pair(sums[2 * i], sums[2 * i + 1], bit * step);
+        for (uint64_t i = 0; i < LANES / 2; i++)
+            if (i < count / step / 2)
+                sums[i] = fold_pair(sums[2 * i], sums[2 * i + 1], bit * step);
     }
     return sums[0];
 }

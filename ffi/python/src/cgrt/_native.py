@@ -118,9 +118,14 @@ def copier(struct: Any) -> Any:
     return functools.partial(ffi.new, ffi.typeof(struct), struct[0])
 
 
+@functools.cache
+def _last_parameter(function: Any) -> Any:
+    return ffi.typeof(function).args[-1]
+
+
 def place_for(function: Any) -> Any:
     """Room for the value that a function gives through its last parameter."""
-    return ffi.new(ffi.typeof(function).args[-1])
+    return ffi.new(_last_parameter(function))
 
 
 def output(function: Any, *arguments: Any) -> Any:

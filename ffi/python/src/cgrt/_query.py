@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _hooks
+from ._arrays import FLOAT32, INT64, UINT64
 from ._call import Call
 from ._filters import Filters
 from ._native import CHARS, check, copier, ffi, lib, sized, sized_array
@@ -20,17 +21,19 @@ from .errors import ArgumentError
 COMBINATIONS = {"sum": lib.CGRT_COMBINE_SUM, "rrf": lib.CGRT_COMBINE_RANKS}
 #: The flags of a call that waits. Taking turns keeps many threads from fighting over the GIL.
 WAITING = lib.CGRT_QUERY_WAIT | lib.CGRT_QUERY_TAKE_TURNS
+_MOST_COPIED_BYTES = 1 << 14
+_new_hits_info = copier(sized("hits_info"))
 _new_desc = copier(sized("query_desc", user_data=_hooks.SEARCHING))
 
 
 @functools.lru_cache(256)
-def _entries_for(names: tuple[str, ...]) -> tuple[Any, Any, list[Any]]:
-    """An array type, a cgrt_space_queries for each name, and the text that those point to."""
+def _entries_for(names: tuple[str, ...], weights: tuple[float, ...]) -> tuple[Any, bytes, object]:
+    """An array type, the bytes of a cgrt_space_queries for each name, and what those point to."""
     texts = [ffi.new(CHARS, name.encode()) for name in names]
     entries = sized_array("space_queries", len(names))
-    for entry, text in zip(entries, texts, strict=True):
-        entry.space = text
-    return ffi.typeof(entries), entries, texts
+    for i, text in enumerate(texts):
+        entries[i].space, entries[i].weight = text, weights[i] if weights else 1
+    return ffi.typeof(entries), bytes(ffi.buffer(entries)), texts
 
 
 class Query:
@@ -56,34 +59,31 @@ class Query:
         #: The queries that are on the host, each with its offsets.
         self._unchecked: list[tuple[Any, Any]] = []
 
-    def _read_weights(self, names: Collection[str], weights: Weights) -> dict[str, float]:
+    def _weighted(self, names: Collection[str], weights: Weights) -> dict[str, float]:
+        """The spaces that are on. One of weight 0 is off, so its vectors are not even converted."""
         given = {}
         for key, weight in _checks.mapping("weights", weights).items():
-            if type(weight) is float and type(key) is str and key in names:
-                given[key] = weight
-                continue
             name = space_name(self._index._spaces, key)
             given[name] = _checks.real("a weight", weight)
             if given[name] and name not in names:
                 raise ArgumentError(f"weights names {name!r}, but the queries do not")
-        return given
+        return {name: given.get(name, 1.0) for name in names if given.get(name, 1)}
 
     def _name_spaces(self, names: Collection[str], weights: Weights) -> None:
-        given = None if weights is None else self._read_weights(names, weights)
-        # A space of weight 0 is off, so its vectors are not even converted.
-        if given and not all(given.values()):
-            names = [name for name in names if given.get(name, 1)]
-        if not names:
+        self._names: tuple[str, ...] = tuple(names)
+        numbers: tuple[float, ...] = ()
+        if weights is not None:
+            numbers = tuple(weights.values()) if type(weights) is dict else ()
+            is_plain = {float}.issuperset(map(type, numbers)) and all(numbers)
+            if not (numbers and is_plain and tuple(weights) == self._names):
+                weighted = self._weighted(names, weights)
+                self._names, numbers = tuple(weighted), tuple(weighted.values())
+        if not self._names:
             raise ArgumentError("the queries name no space whose weight is above 0")
-        self._names = tuple(names)
-        kind, model, _ = self._call.hold(_entries_for(self._names))
-        desc, size = self.desc, ffi.sizeof(model)
-        desc.spaces = self._entries = entries = ffi.new(kind, len(names))
-        desc.space_count = len(names)
-        ffi.memmove(entries, model, size)
-        if given:
-            for i, name in enumerate(names):
-                entries[i].weight = given.get(name, 1.0)
+        kind, model, _ = self._call.hold(_entries_for(self._names, numbers))
+        self.desc.spaces = self._entries = ffi.new(kind, len(self._names))
+        self.desc.space_count = len(self._names)
+        ffi.memmove(self._entries, model, len(model))
 
     def ask_vectors(self, queries: Mapping[str, Any], weights: Weights) -> None:
         self._name_spaces(queries, weights)
@@ -186,19 +186,28 @@ class Query:
 
 
 class Hits:
-    """The arrays of a cgrt_hits. They are not copied: each keeps the handle alive."""
+    """The arrays of a cgrt_hits. Long ones are not copied: each keeps the handle alive."""
+
+    __slots__ = "_handle", "_info", "ids", "limits", "scores"
 
     def __init__(self, handle: Any) -> None:
-        info = sized("hits_info")
+        self._handle = handle
+        self._info = info = _new_hits_info()
         check(lib.cgrt_hits_get_info(handle, info))
+        lists, limits = info.query_count, info.limits
+        self.limits: NDArray[np.int64] = self._array(limits, lists + 1, INT64)
+        self.scores: Floats = self._array(info.scores, limits[lists], FLOAT32)
+        self.ids: Ids = self._array(info.ids, limits[lists], UINT64)
 
-        def view(pointer: Any, count: int, dtype: str) -> NDArray[Any]:
-            if not count or not pointer:
-                return np.empty(0, dtype)
-            keeper = ffi.gc(pointer, lambda _: handle)
-            return np.frombuffer(ffi.buffer(keeper, count * np.dtype(dtype).itemsize), dtype)
+    def _array(self, pointer: Any, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        size, handle = count * dtype.itemsize, self._handle
+        if size <= _MOST_COPIED_BYTES:
+            return np.ndarray(count, dtype, bytearray(ffi.buffer(pointer, size)))
+        return np.ndarray(count, dtype, ffi.buffer(ffi.gc(pointer, lambda _: handle), size))
 
-        self.limits: NDArray[np.int64] = view(info.limits, info.query_count + 1, "int64")
-        self.scores: Floats = view(info.scores, int(self.limits[-1]), "float32")
-        self.ids: Ids = view(info.ids, int(self.limits[-1]), "uint64")
-        self.query_ids: Ids = view(info.query_ids, info.query_count, "uint64")
+    def query_ids(self) -> Ids:
+        return self._array(self._info.query_ids, self._info.query_count, UINT64).copy()
+
+    def has_empty_list(self) -> bool:
+        limits = self.limits
+        return not len(self.ids) if len(limits) == 2 else bool((limits[1:] == limits[:-1]).any())

@@ -60,7 +60,8 @@ def _padded(values: Any, offsets: Any, width: int, padding: float) -> Any:
         return values.reshape(len(offsets) - 1, width)
     lengths = np.diff(offsets.astype(np.int64))
     lines = np.full((len(lengths), width), padding, values.dtype)
-    lines[np.arange(width) < lengths[:, None]] = values
+    longest = lengths.max(initial=0)
+    lines[:, :longest][np.arange(longest) < lengths[:, None]] = values
     return lines
 
 
@@ -195,7 +196,7 @@ class Searches(Writes):
             if type(queries) is np.ndarray:
                 found = self._search_host(queries, k, filters)
             else:
-                found = self._search_gpu(queries, k, filters)
+                found = None if type(queries) is dict else self._search_gpu(queries, k, filters)
             if found:
                 return found
         by_space = _schema.by_space(self._spaces, queries)
@@ -275,7 +276,7 @@ class Searches(Writes):
                 query.require_finite()
             hits = query.hits(lib.cgrt_index_range_query, self._handle)
             # A query that is not finite has no hits.
-            if (hits.limits[1:] == hits.limits[:-1]).any():
+            if hits.has_empty_list():
                 query.require_finite()
             return call.answer(hits.limits), call.answer(hits.scores), call.answer(hits.ids)
 
@@ -384,5 +385,5 @@ class Searches(Writes):
             hits = query.hits(lib.cgrt_index_neighbour_graph, self._handle, NULL, NULL)
         scores = _padded(hits.scores, hits.limits, query.desc.k, query.worst_score)
         graph = Graph((scores, _padded(hits.ids, hits.limits, query.desc.k, NO_ID)))
-        graph.row_ids = hits.query_ids.copy()
+        graph.row_ids = hits.query_ids()
         return graph

@@ -212,13 +212,10 @@ void cg_load_lanes(const cg_batch *batch, cg_lane_range lanes)
     }
 }
 
-void cg_turn_lanes(const cg_batch *batch, cg_lane_range lanes, uint64_t piece, uint64_t pieces)
+void cg_turn_chunk(const cg_batch *batch, const cg_chunk *chunk, uint64_t piece, uint64_t pieces)
 {
-    const cg_chunk *chunk = lanes.chunk;
-    if (lanes.first >= chunk->count)
-        return;
     const uint64_t ld = batch->query_bytes / sizeof(float);
-    query_memory memory = memory_of(batch, chunk->first + lanes.first);
+    query_memory memory = memory_of(batch, chunk->first);
     const cg_part *parts = batch->scorer.parts;
     for (const cg_part *part = parts; part < parts + batch->scorer.part_count;
          skip_part(&memory, part++)) {
@@ -229,8 +226,7 @@ void cg_turn_lanes(const cg_batch *batch, cg_lane_range lanes, uint64_t piece, u
         if (first >= rows)
             continue;
         const uint32_t dim = part->shape.dim;
-        const cg_operand units = {
-            .data = memory.units, .rows = cg_min(lanes.end, chunk->count) - lanes.first, .ld = ld};
+        const cg_operand units = {.data = memory.units, .rows = chunk->count, .ld = ld};
         const cg_operand basis = {
             .data = cg_basis_vector(codes_of(batch, part)->basis, dim, (uint32_t)first),
             .rows = cg_min(rows - first, each),

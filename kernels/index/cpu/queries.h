@@ -13,10 +13,10 @@ typedef struct cg_lane_range {
     uint32_t end;
 } cg_lane_range;
 
-// These prepare queries, in this order. The second is needed only with a basis: it multiplies them
-// all by one of so many pieces of it.
+// These prepare queries, in this order. The second is needed only with a basis: it multiplies a
+// whole chunk by one of so many pieces of it.
 void cg_load_lanes(const cg_batch *batch, cg_lane_range lanes);
-void cg_turn_lanes(const cg_batch *batch, cg_lane_range lanes, uint64_t piece, uint64_t pieces);
+void cg_turn_chunk(const cg_batch *batch, const cg_chunk *chunk, uint64_t piece, uint64_t pieces);
 void cg_code_lanes(const cg_batch *batch, cg_lane_range lanes);
 
 // Notes that no hit has a lower key.

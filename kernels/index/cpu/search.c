@@ -326,9 +326,9 @@ static uint64_t tasks_per_chunk(const cg_batch *batch)
     return cg_div_ceil(batch->chunk_queries, LANES_PER_TASK);
 }
 
-static uint64_t lane_tasks(const cg_batch *batch)
+static uint64_t chunk_count(const cg_batch *batch)
 {
-    return cg_div_ceil(batch->query_count, batch->chunk_queries) * tasks_per_chunk(batch);
+    return cg_div_ceil(batch->query_count, batch->chunk_queries);
 }
 
 static cg_lane_range lanes_of_task(const cg_batch *batch, uint64_t task)
@@ -346,7 +346,7 @@ static uint64_t basis_pieces(const cg_batch *batch)
 {
     const uint64_t work = batch->ladder.basis_values * cg_div_ceil(batch->query_count, 4);
     const uint64_t threads = cg_min(work / CG_PIECE_VALUES, batch->threads);
-    return cg_max(cg_div_ceil(threads, lane_tasks(batch)), 1);
+    return cg_max(cg_div_ceil(threads, chunk_count(batch)), 1);
 }
 
 static void load_lanes(void *argument, uint64_t task, unsigned thread)
@@ -355,12 +355,12 @@ static void load_lanes(void *argument, uint64_t task, unsigned thread)
     cg_load_lanes(argument, lanes_of_task(argument, task));
 }
 
-static void turn_lanes(void *argument, uint64_t task, unsigned thread)
+static void turn_chunk(void *argument, uint64_t task, unsigned thread)
 {
     (void)thread;
     const cg_batch *batch = argument;
-    cg_turn_lanes(batch, lanes_of_task(batch, task % lane_tasks(batch)), task / lane_tasks(batch),
-                  basis_pieces(batch));
+    const uint64_t pieces = basis_pieces(batch);
+    cg_turn_chunk(batch, &batch->chunks[task / pieces], task % pieces, pieces);
 }
 
 static void code_lanes(void *argument, uint64_t task, unsigned thread)
@@ -371,10 +371,7 @@ static void code_lanes(void *argument, uint64_t task, unsigned thread)
 
 static void prepare_lanes(void *argument, uint64_t task, unsigned thread)
 {
-    const cg_batch *batch = argument;
     load_lanes(argument, task, thread);
-    if (batch->ladder.basis_values)
-        turn_lanes(argument, task, thread);
     code_lanes(argument, task, thread);
 }
 
@@ -419,13 +416,13 @@ static void run_step(cg_batch *batch, bool in_parallel, uint64_t tasks, cg_work 
 
 static void prepare_batch(cg_batch *batch, bool in_parallel)
 {
-    const uint64_t tasks = lane_tasks(batch);
-    if (basis_pieces(batch) == 1) {
+    const uint64_t tasks = chunk_count(batch) * tasks_per_chunk(batch);
+    if (!batch->ladder.basis_values) {
         run_step(batch, in_parallel, tasks, prepare_lanes);
         return;
     }
     run_step(batch, in_parallel, tasks, load_lanes);
-    run_step(batch, in_parallel, tasks * basis_pieces(batch), turn_lanes);
+    run_step(batch, in_parallel, chunk_count(batch) * basis_pieces(batch), turn_chunk);
     run_step(batch, in_parallel, tasks, code_lanes);
 }
 
@@ -450,7 +447,7 @@ static void run_batches(cg_batch *batch)
          batch->first_query += batch->query_count) {
         batch->query_count = (uint32_t)cg_min(job->scoring.query_count - batch->first_query,
                                               room.chunks * room.chunk_queries);
-        const uint64_t chunks = cg_div_ceil(batch->query_count, batch->chunk_queries);
+        const uint64_t chunks = chunk_count(batch);
         lay_out(batch, &room, batch->cpu->scratch);
         for (uint32_t chunk = 0; chunk < chunks; chunk++)
             start_chunk(batch, chunk);

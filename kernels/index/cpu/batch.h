@@ -57,7 +57,7 @@ typedef struct __attribute__((aligned(64))) cg_chunk {
     // Its place in the batch.
     uint32_t first;
     uint32_t count;
-    // The count in whole tiles.
+    // The count in halves of a tile or, in runs, whole ones.
     uint32_t columns;
     // How each slice starts: the coarse plan climbs rungs, and the fine one multiplies tiles.
     cg_plan plan;

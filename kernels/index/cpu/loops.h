@@ -19,6 +19,8 @@ typedef struct __attribute__((aligned(64))) cg_tile_rows {
     uint32_t words[CG_MOST_TILE_ROWS][CG_TILE_DEPTH];
     // With codes, the sums of the first CG_BLOCK_WORDS are multiplied by this.
     uint32_t lead_weight;
+    // How many columns they are multiplied by, in all. The last tile may have only half of its own.
+    uint32_t columns;
 } cg_tile_rows;
 
 // For each row and query. A sum of codes is an int32, and that of values a float.

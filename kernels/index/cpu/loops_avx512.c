@@ -5,7 +5,7 @@
 #define LANES 16
 #define LOOPS_TABLE cg_index_loops_avx512
 #define ROWS_PER_HIT 48
-#define FEW_QUERIES 12
+#define FEW_QUERIES 8
 #include "index/cpu/loops_x86.h"
 
 #include "index/cpu/loops_body.h"

@@ -19,16 +19,17 @@ INLINE void prefetch_some(cg_next_reads *next)
     next->done += CG_LINES_AT_ONCE;
 }
 
+// A `step` of 2 leaves out the second half of the columns.
 // Only one of `whole` and `real` is used. GCC keeps sums that change type out of the registers.
 INLINE void multiply_words(const cg_tile_rows *rows, const uint32_t *queries, uint64_t first,
-                           uint64_t end, bool of_codes, words *whole, vector *real,
+                           uint64_t end, bool of_codes, uint64_t step, words *whole, vector *real,
                            cg_next_reads *next)
 {
     for (; first < end; first += TILE_STEPS) {
         prefetch_some(next);
         for (uint64_t k = first; k < first + TILE_STEPS; k++) {
             UNROLL
-            for (uint64_t i = 0; i < TILE_SUMS; i++) {
+            for (uint64_t i = 0; i < TILE_SUMS; i += step) {
                 const words row = (words){0} + rows->words[i / 2][k];
                 const words asked = load_words(queries + (k * 2 + i % 2) * LANES);
                 if (of_codes)
@@ -41,8 +42,8 @@ INLINE void multiply_words(const cg_tile_rows *rows, const uint32_t *queries, ui
 }
 
 INLINE void multiply_tile(const cg_tile_rows *rows, const uint32_t *queries, uint64_t depth,
-                          bool of_codes, bool add, cg_tile_sums *sums, uint64_t column,
-                          cg_next_reads *next)
+                          bool of_codes, uint64_t step, bool add, cg_tile_sums *sums,
+                          uint64_t column, cg_next_reads *next)
 {
     words whole[TILE_SUMS];
     vector real[TILE_SUMS];
@@ -54,14 +55,14 @@ INLINE void multiply_tile(const cg_tile_rows *rows, const uint32_t *queries, uin
     uint64_t first = 0;
     if (of_codes && rows->lead_weight != 1) {
         first = CG_BLOCK_WORDS;
-        multiply_words(rows, queries, 0, first, true, whole, real, next);
+        multiply_words(rows, queries, 0, first, true, step, whole, real, next);
         UNROLL
-        for (uint64_t i = 0; i < TILE_SUMS; i++)
+        for (uint64_t i = 0; i < TILE_SUMS; i += step)
             whole[i] *= rows->lead_weight;
     }
-    multiply_words(rows, queries, first, depth, of_codes, whole, real, next);
+    multiply_words(rows, queries, first, depth, of_codes, step, whole, real, next);
     UNROLL
-    for (uint64_t i = 0; i < TILE_SUMS; i++) {
+    for (uint64_t i = 0; i < TILE_SUMS; i += step) {
         int32_t *place = &sums->whole[i / 2][column + i % 2 * LANES];
         const words before = add ? load_words(place) : (words){0};
         store_words(place, of_codes ? before + whole[i] : (words)((vector)before + real[i]));
@@ -72,10 +73,15 @@ static CG_TARGET void tile(const cg_tile_rows *rows, const uint32_t *queries, ui
                            bool of_codes, bool add, cg_tile_sums *sums, uint64_t column,
                            cg_next_reads *next)
 {
-    if (of_codes)
-        multiply_tile(rows, queries, depth, true, add, sums, column, next);
+    const bool is_half = column + LANES == rows->columns;
+    if (of_codes && is_half)
+        multiply_tile(rows, queries, depth, true, 2, add, sums, column, next);
+    else if (of_codes)
+        multiply_tile(rows, queries, depth, true, 1, add, sums, column, next);
+    else if (is_half)
+        multiply_tile(rows, queries, depth, false, 2, add, sums, column, next);
     else
-        multiply_tile(rows, queries, depth, false, add, sums, column, next);
+        multiply_tile(rows, queries, depth, false, 1, add, sums, column, next);
 }
 
 // This is cg_upper_bound in lanes. A row's own values need no scale. They err by underflow or,

@@ -6,7 +6,7 @@
 #define LANES 16
 #define LOOPS_TABLE cg_index_loops_vnni
 #define ROWS_PER_HIT 24
-#define FEW_QUERIES 7
+#define FEW_QUERIES 5
 #define HAS_VNNI
 #include "index/cpu/loops_x86.h"
 

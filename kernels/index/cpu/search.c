@@ -251,7 +251,9 @@ static cg_plan first_plan(const cg_batch *batch, const cg_chunk *chunk)
         return CG_PLAN_DIRECT;
     if (batch->doubt)
         return chunk->value_lanes ? CG_PLAN_PRODUCT : CG_PLAN_DIRECT;
-    if (!chunk->code_lanes || chunk->count <= batch->scorer.loops->few_queries)
+    // Axes save a query more alone than in a tile.
+    const uint32_t few = batch->scorer.loops->few_queries + (batch->ladder.has_axes ? 2 : 0);
+    if (!chunk->code_lanes || chunk->count <= few)
         return plan_for_one(batch, batch->rows, chunk->count);
     const cg_index_loops *loops = batch->scorer.loops;
     // A tile takes four values of a code in the time of one float, but a code is never short.
@@ -303,12 +305,14 @@ static void start_chunk(const cg_batch *batch, uint32_t number)
     cg_chunk *chunk = &batch->chunks[number];
     chunk->first = number * batch->chunk_queries;
     chunk->count = (uint32_t)cg_min(batch->query_count - chunk->first, batch->chunk_queries);
-    chunk->columns = (uint32_t)columns_for(&batch->scorer, chunk->count);
+    chunk->columns = (uint32_t)cg_round_up(chunk->count, batch->scorer.loops->tile_columns / 2);
     chunk->plan = first_plan(batch, chunk);
     chunk->apart = false;
     if (batch->job->masks.words)
         choose_whether_apart(batch, chunk);
     chunk->in_runs = chunk->plan == CG_PLAN_FINE && runs_pay(batch);
+    if (chunk->in_runs)
+        chunk->columns = (uint32_t)columns_for(&batch->scorer, chunk->count);
     chunk->refines = chunk->in_runs || (chunk->plan == CG_PLAN_FINE && batch->ladder.basis_values &&
                                         batch->scorer.loops->tile_code_limit < CG_CODE_LIMIT);
     if (chunk->plan != CG_PLAN_FINE)

@@ -43,6 +43,7 @@ static void fill_tile(const cg_slice *s, const cg_row_list *rows, bool of_codes,
 {
     const cg_index_loops *loops = s->batch->scorer.loops;
     cg_tile_rows *tile = &s->memory->rows;
+    tile->columns = s->chunk->columns;
     if (of_codes)
         loops->decode_tile(rows, first, depth, tile, next);
     else

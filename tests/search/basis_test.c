@@ -174,6 +174,7 @@ static void run(rig *r)
         {CROWDS, 200, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1},
         {CROWDS, 77, CGRT_METRIC_L2, CGRT_DTYPE_F32, DEVICE, 1},
         {CLUSTERS, 129, CGRT_METRIC_DOT, CGRT_DTYPE_BF16, DEVICE, 1}};
+    test_mixture(r);
     const size_t first = r->forced ? 2 * (size_t)path_of(r, 1) : 0;
     for (size_t i = 0; i < (is_thorough(r) ? COUNT(samples) : 2); i++)
         test_space(r, samples[(first + i) % COUNT(samples)],
@@ -181,7 +182,6 @@ static void run(rig *r)
     if (r->gpu && is_thorough(r))
         test_space(r, (sample){TAPERING, 1153, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1},
                    10000);
-    test_mixture(r);
 }
 
 int main(void)

@@ -4,6 +4,8 @@
 enum {
     STREAMED_LINE = 10,
     SCATTERED_LINE = 13,
+    // With no axes a row's plane lies together, and memory serves one plane at a time best.
+    LINE_OF_A_PLANE = 6,
     // Listing a row that is left, and bounding it again.
     CLIMBER = 40,
     TILE_CLIMBER = 200,
@@ -237,11 +239,11 @@ cg_plan cg_start_climb(const cg_slice *s, uint32_t lane, const uint32_t *slots, 
     if (is_blind)
         return CG_PLAN_COARSE;
     const uint32_t *lines = batch->ladder.lines;
+    const uint64_t line = batch->ladder.has_axes ? SCATTERED_LINE : LINE_OF_A_PLANE;
     pace->rows += count;
     pace->passed += left;
-    const uint32_t next =
-        judge(pace, lines, STREAMED_LINE,
-              CLIMBER + SCATTERED_LINE * (lines[level_above(lines, level)] - lines[level]));
+    const uint32_t next = judge(pace, lines, STREAMED_LINE,
+                                CLIMBER + line * (lines[level_above(lines, level)] - lines[level]));
     if (next != level || findings->climber_count >= CG_ENOUGH_CLIMBERS)
         cg_finish_climb(s, lane);
     pace->level = next;

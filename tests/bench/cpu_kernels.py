@@ -11,8 +11,8 @@ from harness import Library
 from results import BETA, DIM, EXPERT_DIMS, Result, checked
 
 ROUNDS, CALLS = 5, 5
-# OpenBLAS's threads spin for a while after a call, and would take the cores from the other side.
-SETTLE_SECONDS = 0.15
+# Threads spin after a call, OpenMP's for 0.2 s, and would take the cores from the next side.
+SETTLE_SECONDS = 0.25
 
 
 def rows(count: int, dim: int, offset: float = 2.0) -> Any:

@@ -15,13 +15,13 @@ namespace cgrt
 namespace
 {
 
-constexpr uint32_t WARPS = 8;
+// Small blocks keep the tensor cores busy while one of them sifts or waits.
+constexpr uint32_t WARPS = 4;
+constexpr uint32_t BLOCKS_PER_SM = 3;
 constexpr unsigned THREADS = WARPS * WARP_SIZE;
 // Lane 4 g + t has rows g, g + 8 and so on, and columns 4 t to 4 t + 3 of every 16.
 constexpr uint32_t OWN_ROWS = 2;
 constexpr uint32_t UNIT_ROWS = 8 * OWN_ROWS;
-constexpr uint32_t STEP_LOADS = 2;
-constexpr uint32_t STEP_COLUMNS = 16 * STEP_LOADS;
 
 // What a pass costs for a tile of queries, in rows that one query scores alone; and how many tiles
 // times rows one launch may multiply.
@@ -72,21 +72,38 @@ DEVICE_INLINE uint32_t scattering_step(uint32_t units)
     }
 }
 
+// Each lane holds one row of its warp's unit.
+struct Row {
+    uint32_t slot;
+    uint64_t id;
+
+    DEVICE_INLINE Row of_thread(uint32_t r) const
+    {
+        const uint32_t lane = 8 * r + lane_id() / 4;
+        return {__shfl_sync(FULL_MASK, slot, lane), __shfl_sync(FULL_MASK, id, lane)};
+    }
+};
+
 // A thread's share of a unit's products. Its queries are 2 t and 2 t + 1 of each GROUP of 8.
 template <uint32_t GROUPS> struct Sums {
+    // Fewer queries are bound by memory, and leave registers for more loads.
+    static constexpr uint32_t STEP_LOADS = CG_CROWD_CHUNK / 8 / GROUPS;
+    static constexpr uint32_t STEP_COLUMNS = 16 * STEP_LOADS;
+    static constexpr uint32_t STAGED = GROUPS / WARPS;
+    using Stages = double2[2][2 * STEP_LOADS][GROUPS][WARP_SIZE];
     double dots[OWN_ROWS][GROUPS][2] = {};
     double squares[OWN_ROWS] = {};
 
     // Four threads convert each query for the whole block, into the lanes that will multiply it.
     template <typename Stored>
-    DEVICE_INLINE void multiply(const void *const (&rows)[OWN_ROWS], const float *query,
-                                uint32_t columns, double2 (&staged)[2][2 * STEP_LOADS][GROUPS][32])
+    DEVICE_INLINE void multiply(const void *const (&rows)[OWN_ROWS],
+                                const float *const (&queries)[STAGED], uint32_t columns,
+                                Stages &staged)
     {
         using Four = typename Stored::Four;
-        const bool stages = static_cast<uint32_t>(warp_id()) < GROUPS;
         struct Loaded {
             Four stored[STEP_LOADS][OWN_ROWS];
-            float4 asked[STEP_LOADS];
+            float4 asked[STEP_LOADS][STAGED];
         } next;
         const auto load = [&](uint32_t first) {
             next = {};
@@ -95,7 +112,9 @@ template <uint32_t GROUPS> struct Sums {
 #pragma unroll
                 for (uint32_t r = 0; r < OWN_ROWS && at < columns; r++)
                     stream(next.stored[i][r], static_cast<const Four *>(rows[r]) + at / 4);
-                next.asked[i] = load4<true>(query, at, stages ? columns : 0);
+#pragma unroll
+                for (uint32_t j = 0; j < STAGED; j++)
+                    next.asked[i][j] = load4<true>(queries[j], at, columns);
             }
         };
         load(0);
@@ -104,9 +123,11 @@ template <uint32_t GROUPS> struct Sums {
             const auto [stored, asked] = next;
             auto &stage = staged[column / STEP_COLUMNS % 2];
 #pragma unroll
-            for (uint32_t i = 0; i < STEP_LOADS && stages; i++) {
-                stage[2 * i][warp_id()][lane_id()] = {asked[i].x, asked[i].y};
-                stage[2 * i + 1][warp_id()][lane_id()] = {asked[i].z, asked[i].w};
+            for (uint32_t i = 0; i < STEP_LOADS * STAGED; i++) {
+                const float4 four = asked[i / STAGED][i % STAGED];
+                const uint32_t group = i % STAGED * WARPS + warp_id();
+                stage[i / STAGED * 2][group][lane_id()] = {four.x, four.y};
+                stage[i / STAGED * 2 + 1][group][lane_id()] = {four.z, four.w};
             }
             load(column + STEP_COLUMNS);
             __syncthreads();
@@ -190,14 +211,12 @@ template <uint32_t GROUPS> struct Tile {
 
     // Calls use(task, {key, slot}) for each of the thread's pairs that its floor does not beat.
     template <typename Use>
-    DEVICE_INLINE void for_unbeaten(const cg_batch &batch, const uint32_t (&slots)[OWN_ROWS],
+    DEVICE_INLINE void for_unbeaten(const cg_batch &batch, Row lanes_row,
                                     const float (&keys)[PAIRS], Use use) const
     {
 #pragma unroll
         for (uint32_t r = 0; r < OWN_ROWS; r++) {
-            if (slots[r] == CG_NO_SLOT)
-                continue;
-            const uint64_t id = batch.table->ids[slots[r]];
+            const auto [slot, id] = lanes_row.of_thread(r);
             const float *own_keys = keys + 2 * GROUPS * r;
             uint32_t pairs = 0;
 #pragma unroll
@@ -205,11 +224,11 @@ template <uint32_t GROUPS> struct Tile {
                 const uint32_t i = query_of_pair(pair);
                 pairs |= (searched[i] && !cg_is_better(floors[i], {id, own_keys[pair]})) << pair;
             }
-            while (pairs) {
+            while (pairs && slot != CG_NO_SLOT) {
                 const uint32_t pair = take_lowest(pairs);
                 const Task own = task(batch, query_of_pair(pair));
-                if (slots[r] != own.own_slot() && own.wants(slots[r]))
-                    use(own, cg_candidate{element<2 * GROUPS>(own_keys, pair), slots[r]});
+                if (slot != own.own_slot() && own.wants(slot))
+                    use(own, cg_candidate{element<2 * GROUPS>(own_keys, pair), slot});
             }
         }
     }
@@ -257,12 +276,12 @@ DEVICE_INLINE void keep(const Task &task, cg_candidate candidate)
 }
 
 template <uint32_t GROUPS>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(THREADS, COMPILING_FOR_HOPPER ? BLOCKS_PER_SM : 1)
     scan_crowds(const __grid_constant__ cg_batch batch, const Costs costs)
 {
     using OwnTile = Tile<GROUPS>;
     __shared__ OwnTile tile;
-    __shared__ double2 staged[2][2 * STEP_LOADS][GROUPS][WARP_SIZE];
+    __shared__ typename Sums<GROUPS>::Stages staged;
     wait_for_previous_kernel();
     if (!runs_product(batch, blockIdx.z))
         return;
@@ -277,28 +296,43 @@ __global__ void __launch_bounds__(THREADS, 1)
     tile.open(batch, blockIdx.x % tiles * OwnTile::QUERIES, queries);
 
     const cg_part_state &part = batch.parts[blockIdx.z];
-    const cg_space_shape &shape = part.part.shape;
     const uint32_t units = DIV_CEIL(Rows(batch, CG_OVER_ROWS).count, UNIT_ROWS);
     const uint32_t step = scattering_step(units);
-    for (uint32_t turn = 0, first = blockIdx.x / tiles * WARPS; first < units;
-         turn++, first += slices * WARPS) {
-        const uint32_t unit = uint64_t{first + warp_id()} * step % units;
-        uint32_t slots[OWN_ROWS];
+    const auto slot_from = [&](uint32_t first) {
+        const uint32_t unit = uint64_t{first + warp_id()} * step % larger(units, 1U);
+        return first + warp_id() < units
+                   ? Rows(batch, CG_OVER_ROWS)
+                         .live_slot(batch, unit * UNIT_ROWS + lane_id() % UNIT_ROWS)
+                   : CG_NO_SLOT;
+    };
+    // A place with no row reads the first slot's.
+    const auto row_at = [&](uint32_t slot) {
+        return cg_stored_row(part.view.rows, &part.part.shape, slot == CG_NO_SLOT ? 0 : slot);
+    };
+    uint32_t first = blockIdx.x / tiles * WARPS;
+    for (uint32_t turn = 0, next_slot = slot_from(first); first < units; turn++) {
+        Row row = {next_slot};
         const void *rows[OWN_ROWS];
 #pragma unroll
-        for (uint32_t r = 0; r < OWN_ROWS; r++) {
-            const uint32_t place = unit * UNIT_ROWS + 8 * r + lane_id() / 4;
-            slots[r] = first + warp_id() < units ? Rows(batch, CG_OVER_ROWS).live_slot(batch, place)
-                                                 : CG_NO_SLOT;
-            rows[r] = cg_stored_row(part.view.rows, &shape, slots[r] == CG_NO_SLOT ? 0 : slots[r]);
-        }
-        const uint32_t staged_query = tile.queries[threadIdx.x / 4 % OwnTile::QUERIES];
+        for (uint32_t r = 0; r < OWN_ROWS; r++)
+            rows[r] = row_at(row.of_thread(r).slot);
+        const float *asked[Sums<GROUPS>::STAGED];
+#pragma unroll
+        for (uint32_t j = 0; j < Sums<GROUPS>::STAGED; j++)
+            asked[j] =
+                batch.values +
+                query_column(batch, part,
+                             tile.queries[(j * THREADS + threadIdx.x) / 4 % OwnTile::QUERIES]);
         Sums<GROUPS> sums;
-        with_storage(shape.storage, [&](auto stored) {
-            sums.template multiply<decltype(stored)>(
-                rows, batch.values + query_column(batch, part, staged_query), shape.ld, staged);
+        with_storage(part.part.shape.storage, [&](auto stored) {
+            sums.template multiply<decltype(stored)>(rows, asked, part.part.shape.ld, staged);
         });
+        row.id = row.slot == CG_NO_SLOT ? CG_NO_ID : batch.table->ids[row.slot];
+        first += slices * WARPS;
+        next_slot = slot_from(first);
+        prefetch(row_at(next_slot));
 
+        const cg_space_shape shape = part.part.shape;
         float lowest[OwnTile::PAIRS];
         float highest[OwnTile::PAIRS];
 #pragma unroll
@@ -313,11 +347,11 @@ __global__ void __launch_bounds__(THREADS, 1)
                 highest[2 * GROUPS * r + pair] = key.highest();
             }
         }
-        tile.for_unbeaten(batch, slots, lowest, offer_to_hand);
+        tile.for_unbeaten(batch, row, lowest, offer_to_hand);
         // Whenever the rows so far have doubled.
         if (!(turn & (turn + 1)))
             tile.raise_floors(batch);
-        tile.for_unbeaten(batch, slots, highest, keep);
+        tile.for_unbeaten(batch, row, highest, keep);
     }
     if (is_last_block(&tile.task(batch, 0).state().tickets, slices))
         tile.close(batch);
@@ -331,8 +365,9 @@ template <uint32_t GROUPS> cudaError_t launch_tiles(cg_launch on, const cg_batch
     const Costs costs = {is_quick ? 0.5F + QUERIES / 32.0F : QUERIES / 3.0F,
                          cg_pairs_per_launch(on.gpu, batch.row_values, 0) * (is_quick ? 64 : 3) /
                              QUERIES};
-    const dim3 grid(larger<uint32_t>(on.gpu->sm_count, DIV_CEIL(batch.queries, QUERIES)), 1,
-                    batch.groups);
+    const dim3 grid(larger<uint32_t>(on.gpu->sm_count * (is_quick ? BLOCKS_PER_SM : 2),
+                                     DIV_CEIL(batch.queries, QUERIES)),
+                    1, batch.groups);
     return launch<scan_crowds<GROUPS>>(on, grid, THREADS, batch,
                                        Costs{costs.pass, costs.most_rows / batch.groups});
 }

@@ -53,15 +53,24 @@ __global__ void __launch_bounds__(SHARE_THREADS, 1)
 struct BlockState {
     cg_role role;
     uint32_t legs;
+    // Among all the roles.
+    uint32_t block;
     // For the profile.
     uint32_t rows[CG_STAGE_IN_FLOAT64 + 1];
 
+    // Among the task's blocks.
+    DEVICE_INLINE uint32_t number() const
+    {
+        return block - role.first_block;
+    }
+
     template <unsigned THREADS>
-    DEVICE_INLINE void start(const cg_batch &batch, uint32_t block, Legs limit)
+    DEVICE_INLINE void start(const cg_batch &batch, uint32_t own_block, Legs limit)
     {
         if (threadIdx.x == 0)
-            *this = finds_own_role(batch) ? BlockState{}
-                                          : BlockState{batch.roles[block], batch.table->legs};
+            *this = finds_own_role(batch)
+                        ? BlockState{{}, 0, own_block}
+                        : BlockState{batch.roles[own_block], batch.table->legs, own_block};
         if (finds_own_role(batch)) {
             const uint32_t needed = deal_blocks<THREADS>(batch, limit, [&](cg_role dealt) {
                 if (block - dealt.first_block < dealt.blocks)
@@ -93,7 +102,6 @@ struct BlockState {
 // One block's share of a task.
 struct Scorer : Rater {
     const BlockState &shared;
-    uint32_t block;
     uint32_t probed = 0;
 
     DEVICE_INLINE void deliver(uint32_t slot, float key)
@@ -134,8 +142,8 @@ struct Scorer : Rater {
         const uint32_t turn_size = blocks * blockDim.x;
         const uint32_t turns = DIV_CEIL(count, turn_size);
         const uint32_t in_turn =
-            by_warps ? (lane_id() * (blockDim.x / WARP_SIZE) + warp_id()) * blocks + block
-                     : block * blockDim.x + threadIdx.x;
+            by_warps ? (lane_id() * (blockDim.x / WARP_SIZE) + warp_id()) * blocks + shared.number()
+                     : shared.number() * blockDim.x + threadIdx.x;
         for (uint32_t done = task.batch.leg; done < turns; done += shared.legs) {
             const uint32_t place =
                 static_cast<uint32_t>(done ? done * TURN_STEP % turns : 0) * turn_size + in_turn;
@@ -183,7 +191,8 @@ struct Scorer : Rater {
                   });
         }
 
-        for (uint32_t first = block * blockDim.x; from_codes && !batch.leg && first < batch.probes;
+        for (uint32_t first = shared.number() * blockDim.x;
+             from_codes && !batch.leg && first < batch.probes;
              first += shared.role.blocks * blockDim.x) {
             const uint32_t hand = first + threadIdx.x;
             const cg_candidate probe =
@@ -191,6 +200,24 @@ struct Scorer : Rater {
             probed += probe.slot != CG_NO_SLOT;
             deliver(probe.slot, probe.slot == CG_NO_SLOT ? NAN : probe.bound);
         }
+    }
+
+    // Sorting many hits for a small k takes longer than finding a key that k of them reach: the
+    // lowest of k hands' highest.
+    DEVICE_INLINE float key_reached(const cg_hit *hits, uint32_t count) const
+    {
+        __shared__ uint32_t hands[WARP_SIZE];
+        if (best.wanted > WARP_SIZE || count <= 2 * WARP_SIZE + 2 * best.wanted)
+            return -INFINITY;
+        if (threadIdx.x < WARP_SIZE)
+            hands[threadIdx.x] = threadIdx.x < best.wanted ? 0 : UINT32_MAX;
+        __syncthreads();
+        // Each block's hits are in order, so they are dealt unevenly.
+        for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
+            atomicMax(&hands[__umulhi(i * Phase::GOLDEN_RATIO, best.wanted)],
+                      ordered(load_fresh(hits + i).key));
+        __syncthreads();
+        return unordered(__reduce_min_sync(FULL_MASK, hands[lane_id()]));
     }
 
     // Gives whether this block now holds the best of all the task's.
@@ -212,8 +239,8 @@ struct Scorer : Rater {
             lists[first_hit + i] = best.hits[i];
         if (!is_last_block(&state.tickets, role.blocks))
             return false;
-        best = Best(room, best.wanted, best.floor.key);
         const uint32_t hits = __ldcg(&state.hits);
+        best = Best(room, best.wanted, fmaxf(best.floor.key, key_reached(lists, hits)));
         if (hits > CG_LARGE_BLOCK && hits <= 2 * best.wanted) {
 #pragma unroll 8
             for (uint32_t i = threadIdx.x; i < hits; i += blockDim.x)
@@ -229,23 +256,36 @@ struct Scorer : Rater {
     }
 };
 
+// Sends for the first of what a task's steps would each wait for in turn.
+DEVICE_INLINE void prefetch_query(const Task &task)
+{
+    const auto send_for = [](const void *start, uint32_t bytes) {
+        if (threadIdx.x * 128 < bytes + 128)
+            prefetch_near(static_cast<const char *>(start) + smaller(threadIdx.x * 128, bytes - 1));
+    };
+    send_for(&task.part(0), sizeof(cg_part_state));
+    send_for(&task.coded(0), sizeof(cg_coded_query));
+    if (task.batch.groups * task.batch.group_parts > 1 || !task.batch.runs[CG_OVER_CODES])
+        return;
+    const uint32_t columns = task.batch.row_values;
+    send_for(task.batch.digits + uint64_t{task.query} * columns * 2, columns * 2);
+    send_for(task.batch.values + uint64_t{task.query} * columns, columns * sizeof(float));
+}
+
 template <unsigned THREADS, uint32_t SHARED_HITS>
-DEVICE_INLINE void play_role(const cg_batch &batch, uint32_t block, Legs legs)
+DEVICE_INLINE void play_role(const cg_batch &batch, BlockState &shared)
 {
     __shared__ cg_hit shared_hits[larger(SHARED_HITS, 1U)];
-    __shared__ BlockState shared;
-    shared.start<THREADS>(batch, block, legs);
-    if (!shared.role.blocks)
-        return;
     const Task task = task_of(batch, shared.role.task);
+    prefetch_query(task);
     // The helpers' rooms come before those of the tasks' first blocks.
     const auto room_of = [&](bool helper) {
-        const uint64_t room = helper ? block - task.number() - 1 : batch.helpers + task.number();
+        const uint64_t room =
+            helper ? shared.block - task.number() - 1 : batch.helpers + task.number();
         return SHARED_HITS ? shared_hits : batch.rooms + room * cg_long_list_room(batch.k, THREADS);
     };
-    const uint32_t number = block - shared.role.first_block;
-    Scorer scorer = {
-        {task, Best(room_of(number > 0), batch.k, task.state().least_key)}, shared, number};
+    Scorer scorer = {{task, Best(room_of(shared.number() > 0), batch.k, task.state().least_key)},
+                     shared};
     scorer.score_share();
     shared.count(CG_STAGE_KEPT, scorer.probed);
     shared.count(CG_STAGE_READ, scorer.read + scorer.probed);
@@ -266,35 +306,47 @@ DEVICE_INLINE void play_role(const cg_batch &batch, uint32_t block, Legs legs)
 // for two blocks of some GPUs.
 template <unsigned THREADS, uint32_t SHARED_HITS>
 __global__ void
-__launch_bounds__(THREADS, SHARED_HITS || COMPILING_FOR_HOPPER ? CG_RESIDENT_THREADS / THREADS : 1)
+__launch_bounds__(THREADS, SHARED_HITS || COMPILED_ARCH < 1000 ? CG_RESIDENT_THREADS / THREADS : 1)
     finish(const __grid_constant__ cg_batch batch, const Legs legs)
 {
+    __shared__ BlockState shared;
     wait_for_previous_kernel();
     if (batch.leg && batch.leg >= batch.table->legs)
         return;
     const uint32_t counting = counting_blocks(batch, THREADS);
     if (blockIdx.x < counting)
         return count_tasks(batch, blockIdx.x * THREADS + threadIdx.x);
-    for (uint32_t block = blockIdx.x - counting; block < most_roles(batch); block += gridDim.x) {
-        play_role<THREADS, SHARED_HITS>(batch, block, legs);
+    for (uint32_t block = blockIdx.x - counting; block < most_roles(batch);) {
+        shared.start<THREADS>(batch, block, legs);
+        if (!shared.role.blocks)
+            return;
+        play_role<THREADS, SHARED_HITS>(batch, shared);
+        if (!SHARED_HITS)
+            return;
+        block = shared.block + gridDim.x;
         __syncthreads();
     }
 }
 
-// Later legs are seldom needed, and one wave of blocks finds that out soonest.
+// Later legs are seldom needed. One wave of blocks finds that out soonest, and else plays every
+// role in turn.
+template <unsigned THREADS, uint32_t SHARED_HITS>
+cudaError_t launch_blocks(cg_launch on, const cg_batch &batch, Legs legs)
+{
+    const uint32_t wave = on.gpu->sm_count * (CG_RESIDENT_THREADS / THREADS);
+    const uint32_t blocks =
+        smaller(most_roles(batch), batch.leg && SHARED_HITS ? wave : UINT32_MAX);
+    return launch<finish<THREADS, SHARED_HITS>>(on, dim3(counting_blocks(batch, THREADS) + blocks),
+                                                THREADS, batch, legs);
+}
+
 cudaError_t launch_leg(cg_launch on, const cg_batch &batch, Legs legs)
 {
-    const uint32_t wave = on.gpu->sm_count * (CG_RESIDENT_THREADS / batch.threads);
-    const dim3 grid(counting_blocks(batch, batch.threads) +
-                    (batch.leg ? smaller(most_roles(batch), wave) : most_roles(batch)));
     if (batch.threads == CG_SMALL_BLOCK)
-        return launch<finish<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>>(on, grid, CG_SMALL_BLOCK, batch,
-                                                                   legs);
+        return launch_blocks<CG_SMALL_BLOCK, CG_SMALL_BLOCK_HITS>(on, batch, legs);
     if (cg_hit_room(batch.k, CG_LARGE_BLOCK) <= CG_LARGE_BLOCK_HITS)
-        return launch<finish<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>>(on, grid, CG_LARGE_BLOCK, batch,
-                                                                   legs);
-    if (const cudaError_t status =
-            launch<finish<CG_LARGE_BLOCK, 0>>(on, grid, CG_LARGE_BLOCK, batch, legs))
+        return launch_blocks<CG_LARGE_BLOCK, CG_LARGE_BLOCK_HITS>(on, batch, legs);
+    if (const cudaError_t status = launch_blocks<CG_LARGE_BLOCK, 0>(on, batch, legs))
         return status;
     const uint32_t room = cg_long_list_room(batch.k, CG_LARGE_BLOCK);
     return launch_sort(on, {batch.rooms + uint64_t{batch.helpers} * room, batch.room_counts, room,

@@ -3,6 +3,7 @@
 #ifndef CG_KERNELS_INDEX_CUDA_PLANES_CUH
 #define CG_KERNELS_INDEX_CUDA_PLANES_CUH
 
+#include "index/cuda/block.cuh"
 #include "index/cuda/streaming.cuh"
 #include "index/view.h"
 
@@ -198,51 +199,59 @@ template <int UNITS> struct LoadedCodes {
 // A query's code has a second digit, of which so many make one of the first.
 constexpr float DIGIT_BASE = 128;
 
-// So many lanes share a row's code, two blocks at a time.
-constexpr uint32_t REFINING_LANES = 8;
-
-// The product of the row's code with both digits of the query's.
-DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t slot, const uint4 *digits)
+// The product of each asking lane's row with both digits of the query's code. A lane has a quarter
+// of one block of every row, so that it loads its digits once for them all.
+DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t asking, uint32_t own_slot,
+                                const uint4 *digits)
 {
-    constexpr uint32_t UNROLL = 4;
-    const uint32_t turns = (source.blocks + 1 - lane_id() / 4 % 2) / 2;
-    const uint64_t own =
-        plane_offset(slot, lane_id() / 4 % 2, source.blocks) + lane_id() % 4 * sizeof(uint4);
-    const uint8_t *planes[] = {source.high + own, source.low + own};
-    digits += lane_id() % REFINING_LANES * 4;
-    int sums[2] = {0, 0};
-    const auto add = [&](uint32_t high, uint32_t low, uint4 asked) {
-        const auto early = static_cast<int>(first_codes(high, low));
-        const auto late = static_cast<int>(second_codes(high, low));
-        sums[0] = __dp4a(early, static_cast<int>(asked.x), sums[0]);
-        sums[1] = __dp4a(early, static_cast<int>(asked.y), sums[1]);
-        sums[0] = __dp4a(late, static_cast<int>(asked.z), sums[0]);
-        sums[1] = __dp4a(late, static_cast<int>(asked.w), sums[1]);
-    };
+    constexpr uint32_t ROWS = 4;
+    int own[2] = {0, 0};
 #pragma unroll 1
-    for (uint32_t first = 0; first < turns; first += UNROLL) {
-        uint4 words[UNROLL][2] = {};
+    for (uint32_t first = 0; first < source.blocks; first += WARP_SIZE / 4) {
+        const uint32_t block = first + lane_id() / 4;
+        const bool has_block = block < source.blocks;
+        const int weight = block ? 1 : source.lead_weight;
+        uint4 asked[4];
 #pragma unroll
-        for (uint32_t i = 0; i < 2 * UNROLL; i++)
-            stream_if(first + i / 2 < turns, words[i / 2][i % 2],
-                      planes[i % 2] + (first + i / 2) * 2 * PLANE_BLOCK_STEP);
+        for (uint32_t i = 0; i < 4; i++)
+            asked[i] = has_block ? digits[(block * 4 + lane_id() % 4) * 4 + i] : uint4{};
+#pragma unroll 1
+        for (uint32_t lanes = asking; lanes;) {
+            uint4 words[ROWS][2] = {};
+            uint32_t loading = lanes;
 #pragma unroll
-        for (uint32_t u = 0; u < UNROLL; u++) {
-            if (first + u >= turns)
-                break;
-            const uint4 *asked = digits + (first + u) * REFINING_LANES * 4;
-            add(words[u][0].x, words[u][1].x, asked[0]);
-            add(words[u][0].y, words[u][1].y, asked[1]);
-            add(words[u][0].z, words[u][1].z, asked[2]);
-            add(words[u][0].w, words[u][1].w, asked[3]);
-            if (u == 0 && first == 0 && lane_id() / 4 % 2 == 0) {
-                sums[0] *= source.lead_weight;
-                sums[1] *= source.lead_weight;
+            for (auto &[high, low] : words) {
+                const bool loads = has_block && loading;
+                const uint32_t slot = __shfl_sync(FULL_MASK, own_slot, take_lowest(loading));
+                const uint64_t offset =
+                    plane_offset(slot, block, source.blocks) + lane_id() % 4 * sizeof(uint4);
+                stream_if(loads, high, source.high + offset);
+                stream_if(loads, low, source.low + offset);
+            }
+#pragma unroll
+            for (const auto &[high, low] : words) {
+                const uint32_t highs[] = {high.x, high.y, high.z, high.w};
+                const uint32_t lows[] = {low.x, low.y, low.z, low.w};
+                int sums[2] = {0, 0};
+#pragma unroll
+                for (uint32_t i = 0; i < 4; i++) {
+                    const auto early = static_cast<int>(first_codes(highs[i], lows[i]));
+                    const auto late = static_cast<int>(second_codes(highs[i], lows[i]));
+                    sums[0] = __dp4a(early, static_cast<int>(asked[i].x), sums[0]);
+                    sums[1] = __dp4a(early, static_cast<int>(asked[i].y), sums[1]);
+                    sums[0] = __dp4a(late, static_cast<int>(asked[i].z), sums[0]);
+                    sums[1] = __dp4a(late, static_cast<int>(asked[i].w), sums[1]);
+                }
+                const bool is_own = take_lowest(lanes) == lane_id();
+#pragma unroll
+                for (int digit = 0; digit < 2; digit++) {
+                    const int total = __reduce_add_sync(FULL_MASK, sums[digit] * weight);
+                    own[digit] += is_own ? total : 0;
+                }
             }
         }
     }
-    return fmaf(static_cast<float>(warp_reduce<REFINING_LANES>(sums[1], Sum())), 1 / DIGIT_BASE,
-                static_cast<float>(warp_reduce<REFINING_LANES>(sums[0], Sum())));
+    return fmaf(static_cast<float>(own[1]), 1 / DIGIT_BASE, static_cast<float>(own[0]));
 }
 
 // What climbing from one rung to another adds to the product of this lane's row with the query's
@@ -326,13 +335,12 @@ DEVICE_INLINE void prefetch_rung(const CodeSource &source, cg_rung rung, uint32_
     }
 }
 
-// The lanes that refine a row send for its whole code.
+// A warp sends for a row's whole code.
 DEVICE_INLINE void prefetch_code(const CodeSource &source, uint32_t slot)
 {
     const uint8_t *plane = lane_id() % 2 ? source.low : source.high;
 #pragma unroll 1
-    for (uint32_t block = lane_id() % REFINING_LANES / 2; block < source.blocks;
-         block += REFINING_LANES / 2)
+    for (uint32_t block = lane_id() / 2; block < source.blocks; block += WARP_SIZE / 2)
         prefetch(plane + plane_offset(slot, block, source.blocks));
 }
 

@@ -40,8 +40,8 @@ struct Rater {
             return NAN;
         if (open)
             prefetch(task.batch.table->ids + slot);
-        // A few rows wait for memory, and Hopper's float64 then takes no longer than an estimate.
-        estimates &= !COMPILING_FOR_HOPPER || rows > 4;
+        // Scattered rows wait for memory, and Hopper's float64 is then as quick as an estimate.
+        estimates &= !COMPILING_FOR_HOPPER || (rows > 4 && !refines);
         if (turns_to_skip) {
             turns_to_skip--;
         } else if (estimates && least > -INFINITY) {

@@ -22,18 +22,31 @@ DEVICE_INLINE double key_below(const cg_part_state &part, cg_constant constant, 
            cg_bound_width(shape.metric, row, row_error, query, sum_error_for(shape.dim));
 }
 
-// Both ends are NaN for a row that is no hit. Each group of REFINING_LANES has its own slot.
-DEVICE_INLINE Interval refine_in_groups(const Task &task, uint32_t slot)
+// The parts are read one after the other, so for a few rows all their codes are sent for first.
+DEVICE_INLINE void prefetch_later_parts(const Task &task, uint32_t asking, uint32_t slot)
 {
-    // The parts are read one after the other, so all their codes are sent for first.
 #pragma unroll 1
-    for (uint32_t i = 1; i < task.batch.group_parts; i++) {
+    for (uint32_t i = 1; i < task.batch.group_parts && __popc(asking) <= 8; i++) {
         const cg_part_state &part = task.part(i);
         if (part.part.given_keys)
             continue;
-        prefetch_code(source_of(part), slot);
         prefetch(terms_of(part) + slot);
+#pragma unroll 1
+        for (uint32_t lanes = asking; lanes;)
+            prefetch_code(source_of(part), __shfl_sync(FULL_MASK, slot, take_lowest(lanes)));
     }
+}
+
+// Each lane that asks gets the interval of its own slot. Both ends are NaN for the others, and for
+// a row that is no hit.
+DEVICE_INLINE Interval refine(const Task &task, bool asks, uint32_t slot)
+{
+    const uint32_t asking = __ballot_sync(FULL_MASK, asks);
+    if (!asking)
+        return {NAN, NAN};
+    // The others repeat a row, so that every lane has one.
+    slot = __shfl_sync(FULL_MASK, slot, asks ? lane_id() : __ffs(static_cast<int>(asking)) - 1);
+    prefetch_later_parts(task, asking, slot);
     double lower = 0;
     double upper = 0;
 #pragma unroll 1
@@ -47,7 +60,7 @@ DEVICE_INLINE Interval refine_in_groups(const Task &task, uint32_t slot)
         } else if (weight > 0) {
             const cg_coded_query &coded = task.coded(i);
             const cg_row_terms row = row_terms(part, slot);
-            const float dot = refined_dot(source_of(part), slot,
+            const float dot = refined_dot(source_of(part), asking, slot,
                                           reinterpret_cast<const uint4 *>(task.batch.digits) +
                                               query_column(task.batch, part, task.query) / 8);
             const float error = cg_row_error(row, CG_LOW_PLANE);
@@ -59,29 +72,8 @@ DEVICE_INLINE Interval refine_in_groups(const Task &task, uint32_t slot)
             upper += weight * (bound + coded.constant.value + coded.constant.slack);
         }
     }
-    return {static_cast<float>(lower), static_cast<float>(upper)};
-}
-
-// Each lane that asks gets the interval of its own slot, and the others NaN.
-DEVICE_INLINE Interval refine(const Task &task, bool asks, uint32_t slot)
-{
-    constexpr uint32_t GROUPS = WARP_SIZE / REFINING_LANES;
-    Interval own = {NAN, NAN};
-    for (uint32_t lanes = __ballot_sync(FULL_MASK, asks); lanes;) {
-        const uint32_t turn = __popc(lanes & ((1U << lane_id()) - 1));
-        const bool served = (lanes >> lane_id() & 1) && turn < GROUPS;
-        // A group that is left over repeats the last row.
-        int asker = 0;
-        for (uint32_t group = 0; group < GROUPS && lanes; group++, lanes &= lanes - 1)
-            asker =
-                group <= lane_id() / REFINING_LANES ? __ffs(static_cast<int>(lanes)) - 1 : asker;
-        const Interval found = refine_in_groups(task, __shfl_sync(FULL_MASK, slot, asker));
-        const auto from = static_cast<int>(turn * REFINING_LANES);
-        const Interval sent = {__shfl_sync(FULL_MASK, found.lower, from),
-                               __shfl_sync(FULL_MASK, found.upper, from)};
-        own = served ? sent : own;
-    }
-    return own;
+    return asks ? Interval{static_cast<float>(lower), static_cast<float>(upper)}
+                : Interval{NAN, NAN};
 }
 
 } // namespace cgrt

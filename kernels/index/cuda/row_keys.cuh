@@ -159,6 +159,10 @@ DEVICE_INLINE double key_in_part(const Task &task, uint32_t i, bool asks, uint32
 #pragma unroll 1
         for (int r = 0; r <= both; r++)
             prefetch_rest(task, i, r ? numbers[1] : numbers[0], __popc(asking));
+            // Longer rows would not stay in the cache until their turn.
+#pragma unroll 1
+        for (uint32_t r = 0, next = lanes; r < 2 && next && shape.row_bytes <= 4096; r++)
+            prefetch_row(part, __shfl_sync(FULL_MASK, number, take_lowest(next)), 0);
         RowSums<Number> sums[2] = {};
         sum_columns(
             shape, query,

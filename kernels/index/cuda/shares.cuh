@@ -89,9 +89,9 @@ DEVICE_INLINE uint32_t deal_blocks(const cg_batch &batch, Legs legs, Use use)
         return __fdividef(static_cast<float>(total) * 1.00001F, static_cast<float>(full));
     };
     // One wave of blocks has the fewest lists to merge. With long shares, more waves end evenly.
-    const float one_wave = fminf(share_in(batch.helpers / CG_MOST_HELPER_WAVES), 2 * batch.threads);
-    const uint32_t share = larger(__float2uint_ru(fmaxf(share_in(batch.helpers), one_wave)),
-                                  batch.threads / WARP_SIZE);
+    const float one_wave = share_in(batch.helpers / CG_MOST_HELPER_WAVES);
+    const float even = one_wave <= 2 * batch.threads ? one_wave : share_in(batch.helpers);
+    const uint32_t share = larger(__float2uint_ru(even), batch.threads / WARP_SIZE);
     uint32_t own_blocks = 0;
 #pragma unroll 1
     for (uint32_t number = first; number < end; number++)

@@ -1,4 +1,5 @@
 // Every plan is exact and is really reached, on easy data and on hard.
+#include "index/table.h"
 #include "support/corpus.h"
 #include "support/matrix.h"
 
@@ -153,6 +154,11 @@ static void test_plans(const rig *r)
             const kind data = i == 2 && metric == CGRT_METRIC_DOT ? TIGHT_CROWD : plans[i].data;
             corpus c = corpus_of(r, data, metric, (i + metric) % STORAGES, metric == i % METRICS,
                                  enough_rows(r), plans[i].dim);
+            // A centre would let the codes prune the crowd.
+            if (i == 2) {
+                c.index->table->spaces[0].fixed_basis = CG_BASIS_NONE;
+                MUST(cgrt_index_optimize(c.index, r->stream));
+            }
             // Too long for the bound's arithmetic or, for cosine, tied with every row.
             for (uint64_t k = 0; i == 3 && k < plans[i].queries * c.dim; k++)
                 queries_of(&c)[k] *= metric == CGRT_METRIC_COSINE ? 0 : 1e18F;

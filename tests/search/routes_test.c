@@ -110,6 +110,7 @@ static bool shapes_are_right(const rig *r)
     static const shape shapes[] = {{FEW_ROWS, 1024, 128, 20000, 1}, {FEW_ROWS, 300, 389, 17000, 3},
                                    {FEW_ROWS, 2500, 72, 9000, 16},  {FEW_ROWS, 4100, 53, 3100, 2},
                                    {ALL_KEYS, 7, 3, 3000, 20},      {ALL_KEYS, 900, 1101, 70, 300},
+                                   {ALL_KEYS, 333, 5003, 41, 150},  {ALL_KEYS, 200, 4100, 2, 150},
                                    {ALL_KEYS, 3001, 64, 700, 100},  {ALL_KEYS, 9000, 40, 3, 5000},
                                    {ALL_KEYS, 60000, 16, 2, 200},   {ALL_KEYS, 50000, 16, 2, 2000},
                                    {STEPS, 600000, 8, 3, 9000}};
@@ -148,9 +149,10 @@ static bool scores_agree(const model *m, const question *q)
     return scores_are_right(m, q, LISTED, ids);
 }
 
-static bool spaces_are_right(const rig *r, const cgrt_space_config *spaces, uint64_t count)
+static bool spaces_are_right(const rig *r, const cgrt_space_config *spaces, uint64_t count,
+                             uint64_t rows)
 {
-    model m = model_new(r, spaces, count, 3000, 0, false);
+    model m = model_new(r, spaces, count, rows, 0, false);
     model_write(&m, 0, m.rows);
     bool right = true;
     for (uint64_t queries = 1; queries < 100; queries *= 7) {
@@ -168,7 +170,7 @@ static bool spaces_are_right(const rig *r, const cgrt_space_config *spaces, uint
     return right;
 }
 
-// Warps share a long space's columns, and each take a short one.
+// Warps share a long space's columns, and each take a short one. With few rows, blocks share them.
 static bool several_spaces_are_right(const rig *r)
 {
     const cgrt_space_config spaces[] = {space_of("c", 520, CGRT_METRIC_L2, CGRT_DTYPE_BF16, 0),
@@ -177,7 +179,8 @@ static bool several_spaces_are_right(const rig *r)
                                         space_of("d", 9, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0),
                                         space_of("e", 64, CGRT_METRIC_COSINE, CGRT_DTYPE_BF16, 0),
                                         space_of("f", 50, CGRT_METRIC_DOT, CGRT_DTYPE_F32, 0)};
-    return spaces_are_right(r, spaces, 3) && spaces_are_right(r, spaces + 1, 5);
+    return spaces_are_right(r, spaces, 3, 3000) && spaces_are_right(r, spaces + 1, 5, 3000) &&
+           spaces_are_right(r, spaces, 6, 400);
 }
 
 // The device sorts them: several lists to a run, several runs to a list, and in several passes.

@@ -120,9 +120,9 @@ struct Line {
     }
 };
 
-// In both kernels, [query][group] goes by blockIdx.x, and stretches of places by y.
 constexpr uint32_t STRETCH = VALUES_AT_ONCE * THREADS;
 
+// Queries go by blockIdx.x, and stretches of places by y.
 __global__ void __launch_bounds__(THREADS, 4) pool_hits(const __grid_constant__ Batch batch)
 {
     wait_for_previous_kernel();
@@ -137,17 +137,44 @@ __global__ void __launch_bounds__(THREADS, 4) pool_hits(const __grid_constant__ 
                      });
 }
 
-// Turns the keys into scores where they are.
+// Turns the keys into scores where they are. A block owns a stretch of them, in any number of
+// lines.
 __global__ void __launch_bounds__(THREADS, 4) write_scores(const __grid_constant__ Batch batch)
 {
     wait_for_previous_kernel();
-    const Line line(batch, blockIdx.x % batch.groups, blockIdx.x / batch.groups);
-    for (uint64_t place = blockIdx.y * THREADS + threadIdx.x; place - lane_id() < batch.pitch;
-         place += gridDim.y * THREADS) {
-        const bool exists = place < batch.pitch;
-        const float key = line.settled(place, exists && line.is_finite ? line.key(place) : NAN);
-        if (exists)
-            line.keys[place] = line.score_of(key);
+    const uint64_t start = uint64_t{blockIdx.x} * STRETCH;
+    const auto count = static_cast<uint32_t>(
+        smaller<uint64_t>(uint64_t{batch.queries} * batch.groups * batch.pitch - start, STRETCH));
+    const auto first_line = static_cast<uint32_t>(start / batch.pitch);
+    const auto first_place = static_cast<uint32_t>(start % batch.pitch);
+    float *keys = batch.keys + start;
+    const auto line_of = [&](uint32_t i) {
+        const uint32_t number = first_line + (first_place + i) / batch.pitch;
+        return Line(batch, number % batch.groups, number / batch.groups);
+    };
+    float loaded[VALUES_AT_ONCE];
+#pragma unroll
+    for (uint32_t turn = 0, i = threadIdx.x; turn < VALUES_AT_ONCE; turn++, i += THREADS)
+        loaded[turn] = i < count ? keys[i] : 0;
+    uint32_t doubts = 0;
+#pragma unroll
+    for (uint32_t turn = 0, i = threadIdx.x; turn < VALUES_AT_ONCE; turn++, i += THREADS) {
+        if (i >= count)
+            break;
+        const Line line = line_of(i);
+        doubts |= uint32_t{line.is_finite && doubt_of(loaded[turn])} << turn;
+        keys[i] = line.score_of(loaded[turn]);
+    }
+    while (__any_sync(FULL_MASK, doubts)) {
+        const bool asks = doubts;
+        const uint32_t own = take_lowest(doubts) * THREADS + threadIdx.x;
+        const float score = for_each_asking(asks, own, [&](uint32_t i) {
+            const Line line = line_of(i);
+            const uint32_t slot = cg_slot_in(batch.job.selection, (first_place + i) % batch.pitch);
+            return line.score_of(rarely_defined_key(batch, line.group, line.query, slot));
+        });
+        if (asks)
+            keys[own] = score;
     }
 }
 
@@ -231,6 +258,8 @@ struct Plan {
         CG_TAKE(&arena, batch.lengths, uint64_t{batch.queries} * parts);
         CG_TAKE(&arena, batch.keys,
                 is_scoring(job) ? 0 : uint64_t{batch.queries} * batch.groups * batch.pitch);
+        batch.pieces = choose_pieces(gpu, batch);
+        CG_TAKE(&arena, batch.piece_sums, batch.piece_line(parts, 0, 0));
         for (cg_part *part = batch.job.scoring.parts; part < batch.job.scoring.parts + parts;
              part++)
             if (const uint64_t ld = copied_ld(*part))
@@ -271,10 +300,11 @@ cudaError_t launch_batch(cg_launch on, const cg_search &job, const Plan &plan, u
     status = status ? status : launch_product(on, batch);
     if (status || job.k)
         return status ? status : launch_pick<Line>(on, plan.pick, first, batch.queries, batch);
-    const dim3 grid(batch.queries * batch.groups,
-                    smaller<uint64_t>(batch.pitch / STRETCH + 1, MAX_GRID_Y));
-    return is_scoring(job) ? launch<write_scores>(on, grid, THREADS, batch)
-                           : launch<pool_hits>(on, grid, THREADS, batch);
+    const uint64_t keys = uint64_t{batch.queries} * batch.groups * batch.pitch;
+    if (is_scoring(job))
+        return launch<write_scores>(on, dim3(DIV_CEIL(keys, STRETCH)), THREADS, batch);
+    const dim3 grid(batch.queries, smaller<uint64_t>(batch.pitch / STRETCH + 1, MAX_GRID_Y));
+    return launch<pool_hits>(on, grid, THREADS, batch);
 }
 
 cg_route_memory needs(const cg_gpu *gpu, const cg_search *job)

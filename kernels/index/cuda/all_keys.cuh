@@ -32,6 +32,16 @@ struct Batch {
     uint32_t pitch;
     // For scores: from one query's list of slots to the next.
     uint64_t slots_ld;
+    // 0, or the pieces that each part's columns are cut into, where there are too few tiles to fill
+    // the device. Their sums are [part][piece][query][pitch], with the rows' squares as one more
+    // query.
+    uint32_t pieces;
+    double *piece_sums;
+
+    __host__ __device__ uint64_t piece_line(uint32_t part, uint32_t piece, uint32_t query) const
+    {
+        return ((uint64_t{part} * pieces + piece) * (queries + 1) + query) * pitch;
+    }
 
     DEVICE_INLINE Length &length(uint32_t query, uint32_t part) const
     {
@@ -76,6 +86,8 @@ DEVICE_INLINE uint32_t doubt_of(float key)
     const uint32_t payload = __float_as_uint(key) - QUIET_NAN;
     return payload <= ordered(INFINITY) >> DROPPED_BITS ? payload : 0;
 }
+
+uint32_t choose_pieces(const cg_gpu &gpu, const Batch &batch);
 
 // Fills in the keys, once the queries have their lengths.
 cudaError_t launch_product(cg_launch on, const Batch &batch);

@@ -97,6 +97,26 @@ DEVICE_INLINE float key_or_doubt(Estimate key)
     return key.lowest() == key.highest() ? key.highest() : in_doubt(key.highest());
 }
 
+DEVICE_INLINE void write_key(const Batch &batch, uint32_t group, uint32_t query, uint32_t place,
+                             uint32_t slot, bool has_vectors, Estimate sum)
+{
+    const cg_search &job = batch.job;
+    const uint32_t in_job = batch.first_query + query;
+    const bool is_hit = has_vectors && cg_is_wanted(job.masks, in_job, slot) &&
+                        !(job.own_slots && job.own_slots[in_job] == slot);
+    if (place < batch.pitch)
+        batch.line(group, query)[place] = is_hit ? key_or_doubt(sum) : no_hit();
+}
+
+// The row that a lane has the warp read. A place with none borrows another's, or gives CG_NO_SLOT
+// if all are such.
+DEVICE_INLINE uint32_t slot_to_read(uint32_t slot)
+{
+    const uint32_t filled = __ballot_sync(FULL_MASK, slot != CG_NO_SLOT);
+    const uint32_t borrowed = __shfl_sync(FULL_MASK, slot, __ffs(static_cast<int>(filled)) - 1);
+    return slot == CG_NO_SLOT ? borrowed : slot;
+}
+
 // Few queries are bound by memory, and leave registers for more loads.
 __host__ __device__ constexpr uint32_t loads_for(uint32_t query_groups)
 {
@@ -131,9 +151,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (first_query >= batch.queries || first_place >= Places(job).count())
         return;
     const uint32_t slot = Places(job).slot(first_place + lane_id());
-    // A place with no row borrows another's. If all are such, nothing is read.
-    const uint32_t filled = __ballot_sync(FULL_MASK, slot != CG_NO_SLOT);
-    const uint32_t borrowed = __shfl_sync(FULL_MASK, slot, __ffs(static_cast<int>(filled)) - 1);
+    const uint32_t read = slot_to_read(slot);
     const TileSums *team_tiles = tiles + warp_id() - in_team;
     const auto meet = [] { TEAM == 1 ? __syncwarp() : __syncthreads(); };
     bool has_vectors = true;
@@ -154,8 +172,9 @@ __global__ void __launch_bounds__(THREADS, 2)
                 commit_copies();
                 with_rows(job, shape, [&](auto stored) {
                     multiply<decltype(stored), QUERY_GROUPS, LOADS>(
-                        batch, own, first_query, slot == CG_NO_SLOT ? borrowed : slot,
-                        !filled ? shape.ld + 4 : (shares_parts ? in_team * STEP_COLUMNS : 0),
+                        batch, own, first_query, read,
+                        read == CG_NO_SLOT ? shape.ld + 4
+                                           : (shares_parts ? in_team * STEP_COLUMNS : 0),
                         (shares_parts ? TEAM : 1) * STEP_COLUMNS, tile);
                 });
                 wait_for_copies();
@@ -192,30 +211,120 @@ __global__ void __launch_bounds__(THREADS, 2)
                 errors[j][lane_id()] = __double2float_ru(sum.error);
                 continue;
             }
-            const uint32_t in_job = batch.first_query + query;
-            const bool is_hit = has_vectors && cg_is_wanted(job.masks, in_job, slot) &&
-                                !(job.own_slots && job.own_slots[in_job] == slot);
-            if (first_place + lane_id() < batch.pitch)
-                batch.line(blockIdx.y, query)[first_place + lane_id()] =
-                    is_hit ? key_or_doubt(sum) : no_hit();
+            write_key(batch, blockIdx.y, query, first_place + lane_id(), slot, has_vectors, sum);
         }
     }
 }
 
-// In steps of a warp. Starting a part and meeting after it cost several.
-bool pays_abreast(const Batch &batch, uint32_t step_columns)
+// A block owns a tile, a part by blockIdx.y, and a piece of its columns by z.
+template <uint32_t QUERY_GROUPS>
+__global__ void __launch_bounds__(THREADS, 2) multiply_pieces(const __grid_constant__ Batch batch)
 {
-    constexpr uint32_t STARTING_STEPS = 4;
+    constexpr uint32_t LOADS = loads_for(QUERY_GROUPS);
+    constexpr uint32_t STEP_COLUMNS = LOADS * LOADED_COLUMNS;
+    __shared__ __align__(16) char tile_bytes[WARPS * sizeof(TileSums)];
+    auto *tiles = reinterpret_cast<TileSums *>(tile_bytes);
+    wait_for_previous_kernel();
+    const uint32_t query_blocks = DIV_CEIL(batch.queries, TILE);
+    const uint32_t first_query = blockIdx.x % query_blocks * TILE;
+    const uint32_t place = blockIdx.x / query_blocks * TILE + lane_id();
+    const uint32_t read = slot_to_read(Places(batch.job).slot(place));
+    if (read == CG_NO_SLOT)
+        return;
+    with_rows(batch.job, batch.job.scoring.parts[blockIdx.y].shape, [&](auto stored) {
+        multiply<decltype(stored), QUERY_GROUPS, LOADS>(
+            batch, blockIdx.y, first_query, read, (blockIdx.z * WARPS + warp_id()) * STEP_COLUMNS,
+            gridDim.z * WARPS * STEP_COLUMNS, tiles[warp_id()]);
+    });
+    __syncthreads();
+    // The first tile of queries also writes the squares.
+    const uint32_t queries = smaller(batch.queries - first_query, TILE);
+    for (uint32_t j = warp_id(); j < queries + (first_query == 0) && place < batch.pitch;
+         j += WARPS) {
+        double sum = 0;
+#pragma unroll
+        for (uint32_t warp = 0; warp < WARPS; warp++)
+            sum += (j < queries ? tiles[warp].queries[j].dots : tiles[warp].squares)[lane_id()];
+        const uint32_t query = j < queries ? first_query + j : batch.queries;
+        batch.piece_sums[batch.piece_line(blockIdx.y, blockIdx.z, query) + place] = sum;
+    }
+}
+
+constexpr uint32_t MOST_ADDING_WARPS = 16;
+
+// A block owns a query, a tile of rows by blockIdx.y, and a group by z. Its warps take the parts.
+__global__ void __launch_bounds__(MOST_ADDING_WARPS *WARP_SIZE, 1)
+    add_pieces(const __grid_constant__ Batch batch)
+{
+    __shared__ Estimate shares[MOST_ADDING_WARPS][WARP_SIZE];
+    __shared__ bool are_present[MOST_ADDING_WARPS][WARP_SIZE];
+    wait_for_previous_kernel();
+    const Places places(batch.job);
+    const uint32_t query = blockIdx.x;
+    const uint32_t place = blockIdx.y * TILE + lane_id();
+    const uint32_t slot = places.slot(place);
+    const uint32_t warps = blockDim.x / WARP_SIZE;
+    Estimate sum = {0, 0};
+    bool has_vectors = slot != CG_NO_SLOT;
+    for (uint32_t number = blockIdx.z + warp_id();
+         number < blockIdx.z + batch.group_parts && has_vectors; number += warps) {
+        const cg_part &part = batch.job.scoring.parts[number];
+        const Length asked = batch.length(query, number);
+        has_vectors = places.has_vector(part, slot);
+        double dot = 0;
+        double squares = 0;
+#pragma unroll 4
+        for (uint32_t piece = 0; piece < batch.pieces; piece++) {
+            dot += batch.piece_sums[batch.piece_line(number, piece, query) + place];
+            squares += batch.piece_sums[batch.piece_line(number, piece, batch.queries) + place];
+        }
+        if (has_vectors)
+            check_callers_row(batch.job, slot, squares);
+        const Estimate own = estimate(part.shape, dot, asked, Length(squares));
+        sum = {sum.value + batch.weight(number) * own.value,
+               sum.error + batch.weight(number) * own.error};
+    }
+    shares[warp_id()][lane_id()] = sum;
+    are_present[warp_id()][lane_id()] = has_vectors;
+    __syncthreads();
+    if (warp_id() > 0)
+        return;
+    for (uint32_t warp = 1; warp < warps; warp++) {
+        sum = {sum.value + shares[warp][lane_id()].value,
+               sum.error + shares[warp][lane_id()].error};
+        has_vectors &= are_present[warp][lane_id()];
+    }
+    write_key(batch, blockIdx.z, query, place, slot, has_vectors, sum);
+}
+
+// Times are in steps of a warp, which take about a microsecond. Starting a part costs a few.
+constexpr uint32_t STARTING_STEPS = 3;
+
+uint32_t steps_in(const Batch &batch, uint32_t part)
+{
+    const uint32_t columns = loads_for(batch.queries <= 8 ? 1 : GROUPS) * LOADED_COLUMNS;
+    return DIV_CEIL(batch.job.scoring.parts[part].shape.dim, columns);
+}
+
+// For a team to take a tile through its group's parts.
+struct TileTimes {
     uint32_t shared = 0;
     uint32_t abreast = 0;
-    for (uint32_t i = 0, longest = 0; i < batch.group_parts; i++) {
-        const uint32_t steps = DIV_CEIL(batch.job.scoring.parts[i].shape.dim, step_columns);
-        shared += STARTING_STEPS + DIV_CEIL(steps, WARPS);
-        longest = larger(i % WARPS ? longest : 0, steps);
-        if (i % WARPS == WARPS - 1 || i + 1 == batch.group_parts)
-            abreast += STARTING_STEPS + longest;
+
+    explicit TileTimes(const Batch &batch)
+    {
+        for (uint32_t i = 0, longest = 0; i < batch.group_parts; i++) {
+            shared += STARTING_STEPS + DIV_CEIL(steps_in(batch, i), WARPS);
+            longest = larger(i % WARPS ? longest : 0, steps_in(batch, i));
+            if (i % WARPS == WARPS - 1 || i + 1 == batch.group_parts)
+                abreast += STARTING_STEPS + longest;
+        }
     }
-    return abreast < shared;
+};
+
+uint64_t tiles_in(const Batch &batch)
+{
+    return uint64_t{DIV_CEIL(batch.queries, TILE)} * DIV_CEIL(uint64_t{batch.pitch}, TILE);
 }
 
 template <uint32_t TEAM, uint32_t QUERY_GROUPS>
@@ -224,21 +333,66 @@ cudaError_t launch_tiles(cg_launch on, const Batch &batch)
     constexpr uint32_t SIDE = TEAM == 1 ? 2 * TILE : TILE;
     const uint32_t query_blocks = DIV_CEIL(batch.queries, SIDE);
     const auto row_blocks = static_cast<uint32_t>(DIV_CEIL(uint64_t{batch.pitch}, SIDE));
+    const TileTimes times(batch);
     return launch<multiply_tiles<TEAM, QUERY_GROUPS>>(
         on, dim3(query_blocks * row_blocks, batch.groups), THREADS, batch, query_blocks, row_blocks,
-        pays_abreast(batch, loads_for(QUERY_GROUPS) * LOADED_COLUMNS));
+        times.abreast < times.shared);
+}
+
+template <uint32_t QUERY_GROUPS> cudaError_t launch_pieces(cg_launch on, const Batch &batch)
+{
+    const dim3 pieces(tiles_in(batch), batch.job.scoring.part_count, batch.pieces);
+    const dim3 keys(batch.queries, DIV_CEIL(batch.pitch, TILE), batch.groups);
+    const unsigned adding = smaller(batch.group_parts, MOST_ADDING_WARPS) * WARP_SIZE;
+    const cudaError_t status = launch<multiply_pieces<QUERY_GROUPS>>(on, pieces, THREADS, batch);
+    return status ? status : launch<add_pieces>(on, keys, adding, batch);
 }
 
 } // namespace
 
+uint32_t choose_pieces(const cg_gpu &gpu, const Batch &batch)
+{
+    // Each block has 8 KiB of sums at most.
+    constexpr uint64_t MOST_BLOCKS = 4096;
+    constexpr uint32_t MOST_PIECES = 16;
+    constexpr uint64_t ADDING_STEPS = 5;
+    // A filter may leave far fewer rows than it could.
+    const auto time_for = [&](uint64_t blocks, uint64_t steps) {
+        const uint64_t likely = batch.job.selection.count ? blocks / 8 + 1 : blocks;
+        const uint64_t at_once = uint64_t{2} * gpu.sm_count;
+        return (DIV_CEIL(blocks, at_once) + DIV_CEIL(likely, at_once)) * steps / 2;
+    };
+    const uint32_t parts = batch.job.scoring.part_count;
+    uint32_t longest = 0;
+    for (uint32_t i = 0; i < parts; i++)
+        longest = larger(longest, steps_in(batch, i));
+    const TileTimes whole(batch);
+    // Each part's sums then take a step to become keys.
+    uint64_t least = time_for(tiles_in(batch) * batch.groups,
+                              smaller(whole.shared, whole.abreast) + batch.group_parts - 1);
+    uint32_t best = 0;
+    for (uint32_t pieces = 1;
+         pieces <= MOST_PIECES && tiles_in(batch) * parts * pieces <= MOST_BLOCKS; pieces++) {
+        const uint64_t blocks = tiles_in(batch) * parts * pieces;
+        const uint64_t time = time_for(blocks, STARTING_STEPS + DIV_CEIL(longest, WARPS * pieces)) +
+                              ADDING_STEPS + blocks * smaller(batch.queries, TILE) / 8192;
+        if (time < least) {
+            least = time;
+            best = pieces;
+        }
+    }
+    return best;
+}
+
 // Warps that are alone share their loads, but a small product then leaves SMs idle.
 cudaError_t launch_product(cg_launch on, const Batch &batch)
 {
-    const uint64_t tiles =
-        uint64_t{DIV_CEIL(batch.queries, TILE)} * (batch.pitch / TILE + 1) * batch.groups;
     if (batch.queries <= 8)
-        return launch_tiles<WARPS, 1>(on, batch);
-    if (batch.group_parts > 1 || batch.queries <= TILE || tiles < uint64_t{12} * on.gpu->sm_count)
+        return batch.pieces ? launch_pieces<1>(on, batch) : launch_tiles<WARPS, 1>(on, batch);
+    if (batch.pieces)
+        return launch_pieces<GROUPS>(on, batch);
+    if (batch.group_parts > 1 || batch.queries <= TILE ||
+        tiles_in(batch) * batch.groups < uint64_t{12} * on.gpu->sm_count)
         return launch_tiles<WARPS, GROUPS>(on, batch);
     return launch_tiles<1, GROUPS>(on, batch);
 }

@@ -48,14 +48,14 @@ static double time_to_score(sizes all, double rows)
 static double time_in_steps(sizes all, uint32_t parts)
 {
     const double scans = all.rows * all.values * (1 / 2.5e6 + all.queries / 4e8);
-    return 60 + 10.0 * parts + all.hits / 20 +
+    return 60 + 10.0 * parts + all.values / 70 + all.hits / 20 +
            (all.queries * (0.05 * all.groups + 0.02 * parts) + scans) / all.speed +
            time_to_score(all, fmin(1.4 * all.hits + 4, all.rows));
 }
 
 static double time_to_index(sizes all)
 {
-    return 2000 + all.rows * all.values * 8e-5 / all.speed;
+    return 2000 + all.rows * (0.04 + all.values * 8e-5 / all.speed);
 }
 
 static double time_for_all_keys(sizes all, uint32_t parts)

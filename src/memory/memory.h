@@ -43,9 +43,10 @@ cgrt_error *cg_memory_check(cgrt_context *context, const char *name, const void 
 cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, uint64_t bytes,
                     bool wait);
 
-// Copies to the pageable side of each pair, after the stream's work, and returns when it is done.
+// Copies each pair after the stream's work, and is done with the pageable sides when it returns.
 // That is faster than a copy for each. The caller has checked the arrays, and refused capture.
-cgrt_error *cg_download_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count);
+cgrt_error *cg_copy_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count,
+                        bool to_device);
 
 void cg_registrations_close(cgrt_context *context);
 

@@ -70,13 +70,15 @@ cgrt_error *cg_copy(cgrt_stream *stream, void *destination, const void *source, 
     return wait ? cg_stream_synchronize(stream) : NULL;
 }
 
-cgrt_error *cg_download_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count)
+cgrt_error *cg_copy_all(cgrt_stream *stream, const cg_array_pair *pairs, unsigned count,
+                        bool to_device)
 {
     bool staged = false;
-    CG_TRY(stage_if_large(stream, pairs, count, false, &staged));
-    for (unsigned i = 0; !staged && i < count; i++)
+    CG_TRY(stage_if_large(stream, pairs, count, to_device, &staged));
+    for (const cg_array_pair *pair = pairs; !staged && pair < pairs + count; pair++)
         CG_TRY(cg_ops(stream->context)
-                   ->memory.copy(stream->queue, pairs[i].host, pairs[i].device, pairs[i].bytes));
+                   ->memory.copy(stream->queue, to_device ? pair->device : pair->host,
+                                 to_device ? pair->host : pair->device, pair->bytes));
     return NULL;
 }
 

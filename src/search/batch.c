@@ -208,14 +208,27 @@ static cgrt_error *score_tokens(cg_pass *pass, const cg_query_part *asked, uint6
     return NULL;
 }
 
+// The spaces' queries that are to cross the bus together.
+typedef struct uploads {
+    unsigned count;
+    cg_array_pair pairs[CG_MAX_SPACES];
+} uploads;
+
 static cgrt_error *load_vectors(cg_pass *pass, const cg_query_part *asked, uint64_t first,
-                                uint64_t count, float *buffer, cg_part *part)
+                                uint64_t count, float *buffer, uploads *later, cg_part *part)
 {
     const cg_checked_query *query = pass->query;
+    const cg_array *vectors = &asked->vectors;
     cg_operand rows = {.data = buffer, .ld = part->shape.dim};
-    CG_TRY(query->stored
-               ? fetch(pass, asked->source, pass->slots + first, NULL, count, buffer)
-               : cg_reachable_rows(query->stream, &asked->vectors, first, count, buffer, &rows));
+    const uint64_t row_bytes = rows.ld * sizeof(float);
+    if (query->stored)
+        CG_TRY(fetch(pass, asked->source, pass->slots + first, NULL, count, buffer));
+    else if (vectors->pageable && vectors->ld == vectors->columns)
+        later->pairs[later->count++] =
+            (cg_array_pair){(char *)buffer, (char *)cg_array_output(vectors) + first * row_bytes,
+                            count * row_bytes};
+    else
+        CG_TRY(cg_reachable_rows(query->stream, vectors, first, count, buffer, &rows));
     part->queries = rows.data;
     part->query_ld = rows.ld;
     return NULL;
@@ -246,13 +259,16 @@ cgrt_error *cg_batch_load(cg_pass *pass, uint64_t first, uint64_t count, cg_sele
     }
     void *memory = NULL;
     CG_TRY(cg_pass_take(pass, bytes, &memory));
+    uploads later;
+    later.count = 0;
     for (uint32_t i = 0; i < query->part_count; i++) {
         const cg_query_part *asked = &query->parts[i];
         float *buffer = cg_pointer(cg_address(memory) + offsets[i]);
         cg_part *part = &scoring->parts[i];
         switch (cg_part_kind(query, asked)) {
         case CG_SPACE_DENSE:
-            CG_TRY(part->mailed ? NULL : load_vectors(pass, asked, first, count, buffer, part));
+            CG_TRY(part->mailed ? NULL
+                                : load_vectors(pass, asked, first, count, buffer, &later, part));
             break;
         case CG_SPACE_TOKENS:
             CG_TRY(score_tokens(pass, asked, first, count, rows, buffer, part));
@@ -262,6 +278,8 @@ cgrt_error *cg_batch_load(cg_pass *pass, uint64_t first, uint64_t count, cg_sele
             break;
         }
     }
+    if (later.count)
+        CG_TRY(cg_copy_all(query->stream, later.pairs, later.count, true));
     return cg_kernel_call_fork(&pass->call);
 }
 

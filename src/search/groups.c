@@ -23,6 +23,9 @@ enum {
     MOST_HITS = 1 << 21,
     // It costs less to search so many finished queries again than to split a batch.
     LONGEST_GAP = 8,
+    // With so many queries, a few go first to show how many hits the others will need.
+    LEAST_SCOUTED_QUERIES = 192,
+    SCOUTS = 32,
 };
 
 // Each array is for a batch of queries.
@@ -34,6 +37,8 @@ typedef struct grouping {
     uint64_t longest;
     uint64_t seed;
     uint64_t batch_start;
+    // The most hits that a query has needed so far; UINT32_MAX if that took it several rounds.
+    uint64_t most_needed;
     // [query][k]: the groups' best rows, and the groups' keys.
     cg_results best;
     uint64_t *keys;
@@ -58,7 +63,9 @@ typedef struct round_hits {
 static uint64_t first_length(const grouping *g)
 {
     const uint64_t cheap = g->fuses ? CHEAP_FUSED_HITS : CHEAP_HITS;
-    const uint64_t ample = g->fuses ? cheap : cg_min(FIRST_ROWS_PER_GROUP * g->k, cheap);
+    const uint64_t likely = g->most_needed ? 2 * g->most_needed : FIRST_ROWS_PER_GROUP * g->k;
+    const uint64_t ample =
+        g->fuses ? cheap : cg_min(cg_min(likely, FIRST_ROWS_PER_GROUP * g->k), cheap);
     return g->k == 1 ? 1 : cg_min(cg_max(ample, 2 * g->k), g->longest);
 }
 
@@ -152,7 +159,8 @@ static void keep_firsts(grouping *g, uint64_t query, const round_hits *hits, uin
     const uint64_t mask = ((uint64_t)1 << g->cell_bits) - 1;
     uint64_t found = before;
     memset(g->cells, 0xFF, (mask + 1) * sizeof *g->cells);
-    for (uint64_t i = 0; i < count && found < g->k; i++) {
+    uint64_t i = 0;
+    for (; i < count && found < g->k; i++) {
         uint64_t cell = cg_set_home(g->seed, g->cell_bits, keys[i]);
         while (g->cells[cell] != UINT32_MAX && g->keys[start + g->cells[cell]] != keys[i])
             cell = (cell + 1) & mask;
@@ -165,6 +173,7 @@ static void keep_firsts(grouping *g, uint64_t query, const round_hits *hits, uin
     }
     g->best.counts[query] = found;
     const bool goes_on = found < g->k && found > before && count == hits->length;
+    g->most_needed = cg_max(g->most_needed, goes_on ? UINT32_MAX : i);
     g->wanted[query] = goes_on ? next_length(g, count, found - before, g->k - found) : 0;
     const float padding =
         isnan(scores[0]) ? NAN : cg_score_of(-INFINITY, g->pass.query->as_distances);
@@ -273,8 +282,12 @@ static cgrt_error *run_batches(grouping *g, const cg_outputs *outputs)
     void *memory = malloc(lay_out(g, batch, NULL));
     cgrt_error *error = memory ? NULL : cg_error_no_host_memory();
     lay_out(g, batch, memory);
-    for (; !error && g->batch_start < queries; g->batch_start += batch)
-        error = run_batch(g, cg_min(queries - g->batch_start, batch), outputs);
+    const bool scouts = queries >= LEAST_SCOUTED_QUERIES && !g->fuses && first_length(g) > 2 * g->k;
+    uint64_t count = scouts ? cg_min(SCOUTS, batch) : batch;
+    for (; !error && g->batch_start < queries; count = cg_min(queries - g->batch_start, batch)) {
+        error = run_batch(g, count, outputs);
+        g->batch_start += count;
+    }
     free(memory);
     return error;
 }

@@ -4,6 +4,7 @@
 #include "core/system.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define HIT_BYTES (sizeof(uint64_t) + sizeof(float))
 
@@ -37,13 +38,24 @@ void cgrt_hits_destroy(cgrt_hits *hits)
     free(hits);
 }
 
+// Faulting small pages in would take longer than a GPU takes to find the hits.
+static void *resize_array(void *array, uint64_t bytes)
+{
+    void *resized = realloc(array, bytes);
+    if (resized && bytes >= 4 * CG_MIB) {
+        const uint64_t start = cg_round_down(cg_address(resized), cg_host_page_bytes());
+        (void)madvise(cg_pointer(start), cg_address(resized) + bytes - start, MADV_HUGEPAGE);
+    }
+    return resized;
+}
+
 // Never leaves an array NULL, even for no hits.
 static bool resize(cgrt_hits *hits, uint64_t capacity)
 {
-    uint64_t *ids = realloc(hits->ids, (capacity + 1) * sizeof *ids);
+    uint64_t *ids = resize_array(hits->ids, (capacity + 1) * sizeof *ids);
     if (ids)
         hits->ids = ids;
-    float *scores = ids ? realloc(hits->scores, (capacity + 1) * sizeof *scores) : NULL;
+    float *scores = ids ? resize_array(hits->scores, (capacity + 1) * sizeof *scores) : NULL;
     if (!scores)
         return false;
     hits->scores = scores;

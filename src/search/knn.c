@@ -40,13 +40,22 @@ static uint64_t bytes_of(const cg_array *array)
            (array->element_bytes ? array->element_bytes : sizeof(float));
 }
 
+// An index of the rows would take more.
+static bool has_room_for_rows(const cgrt_context *context, uint64_t bytes)
+{
+    uint64_t free_bytes = 0;
+    return !cg_log_and_drop(cg_ops(context)->memory.free_bytes(context->backend, &free_bytes)) &&
+           bytes <= free_bytes / 2;
+}
+
 static bool may_search_in_place(const cgrt_context *context, const cgrt_knn_desc *desc,
                                 const cg_array *arrays)
 {
     const double work = (double)desc->query_count * (double)desc->row_count * (double)desc->dim;
     bool fits = arrays[ROWS].ld <= UINT32_MAX / sizeof(float) && desc->query_count <= INT32_MAX;
     for (int i = 0; i < ARRAYS; i++)
-        fits &= !arrays[i].pageable || bytes_of(&arrays[i]) <= CG_SCRATCH_BLOCK;
+        fits &= !arrays[i].pageable || bytes_of(&arrays[i]) <= CG_SCRATCH_BLOCK ||
+                (i == ROWS && has_room_for_rows(context, bytes_of(&arrays[i])));
     return fits && desc->query_count && desc->row_count &&
            (desc->query_count <= FEW_QUERIES || work <= cg_slice_work(context));
 }

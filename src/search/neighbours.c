@@ -61,7 +61,7 @@ static cgrt_error *fetch_lists(graph *g, cgrt_hits *hits, uint64_t first, uint64
         {(char *)from->scores, (char *)(hits->scores + start), rows * g->k * sizeof *from->scores},
         {(char *)from->counts, (char *)(hits->limits + first + 1), rows * sizeof *from->counts}};
     if (!stream->context->backend->shares_host_memory)
-        return cg_download_all(stream, arrays, CG_COUNT(arrays));
+        return cg_copy_all(stream, arrays, CG_COUNT(arrays), false);
     for (unsigned i = 0; i < CG_COUNT(arrays); i++)
         CG_TRY(cg_copy(stream, arrays[i].host, arrays[i].device, arrays[i].bytes, true));
     return NULL;

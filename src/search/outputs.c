@@ -89,7 +89,7 @@ cgrt_error *cg_outputs_deliver(const cg_outputs *outputs, cg_kernel_call *call, 
     if (!pair_count)
         return NULL;
     CG_TRY(cg_kernel_call_join(call));
-    return cg_download_all(call->stream, pairs, pair_count);
+    return cg_copy_all(call->stream, pairs, pair_count, false);
 }
 
 static uint64_t mailed_words(const cg_array *array)

@@ -10,6 +10,10 @@
 
 enum {
     MOST_PACKED_COPIES = 16384,
+    // One launch needs its lists sorted, which for longer ones takes longer than masks do. But with
+    // masks, each query meets the rows of all the lists.
+    LONGEST_SORTED_LIST = 4096,
+    MOST_MASKED_LISTS = 64,
     // It leaves the mailbox room for the queries and their hits.
     MOST_SENT_BY_MAIL = 1 << 18,
     // Between looks at the stream, which show a fault, and make WSL2 send on what it has queued.
@@ -207,6 +211,8 @@ static cgrt_error *choose_rows(cg_pass *pass, uint64_t k)
     const uint64_t own_rows = cg_min(query->most_own_rows, pass->view->slots);
     if (cg_pass_is_filtered(pass) && query->shared_listed <= CG_LONGEST_PACKED_LIST &&
         query->shared_listed * pass->query_count <= MOST_PACKED_COPIES &&
+        (query->own_listed <= LONGEST_SORTED_LIST * pass->query_count ||
+         (query->has_own_choices && pass->query_count > MOST_MASKED_LISTS)) &&
         fits_one_launch(pass, own_rows, k)) {
         pass->one_launch = pass->packs_filters = true;
         pass->selection.most = (uint32_t)own_rows;

@@ -116,7 +116,7 @@ static cgrt_error *sort_on_device(range_search *search, uint64_t *limits, uint64
     CG_TRY(cg_kernel_call_fork(call));
     CG_TRY(call->ops->index.order_hits(call->queue, &job, &call->scratch));
     CG_TRY(cg_kernel_call_join(call));
-    CG_TRY(cg_download_all(call->stream, arrays, CG_COUNT(arrays)));
+    CG_TRY(cg_copy_all(call->stream, arrays, CG_COUNT(arrays), false));
     for (uint64_t i = 1; i <= queries; i++)
         limits[i] += limits[0];
     return NULL;

@@ -8,9 +8,9 @@
 // The leader spins meanwhile.
 enum { LONGEST_WAIT_NS = 500000 };
 // A longer wait costs more than the second scan that it saves, since two rounds partly overlap.
-#define LONGEST_MEAN_WAIT 0.5
+#define LONGEST_MEAN_WAIT 0.8
 // In rounds too. A caller that is left behind would split the others again.
-#define LONGEST_WAIT 0.8
+#define LONGEST_WAIT 0.9
 #define NEWEST_SHARE 0.125
 
 static double length_of(const cg_ended_round *round)

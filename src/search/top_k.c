@@ -2,6 +2,7 @@
 
 #include "search/filters.h"
 #include "search/groups.h"
+#include "search/stream_order.h"
 
 #include <string.h>
 
@@ -110,10 +111,14 @@ void cg_top_k_outputs(cg_outputs *outputs, const cg_checked_query *query, cg_res
 static cgrt_error *run_batches(cg_pass *pass, cg_outputs *outputs)
 {
     const uint64_t k = pass->query->desc.k;
+    cgrt_stream *stream = pass->query->stream;
+    // A call with results on the device must not wait for its stream's earlier work.
+    const bool counts_rows =
+        pass->query_count >= CG_WORTH_COUNTING && cg_pass_is_filtered(pass) &&
+        (cg_outputs_staged_bytes(outputs) ||
+         (cg_is_gpu(stream->context) && !cg_stream_capture(stream) && cg_stream_is_idle(stream)));
     CG_TRY(cg_pass_start(pass, k));
-    // A call with results on the device must not wait.
-    if (pass->query_count >= CG_WORTH_COUNTING && !pass->one_launch &&
-        cg_outputs_staged_bytes(outputs))
+    if (counts_rows && !pass->one_launch)
         CG_TRY(cg_pass_count_rows(pass));
     const uint64_t batch = cg_top_k_batch(pass, cg_outputs_staged_bytes(outputs));
     CG_TRY(cg_outputs_prepare(outputs, &pass->call, &pass->mailbox, batch));

@@ -376,7 +376,7 @@ static void test_regulars(void)
 {
     ok(are_awaited(16, 16, 50, 16), "a round waits for callers that keep asking at once");
     ok(!are_awaited(1, 1, 1, 0), "but never after a lone caller");
-    ok(!are_awaited(16, 16, 300, 0) && !are_awaited(16, 9, 50, 0) && !are_awaited(16, 16, 50, 99),
+    ok(!are_awaited(16, 16, 340, 0) && !are_awaited(16, 9, 50, 0) && !are_awaited(16, 16, 50, 99),
        "nor for callers that are slow to come back, or do not, or are too many");
 }
 

@@ -45,6 +45,8 @@ def test_an_index_answers_in_kind(to_gpu, device):
     assert host(index.search(rows[3], 1, among=found[1][3])[1]).tolist() == [3]
     assert host(index.range_search(rows[:2], 0.99)[2]).tolist() == [0, 1]
     assert_allclose(host(index.score(rows[:2], [4, 5])), cosines(ROWS[:2], ROWS[4:6]), 0, 1e-6)
+    own = index.score(rows[:2], np.array([[0, -1], [-1, 1]]))
+    assert_allclose(host(own), [[1, -np.inf], [-np.inf, 1]], 0, 1e-6)
     with pytest.raises(cgrt.ArgumentError, match="complex"):
         index.search(rows * 1j)
 

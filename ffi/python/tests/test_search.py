@@ -250,6 +250,18 @@ def test_a_bad_search_names_its_cause(options, cause, notes):
         notes.index.search(**{"queries": np.ones(19, "f4"), **options})
 
 
+@pytest.mark.parametrize("among", [[], [2], [0, 3, 4]])
+def test_a_graph_is_padded_where_few_rows_pass(among, device):
+    index = cgrt.Index(1, metric="dot", device=device)
+    index.add(range(5), [[1], [2], [3], [4], [5]])
+    scores, ids = index.knn_graph(4, among=among)
+    for row in range(5):
+        others = [each for each in reversed(among) if each != row]
+        missing = 4 - len(others)
+        assert ids[row].tolist() == others + [cgrt.NO_ID] * missing
+        assert scores[row].tolist() == [(row + 1) * (it + 1) for it in others] + [-np.inf] * missing
+
+
 def test_a_condition_is_read_afresh_after_its_lists_change(device):
     index = cgrt.Index(1, attributes=["n"], device=device)
     index.add([0, 1, 2], [[1]] * 3, attributes={"n": [0, 1, 2]})

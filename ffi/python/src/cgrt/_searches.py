@@ -1,6 +1,7 @@
 """The part of Index that searches."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, overload
 
@@ -54,13 +55,25 @@ def _plain_search(shape: tuple[int, ...], k: int, dim: int | None, waits: bool) 
     return (*shape[:-1], k), copier(desc)
 
 
+@functools.lru_cache(256)
+def _plain_scoring(
+    shape: tuple[int, ...], listed: tuple[int, ...], dim: int | None, waits: bool
+) -> Any:
+    """The same for scoring ids of the shape `listed`."""
+    plain = _plain_search(shape, 1, dim, waits)
+    if not plain or not listed or listed[:-1] not in ((), shape[:-1]):
+        return None
+    scores, desc = (*shape[:-1], listed[-1]), plain[1]()
+    desc.flags |= lib.CGRT_QUERY_OWN_IDS if len(listed) == 2 else 0
+    return (scores, copier(desc)) if 0 < math.prod(scores) <= _MOST_DIRECT_HITS else None
+
+
 def _padded(values: Any, offsets: Any, width: int, padding: float) -> Any:
     """Lists that lie end to end, as the lines of a matrix."""
     if len(values) == (len(offsets) - 1) * width:
         return values.reshape(len(offsets) - 1, width)
     lengths = np.diff(offsets.astype(np.int64))
-    lines = np.full((len(lengths), width), padding, values.dtype)
-    longest = lengths.max(initial=0)
+    lines, longest = np.full((len(lengths), width), padding, values.dtype), lengths.max()
     lines[:, :longest][np.arange(longest) < lengths[:, None]] = values
     return lines
 
@@ -282,26 +295,36 @@ class Searches(Writes):
 
     def _score_host(self, queries: NDArray[Any], ids: NDArray[Any]) -> Any:
         """The commonest scoring, in the fewest steps. None if the arguments need more."""
-        has_own_lists = ids.ndim == 2 and ids.shape[:1] == queries.shape[:-1]
-        plain = _plain_search(queries.shape, 1, self._plain_dim, True)
+        plain = _plain_scoring(queries.shape, ids.shape, self._plain_dim, True)
         if not plain or queries.dtype is not FLOAT32 or not queries.flags.carray:
             return None
-        width = ids.shape[-1]
-        if not (has_own_lists or ids.ndim == 1) or width * plain[0][0] > _MOST_DIRECT_HITS:
-            return None
-        scores = np.empty((*queries.shape[:-1], width), FLOAT32)
-        desc, space, error, pointer = plain[1](), _new_space(), None, ffi.from_buffer
+        shape, new_desc = plain
+        scores, pointer = np.empty(shape, FLOAT32), ffi.from_buffer
+        desc, space, error = new_desc(), _new_space(), None
         desc.spaces, space.values = space, pointer(FLOATS, queries)
-        if has_own_lists:
-            desc.flags |= lib.CGRT_QUERY_OWN_IDS
         places = pointer(UINT64S, ids), pointer(FLOATS, scores)
         stream = self._device.threads.stream
         try:
-            error = lib.cgrt_index_score(self._handle, stream, desc, width, *places)
+            error = lib.cgrt_index_score(self._handle, stream, desc, shape[-1], *places)
         finally:
             _hooks.end_call(error)
         if has_nan(scores):
             require_finite(queries)
+        return scores
+
+    def _score_gpu(self, queries: Any, ids: NDArray[Any]) -> Any:
+        """The same for an array on a GPU."""
+        ready = ready_on_gpu(self._device, queries)
+        plain = ready and _plain_scoring(queries.shape, ids.shape, self._plain_dim, False)
+        if not ready or not plain:
+            return None
+        framework, gpu, stream, values = ready
+        shape, new_desc = plain
+        scores, place = framework.empty(shape, FLOAT32, gpu)
+        desc, space = new_desc(), _new_space()
+        desc.spaces, space.values = space, values
+        places = ffi.from_buffer(UINT64S, ids), ffi.cast(FLOAT_POINTER, place)
+        check(lib.cgrt_index_score(self._handle, stream, desc, shape[-1], *places))
         return scores
 
     def _score(self, by_space: Mapping[str, Any], ids: Any, weights: Weights, each: bool) -> Any:
@@ -336,8 +359,9 @@ class Searches(Writes):
         padding of lists that are shorter than the longest.
         """
         ids = _ids_to_score(ids)
-        if type(queries) is np.ndarray and weights is None and ids.ndim and ids.size:
-            scores = self._score_host(queries, ids)
+        if weights is None:
+            is_on_host = type(queries) is np.ndarray
+            scores = self._score_host(queries, ids) if is_on_host else self._score_gpu(queries, ids)
             if scores is not None:
                 return scores
         return self._score(_schema.by_space(self._spaces, queries), ids, weights, False)

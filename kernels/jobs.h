@@ -87,7 +87,6 @@ typedef struct cg_product {
     float harmless_error;
     // For weighted sums. If `left` is split, its `data` still holds the scores, and `states` turn
     // those into the weights.
-    bool accumulate;
     const cg_softmax_state *states;
 } cg_product;
 
@@ -127,10 +126,12 @@ typedef struct cg_recall {
     uint64_t raw_ld;
 } cg_recall;
 
-#define CG_MAX_SLAB 16384
+// A GPU's block weighs so many scores of a query at once.
+#define CG_WEIGHED_AT_ONCE 16384
+#define CG_MAX_SLAB (4 * CG_WEIGHED_AT_ONCE)
 
-// Turns the scores of one slab of patterns into weights, in place or into `split`. It updates
-// `states` and shrinks `out` to match, so that adding weights x patterns keeps `out` current.
+// Turns the scores of one slab of patterns into weights, in place or into `split`, and sets
+// `recall.states`.
 typedef struct cg_weigh {
     cg_recall recall;
     float *scores;
@@ -138,8 +139,30 @@ typedef struct cg_weigh {
     uint64_t score_ld;
     void *split;
     cg_split_format split_format;
-    bool first_slab;
+    // Room for a state for each query and each CG_WEIGHED_AT_ONCE scores, if there are more.
+    cg_softmax_state *piece_states;
 } cg_weigh;
+
+// Adds the update that one part of the patterns gave, in `recall.out` and `recall.states`, to the
+// float64 totals of the parts before it. After the last part, both hold the whole update.
+typedef struct cg_merge {
+    cg_recall recall;
+    // For each query, a cg_wide_state and then the weighted sums.
+    double *totals;
+    bool is_first;
+    bool is_last;
+} cg_merge;
+
+// A cg_softmax_state whose error does not grow with the number of parts that it joins.
+typedef struct cg_wide_state {
+    double peak;
+    double sum;
+} cg_wide_state;
+
+static inline uint64_t cg_merge_bytes(uint64_t queries, uint64_t dim)
+{
+    return queries * (sizeof(cg_wide_state) + dim * sizeof(double));
+}
 
 // Turns the raw scores of an update into attention weights, in place, and gives its energies.
 typedef struct cg_summary {
@@ -242,7 +265,7 @@ static inline cg_gemm cg_product_as_gemm(const cg_product *job)
                     job->right.ld,
                     job->out_ld,
                     1.0F,
-                    job->accumulate ? 1.0F : 0.0F,
+                    0.0F,
                     0,
                     false,
                     job->kind != CG_WEIGHTED_SUMS};

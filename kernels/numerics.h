@@ -114,6 +114,56 @@ CG_INLINE float cg_softmax_weight(float key, float peak, float beta)
     return expf(cg_softmax_logit(key, peak, beta));
 }
 
+// The state of two parts, and the factors for the first's weighted sums and the second's means.
+typedef struct cg_joined_state {
+    cg_wide_state state;
+    double kept;
+    double added;
+} cg_joined_state;
+
+CG_INLINE cg_joined_state cg_join_states(cg_wide_state first, cg_softmax_state second, float beta)
+{
+    const double peak = fmax(first.peak, (double)second.peak);
+    const double kept = exp((double)fabsf(beta) * (first.peak - peak));
+    const double added =
+        exp((double)fabsf(beta) * ((double)second.peak - peak)) * (double)second.sum;
+    const cg_joined_state joined = {{peak, first.sum * kept + added}, kept, added};
+    return joined;
+}
+
+CG_INLINE cg_wide_state *cg_merge_state(const cg_merge *job, uint64_t query)
+{
+    return (cg_wide_state *)(void *)(job->totals + query * (job->recall.dim + 2));
+}
+
+// Merges every `step`-th column from `first` on. It leaves the states as they are.
+CG_INLINE cg_wide_state cg_merge_columns(const cg_merge *job, uint64_t query, uint64_t first,
+                                         uint64_t step)
+{
+    const cg_wide_state empty = {(double)CG_NO_PEAK, 0};
+    const cg_softmax_state part = job->recall.states[query];
+    const cg_joined_state joined =
+        cg_join_states(job->is_first ? empty : *cg_merge_state(job, query), part, job->recall.beta);
+    double *totals = (double *)(void *)(cg_merge_state(job, query) + 1);
+    float *means = job->recall.out + query * job->recall.out_ld;
+    const double to_mean = 1 / joined.state.sum;
+    for (uint64_t k = first; k < job->recall.dim; k += step) {
+        // A part whose scores are all minus infinity has no mean.
+        totals[k] = (job->is_first ? 0 : totals[k] * joined.kept) +
+                    (part.sum == 0 ? 0 : (double)means[k] * joined.added);
+        if (job->is_last)
+            means[k] = (float)(totals[k] * to_mean);
+    }
+    return joined.state;
+}
+
+CG_INLINE void cg_end_merge(const cg_merge *job, uint64_t query, cg_wide_state state)
+{
+    const cg_softmax_state narrow = {(float)state.peak, (float)state.sum};
+    *cg_merge_state(job, query) = state;
+    job->recall.states[query] = narrow;
+}
+
 CG_INLINE float cg_energy(cg_softmax_state state, float beta, double query_squares)
 {
     double log_sum_over_beta =

@@ -156,23 +156,29 @@ static void weigh_row(const cg_cpu *cpu, const void *argument, uint64_t row)
     const cg_weigh *job = argument;
     const cg_recall *recall = &job->recall;
     float *scores = job->scores + row * job->score_ld;
-    float *out = recall->out + row * recall->out_ld;
     cg_softmax_state *state = &recall->states[row];
     if (recall->raw_scores)
         memcpy(recall->raw_scores + row * recall->raw_ld, scores,
                recall->patterns.rows * sizeof(float));
-    if (job->first_slab)
-        *state = (cg_softmax_state){CG_NO_PEAK, 0};
-    float sum_before = state->sum;
-    float kept = cpu->simd->weigh(scores, recall->patterns.rows, recall->beta, state);
+    *state = (cg_softmax_state){CG_NO_PEAK, 0};
+    cpu->simd->weigh(scores, recall->patterns.rows, recall->beta, state);
     cpu->simd->scale(scores, recall->patterns.rows, 1 / state->sum, scores);
-    if (!job->first_slab)
-        cpu->simd->scale(out, recall->dim, sum_before * kept / state->sum, out);
 }
 
 void cg_cpu_weigh(const cg_cpu *cpu, const cg_weigh *job)
 {
     cg_cpu_for_rows(cpu, job->recall.queries.rows, 4 * job->recall.patterns.rows, weigh_row, job);
+}
+
+static void merge_row(const cg_cpu *cpu, const void *job, uint64_t row)
+{
+    (void)cpu;
+    cg_end_merge(job, row, cg_merge_columns(job, row, 0, 1));
+}
+
+void cg_cpu_merge(const cg_cpu *cpu, const cg_merge *job)
+{
+    cg_cpu_for_rows(cpu, job->recall.queries.rows, 4 * job->recall.dim, merge_row, job);
 }
 
 static void summarise_row(const cg_cpu *cpu, const void *argument, uint64_t row)

@@ -41,6 +41,7 @@ void cg_cpu_product(const cg_cpu *cpu, const cg_product *job);
 uint64_t cg_cpu_recall_scratch(const cg_recall *job);
 void cg_cpu_recall(const cg_cpu *cpu, const cg_recall *job);
 void cg_cpu_weigh(const cg_cpu *cpu, const cg_weigh *job);
+void cg_cpu_merge(const cg_cpu *cpu, const cg_merge *job);
 void cg_cpu_summary(const cg_cpu *cpu, const cg_summary *job);
 void cg_cpu_softmax(const cg_cpu *cpu, const cg_softmax *job);
 

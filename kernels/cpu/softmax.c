@@ -17,9 +17,13 @@ static void softmax_row(const cg_cpu *cpu, const void *argument, uint64_t row)
 {
     const cg_softmax *job = argument;
     float values[PIECE];
-    cg_softmax_state state = {CG_NO_PEAK, 0};
-    for (uint64_t first = 0; first < job->columns; first += PIECE)
-        cpu->simd->weigh(values, read_piece(job, row, first, values), 1, &state);
+    cg_wide_state whole = {(double)CG_NO_PEAK, 0};
+    for (uint64_t first = 0; first < job->columns; first += PIECE) {
+        cg_softmax_state piece = {CG_NO_PEAK, 0};
+        cpu->simd->weigh(values, read_piece(job, row, first, values), 1, &piece);
+        whole = cg_join_states(whole, piece, 1).state;
+    }
+    const cg_softmax_state state = {(float)whole.peak, (float)whole.sum};
     for (uint64_t first = 0; first < job->columns; first += PIECE) {
         uint64_t count = read_piece(job, row, first, values);
         cpu->simd->weigh(values, count, 1, &(cg_softmax_state){state.peak, 0});

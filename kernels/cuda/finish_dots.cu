@@ -160,10 +160,11 @@ template <bool VECTOR> DEVICE_INLINE unsigned rows_to_check(const Finish &finish
         unsure ? 1U << lane_id() : 0, [](unsigned a, unsigned b) { return a | b; }, 0U);
 }
 
-// `values` are the sums with what they are added to. NaN and infinity stand: fp32 gives them too.
-DEVICE_INLINE bool is_doubtful(const Finish &finish, const Results &results, float4 values)
+// NaN and infinity stand: fp32 gives them too.
+DEVICE_INLINE bool is_doubtful(const Finish &finish, const Results &results)
 {
     const cg_product &job = finish.job;
+    float4 values = results.sums;
     float measure = __uint_as_float(
         __reduce_max_sync(FULL_MASK, __float_as_uint(fabsf(measure_of(job, values)))));
     if (!__syncthreads_or(
@@ -229,9 +230,9 @@ DEVICE_INLINE float4 dots_in_fp32(const cg_product &job, uint32_t row, uint32_t 
 }
 
 // Returns whether this thread's sums changed.
-DEVICE_INLINE bool sum_doubtful_again(const Finish &finish, Results &results, float4 before)
+DEVICE_INLINE bool sum_doubtful_again(const Finish &finish, Results &results)
 {
-    const bool doubtful = is_doubtful(finish, results, results.sums + before);
+    const bool doubtful = is_doubtful(finish, results);
     unsigned lanes = __ballot_sync(FULL_MASK, doubtful);
     if (!lanes ||
         (results.left_exponent == CG_LOWEST_EXPONENT && is_zero_row(finish.job, results.row)))
@@ -264,12 +265,11 @@ __global__ void __launch_bounds__(FINISH_THREADS, IN_FLIGHT > FEW_PARTS || !VECT
             results = start_results(finish, finish.block_row() + __ffs(static_cast<int>(rows)) - 1,
                                     column);
         float *out = job.out + results.row * job.out_ld;
-        const float4 before = load4<VECTOR>(out, column, job.accumulate ? columns : 0);
         sum_parts<VECTOR, IN_FLIGHT>(finish, results);
         if (!in_place)
-            store4(out, column, columns, VECTOR, results.sums + before);
-        if (finish.tiling.raw_exponents && sum_doubtful_again(finish, results, before))
-            store4(out, column, columns, VECTOR, results.sums + before);
+            store4(out, column, columns, VECTOR, results.sums);
+        if (finish.tiling.raw_exponents && sum_doubtful_again(finish, results))
+            store4(out, column, columns, VECTOR, results.sums);
     }
 }
 

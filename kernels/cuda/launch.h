@@ -98,6 +98,7 @@ cudaError_t cg_launch_hopper(cg_launch on, const cg_product *job, cg_tiling tili
 cudaError_t cg_launch_library_cosines(cg_launch on, const cg_product *job);
 
 cudaError_t cg_launch_weigh(cg_launch on, const cg_weigh *job);
+cudaError_t cg_launch_merge(cg_launch on, const cg_merge *job);
 cudaError_t cg_launch_summary(cg_launch on, const cg_summary *job);
 
 // One Hopfield update in one pass. `slices` is 0 for a shape that this kernel does not take.

@@ -39,6 +39,7 @@ typedef struct cg_kernel_ops {
     cgrt_error *(*recall)(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
                           cg_scratch *scratch, bool *taken);
     cgrt_error *(*weigh)(cg_queue *queue, const cg_weigh *job);
+    cgrt_error *(*merge)(cg_queue *queue, const cg_merge *job);
     cgrt_error *(*summary)(cg_queue *queue, const cg_summary *job);
     cgrt_error *(*prepare)(cg_queue *queue, const cg_prepare *job);
     cgrt_error *(*copy_rows)(cg_queue *queue, const cg_copy_rows *job);

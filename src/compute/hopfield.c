@@ -1,5 +1,7 @@
 // A Hopfield update is one pass for a few queries. Otherwise it is two products around a softmax,
 // over slabs of queries and patterns, so that the scores never need more than one scratch block.
+// Each slab, or each long part of one pass, is an update of its own. Those are merged in float64,
+// so the error does not grow with the number of patterns.
 #include "compute/prepared.h"
 #include "core/sized.h"
 
@@ -40,51 +42,114 @@ static cgrt_error *read_desc(const cgrt_hopfield_desc *theirs, cgrt_hopfield_des
     return cg_check_dim("dim", desc->dim);
 }
 
-// Slabs are alike in size, so that the last one does not leave the device half idle.
-static uint64_t pattern_slab(uint64_t patterns)
+enum { ONE_PASS_PATTERNS = 1 << 20, SLAB_SCORES = 1 << 23 };
+
+// Parts are alike in size, so that the last one does not leave the device half idle.
+static uint64_t even_part(uint64_t patterns, uint64_t most)
 {
-    return cg_round_up(cg_div_ceil(patterns, cg_div_ceil(patterns, CG_MAX_SLAB)), 128);
+    return cg_round_up(cg_div_ceil(patterns, cg_div_ceil(patterns, most)), 128);
+}
+
+// On a GPU, a small batch takes longer slabs, or their launches would be most of its time.
+static uint64_t pattern_slab(const cg_kernel_call *call, uint64_t queries, uint64_t patterns,
+                             uint64_t dim)
+{
+    const uint64_t longest =
+        call->path == CGRT_KERNEL_PATH_CPU
+            ? 0
+            : cg_min(cg_min(SLAB_SCORES / queries, cg_rows_per_block(dim)), CG_MAX_SLAB);
+    return even_part(patterns, cg_max(cg_round_down(longest, 128), CG_WEIGHED_AT_ONCE));
+}
+
+static cg_recall part_of(const cg_recall *whole, uint64_t first, uint64_t most)
+{
+    cg_recall part = *whole;
+    part.patterns = cg_operand_rows(whole->patterns, first, most);
+    part.raw_scores = whole->raw_scores ? whole->raw_scores + first : NULL;
+    return part;
+}
+
+// After the update of the part that starts at `first`. The first part takes `totals`.
+static cgrt_error *merge(cg_kernel_call *call, const cg_recall *whole, uint64_t first,
+                         uint64_t most, void **totals)
+{
+    if (most >= whole->patterns.rows)
+        return NULL;
+    if (!*totals)
+        CG_TRY(call->scratch.take(&call->scratch, cg_merge_bytes(whole->queries.rows, whole->dim),
+                                  totals));
+    return call->ops->kernel.merge(
+        call->queue, &(cg_merge){*whole, *totals, .is_first = first == 0,
+                                 .is_last = first + most >= whole->patterns.rows});
+}
+
+static cgrt_error *update_in_one_pass(cg_kernel_call *call, const cg_recall *job, bool *taken)
+{
+    const uint64_t most = even_part(job->patterns.rows, ONE_PASS_PATTERNS);
+    void *totals = NULL;
+    for (uint64_t first = 0; first < job->patterns.rows; first += most) {
+        const cg_recall part = part_of(job, first, most);
+        const unsigned kept = call->taken_count;
+        CG_TRY(cg_scratch_release(
+            call, kept,
+            call->ops->kernel.recall(call->queue, call->path, &part, &call->scratch, taken)));
+        if (!*taken)
+            break;
+        CG_TRY(merge(call, job, first, most, &totals));
+    }
+    return NULL;
+}
+
+static cgrt_error *update_slab(cg_kernel_call *call, const cg_weigh *weigh, float harmless_error)
+{
+    const cg_recall *job = &weigh->recall;
+    CG_TRY(cg_run_product(call, &(cg_product){.kind = CG_ATTENTION_SCORES,
+                                              .left = job->queries,
+                                              .right = job->patterns,
+                                              .depth = job->dim,
+                                              .out = weigh->scores,
+                                              .out_ld = weigh->score_ld,
+                                              .beta = job->beta,
+                                              .harmless_error = harmless_error}));
+    CG_TRY(call->ops->kernel.weigh(call->queue, weigh));
+    const cg_product sum = {
+        .kind = CG_WEIGHTED_SUMS,
+        .left = {.data = weigh->scores,
+                 .rows = job->queries.rows,
+                 .ld = weigh->score_ld,
+                 .split = weigh->split},
+        .right = {.data = job->patterns.data, .rows = job->dim, .ld = job->patterns.ld},
+        .depth = job->patterns.rows,
+        .out = job->out,
+        .out_ld = job->out_ld,
+        .beta = job->beta,
+        .states = job->states};
+    return cg_run_product(call, &sum);
 }
 
 static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job, bool with_energies)
 {
     // An energy holds a score itself, however small beta is.
     const float harmless_error = with_energies ? 0 : 0x1p-20F / fmaxf(fabsf(job->beta), FLT_MIN);
-    uint64_t slab = pattern_slab(job->patterns.rows);
-    cg_split_plan split =
-        call->ops->kernel.plan_split(call->path, CG_LEFT, job->queries.rows, slab);
+    const uint64_t queries = job->queries.rows;
+    const uint64_t slab = pattern_slab(call, queries, job->patterns.rows, job->dim);
+    const cg_split_plan split = call->ops->kernel.plan_split(call->path, CG_LEFT, queries, slab);
     cg_weigh weigh = {.score_ld = slab, .split_format = split.format};
-    CG_TRY(cg_scratch_floats(call, job->queries.rows * slab, &weigh.scores));
+    CG_TRY(cg_scratch_floats(call, queries * slab, &weigh.scores));
     if (split.bytes)
         CG_TRY(call->scratch.take(&call->scratch, split.bytes, &weigh.split));
+    void *piece_states = NULL;
+    if (slab > CG_WEIGHED_AT_ONCE)
+        CG_TRY(call->scratch.take(&call->scratch,
+                                  queries * cg_div_ceil(slab, CG_WEIGHED_AT_ONCE) *
+                                      sizeof(cg_softmax_state),
+                                  &piece_states));
+    weigh.piece_states = piece_states;
+    void *totals = NULL;
     for (uint64_t first = 0; first < job->patterns.rows; first += slab) {
-        cg_operand patterns = cg_operand_rows(job->patterns, first, slab);
-        CG_TRY(cg_run_product(call, &(cg_product){.kind = CG_ATTENTION_SCORES,
-                                                  .left = job->queries,
-                                                  .right = patterns,
-                                                  .depth = job->dim,
-                                                  .out = weigh.scores,
-                                                  .out_ld = slab,
-                                                  .beta = job->beta,
-                                                  .harmless_error = harmless_error}));
-        weigh.recall = *job;
-        weigh.recall.patterns = patterns;
-        weigh.recall.raw_scores = job->raw_scores ? job->raw_scores + first : NULL;
-        weigh.first_slab = first == 0;
-        CG_TRY(call->ops->kernel.weigh(call->queue, &weigh));
-        cg_product sum = {.kind = CG_WEIGHTED_SUMS,
-                          .left = {.data = weigh.scores,
-                                   .rows = job->queries.rows,
-                                   .ld = slab,
-                                   .split = weigh.split},
-                          .right = {.data = patterns.data, .rows = job->dim, .ld = patterns.ld},
-                          .depth = patterns.rows,
-                          .out = job->out,
-                          .out_ld = job->out_ld,
-                          .beta = job->beta,
-                          .accumulate = first > 0,
-                          .states = job->states};
-        CG_TRY(cg_run_product(call, &sum));
+        weigh.recall = part_of(job, first, slab);
+        CG_TRY(update_slab(call, &weigh, harmless_error));
+        CG_TRY(merge(call, job, first, slab, &totals));
     }
     return NULL;
 }
@@ -98,7 +163,7 @@ static cgrt_error *update(cg_kernel_call *call, cg_summary step)
     CG_TRY(
         call->scratch.take(&call->scratch, job->queries.rows * sizeof(cg_softmax_state), &states));
     job->states = states;
-    CG_TRY(call->ops->kernel.recall(call->queue, call->path, job, &call->scratch, &done));
+    CG_TRY(update_in_one_pass(call, job, &done));
     if (!done)
         CG_TRY(update_in_slabs(call, job, step.energies != NULL));
     return summarised ? call->ops->kernel.summary(call->queue, &step) : NULL;
@@ -197,9 +262,10 @@ static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream,
 
     cg_kernel_call call;
     cgrt_error *error = cg_kernel_call_start(&call, stream, count);
-    // The scores, their split, the split queries and the other state share two blocks.
-    uint64_t slab =
-        cg_rows_per_block(cg_min(pattern_slab(desc.pattern_count) + desc.dim, CGRT_MAX_DIM));
+    // The scores, their split, the split queries, the other state and the totals share two blocks.
+    const uint64_t scores = pattern_slab(&call, count, desc.pattern_count, desc.dim);
+    const uint64_t slab =
+        cg_rows_per_block(scores + desc.dim * (scores < desc.pattern_count ? 2 : 1));
     for (uint64_t first = 0; !error && first < count; first += slab) {
         cg_summary last = {
             .recall = {.queries = cg_operand_rows(cg_array_operand(&arrays[QUERIES]), first, slab),

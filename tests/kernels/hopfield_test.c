@@ -175,7 +175,8 @@ static void test_shapes(const rig *r)
                                          (options){.beta = betas[i / COUNT(BATCHES)], .steps = 1}));
     ok(error <= TOLERANCE, "a zero, tiny, negative or huge beta (%.1e)", error);
     ok(random_error(r, 1, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE &&
-           random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE,
+           random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE &&
+           random_error(r, 11, 70001, 5, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
        "several steps over more than one slab of patterns");
 }
 
@@ -365,9 +366,9 @@ static void test_repeatable(const rig *r, uint64_t rows)
 
 // The first pattern takes nearly all the weight. Each few of the rest are just too faint to change
 // an fp32 sum.
-static double faint_tail_error(const rig *r, uint64_t batch, double faintness)
+static double faint_tail_error(const rig *r, uint64_t batch, uint64_t count, double faintness)
 {
-    matrix patterns = matrix_new(r, 1000000, 4, PACKED);
+    matrix patterns = matrix_new(r, count, 4, PACKED);
     matrix queries = matrix_new(r, batch, 4, PACKED);
     for (uint64_t j = 0; j < patterns.rows; j++)
         matrix_fill_row(&patterns, j, j ? -1 : 1);
@@ -375,8 +376,8 @@ static double faint_tail_error(const rig *r, uint64_t batch, double faintness)
         matrix_fill_row(&queries, i, 1);
     matrix_push(&patterns);
     matrix_push(&queries);
-    const double error =
-        error_of(&queries, &patterns, (options){.beta = faintness * log(2) / 8, .steps = 1});
+    const double error = error_of(
+        &queries, &patterns, (options){faintness * log(2) / 8, 1, .output_only = count > 1000000});
     matrix_free(&patterns);
     matrix_free(&queries);
     return error;
@@ -386,8 +387,51 @@ static void test_faint_tails(const rig *r)
 {
     double error = 0;
     for (int i = 0; i < 8; i++)
-        error = fmax(error, faint_tail_error(r, (uint64_t[]){1, 8, 12}[i % 3], 24.1 + 1.5 * i));
+        error = fmax(error, faint_tail_error(r, (uint64_t[]){1, 8, 12}[i % 3], 1000000, 24.1 + 1.5 * i));
     ok(error <= TOLERANCE, "one pattern and a million faint ones (%.1e)", error);
+}
+
+// Like patterns make every slab round the same way, so that errors add up and do not cancel.
+static double like_patterns_error(const rig *r, uint64_t batch, uint64_t count, double beta)
+{
+    matrix patterns = matrix_new(r, count, 4, PACKED);
+    matrix queries = matrix_new(r, batch, 4, PACKED);
+    for (uint64_t j = 0; j < patterns.rows; j++)
+        for (uint64_t k = 0; k < 4; k++)
+            row_of(&patterns, j)[k] = 1 + 0.2F * (float)k + 0.01F * (float)(j % 2);
+    for (uint64_t i = 0; i < batch; i++)
+        matrix_fill_row(&queries, i, 1 + (float)i);
+    matrix_push(&patterns);
+    matrix_push(&queries);
+    const double error = error_of(&queries, &patterns, (options){beta, 1, .output_only = true});
+    matrix_free(&patterns);
+    matrix_free(&queries);
+    return error;
+}
+
+static void test_millions(const rig *r)
+{
+    double error = fmax(faint_tail_error(r, 9, 6000000, 38.1), faint_tail_error(r, 8, 6000000, 33.1));
+    ok(error <= TOLERANCE, "one pattern and 6,000,000 fainter ones (%.1e)", error);
+    error = like_patterns_error(r, 9, 24000000, 0.001);
+    ok(error <= TOLERANCE, "24,000,000 positive patterns of nearly equal weight (%.1e)", error);
+}
+
+// Every score of the first slabs is minus infinity.
+static void test_sunken_slabs(const rig *r)
+{
+    matrix patterns = embeddings(r, 140000, 8, PACKED, 1);
+    matrix queries = embeddings(r, 9, 8, PACKED, 2);
+    for (uint64_t j = 0; j < patterns.rows; j++)
+        row_of(&patterns, j)[0] = j < 70000 ? -3e38F : 0;
+    for (uint64_t i = 0; i < queries.rows; i++)
+        row_of(&queries, i)[0] = 4;
+    matrix_push(&patterns);
+    matrix_push(&queries);
+    const double error = error_of(&queries, &patterns, (options){.beta = 2, .steps = 1});
+    ok(error <= TOLERANCE, "whole slabs that get no weight (%.1e)", error);
+    matrix_free(&patterns);
+    matrix_free(&queries);
 }
 
 static void test_large(const rig *r)
@@ -446,13 +490,16 @@ static void run(rig *r)
     test_outlier_dimensions(r);
     test_idle_outliers(r);
     test_huge_patterns(r);
+    test_sunken_slabs(r);
     test_real_embeddings(r);
     test_refusals(r);
     if (r->primary && !is_quick())
         test_large(r);
     // cuBLAS makes one long fp32 sum.
-    if (r->primary && !is_quick() && path_of(r, 1) != CGRT_KERNEL_PATH_LIBRARY)
+    if (r->primary && !is_quick() && path_of(r, 1) != CGRT_KERNEL_PATH_LIBRARY) {
         test_faint_tails(r);
+        test_millions(r);
+    }
 }
 
 int main(void)

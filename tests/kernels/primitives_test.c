@@ -147,6 +147,24 @@ static double softmax_error(const rig *r, const format *type, uint64_t columns, 
     return error;
 }
 
+// Each few thousand of the rest are just too faint to change an fp32 sum that holds the first.
+static void test_long_softmax(const rig *r)
+{
+    matrix row = matrix_new(r, 1, 4000000, PACKED);
+    matrix_fill_row(&row, 0, -25.03F);
+    row.host[0] = 0;
+    matrix_push(&row);
+    cgrt_softmax_desc desc;
+    cgrt_softmax_desc_init(&desc, sizeof desc);
+    desc.rows = 1;
+    desc.columns = row.columns;
+    MUST(cgrt_softmax_compute(r->stream, &desc, row.device, row.device));
+    const double want = 1 / (1 + (double)(row.columns - 1) * exp(-25.03F));
+    const double error = matrix_pull(&row) ? fabs(row.host[0] - want) : NAN;
+    ok(error <= 1e-5, "a softmax of one value and 4,000,000 faint ones (%.1e)", error);
+    matrix_free(&row);
+}
+
 static void test_full_precision(const rig *r)
 {
     enum { SIZE = 256 };
@@ -262,6 +280,7 @@ static void run(rig *r)
         ok(error <= tolerance(type), "%s softmax, padded and in place too (%.1e)", type->name,
            error);
     }
+    test_long_softmax(r);
     test_full_precision(r);
     test_handles(r);
 }

@@ -5,6 +5,7 @@
 enum { EXPONENTIAL_COST = 4, SCALAR_EXPONENTIAL_COST = 32 };
 
 CG_DEFINE_OPERATION(weigh, job->recall.queries.rows * job->recall.patterns.rows * EXPONENTIAL_COST)
+CG_DEFINE_OPERATION(merge, 4 * job->recall.queries.rows * job->recall.dim)
 CG_DEFINE_OPERATION(summary,
                     (job->recall.patterns.rows + job->recall.dim) * job->recall.queries.rows)
 CG_DEFINE_OPERATION(prepare, job->source.rows * job->depth)
@@ -101,6 +102,7 @@ void cg_cpu_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.product = product;
     ops->kernel.recall = recall;
     ops->kernel.weigh = weigh;
+    ops->kernel.merge = merge;
     ops->kernel.summary = summary;
     ops->kernel.prepare = prepare;
     ops->kernel.copy_rows = copy_rows;

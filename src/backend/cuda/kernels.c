@@ -14,6 +14,7 @@ static const cgrt_kernel_path preferred_paths[] = {CG_KERNEL_PATHS(PATH_CONSTANT
     }
 
 DEFINE_OPERATION(weigh, "weighing the patterns")
+DEFINE_OPERATION(merge, "merging the patterns' parts")
 DEFINE_OPERATION(summary, "finishing the attention")
 DEFINE_OPERATION(prepare, "preparing rows")
 DEFINE_OPERATION(copy_rows, "copying rows")
@@ -101,6 +102,7 @@ void cg_cuda_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.product = product;
     ops->kernel.recall = recall;
     ops->kernel.weigh = weigh;
+    ops->kernel.merge = merge;
     ops->kernel.summary = summary;
     ops->kernel.prepare = prepare;
     ops->kernel.copy_rows = copy_rows;

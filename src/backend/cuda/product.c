@@ -32,16 +32,10 @@ static cgrt_error *measure(cg_queue *queue, cg_operand *operand, uint64_t depth,
 // The most values that the parts of one launch may have.
 enum { MOST_PARTIALS = 1 << 24 };
 
-// A sum that is added to the output is made apart from it, so that it can be checked first.
-static bool needs_partials(const cg_product *job, const cg_tiling *tiling)
-{
-    return tiling->parts > 1 || job->accumulate;
-}
-
 static cgrt_error *take_partials(const cg_product *job, cg_tiling *tiling, cg_scratch *scratch)
 {
     void *partials = NULL;
-    if (needs_partials(job, tiling))
+    if (tiling->parts > 1)
         CG_TRY(scratch->take(
             scratch, tiling->parts * job->left.rows * job->right.rows * sizeof(float), &partials));
     tiling->partials = partials;
@@ -172,7 +166,7 @@ static cgrt_error *multiply_split(cg_queue *queue, const cg_gpu_path *path, cg_p
     const bool unaligned = cg_address(raw->data) % 16 || raw->ld % 4;
     cg_tiling tiling = path->plan(gpu, job);
     uint64_t slab = unaligned ? CG_SCRATCH_BLOCK / sizeof(float) / padded_depth : raw->rows;
-    if (needs_partials(job, &tiling))
+    if (tiling.parts > 1)
         slab = cg_min(slab, MOST_PARTIALS / tiling.parts /
                                 (raw == &job->left ? job->right.rows : job->left.rows));
     slab = slab >= raw->rows ? raw->rows : cg_max(cg_round_down(slab, slab >= 128 ? 128 : 4), 4);

@@ -5,13 +5,14 @@
 #include "numerics.h"
 
 enum {
-    FEW_QUERIES = 8,
+    FEW_QUERIES = 16,
     MAX_FEW_DIM = 16384,
     MAX_SLICES = 64,
     // A group has about so many values, and a whole number of vectors of scores.
     GROUP_VALUES = 8192,
     LEAST_GROUP_ROWS = 16,
     MOST_GROUP_ROWS = 64,
+    STRIP_COLUMNS = 128,
     MAX_RUN_ROWS = 512
 };
 
@@ -35,7 +36,8 @@ static slices plan(const cg_recall *job)
 
 uint64_t cg_cpu_recall_scratch(const cg_recall *job)
 {
-    if (job->queries.rows > FEW_QUERIES || job->dim > MAX_FEW_DIM)
+    // Each score has to cross lanes, which short patterns repay for fewer queries.
+    if (job->queries.rows > cg_min(cg_max(job->dim / 8, 2), FEW_QUERIES) || job->dim > MAX_FEW_DIM)
         return 0;
     return plan(job).count * job->queries.rows *
            (2 * job->dim * sizeof(float) + sizeof(cg_softmax_state));
@@ -70,18 +72,26 @@ static void recall_run(const slices *s, uint64_t slice, uint64_t begin, uint64_t
     }
     const uint64_t group_rows =
         cg_min(cg_round_up(cg_div_ceil(GROUP_VALUES, job->dim), LEAST_GROUP_ROWS), MOST_GROUP_ROWS);
+    // Several queries take turns at a strip of the group that stays in the L1 cache.
+    const uint64_t strip = job->queries.rows > 1 ? STRIP_COLUMNS : job->dim;
     for (uint64_t first = begin; first < end; first += group_rows) {
         cg_operand group = cg_operand_rows(job->patterns, first, cg_min(group_rows, end - first));
         float all_scores[FEW_QUERIES * MOST_GROUP_ROWS];
+        float kept[FEW_QUERIES];
         simd->dots(&job->queries, &group, job->dim, all_scores, MOST_GROUP_ROWS, NULL);
         for (uint64_t q = 0; q < job->queries.rows; q++) {
             float *scores = all_scores + q * MOST_GROUP_ROWS;
             if (job->raw_scores)
                 memcpy(job->raw_scores + q * job->raw_ld + first, scores,
                        group.rows * sizeof(float));
-            float kept = simd->weigh(scores, group.rows, job->beta, &states[q]);
-            simd->add_weighted(row_of(s, slice, q) + job->dim, kept, scores, &group, NULL,
-                               job->dim);
+            kept[q] = simd->weigh(scores, group.rows, job->beta, &states[q]);
+        }
+        for (uint64_t k = 0; k < job->dim; k += strip) {
+            const cg_operand columns = {.data = group.data + k, .rows = group.rows, .ld = group.ld};
+            for (uint64_t q = 0; q < job->queries.rows; q++)
+                simd->add_weighted(row_of(s, slice, q) + job->dim + k, kept[q],
+                                   all_scores + q * MOST_GROUP_ROWS, &columns, NULL,
+                                   cg_min(strip, job->dim - k));
         }
     }
     for (uint64_t q = 0; q < job->queries.rows; q++)
@@ -128,11 +138,13 @@ static void finish_query(const cg_cpu *cpu, const void *argument, uint64_t query
 {
     const slices *s = argument;
     const cg_recall *job = s->job;
-    cg_softmax_state state = s->states[query];
-    for (uint64_t slice = 1; slice < s->count; slice++)
-        merge(s, &state, row_of(s, 0, query), s->states[slice * job->queries.rows + query],
-              row_of(s, slice, query));
-    s->states[query] = state;
+    // In pairs, so that no sum takes more than a few roundings.
+    for (uint64_t apart = 1; apart < s->count; apart *= 2)
+        for (uint64_t slice = 0; slice + apart < s->count; slice += 2 * apart)
+            merge(s, &s->states[slice * job->queries.rows + query], row_of(s, slice, query),
+                  s->states[(slice + apart) * job->queries.rows + query],
+                  row_of(s, slice + apart, query));
+    const cg_softmax_state state = s->states[query];
     float *out = job->out + query * job->out_ld;
     cpu->simd->scale(row_of(s, 0, query), job->dim, 1 / (state.sum * CG_WEIGHT_GAIN), out);
     if (state.sum > 0 && !cg_all_finite(out, job->dim))

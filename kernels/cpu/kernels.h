@@ -56,11 +56,16 @@ void cg_cpu_fold(const cg_cpu *cpu, const cg_fold *job);
 #define CG_PIECE_VALUES 32768
 
 // The rows of each of at most so many slices, whose sums of `length` values are joined in the end.
-// Joining a slice costs as much as several of its rows.
+// Joining a slice costs as much as several of its rows. A power of two shares out evenly among the
+// usual numbers of threads.
 static inline uint64_t cg_slice_rows(uint64_t rows, uint64_t length, uint64_t most_slices)
 {
     const uint64_t for_joining = cg_max(rows / most_slices + 1, 2 * (uint64_t)sqrt((double)rows));
-    return cg_round_up(cg_max(for_joining, CG_PIECE_VALUES / length), 8);
+    const uint64_t good_rows = cg_max(for_joining, CG_PIECE_VALUES / length);
+    uint64_t slices = 1;
+    while (3 * slices * good_rows <= 2 * rows)
+        slices *= 2;
+    return cg_round_up(cg_div_ceil(rows, slices), 8);
 }
 
 typedef void (*cg_row_work)(const cg_cpu *cpu, const void *job, uint64_t row);

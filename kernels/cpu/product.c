@@ -61,11 +61,8 @@ static void score_piece(const cg_cpu *cpu, const void *argument, uint64_t piece)
         cpu->simd->measure(&rows, job->depth, squares, measured);
     const cg_row_scale *scales = measures ? measured : rows.scales;
     float inverse_norms[CG_BLOCK_COLUMNS];
-    bool is_plain = job->sqrt_epsilon == 0;
-    for (uint64_t j = 0; j < rows.rows; j++) {
-        inverse_norms[j] = scales[j].inverse_norm;
-        is_plain &= cg_float_bits(scales[j].scale) == cg_float_bits(1);
-    }
+    const bool is_plain =
+        cpu->simd->inverse_norms(scales, rows.rows, inverse_norms) && job->sqrt_epsilon == 0;
     for (uint64_t i = 0; i < job->left.rows; i++) {
         float *out = job->out + i * job->out_ld + first;
         const cg_row_scale left = few->left_scales[i];

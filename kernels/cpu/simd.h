@@ -37,6 +37,8 @@ typedef struct cg_simd {
     // From each row's `squares`.
     void (*measure)(const cg_operand *rows, uint64_t depth, const float *squares,
                     cg_row_scale *scales);
+    // Copies them out of `scales`, and returns whether every scale is 1.
+    bool (*inverse_norms)(const cg_row_scale *scales, uint64_t count, float *inverses);
     // cg_cosine with no epsilon, in place.
     void (*cosines)(float *dots, uint64_t count, float left_inverse_norm,
                     const float *right_inverse_norms);

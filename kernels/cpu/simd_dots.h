@@ -8,7 +8,7 @@
 
 // Longer sums move into float64 this often, so their error does not grow with the length.
 enum { SUM_BLOCK = 64 * LANES };
-enum { RIGHT_ABREAST = 4, LEFT_ABREAST = TILE_ROWS / 3 };
+enum { SHORT_ROW = 8 * LANES, RIGHT_ABREAST = 4, LEFT_ABREAST = TILE_ROWS / 3 };
 
 typedef float four_floats __attribute__((vector_size(RIGHT_ABREAST * sizeof(float))));
 typedef double four_doubles __attribute__((vector_size(RIGHT_ABREAST * sizeof(double))));
@@ -115,13 +115,61 @@ INLINE uint64_t multiply_some(dot_block b, uint64_t left, uint64_t depth, four_f
     return 1;
 }
 
+// A whole vector of sums, with the bits that multiply_block() gives. Squares need no `left`.
+INLINE vector short_dots(bool squares, const float *left, const float *right, uint64_t ld,
+                         uint64_t depth)
+{
+    vector sums[LANES];
+    UNROLL
+    for (uint32_t j = 0; j < LANES; j++)
+        sums[j] = splat(0);
+    for (uint64_t k = 0; k < depth; k += LANES) {
+        const mask wanted = lane_places() < (int32_t)(depth - k);
+        const vector factor = squares ? splat(0) : load_where(left + k, wanted);
+        const float *values = right + k;
+        UNROLL
+        for (uint32_t j = 0; j < LANES; j++, values += ld) {
+            prefetch_past(values, cg_max(LANES * ld, 512));
+            const vector loaded = load_where(values, wanted);
+            sums[j] = MULTIPLY_ADD(squares ? loaded : factor, loaded, sums[j]);
+        }
+    }
+    UNROLL
+    for (uint32_t bit = 1; bit < LANES; bit *= 2) {
+        UNROLL
+        for (uint32_t j = 0; j < LANES; j += 2 * bit)
+            sums[j] = pair_up(sums[j], sums[j + bit], bit);
+    }
+    return sums[0];
+}
+
+// Four short rows are too little work for one turn of a loop, unless several left rows share them.
+// Returns how many rows it has done.
+INLINE uint64_t multiply_short_rows(const cg_operand *left, cg_operand right, uint64_t depth,
+                                    float *out, uint64_t out_ld, float *squares)
+{
+    if (LANES == RIGHT_ABREAST || depth > (left->rows > 2 ? SHORT_ROW / 4 : SHORT_ROW))
+        return 0;
+    uint64_t first = 0;
+    for (; first + LANES <= right.rows; first += LANES) {
+        const float *rows = right.data + first * right.ld;
+        if (squares)
+            store(squares + first, short_dots(true, NULL, rows, right.ld, depth));
+        for (uint64_t i = 0; i < left->rows; i++)
+            store(out + i * out_ld + first,
+                  short_dots(false, left->data + i * left->ld, rows, right.ld, depth));
+    }
+    return first;
+}
+
 static CG_TARGET void dots(const cg_operand *left, const cg_operand *right, uint64_t depth,
                            float *out, uint64_t out_ld, float *squares)
 {
     const uint64_t count = left->rows;
     const cg_operand rows = *right;
     dot_block b = {.left_ld = left->ld, .ahead = cg_max(RIGHT_ABREAST * rows.ld, 512)};
-    for (uint64_t first = 0; first < rows.rows; first += RIGHT_ABREAST) {
+    for (uint64_t first = multiply_short_rows(left, rows, depth, out, out_ld, squares);
+         first < rows.rows; first += RIGHT_ABREAST) {
         const uint64_t columns = rows.rows - first;
         four_floats results[LEFT_ABREAST] = {0};
         uint64_t done = 0;
@@ -165,6 +213,20 @@ static CG_TARGET cg_row_scale measure_out_of_range(const cg_operand *rows, uint6
         squares += (double)lane_sum(sums);
     }
     return cg_row_scale_of(factor, (float)squares, rows->norms, row);
+}
+
+static CG_TARGET bool inverse_norms(const cg_row_scale *scales, uint64_t count, float *inverses)
+{
+    mask is_scaled = {0};
+    for (uint64_t i = 0; i < count; i += LANES) {
+        const uint64_t left = 2 * (count - i);
+        const vector halves[] = {
+            load_some(&scales[i].scale, left, 1),
+            left > LANES ? load_some(&scales[i + LANES / 2].scale, left - LANES, 1) : splat(1)};
+        is_scaled |= every_second(halves, 0) != splat(1);
+        store_some(inverses + i, count - i, every_second(halves, 1));
+    }
+    return lane_max(choose(is_scaled, splat(1), splat(0))) == 0;
 }
 
 static CG_TARGET void measure(const cg_operand *rows, uint64_t depth, const float *squares,

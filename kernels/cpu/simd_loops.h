@@ -259,8 +259,8 @@ static CG_TARGET void add_weighted(float *total, float kept, const float *weight
         add_weighted_columns(total, (weighted_sum){kept, weights, *rows, NULL}, dim);
 }
 
-#define SIMD_LOOPS                                                                              \
-    TILE_ROWS, TILE_COLUMNS, tile, transpose, pack, scale, dots, measure, cosines, weigh, gate, \
-        add_weighted
+#define SIMD_LOOPS                                                                                \
+    TILE_ROWS, TILE_COLUMNS, tile, transpose, pack, scale, dots, measure, inverse_norms, cosines, \
+        weigh, gate, add_weighted
 
 const cg_simd SIMD_TABLE = {SIMD_NAME, SIMD_LOOPS};

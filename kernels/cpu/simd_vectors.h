@@ -69,6 +69,34 @@ INLINE void trade_lanes(vector *a, vector *b, uint32_t bit)
     *a = first;
 }
 
+// Lanes `first`, `first` + 2 and so on, of two vectors.
+INLINE vector every_second(const vector *two, int32_t first)
+{
+#ifdef __clang__
+    vector picked = two[0];
+    for (int32_t lane = 0; lane < LANES; lane++)
+        picked[lane] = two[2 * lane / LANES][2 * lane % LANES + first];
+    return picked;
+#else
+    return __builtin_shuffle(two[0], two[1], 2 * lane_places() + first);
+#endif
+}
+
+// The other lanes are not read, and get 0.
+INLINE vector load_where(const float *values, mask wanted)
+{
+#if LANES == 16
+    return _mm512_maskz_loadu_ps(_mm512_movepi32_mask((__m512i)wanted), values);
+#elif LANES == 8
+    return _mm256_maskload_ps(values, (__m256i)wanted);
+#else
+    vector padded = splat(0);
+    for (uint64_t i = 0; i < LANES && wanted[i]; i++)
+        padded[i] = values[i];
+    return padded;
+#endif
+}
+
 // Of the `left` values that remain, up to a vector's worth; the other lanes get `filler`.
 INLINE vector load_some(const float *values, uint64_t left, float filler)
 {
@@ -76,14 +104,9 @@ INLINE vector load_some(const float *values, uint64_t left, float filler)
         return load(values);
 #if LANES == 16
     return _mm512_mask_loadu_ps(splat(filler), (__mmask16)((1U << left) - 1), values);
-#elif LANES == 8
-    const mask wanted = lane_places() < (int32_t)left;
-    return choose(wanted, _mm256_maskload_ps(values, (__m256i)wanted), splat(filler));
 #else
-    vector padded = splat(filler);
-    for (uint64_t i = 0; i < left; i++)
-        padded[i] = values[i];
-    return padded;
+    const mask wanted = lane_places() < (int32_t)left;
+    return choose(wanted, load_where(values, wanted), splat(filler));
 #endif
 }
 

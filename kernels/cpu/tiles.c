@@ -2,6 +2,9 @@
 // workers. A task then owns a block of those by some right rows: it packs the right rows one
 // panel at a time, and keeps that panel and its sums in the L2 cache. Where that gives too few
 // tasks, each takes one run of a block's panels. No cut changes the order of a sum.
+//
+// In a small product, each task packs its own left panels. That is more copying, but no core then
+// waits for lines that another has just written.
 #include "core/util.h"
 #include "cpu/elements.h"
 #include "cpu/kernels.h"
@@ -15,6 +18,8 @@
 enum { MAX_BLOCK_ROWS = 516, GOOD_BLOCK_ROWS = 96, MAX_SLOTS = 512, TASKS_PER_THREAD = 4 };
 // The sums of a longer product move into float64 this often, so their error does not grow.
 enum { FP32_PANELS = 8 };
+// For each thread, in the units of cg_product_cost: about half a millisecond.
+enum { SMALL_COST = 1 << 20 };
 
 typedef struct tiling {
     const cg_cpu *cpu;
@@ -23,19 +28,22 @@ typedef struct tiling {
     const cg_product *weighted;
     const cg_fold *fold;
     uint64_t panels;
+    // At most FP32_PANELS, and so many that the runs are alike.
+    uint64_t run_panels;
     uint64_t slab_rows;
     uint64_t block_rows;
     uint64_t block_columns;
     uint64_t column_blocks;
     // How many tasks share a block.
     uint64_t runs;
+    bool tasks_pack_left;
     uint64_t slots;
     uint64_t slot_floats;
     // The slab in hand.
     uint64_t first_row;
     uint64_t rows;
     uint64_t row_blocks;
-    // [panel][slab row][CG_PANEL_DEPTH]
+    // [panel][slab row][CG_PANEL_DEPTH], unless tasks pack their own.
     float *left;
     float *slot_memory;
     // [block][run], if tasks share blocks.
@@ -55,6 +63,13 @@ typedef struct block {
 static uint64_t block_floats(const tiling *t)
 {
     return t->block_rows * CG_BLOCK_COLUMNS;
+}
+
+// A task's right panel, and then one tile of its left one.
+static uint64_t panel_floats(const tiling *t)
+{
+    return PANEL_FLOATS +
+           (t->tasks_pack_left ? (uint64_t)t->cpu->simd->tile_rows * CG_PANEL_DEPTH : 0);
 }
 
 static uint64_t block_count(const tiling *t)
@@ -85,7 +100,7 @@ static void cut_into_tasks(tiling *t, uint64_t threads)
     cut_rows(t,
              cg_max(cg_div_ceil(t->slab_rows, MAX_BLOCK_ROWS),
                     cg_min(cg_div_ceil(wanted, t->column_blocks), t->slab_rows / GOOD_BLOCK_ROWS)));
-    const uint64_t runs = cg_div_ceil(t->panels, FP32_PANELS);
+    const uint64_t runs = cg_div_ceil(t->panels, t->run_panels);
     const uint64_t bytes = runs * block_count(t) * block_floats(t) * sizeof(float);
     t->runs = block_count(t) < wanted / 2 && bytes <= PARTIAL_SUM_BYTES ? runs : 1;
     while (block_count(t) * t->runs < wanted / 2 && t->block_columns > t->cpu->simd->tile_columns)
@@ -100,6 +115,7 @@ static tiling plan(const cg_cpu *cpu, const cg_gemm *job)
     uint64_t threads = cg_workers_width(cpu->workers);
     tiling t = {.cpu = cpu, .job = job};
     t.panels = cg_max(cg_div_ceil(job->k, CG_PANEL_DEPTH), 1);
+    t.run_panels = cg_div_ceil(t.panels, cg_div_ceil(t.panels, FP32_PANELS));
     // A slab stays in the caches, unless its blocks would then be short.
     const uint64_t row_bytes = t.panels * CG_PANEL_DEPTH * sizeof(float);
     const uint64_t cached =
@@ -108,7 +124,10 @@ static tiling plan(const cg_cpu *cpu, const cg_gemm *job)
     t.slab_rows = cg_round_up(cg_div_ceil(job->m, cg_div_ceil(job->m, most)), cpu->simd->tile_rows);
     cut_into_tasks(&t, threads);
     t.slots = cg_min(cg_min(threads, MAX_SLOTS), block_count(&t) * t.runs);
-    t.slot_floats = PANEL_FLOATS + block_floats(&t) * (t.panels > FP32_PANELS ? 3 : 1);
+    t.tasks_pack_left = job->dtype == CGRT_DTYPE_F32 && !job->a_transposed &&
+                        (t.column_blocks <= 2 ||
+                         cg_product_cost(job->m, job->n, job->k) <= (threads - 1) * SMALL_COST);
+    t.slot_floats = panel_floats(&t) + block_floats(&t) * (t.panels > FP32_PANELS ? 3 : 1);
     return t;
 }
 
@@ -119,7 +138,7 @@ static uint64_t partial_floats(const tiling *t)
 
 static uint64_t left_floats(const tiling *t)
 {
-    return t->panels * t->slab_rows * CG_PANEL_DEPTH;
+    return t->tasks_pack_left ? 0 : t->panels * t->slab_rows * CG_PANEL_DEPTH;
 }
 
 uint64_t cg_cpu_tiles_scratch(const cg_cpu *cpu, const cg_gemm *job)
@@ -134,29 +153,24 @@ static uint64_t panel_depth(const tiling *t, uint64_t panel)
     return cg_min(t->job->k - panel * CG_PANEL_DEPTH, CG_PANEL_DEPTH);
 }
 
-static void pack_left_row(const cg_cpu *cpu, const tiling *t, uint64_t slab_row)
+static void pack_left_row(const tiling *t, uint64_t slab_row, uint64_t panel, float *packed)
 {
     const cg_gemm *job = t->job;
-    uint64_t row = t->first_row + slab_row;
-    float factor = t->cosine && slab_row < t->rows ? t->left_scales[slab_row].scale : 1;
-    for (uint64_t panel = 0; panel < t->panels; panel++) {
-        float *packed = t->left + (panel * t->slab_rows + slab_row) * CG_PANEL_DEPTH;
-        uint64_t first = panel * CG_PANEL_DEPTH;
-        uint64_t depth = panel_depth(t, panel);
-        if (slab_row >= t->rows || depth == 0)
-            memset(packed, 0, CG_PANEL_DEPTH * sizeof(float));
-        else if (job->dtype == CGRT_DTYPE_F32 && !job->a_transposed)
-            cpu->simd->scale((const float *)job->a + row * job->a_ld + first, depth, factor,
-                             packed);
-        else
-            for (uint64_t k = first; k < first + depth; k++)
-                packed[k - first] = cg_element_get(
-                    job->a, job->a_transposed ? k * job->a_ld + row : row * job->a_ld + k,
-                    job->dtype);
-    }
+    const uint64_t row = t->first_row + slab_row;
+    const uint64_t first = panel * CG_PANEL_DEPTH;
+    const uint64_t depth = panel_depth(t, panel);
+    if (slab_row >= t->rows || depth == 0)
+        memset(packed, 0, CG_PANEL_DEPTH * sizeof(float));
+    else if (job->dtype == CGRT_DTYPE_F32 && !job->a_transposed)
+        t->cpu->simd->scale((const float *)job->a + row * job->a_ld + first, depth,
+                            t->cosine ? t->left_scales[slab_row].scale : 1, packed);
+    else
+        for (uint64_t k = first; k < first + depth; k++)
+            packed[k - first] = cg_element_get(
+                job->a, job->a_transposed ? k * job->a_ld + row : row * job->a_ld + k, job->dtype);
 }
 
-static void pack_left_tile(const cg_cpu *cpu, const void *argument, uint64_t tile)
+static void prepare_left_tile(const cg_cpu *cpu, const void *argument, uint64_t tile)
 {
     const tiling *t = argument;
     const uint64_t first = tile * cpu->simd->tile_rows;
@@ -166,8 +180,9 @@ static void pack_left_tile(const cg_cpu *cpu, const void *argument, uint64_t til
         cg_row_scale *scales = t->left_scales + first;
         memmove(scales, cg_cpu_scales(cpu, &rows, t->job->k, scales), rows.rows * sizeof *scales);
     }
-    for (uint64_t row = first; row < first + cpu->simd->tile_rows; row++)
-        pack_left_row(cpu, t, row);
+    for (uint64_t row = first; !t->tasks_pack_left && row < first + cpu->simd->tile_rows; row++)
+        for (uint64_t panel = 0; panel < t->panels; panel++)
+            pack_left_row(t, row, panel, t->left + (panel * t->slab_rows + row) * CG_PANEL_DEPTH);
 }
 
 static void pack_folded(const tiling *t, const block *b, uint64_t first, uint64_t end,
@@ -307,17 +322,27 @@ static void find_block(const tiling *t, uint64_t number, block *b)
     }
 }
 
+static const float *left_tile(const tiling *t, uint64_t slab_row, uint64_t panel, float *room)
+{
+    if (!t->tasks_pack_left)
+        return t->left + (panel * t->slab_rows + slab_row) * CG_PANEL_DEPTH;
+    for (uint64_t i = 0; i < t->cpu->simd->tile_rows; i++)
+        pack_left_row(t, slab_row + i, panel, room + i * CG_PANEL_DEPTH);
+    return room;
+}
+
 static void multiply_run(const tiling *t, const block *b, uint64_t run, float *right, float *sums)
 {
     const cg_simd *simd = t->cpu->simd;
-    const uint64_t first = run * FP32_PANELS;
-    for (uint64_t panel = first; panel < cg_min(first + FP32_PANELS, t->panels); panel++) {
-        const float *left = t->left + (panel * t->slab_rows + b->first_row) * CG_PANEL_DEPTH;
+    const uint64_t first = run * t->run_panels;
+    for (uint64_t panel = first; panel < cg_min(first + t->run_panels, t->panels); panel++) {
         pack_right(t, b, panel, right);
-        for (uint64_t i = 0; i < b->rows; i += simd->tile_rows)
+        for (uint64_t i = 0; i < b->rows; i += simd->tile_rows) {
+            const float *left = left_tile(t, b->first_row + i, panel, right + PANEL_FLOATS);
             for (uint64_t j = 0; j < b->columns; j += simd->tile_columns)
-                simd->tile(left + i * CG_PANEL_DEPTH, b->rows - i, right + j * CG_PANEL_DEPTH,
-                           panel_depth(t, panel), sums + i * CG_BLOCK_COLUMNS + j, panel > first);
+                simd->tile(left, b->rows - i, right + j * CG_PANEL_DEPTH, panel_depth(t, panel),
+                           sums + i * CG_BLOCK_COLUMNS + j, panel > first);
+        }
     }
 }
 
@@ -332,9 +357,9 @@ static void finish_block(const tiling *t, uint64_t number, float *memory)
 {
     block b;
     find_block(t, number, &b);
-    float *sums = memory + PANEL_FLOATS;
+    float *sums = memory + panel_floats(t);
     double *totals = (void *)(sums + block_floats(t));
-    for (uint64_t run = 0; run * FP32_PANELS < t->panels; run++) {
+    for (uint64_t run = 0; run * t->run_panels < t->panels; run++) {
         if (t->runs > 1)
             sums = t->partial_sums + (number * t->runs + run) * block_floats(t);
         else
@@ -383,8 +408,9 @@ void cg_cpu_tiles(const cg_cpu *cpu, const cg_gemm *job, const cg_product *produ
     for (; t.first_row < job->m; t.first_row += t.slab_rows) {
         t.rows = cg_min(job->m - t.first_row, t.slab_rows);
         t.row_blocks = cg_div_ceil(t.rows, t.block_rows);
-        cg_cpu_for_rows(cpu, cg_div_ceil(t.rows, cpu->simd->tile_rows),
-                        cpu->simd->tile_rows * job->k, pack_left_tile, &t);
+        if (t.cosine || !t.tasks_pack_left)
+            cg_cpu_for_rows(cpu, cg_div_ceil(t.rows, cpu->simd->tile_rows),
+                            cpu->simd->tile_rows * job->k, prepare_left_tile, &t);
         if (t.runs > 1)
             run_tasks((task_list){&t, multiply_shared_run, .count = block_count(&t) * t.runs});
         run_tasks((task_list){&t, finish_block, .count = block_count(&t)});

@@ -88,6 +88,8 @@ typedef struct cg_product {
     // For weighted sums. If `left` is split, its `data` still holds the scores, and `states` turn
     // those into the weights.
     const cg_softmax_state *states;
+    // No path was forced, so a small product may take another than its call's.
+    bool may_change_path;
 } cg_product;
 
 // Up to `most` of the right rows from `first` on, with their results.
@@ -128,7 +130,7 @@ typedef struct cg_recall {
 
 // A GPU's block weighs so many scores of a query at once.
 #define CG_WEIGHED_AT_ONCE 16384
-#define CG_MAX_SLAB (4 * CG_WEIGHED_AT_ONCE)
+#define CG_MAX_SLAB (8 * CG_WEIGHED_AT_ONCE)
 
 // Turns the scores of one slab of patterns into weights, in place or into `split`, and sets
 // `recall.states`.

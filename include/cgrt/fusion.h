@@ -44,7 +44,7 @@ CGRT_API void cgrt_fusion_desc_init(cgrt_fusion_desc *desc, uint64_t size);
  * Fuses `input` into `output`, [batch][output_dim]. `gates` is [expert_count][output_dim]; the
  * descriptor's strides give the shapes of `input` and `weights`.
  *
- * It folds the gates into the weights on every call. If those stay the same, a handle is faster.
+ * It applies the gates on every call. If they and the weights stay the same, a handle is faster.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_compute(cgrt_stream *stream,
                                                        const cgrt_fusion_desc *desc,
@@ -55,8 +55,7 @@ CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_compute(cgrt_stream *stream,
  * Makes a handle with its own copy of `gates` and `weights`, folded together.
  *
  * It waits for that, so the arrays may go when it returns, and it is refused during graph capture.
- * Fails with CGRT_ERROR_OUT_OF_MEMORY if two copies of the weights, or three on the hopper path, do
- * not fit.
+ * Fails with CGRT_ERROR_OUT_OF_MEMORY if two copies of the weights, or three on a GPU, do not fit.
  */
 CGRT_API CGRT_MUST_USE cgrt_error *cgrt_fusion_create(cgrt_stream *stream,
                                                       const cgrt_fusion_desc *desc,

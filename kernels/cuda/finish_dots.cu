@@ -72,10 +72,13 @@ DEVICE_INLINE uint32_t load_raw_exponents(const Finish &finish, const Results &r
 
 DEVICE_INLINE void set_raw_exponents(const Finish &finish, Results &results, uint32_t word)
 {
+    // Nothing writes the bytes past the last column, and they would raise false doubts.
+    const uint64_t past =
+        results.column + 4 - smaller<uint64_t>(results.column + 4, finish.job.right.rows);
     if (finish.job.right.split)
         results.left_exponent = byte_of(word, results.row % 4);
     else
-        results.right_exponents = word;
+        results.right_exponents = past < 4 ? word & ~0U >> 8 * past : 0;
 }
 
 template <bool VECTOR>

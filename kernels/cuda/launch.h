@@ -42,6 +42,10 @@ cudaError_t cg_launch_copy_rows(cg_launch on, const cg_copy_rows *job);
 // For at most CG_FEW_ROWS left rows, and not for weighted sums.
 cudaError_t cg_launch_few_product(cg_launch on, const cg_product *job);
 
+// The plan is 0 for a product that this kernel does not take, or would be slow at.
+uint32_t cg_plan_small_product(const cg_gpu *gpu, const cg_product *job);
+cudaError_t cg_launch_small_product(cg_launch on, const cg_product *job, uint32_t plan);
+
 // How a product is cut up along its depth, and what its tiles leave to be finished.
 typedef struct cg_tiling {
     uint32_t width;
@@ -73,7 +77,9 @@ cudaError_t cg_launch_portable(cg_launch on, const cg_product *job, cg_tiling ti
 // The size of a split operand; 0 for CG_SPLIT_NONE.
 uint64_t cg_split_bytes(cg_split_format format, uint64_t rows, uint64_t depth);
 
-// The left operand is split into small halves. The right one's rows start on 16 bytes.
+// One operand is split into small halves, the right one if both are. The other's rows start on 16
+// bytes.
+#define CG_MMA_ROWS 128
 cg_tiling cg_plan_mma(const cg_gpu *gpu, const cg_product *job);
 cudaError_t cg_launch_mma(cg_launch on, const cg_product *job, cg_tiling tiling);
 
@@ -122,6 +128,11 @@ cudaError_t cg_launch_recall(cg_launch on, const cg_recall *job, const cg_recall
 cudaError_t cg_launch_gather(cg_launch on, const cg_gather *job);
 cudaError_t cg_launch_gate(cg_launch on, const cg_gate *job);
 cudaError_t cg_launch_fold(cg_launch on, const cg_fold *job);
+
+// The product with the rows that `fold` would make, from one run of all the experts.
+cg_tiling cg_plan_fuse(const cg_gpu *gpu, const cg_product *job);
+cudaError_t cg_launch_fuse(cg_launch on, const cg_fold *fold, const cg_product *job,
+                           cg_tiling tiling);
 
 #ifdef __cplusplus
 }

@@ -18,6 +18,7 @@ constexpr uint32_t WARPS = 4;
 constexpr uint32_t THREADS = WARPS * WARP_SIZE;
 constexpr uint32_t WARP_ROWS = 32;
 constexpr uint32_t RAW_ROWS = WARPS * WARP_ROWS;
+static_assert(RAW_ROWS == CG_MMA_ROWS);
 
 // Puts the lanes of one load into different banks.
 constexpr uint32_t BANK_PADDING = 32;
@@ -59,6 +60,7 @@ struct Job {
     uint32_t padded_split_rows;
     uint32_t depth;
     float sqrt_epsilon;
+    bool raw_is_left;
     cg_tiling tiling;
 };
 

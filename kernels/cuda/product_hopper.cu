@@ -248,17 +248,6 @@ DEVICE_INLINE void start_products(float (&sums)[COUNT], Fragments &fragments, ui
     wgmma_commit();
 }
 
-DEVICE_INLINE void store_pair(const Job &job, float *place, float first, float second, bool both)
-{
-    if (both && job.pairs_aligned) {
-        *reinterpret_cast<float2 *>(place) = {first, second};
-        return;
-    }
-    place[0] = first;
-    if (both)
-        place[1] = second;
-}
-
 // totals[4 j + 2 r + e] is for the thread's raw row r and split row 8 j + 2 (lane % 4) + e.
 template <Mode MODE, int COUNT>
 DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &rows,
@@ -307,8 +296,8 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
 #pragma unroll
         for (uint32_t i = 0; i < COUNT; i += 2)
             if (first_split + i / 4 * 8 < job.split_rows && (i % 4 == 0 || two_raw))
-                store_pair(job, out + i / 2 % 2 * job.out_ld + i / 4 * 8, totals[i], totals[i + 1],
-                           first_split + i / 4 * 8 + 1 < job.split_rows);
+                store_pair(out + i / 2 % 2 * job.out_ld + i / 4 * 8, job.pairs_aligned, totals[i],
+                           totals[i + 1], first_split + i / 4 * 8 + 1 < job.split_rows);
         return;
     }
     out += first_split * job.out_ld + raw_row;
@@ -326,7 +315,7 @@ DEVICE_INLINE void store_tile(const Job &job, const Unit &unit, const RawRows &r
     else
         for_each_pair([&](uint32_t row, float first, float second) {
             if (first_split + row < job.split_rows)
-                store_pair(job, out + row * job.out_ld, first, second, two_raw);
+                store_pair(out + row * job.out_ld, job.pairs_aligned, first, second, two_raw);
         });
 }
 
@@ -434,16 +423,6 @@ __global__ void __launch_bounds__(THREADS, 1)
             feed_split<WIDTH>(job, shared);
     }
 #endif
-}
-
-const cg_operand &raw_operand(const cg_product &job)
-{
-    return job.right.split ? job.left : job.right;
-}
-
-const cg_operand &split_operand(const cg_product &job)
-{
-    return job.right.split ? job.right : job.left;
 }
 
 } // namespace

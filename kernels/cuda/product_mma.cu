@@ -1,7 +1,7 @@
 // The tensor-core product for every GPU from sm_80 on, as accurate as the contract asks, within
 // 99 KB of shared memory. Bound by the tensor cores for large batches and by memory for small ones.
 //
-// The left operand arrives split (split.cuh). The right one is read once as raw fp32 and split in
+// One operand arrives split (split.cuh). The other is read once as raw fp32 and split in
 // registers. A block owns 128 raw rows by WIDTH split rows, a warp 32 raw rows by all of those, and
 // a thread 4 neighbouring raw rows. Tensor cores round toward zero, so each chunk of 64 columns is
 // summed alone and then added into fp32 totals.
@@ -80,6 +80,19 @@ DEVICE_INLINE void multiply_piece(const RawChunk &raw, uint32_t slot, int32_t ro
     }
 }
 
+// Stores two neighbouring columns, or only the first, in up to `rows` rows.
+DEVICE_INLINE void store_down(float *place, uint64_t ld, uint32_t rows, float4 first, float4 second,
+                              bool both)
+{
+    const float2 pairs[] = {
+        {first.x, second.x}, {first.y, second.y}, {first.z, second.z}, {first.w, second.w}};
+    const bool aligned = reinterpret_cast<uintptr_t>(place) % sizeof(float2) == 0 && ld % 2 == 0;
+#pragma unroll
+    for (uint32_t r = 0; r < OWN_ROWS; r++)
+        if (r < rows)
+            store_pair(place + r * ld, aligned, pairs[r].x, pairs[r].y, both);
+}
+
 // Registers cannot be indexed by a loop, so the totals pass through the warp's raw buffer.
 template <int WIDTH, Mode MODE>
 DEVICE_INLINE void store_tile(const Job &job, const RawRows &rows, const Totals<WIDTH> &totals)
@@ -125,15 +138,21 @@ DEVICE_INLINE void store_tile(const Job &job, const RawRows &rows, const Totals<
 #pragma unroll
             for (uint32_t i = 0; i < ROWS_IN_FLIGHT; i++)
                 split[i] = job.split_scales[smaller(row_of(done + i), job.split_rows - 1)];
+            const auto results = [&](uint32_t i) -> float4 {
+                const float4 four = parked[(done + i) * WARP_SIZE];
+                return {finish(four.x, 0, split[i]), finish(four.y, 1, split[i]),
+                        finish(four.z, 2, split[i]), finish(four.w, 3, split[i])};
+            };
 #pragma unroll
             for (uint32_t i = 0; i < ROWS_IN_FLIGHT; i++) {
-                if (row_of(done + i) >= job.split_rows)
+                const uint32_t row = row_of(done + i);
+                if (row >= job.split_rows)
                     return;
-                float *line = out + row_of(done + i) * job.out_ld;
-                float4 four = parked[(done + i) * WARP_SIZE];
-                four = {finish(four.x, 0, split[i]), finish(four.y, 1, split[i]),
-                        finish(four.z, 2, split[i]), finish(four.w, 3, split[i])};
-                store4(line, raw_row, job.raw_rows, vector, four);
+                if (MODE != Mode::DOT || !job.raw_is_left)
+                    store4(out + row * job.out_ld, raw_row, job.raw_rows, vector, results(i));
+                else if (i % 2 == 0)
+                    store_down(out + raw_row * job.out_ld + row, job.out_ld, job.raw_rows - raw_row,
+                               results(i), results(i + 1), row + 1 < job.split_rows);
             }
         }
     }
@@ -224,8 +243,8 @@ cg_tiling cg_plan_mma(const cg_gpu *gpu, const cg_product *job)
         // A block alone on its SM leaves it idle for part of the time.
         return units * each + units % BLOCKS_PER_SM * each * 2 / 5;
     };
-    cg_tiling tiling = cheapest_tiling(*gpu, *job, DIV_CEIL(job->right.rows, RAW_ROWS),
-                                       job->left.rows, most_chunks, sm_cycles);
+    cg_tiling tiling = cheapest_tiling(*gpu, *job, DIV_CEIL(raw_operand(*job).rows, RAW_ROWS),
+                                       split_operand(*job).rows, most_chunks, sm_cycles);
     // A tiny value may be all lo, and then its terms are rounded as corrections are.
     tiling.term_error = 0x1p-8F;
     tiling.fails_tiny_rows = true;
@@ -236,23 +255,24 @@ cudaError_t cg_launch_mma(cg_launch on, const cg_product *job, cg_tiling tiling)
 {
     const bool partial = tiling.partials != nullptr;
     Job tiles = {};
-    tiles.raw = job->right.data;
-    tiles.raw_norms = job->right.norms;
+    tiles.raw = raw_operand(*job).data;
+    tiles.raw_norms = raw_operand(*job).norms;
     tiles.out = partial ? tiling.partials : job->out;
-    tiles.raw_ld = job->right.ld;
+    tiles.raw_ld = raw_operand(*job).ld;
     tiles.out_ld = partial ? job->right.rows : job->out_ld;
     tiles.part_stride = job->left.rows * job->right.rows;
-    tiles.raw_rows = static_cast<uint32_t>(job->right.rows);
-    tiles.split_rows = static_cast<uint32_t>(job->left.rows);
+    tiles.raw_rows = static_cast<uint32_t>(raw_operand(*job).rows);
+    tiles.split_rows = static_cast<uint32_t>(split_operand(*job).rows);
     tiles.depth = static_cast<uint32_t>(job->depth);
     const uint32_t chunks = DIV_CEIL(tiles.depth, CHUNK);
     tiles.part_chunks = chunks / tiling.parts;
     tiles.longer_parts = chunks % tiling.parts;
-    const auto *split = static_cast<const uint8_t *>(job->left.split);
-    tiles.split_scales = static_cast<const cg_row_scale *>(job->left.split);
+    const auto *split = static_cast<const uint8_t *>(split_operand(*job).split);
+    tiles.split_scales = static_cast<const cg_row_scale *>(split_operand(*job).split);
     tiles.split_words = split + split_offset(tiles.split_rows, 0, 0);
     tiles.padded_split_rows = DIV_CEIL(tiles.split_rows, GROUP_ROWS) * GROUP_ROWS;
     tiles.sqrt_epsilon = job->sqrt_epsilon;
+    tiles.raw_is_left = job->right.split != nullptr;
     tiles.tiling = tiling;
     const dim3 grid(DIV_CEIL(tiles.split_rows, tiling.width), DIV_CEIL(tiles.raw_rows, RAW_ROWS),
                     tiling.parts);

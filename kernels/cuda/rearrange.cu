@@ -11,20 +11,23 @@ constexpr unsigned THREADS = 256;
 constexpr unsigned COPIES_PER_THREAD = 4;
 constexpr unsigned FOLD_TILE = 64;
 
-__global__ void __launch_bounds__(THREADS) copy_rows(const cg_copy_rows job)
+// A row has `width` threads of a block, so that short rows share one.
+__global__ void __launch_bounds__(THREADS) copy_rows(const cg_copy_rows job, const unsigned width)
 {
     wait_for_previous_kernel();
-    const uint64_t first = uint64_t{blockIdx.x} * THREADS * COPIES_PER_THREAD + threadIdx.x;
-    for (uint64_t row = blockIdx.y; row < job.source.rows; row += gridDim.y) {
+    const uint64_t first = uint64_t{blockIdx.x} * width * COPIES_PER_THREAD + threadIdx.x % width;
+    const uint64_t rows = THREADS / width;
+    for (uint64_t row = blockIdx.y * rows + threadIdx.x / width; row < job.source.rows;
+         row += gridDim.y * rows) {
         float values[COPIES_PER_THREAD];
 #pragma unroll
         for (uint64_t i = 0; i < COPIES_PER_THREAD; i++)
-            if (first + i * THREADS < job.columns)
-                values[i] = job.source.data[row * job.source.ld + first + i * THREADS];
+            if (first + i * width < job.columns)
+                values[i] = job.source.data[row * job.source.ld + first + i * width];
 #pragma unroll
         for (uint64_t i = 0; i < COPIES_PER_THREAD; i++)
-            if (first + i * THREADS < job.columns)
-                job.destination[row * job.destination_ld + first + i * THREADS] = values[i];
+            if (first + i * width < job.columns)
+                job.destination[row * job.destination_ld + first + i * width] = values[i];
     }
 }
 
@@ -90,9 +93,12 @@ using namespace cgrt;
 
 cudaError_t cg_launch_copy_rows(cg_launch on, const cg_copy_rows *job)
 {
-    return launch<copy_rows>(
-        on, grid_over(job->source.rows, job->columns, uint64_t{THREADS} * COPIES_PER_THREAD),
-        THREADS, *job);
+    unsigned width = THREADS;
+    while (width > 4 && width / 2 * COPIES_PER_THREAD >= job->columns)
+        width /= 2;
+    const dim3 grid = grid_over(DIV_CEIL(job->source.rows, THREADS / width), job->columns,
+                                uint64_t{width} * COPIES_PER_THREAD);
+    return launch<copy_rows>(on, grid, THREADS, *job, width);
 }
 
 cudaError_t cg_launch_gather(cg_launch on, const cg_gather *job)

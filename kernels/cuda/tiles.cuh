@@ -27,6 +27,17 @@ DEVICE_INLINE float unscale(float dot, float first_scale, float second_scale)
            cg_float_from_bits((twice_biased + 1) / 2 << 23);
 }
 
+DEVICE_INLINE void store_pair(float *place, bool aligned, float first, float second, bool both)
+{
+    if (both && aligned) {
+        *reinterpret_cast<float2 *>(place) = {first, second};
+        return;
+    }
+    place[0] = first;
+    if (both)
+        place[1] = second;
+}
+
 // Tells the finishing kernel how a part scaled a raw row.
 DEVICE_INLINE void report_raw_row(const cg_tiling &tiling, uint32_t part, uint32_t row,
                                   uint32_t exponent, float squares)
@@ -36,6 +47,16 @@ DEVICE_INLINE void report_raw_row(const cg_tiling &tiling, uint32_t part, uint32
         tiling.raw_exponents[at] = static_cast<uint8_t>(exponent);
     if (tiling.raw_squares)
         tiling.raw_squares[at] = squares;
+}
+
+inline const cg_operand &raw_operand(const cg_product &job)
+{
+    return job.right.split ? job.left : job.right;
+}
+
+inline const cg_operand &split_operand(const cg_product &job)
+{
+    return job.right.split ? job.right : job.left;
 }
 
 constexpr uint32_t WIDTH_STEP = 32;
@@ -53,20 +74,28 @@ cg_tiling cheapest_tiling(const cg_gpu &gpu, const cg_product &job, uint64_t raw
     constexpr uint64_t MOST_PARTIALS = uint64_t{1} << 23;
     const bool cosines = job.kind == CG_COSINES;
     const uint64_t outputs = job.left.rows * job.right.rows;
-    const uint64_t most_parts =
-        cosines ? 1
-                : smaller<uint64_t>(smaller<uint64_t>(DIV_CEIL(job.depth, 2 * CHUNK), 48),
-                                    MOST_PARTIALS / outputs);
+    const uint64_t chunks = DIV_CEIL(job.depth, CHUNK);
+    // Parts past these are slow to add up, so only a very long product has them, in coarse steps.
+    constexpr uint64_t USUAL_PARTS = 48;
+    constexpr uint32_t COARSE_STEP = 12;
+    const uint64_t useful_parts = larger(smaller(DIV_CEIL(chunks, 2), USUAL_PARTS),
+                                         smaller<uint64_t>(chunks / 8, gpu.sm_count));
+    const uint64_t most_parts = cosines ? 1 : smaller(useful_parts, MOST_PARTIALS / outputs);
     cg_tiling best = {};
     uint64_t fewest = UINT64_MAX;
     for (uint32_t width = MAX_WIDTH; width > 0; width -= WIDTH_STEP) {
+        if (width >= split_rows + WIDTH_STEP)
+            continue;
         const uint32_t part_depth = most_chunks(width) * (cosines ? 2 : 3) / 3 * CHUNK;
         const auto least_parts = static_cast<uint32_t>(DIV_CEIL(job.depth, part_depth));
-        for (uint32_t parts = least_parts; parts == least_parts || parts <= most_parts; parts++) {
-            const uint64_t units = raw_tiles * DIV_CEIL(split_rows, width) * parts;
-            const uint64_t summing = parts > 1 ? 3000 + parts * outputs / 300 : 0;
-            const uint64_t cycles = sm_cycles(DIV_CEIL(units, gpu.sm_count), uint64_t{width},
-                                              DIV_CEIL(DIV_CEIL(job.depth, CHUNK), parts)) +
+        const uint64_t tiles = raw_tiles * DIV_CEIL(split_rows, width);
+        for (uint32_t parts = least_parts; parts == least_parts || parts <= most_parts;
+             parts += parts < USUAL_PARTS ? 1 : COARSE_STEP) {
+            const uint64_t late_parts = larger<uint64_t>(parts, USUAL_PARTS) - USUAL_PARTS;
+            const uint64_t summing =
+                parts > 1 ? 3000 + parts * outputs / 300 + 120 * late_parts : 0;
+            const uint64_t cycles = sm_cycles(DIV_CEIL(tiles * parts, gpu.sm_count),
+                                              uint64_t{width}, DIV_CEIL(chunks, parts)) +
                                     summing;
             if (cycles < fewest) {
                 fewest = cycles;

@@ -19,8 +19,6 @@ typedef struct cg_scratch {
 #define CG_SCRATCH_BLOCK ((uint64_t)120 << 20)
 #define CG_MAX_RIGHT_ROWS ((uint64_t)1 << 21)
 
-typedef enum cg_side { CG_LEFT, CG_RIGHT } cg_side;
-
 typedef struct cg_split_plan {
     cg_split_format format;
     // 0 for CG_SPLIT_NONE.
@@ -31,13 +29,15 @@ typedef struct cg_kernel_ops {
     // The path for a batch when none is forced, and whether a forced one can run.
     cgrt_kernel_path (*choose_path)(cg_backend *backend, uint64_t batch);
     cgrt_error *(*check_path)(cg_backend *backend, cgrt_kernel_path path);
-    // How one side of a plain product may be split ahead of time, if at all.
-    cg_split_plan (*plan_split)(cgrt_kernel_path path, cg_side side, uint64_t rows, uint64_t depth);
+    // How an operand of a plain product may be split ahead of time, if at all.
+    cg_split_plan (*plan_split)(cgrt_kernel_path path, uint64_t rows, uint64_t depth);
     cgrt_error *(*product)(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
                            cg_scratch *scratch);
     // Sets `taken` only if the path has a one-pass kernel for this shape.
     cgrt_error *(*recall)(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
                           cg_scratch *scratch, bool *taken);
+    // The most patterns that are weighed together: CG_WEIGHED_AT_ONCE to CG_MAX_SLAB.
+    uint64_t (*longest_slab)(cgrt_kernel_path path);
     cgrt_error *(*weigh)(cg_queue *queue, const cg_weigh *job);
     cgrt_error *(*merge)(cg_queue *queue, const cg_merge *job);
     cgrt_error *(*summary)(cg_queue *queue, const cg_summary *job);
@@ -47,7 +47,6 @@ typedef struct cg_kernel_ops {
     cgrt_error *(*gate)(cg_queue *queue, const cg_gate *job);
     cgrt_error *(*fold)(cg_queue *queue, const cg_fold *job);
     // The product with the rows that `fold` would make, of all the experts, without making them.
-    // NULL in a backend that has none.
     cgrt_error *(*fuse)(cg_queue *queue, const cg_fold *fold, const cg_product *job,
                         cg_scratch *scratch);
     cgrt_error *(*gemm)(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch);

@@ -15,14 +15,14 @@
       .product = cg_split_product, \
       .plan = cg_plan_hopper, \
       .launch = cg_start_hopper_tiles, \
-      .split_format = CG_SPLIT_HALVES, \
-      .takes_split_right = true) \
+      .split_format = CG_SPLIT_HALVES) \
     X(CGRT_KERNEL_PATH_MMA, "mma", CGRT_BACKEND_CUDA, \
       .least_batch = CG_FEW_ROWS + 1, \
       .product = cg_split_product, \
       .plan = cg_plan_mma, \
       .launch = cg_start_mma_tiles, \
-      .split_format = CG_SPLIT_SMALL_HALVES) \
+      .split_format = CG_SPLIT_SMALL_HALVES, \
+      .raw_batch_tile = CG_MMA_ROWS) \
     X(CGRT_KERNEL_PATH_PORTABLE, "portable", CGRT_BACKEND_CUDA, \
       .product = cg_portable_product, \
       .recalls_in_one_pass = true) \

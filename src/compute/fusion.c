@@ -211,9 +211,22 @@ static cgrt_error *multiply_unfolded(cg_kernel_call *call, const shape *s, const
     return NULL;
 }
 
+enum { UNFOLDED_BATCH = 48, UNFOLDED_TERMS = 1 << 28 };
+
+// On a GPU, folding pays once the tensor cores are needed. A forced path gets its own product.
+static bool is_worth_folding(const cg_kernel_call *call, const shape *s)
+{
+    if (s->desc.expert_count > CG_RUN_EXPERTS)
+        return true;
+    if (call->path == CGRT_KERNEL_PATH_CPU)
+        return false;
+    const uint64_t small = UNFOLDED_TERMS / (s->depth * s->desc.output_dim);
+    return call->is_forced || s->desc.batch > cg_max(UNFOLDED_BATCH, small);
+}
+
 static cgrt_error *fold_and_multiply(cg_kernel_call *call, const shape *s, const cg_array *arrays)
 {
-    if (call->ops->kernel.fuse && s->desc.expert_count <= CG_RUN_EXPERTS)
+    if (!is_worth_folding(call, s))
         return multiply_unfolded(call, s, arrays);
     uint64_t slab = output_slab(s);
     uint64_t ld = cg_stored_ld(s->depth);
@@ -332,9 +345,9 @@ static cgrt_error *create(cgrt_stream *stream, const cgrt_fusion_desc *desc, con
     CG_TRY(cg_check_arrays(stream, arrays + GATES, ARRAYS - GATES));
     uint64_t experts = s.desc.expert_count;
     uint64_t outputs = s.desc.output_dim;
-    cg_split_plan split = cg_ops(stream->context)
-                              ->kernel.plan_split(cg_kernel_call_on(stream, UINT64_MAX).path,
-                                                  CG_RIGHT, outputs, s.depth);
+    cg_split_plan split =
+        cg_ops(stream->context)
+            ->kernel.plan_split(cg_kernel_call_on(stream, UINT64_MAX).path, outputs, s.depth);
     uint64_t bytes = 0;
     cg_place(&bytes, experts * cg_stored_ld(outputs) * sizeof(float));
     uint64_t weights_at = cg_place(&bytes, s.depth * cg_stored_ld(outputs) * sizeof(float));

@@ -42,7 +42,7 @@ static cgrt_error *read_desc(const cgrt_hopfield_desc *theirs, cgrt_hopfield_des
     return cg_check_dim("dim", desc->dim);
 }
 
-enum { ONE_PASS_PATTERNS = 1 << 20, SLAB_SCORES = 1 << 23 };
+enum { ONE_PASS_PATTERNS = 1 << 20, SLAB_SCORES = 1 << 24 };
 
 // Parts are alike in size, so that the last one does not leave the device half idle.
 static uint64_t even_part(uint64_t patterns, uint64_t most)
@@ -50,15 +50,20 @@ static uint64_t even_part(uint64_t patterns, uint64_t most)
     return cg_round_up(cg_div_ceil(patterns, cg_div_ceil(patterns, most)), 128);
 }
 
-// On a GPU, a small batch takes longer slabs, or their launches would be most of its time.
-static uint64_t pattern_slab(const cg_kernel_call *call, uint64_t queries, uint64_t patterns,
+static bool is_aligned(cg_operand rows)
+{
+    return cg_address(rows.data) % 16 == 0 && rows.ld % 4 == 0;
+}
+
+// A small batch takes longer slabs, or their launches would be most of its time. But the tensor
+// cores' bound on their error grows with a slab, and rows that are not aligned are copied first.
+static uint64_t pattern_slab(const cg_kernel_call *call, uint64_t queries, cg_operand patterns,
                              uint64_t dim)
 {
-    const uint64_t longest =
-        call->path == CGRT_KERNEL_PATH_CPU
-            ? 0
-            : cg_min(cg_min(SLAB_SCORES / queries, cg_rows_per_block(dim)), CG_MAX_SLAB);
-    return even_part(patterns, cg_max(cg_round_down(longest, 128), CG_WEIGHED_AT_ONCE));
+    uint64_t most = cg_min(SLAB_SCORES / queries, call->ops->kernel.longest_slab(call->path));
+    if (!is_aligned(patterns))
+        most = cg_min(most, cg_rows_per_block(dim));
+    return even_part(patterns.rows, cg_max(cg_round_down(most, 128), CG_WEIGHED_AT_ONCE));
 }
 
 static cg_recall part_of(const cg_recall *whole, uint64_t first, uint64_t most)
@@ -78,9 +83,9 @@ static cgrt_error *merge(cg_kernel_call *call, const cg_recall *whole, uint64_t 
     if (!*totals)
         CG_TRY(call->scratch.take(&call->scratch, cg_merge_bytes(whole->queries.rows, whole->dim),
                                   totals));
-    return call->ops->kernel.merge(
-        call->queue, &(cg_merge){*whole, *totals, .is_first = first == 0,
-                                 .is_last = first + most >= whole->patterns.rows});
+    return call->ops->kernel.merge(call->queue,
+                                   &(cg_merge){*whole, *totals, .is_first = first == 0,
+                                               .is_last = first + most >= whole->patterns.rows});
 }
 
 static cgrt_error *update_in_one_pass(cg_kernel_call *call, const cg_recall *job, bool *taken)
@@ -127,13 +132,22 @@ static cgrt_error *update_slab(cg_kernel_call *call, const cg_weigh *weigh, floa
     return cg_run_product(call, &sum);
 }
 
+static cgrt_error *align_patterns(cg_kernel_call *call, cg_recall *job, float *room)
+{
+    const cg_copy_rows copy = {job->patterns, job->dim, .destination = room,
+                               cg_stored_ld(job->dim)};
+    job->patterns.data = room;
+    job->patterns.ld = copy.destination_ld;
+    return call->ops->kernel.copy_rows(call->queue, &copy);
+}
+
 static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job, bool with_energies)
 {
     // An energy holds a score itself, however small beta is.
     const float harmless_error = with_energies ? 0 : 0x1p-20F / fmaxf(fabsf(job->beta), FLT_MIN);
     const uint64_t queries = job->queries.rows;
-    const uint64_t slab = pattern_slab(call, queries, job->patterns.rows, job->dim);
-    const cg_split_plan split = call->ops->kernel.plan_split(call->path, CG_LEFT, queries, slab);
+    const uint64_t slab = pattern_slab(call, queries, job->patterns, job->dim);
+    const cg_split_plan split = call->ops->kernel.plan_split(call->path, queries, slab);
     cg_weigh weigh = {.score_ld = slab, .split_format = split.format};
     CG_TRY(cg_scratch_floats(call, queries * slab, &weigh.scores));
     if (split.bytes)
@@ -145,9 +159,15 @@ static cgrt_error *update_in_slabs(cg_kernel_call *call, const cg_recall *job, b
                                       sizeof(cg_softmax_state),
                                   &piece_states));
     weigh.piece_states = piece_states;
+    // Else each product on the tensor cores would make its own copy.
+    float *aligned = NULL;
+    if (split.bytes && !is_aligned(job->patterns) && slab <= cg_rows_per_block(job->dim))
+        CG_TRY(cg_scratch_floats(call, slab * cg_stored_ld(job->dim), &aligned));
     void *totals = NULL;
     for (uint64_t first = 0; first < job->patterns.rows; first += slab) {
         weigh.recall = part_of(job, first, slab);
+        if (aligned)
+            CG_TRY(align_patterns(call, &weigh.recall, aligned));
         CG_TRY(update_slab(call, &weigh, harmless_error));
         CG_TRY(merge(call, job, first, slab, &totals));
     }
@@ -260,16 +280,17 @@ static cgrt_error *retrieve(cgrt_hopfield *handle, cgrt_stream *stream,
     if (handle)
         CG_TRY(cg_prepared_use(&handle->prepared, stream));
 
+    const cg_operand stored = handle ? handle->patterns : cg_array_operand(&arrays[PATTERNS]);
     cg_kernel_call call;
     cgrt_error *error = cg_kernel_call_start(&call, stream, count);
     // The scores, their split, the split queries, the other state and the totals share two blocks.
-    const uint64_t scores = pattern_slab(&call, count, desc.pattern_count, desc.dim);
+    const uint64_t scores = pattern_slab(&call, count, stored, desc.dim);
     const uint64_t slab =
         cg_rows_per_block(scores + desc.dim * (scores < desc.pattern_count ? 2 : 1));
     for (uint64_t first = 0; !error && first < count; first += slab) {
         cg_summary last = {
             .recall = {.queries = cg_operand_rows(cg_array_operand(&arrays[QUERIES]), first, slab),
-                       .patterns = handle ? handle->patterns : cg_array_operand(&arrays[PATTERNS]),
+                       .patterns = stored,
                        .dim = desc.dim,
                        .beta = (float)desc.beta,
                        .out = rows_from(&arrays[OUTPUT], first),

@@ -63,7 +63,8 @@ cg_kernel_call cg_kernel_call_on(cgrt_stream *stream, uint64_t batch)
                             .stream = stream,
                             .queue = stream->queue,
                             .ops = cg_ops(stream->context),
-                            .path = path_for(stream->context, batch)};
+                            .path = path_for(stream->context, batch),
+                            .is_forced = stream->context->forced_path != CGRT_KERNEL_PATH_AUTO};
 }
 
 cgrt_error *cg_kernel_call_start(cg_kernel_call *call, cgrt_stream *stream, uint64_t batch)
@@ -116,7 +117,8 @@ cgrt_error *cg_run_product(cg_kernel_call *call, const cg_product *job)
                                     CG_LAUNCH_TERMS / cg_min(left_slab, job->left.rows));
     const uint64_t right_slab = cg_min(cg_round_down(longest / job->depth, 128), CG_MAX_RIGHT_ROWS);
     for (uint64_t i = 0; i < job->left.rows; i += left_slab) {
-        const cg_product rows = cg_product_rows(job, i, left_slab);
+        cg_product rows = cg_product_rows(job, i, left_slab);
+        rows.may_change_path = !call->is_forced;
         for (uint64_t j = 0; j < job->right.rows; j += right_slab) {
             const cg_product slab = cg_product_columns(&rows, j, right_slab);
             unsigned kept = call->taken_count;

@@ -33,6 +33,7 @@ typedef struct cg_kernel_call {
     bool reported;
     const cg_backend_ops *ops;
     cgrt_kernel_path path;
+    bool is_forced;
     struct {
         cgrt_pool *pool;
         void *block;

@@ -24,7 +24,7 @@ cgrt_error *cg_multiply(cg_index_work *work, cg_operand left, cg_operand right, 
 // Where the tensor cores can take the basis split, the rows then need no pass of their own.
 static cgrt_error *split_basis(cg_kernel_call *call, uint32_t dim, cg_operand *basis)
 {
-    const cg_split_plan plan = call->ops->kernel.plan_split(call->path, CG_RIGHT, basis->rows, dim);
+    const cg_split_plan plan = call->ops->kernel.plan_split(call->path, basis->rows, dim);
     if (!plan.bytes)
         return NULL;
     cg_prepare job = {*basis, dim, .split_format = plan.format};

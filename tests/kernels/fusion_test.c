@@ -143,7 +143,7 @@ static double error_of(problem p)
 static void test_shapes(const rig *r)
 {
     static const uint64_t dims[] = {17, 1, 0, 7, 1535, 64};
-    static const uint64_t batches[] = {1, 4, 7, 9, 70, 131};
+    static const uint64_t batches[] = {1, 4, 7, 9, 70, 249};
     static const uint64_t outputs[] = {1, 7, 130, 264, 33};
     static const layout shapes[] = {{0, 0}, {1, 0}, {0, 4}, {2, 1}, {3, 3}};
     static const char *const names[] = {"packed input and weights", "padded input",
@@ -307,16 +307,25 @@ static void test_large(const rig *r)
     matrix_push(&rising.input);
     matrix_push(&rising.weights);
     ok(error_of(rising) <= TOLERANCE, "a large batch of long, rising rows beside a huge weight");
-    static const uint64_t batches[] = {1, 64, 300};
+    static const uint64_t batches[] = {1, 64, 29, 300, 381};
     for (size_t b = 0; b < COUNT(batches); b++) {
-        double error = error_of(problem_new(r, batches[b], USUAL_DIMS, COUNT(USUAL_DIMS), 1536,
-                                            b == 1 ? 3 : 0, PACKED));
-        ok(error <= TOLERANCE, "the usual 12 experts at batch %d (%.1e)", (int)batches[b], error);
+        const double usual = error_of(problem_new(r, batches[b], USUAL_DIMS, COUNT(USUAL_DIMS),
+                                                  1536, b == 1 ? 3 : 0, PACKED));
+        ok(usual <= TOLERANCE, "the usual 12 experts at batch %d (%.1e)", (int)batches[b], usual);
     }
     static const uint64_t narrow[] = {3, 6};
     static const uint64_t wide[] = {500000, 400001};
     ok(error_of(problem_new(r, 66000, narrow, COUNT(narrow), 5, 1, PACKED)) <= TOLERANCE,
        "66,000 rows");
+    ok(error_of(problem_new(r, 1, narrow, COUNT(narrow), 25013, 0, PACKED)) <= TOLERANCE &&
+           error_of(problem_new(r, 3, USUAL_DIMS + 11, 1, 25013, 0, PACKED)) <= TOLERANCE,
+       "25,013 outputs of a few values each");
+    static const uint64_t small[] = {384, 384, 384, 384};
+    double error = 0;
+    for (uint64_t i = 0; i < 8; i++)
+        error = fmax(error, error_of(problem_new(r, 64 - 7 * i, small, 1 + (i + 3) % 4,
+                                                 768 - 99 * i, 0, PACKED)));
+    ok(error <= TOLERANCE, "products about as large as one launch takes (%.1e)", error);
     ok(error_of(problem_new(r, 35, wide, COUNT(wide), 35, 0, PACKED)) <= TOLERANCE &&
            scratch_stats(r).peak_reserved_bytes < 512 * MIB,
        "input and weights larger than a scratch block");
@@ -359,6 +368,9 @@ static void run(rig *r)
             test_faint_tails(r, batch);
         test_updates(r, batch);
     }
+    // So many rows stay raw, and the weights are split in their place.
+    if (r->gpu)
+        test_idle_outliers(r, 640);
     test_refusals(r);
     if (r->primary && !is_quick())
         test_large(r);

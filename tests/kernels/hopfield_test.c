@@ -154,7 +154,7 @@ static double random_error(const rig *r, uint64_t rows, uint64_t pattern_rows, u
 static void test_shapes(const rig *r)
 {
     static const uint64_t dims[] = {1, 7, 17, 1535, 1536, 4096, 8000, 9001};
-    static const uint64_t rows[] = {1, 4, 7, 9, 70, 131};
+    static const uint64_t rows[] = {1, 4, 7, 16, 70, 131};
     static const uint64_t patterns[] = {1, 5, 130, 333};
     static const layout shapes[] = {{0, 0}, {1, 0}, {0, 4}, {2, 1}, {3, 3}};
     for (size_t d = 0; d < COUNT(dims); d++) {
@@ -176,7 +176,7 @@ static void test_shapes(const rig *r)
     ok(error <= TOLERANCE, "a zero, tiny, negative or huge beta (%.1e)", error);
     ok(random_error(r, 1, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE &&
            random_error(r, 11, 17000, 20, (options){.beta = 5, .steps = 3}) <= TOLERANCE &&
-           random_error(r, 11, 70001, 5, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
+           random_error(r, 11, 140001, 5, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
        "several steps over more than one slab of patterns");
 }
 
@@ -271,6 +271,7 @@ static void test_idle_outliers(const rig *r)
     static const uint64_t batches[] = {1, 8, 20, 41};
     for (outlier kind = 0; kind < OUTLIERS; kind++) {
         double error = outlier_error(r, 11, 17000, kind, 1e12F);
+        error = fmax(error, outlier_error(r, 4096, 100, kind, 1e12F));
         // At 3e38 a weight as tiny is denormal, and fp32 itself is too coarse.
         for (size_t i = 0; i < COUNT(batches) * (COUNT(sizes) - (kind == FAINTLY_WEIGHED)); i++)
             error = fmax(error, outlier_error(r, batches[i % COUNT(batches)], 1500, kind,
@@ -387,7 +388,8 @@ static void test_faint_tails(const rig *r)
 {
     double error = 0;
     for (int i = 0; i < 8; i++)
-        error = fmax(error, faint_tail_error(r, (uint64_t[]){1, 8, 12}[i % 3], 1000000, 24.1 + 1.5 * i));
+        error = fmax(error,
+                     faint_tail_error(r, (uint64_t[]){1, 8, 12}[i % 3], 1000000, 24.1 + 1.5 * i));
     ok(error <= TOLERANCE, "one pattern and a million faint ones (%.1e)", error);
 }
 
@@ -411,7 +413,8 @@ static double like_patterns_error(const rig *r, uint64_t batch, uint64_t count, 
 
 static void test_millions(const rig *r)
 {
-    double error = fmax(faint_tail_error(r, 9, 6000000, 38.1), faint_tail_error(r, 8, 6000000, 33.1));
+    double error =
+        fmax(faint_tail_error(r, 9, 6000000, 38.1), faint_tail_error(r, 2, 6000000, 33.1));
     ok(error <= TOLERANCE, "one pattern and 6,000,000 fainter ones (%.1e)", error);
     error = like_patterns_error(r, 9, 24000000, 0.001);
     ok(error <= TOLERANCE, "24,000,000 positive patterns of nearly equal weight (%.1e)", error);
@@ -420,10 +423,10 @@ static void test_millions(const rig *r)
 // Every score of the first slabs is minus infinity.
 static void test_sunken_slabs(const rig *r)
 {
-    matrix patterns = embeddings(r, 140000, 8, PACKED, 1);
+    matrix patterns = embeddings(r, 280000, 8, PACKED, 1);
     matrix queries = embeddings(r, 9, 8, PACKED, 2);
     for (uint64_t j = 0; j < patterns.rows; j++)
-        row_of(&patterns, j)[0] = j < 70000 ? -3e38F : 0;
+        row_of(&patterns, j)[0] = j < 140000 ? -3e38F : 0;
     for (uint64_t i = 0; i < queries.rows; i++)
         row_of(&queries, i)[0] = 4;
     matrix_push(&patterns);
@@ -446,6 +449,8 @@ static void test_large(const rig *r)
        "many long patterns for a few queries");
     ok(random_error(r, 66000, 30, 8, (options){.beta = 2, .steps = 2}) <= TOLERANCE,
        "66,000 queries");
+    ok(random_error(r, 4090, 131, 300, (options){.beta = 20, .steps = 2}) <= TOLERANCE,
+       "many more queries than patterns");
     ok(random_error(r, 200, 10000, 1536, (options){.beta = 20, .steps = 1}) <= TOLERANCE,
        "200 x 10,000 at dimension 1536");
     ok(random_error(r, 9, 12000, 2701, (options){.beta = 20, .steps = 1}) <= TOLERANCE,

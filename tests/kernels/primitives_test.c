@@ -159,7 +159,7 @@ static void test_long_softmax(const rig *r)
     desc.rows = 1;
     desc.columns = row.columns;
     MUST(cgrt_softmax_compute(r->stream, &desc, row.device, row.device));
-    const double want = 1 / (1 + (double)(row.columns - 1) * exp(-25.03F));
+    const double want = 1 / (1 + (double)(row.columns - 1) * exp((double)-25.03F));
     const double error = matrix_pull(&row) ? fabs(row.host[0] - want) : NAN;
     ok(error <= 1e-5, "a softmax of one value and 4,000,000 faint ones (%.1e)", error);
     matrix_free(&row);

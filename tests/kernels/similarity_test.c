@@ -197,6 +197,25 @@ static void test_awkward_values(const rig *r)
     matrix_free(&rows);
 }
 
+// So many short rows share a GPU's warps, and a CPU's vectors.
+static void test_many_short_rows(const rig *r)
+{
+    static const uint64_t dims[] = {3, 14, 64, 100, 255, 256};
+    static const float magnitudes[] = {0, 1e25F, 1e-30F, NAN};
+    double error = 0;
+    for (size_t i = 0; i < 2 * (is_quick() ? 3 : COUNT(dims)); i++) {
+        matrix queries = matrix_random(r, 1 + i % 2 * 2, dims[i / 2], PACKED, i, 0, 1);
+        matrix corpus = matrix_random(r, r->gpu ? 25013 : 1013, dims[i / 2], PACKED, 3, 0, 1);
+        for (uint64_t j = 0; j < corpus.rows; j += 253)
+            matrix_scale_row(&corpus, j, magnitudes[j % COUNT(magnitudes)]);
+        matrix_push(&corpus);
+        error = fmax(error, error_of(&queries, &corpus, (options){.through_handle = i % 3 == 2}));
+        matrix_free(&queries);
+        matrix_free(&corpus);
+    }
+    ok(error <= TOLERANCE, "a few queries on many short rows, some awkward (%.1e)", error);
+}
+
 static void test_outlier_dimensions(const rig *r)
 {
     static const uint64_t dims[] = {64, 100, 1536};
@@ -444,6 +463,7 @@ static void run(rig *r)
     test_shapes(r);
     test_real_embeddings(r);
     test_awkward_values(r);
+    test_many_short_rows(r);
     test_outlier_dimensions(r);
     test_long_ramps(r);
     // cuBLAS makes one long fp32 sum.

@@ -77,13 +77,18 @@ static cgrt_error *check_path(cg_backend *backend, cgrt_kernel_path path)
                : cg_error(CGRT_ERROR_UNSUPPORTED, "the CPU backend has only the cpu kernel path");
 }
 
-static cg_split_plan plan_split(cgrt_kernel_path path, cg_side side, uint64_t rows, uint64_t depth)
+static cg_split_plan plan_split(cgrt_kernel_path path, uint64_t rows, uint64_t depth)
 {
     (void)path;
-    (void)side;
     (void)rows;
     (void)depth;
     return (cg_split_plan){CG_SPLIT_NONE, 0};
+}
+
+static uint64_t longest_slab(cgrt_kernel_path path)
+{
+    (void)path;
+    return CG_WEIGHED_AT_ONCE;
 }
 
 static cgrt_error *library_handle(cg_queue *queue, cgrt_domain library, void **handle)
@@ -101,6 +106,7 @@ void cg_cpu_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.plan_split = plan_split;
     ops->kernel.product = product;
     ops->kernel.recall = recall;
+    ops->kernel.longest_slab = longest_slab;
     ops->kernel.weigh = weigh;
     ops->kernel.merge = merge;
     ops->kernel.summary = summary;

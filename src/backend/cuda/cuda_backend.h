@@ -166,7 +166,8 @@ struct cg_gpu_path {
     uint32_t least_batch;
     bool recalls_in_one_pass;
     // The rest is for cg_split_product.
-    bool takes_split_right;
+    // If set, a split right operand is used only for a batch that nearly fills tiles of this size.
+    uint32_t raw_batch_tile;
     cg_split_format split_format;
     cg_tiling (*plan)(const cg_gpu *gpu, const cg_product *job);
     cg_tile_launch *launch;
@@ -175,6 +176,10 @@ struct cg_gpu_path {
 cg_path_product cg_split_product;
 cg_path_product cg_portable_product;
 cg_path_product cg_library_product;
+cgrt_error *cg_cuda_product(cg_queue *queue, const cg_gpu_path *path, const cg_product *job,
+                            cg_scratch *scratch);
+cgrt_error *cg_unfolded_product(cg_queue *queue, const cg_fold *fold, const cg_product *job,
+                                cg_scratch *scratch);
 cg_tile_launch cg_start_hopper_tiles;
 cg_tile_launch cg_start_mma_tiles;
 

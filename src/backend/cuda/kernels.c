@@ -46,17 +46,16 @@ static cgrt_error *check_path(cg_backend *backend, cgrt_kernel_path path)
     return needs == CG_NEEDS_CUBLAS ? cg_cublas_load() : NULL;
 }
 
-static cg_split_plan plan_split(cgrt_kernel_path path, cg_side side, uint64_t rows, uint64_t depth)
+static cg_split_plan plan_split(cgrt_kernel_path path, uint64_t rows, uint64_t depth)
 {
-    const cg_split_format format =
-        side == CG_LEFT || paths[path].takes_split_right ? paths[path].split_format : CG_SPLIT_NONE;
+    const cg_split_format format = paths[path].split_format;
     return (cg_split_plan){format, cg_split_bytes(format, rows, depth)};
 }
 
 static cgrt_error *product(cg_queue *queue, cgrt_kernel_path path, const cg_product *job,
                            cg_scratch *scratch)
 {
-    return paths[path].product(queue, &paths[path], *job, scratch);
+    return cg_cuda_product(queue, &paths[path], job, scratch);
 }
 
 static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recall *job,
@@ -77,6 +76,12 @@ static cgrt_error *recall(cg_queue *queue, cgrt_kernel_path path, const cg_recal
 static cgrt_error *gemm(cg_queue *queue, const cg_gemm *job, cg_scratch *scratch)
 {
     return cg_cublas_gemm_in_pieces(queue, job, INT32_MAX, scratch);
+}
+
+static uint64_t longest_slab(cgrt_kernel_path path)
+{
+    // Small halves lose four times as much of a faint weight.
+    return paths[path].split_format == CG_SPLIT_SMALL_HALVES ? CG_MAX_SLAB / 4 : CG_MAX_SLAB;
 }
 
 static cgrt_error *library_handle(cg_queue *queue, cgrt_domain library, void **handle)
@@ -101,6 +106,7 @@ void cg_cuda_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.plan_split = plan_split;
     ops->kernel.product = product;
     ops->kernel.recall = recall;
+    ops->kernel.longest_slab = longest_slab;
     ops->kernel.weigh = weigh;
     ops->kernel.merge = merge;
     ops->kernel.summary = summary;
@@ -109,6 +115,7 @@ void cg_cuda_add_kernel_ops(cg_backend_ops *ops)
     ops->kernel.gather = gather;
     ops->kernel.gate = gate;
     ops->kernel.fold = fold;
+    ops->kernel.fuse = cg_unfolded_product;
     ops->index = cg_cuda_index_ops;
     ops->kernel.gemm = gemm;
     ops->kernel.softmax = cg_cudnn_softmax;

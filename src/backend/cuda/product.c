@@ -1,6 +1,8 @@
 // A product on each GPU path: what is prepared first, in which scratch memory, and what follows.
 #include "backend/cuda/cuda_backend.h"
 
+#include <string.h>
+
 // cuBLAS sums the whole depth in sequence; longer products go in pieces to keep the error down.
 enum { LIBRARY_DEPTH = 2048 };
 
@@ -51,13 +53,47 @@ static cgrt_error *finish(cg_queue *queue, const cg_product *job, cg_tiling tili
                    "finishing a product");
 }
 
+static cgrt_error *few_product(cg_queue *queue, const cg_product *job)
+{
+    return CG_CUDA(cg_launch_few_product(cg_launch_on(queue), job),
+                   "launching the one-pass product");
+}
+
+// Up to these sizes, one launch in fp32 ends before the tensor cores' two or three would.
+enum { SMALL_RIGHT_VALUES = 1 << 23, SMALL_DEPTH = 16384 };
+
+cgrt_error *cg_cuda_product(cg_queue *queue, const cg_gpu_path *path, const cg_product *job,
+                            cg_scratch *scratch)
+{
+    if (job->may_change_path && job->kind != CG_WEIGHTED_SUMS) {
+        cg_launch on = cg_launch_on(queue);
+        if (job->left.rows <= CG_FEW_ROWS && job->depth <= SMALL_DEPTH &&
+            job->right.rows * job->depth <= SMALL_RIGHT_VALUES)
+            return few_product(queue, job);
+        const uint32_t plan = cg_plan_small_product(on.gpu, job);
+        if (plan)
+            return CG_CUDA(cg_launch_small_product(on, job, plan), "launching the small product");
+    }
+    return path->product(queue, path, *job, scratch);
+}
+
+cgrt_error *cg_unfolded_product(cg_queue *queue, const cg_fold *fold, const cg_product *job,
+                                cg_scratch *scratch)
+{
+    cg_launch on = cg_launch_on(queue);
+    cg_tiling tiling = cg_plan_fuse(on.gpu, job);
+    CG_TRY(take_partials(job, &tiling, scratch));
+    CG_TRY(CG_CUDA(cg_launch_fuse(on, fold, job, tiling), "launching the unfolded product"));
+    return finish(queue, job, tiling);
+}
+
 cgrt_error *cg_portable_product(cg_queue *queue, const cg_gpu_path *path, cg_product job,
                                 cg_scratch *scratch)
 {
     (void)path;
     cg_launch on = cg_launch_on(queue);
     if (job.left.rows <= CG_FEW_ROWS && job.kind != CG_WEIGHTED_SUMS)
-        return CG_CUDA(cg_launch_few_product(on, &job), "launching the one-pass product");
+        return few_product(queue, &job);
     if (job.kind == CG_COSINES) {
         CG_TRY(measure(queue, &job.left, job.depth, false, scratch));
         CG_TRY(measure(queue, &job.right, job.depth, false, scratch));
@@ -140,6 +176,24 @@ static cgrt_error *take_reports(const cg_product *job, uint64_t raw_rows, cg_til
     return NULL;
 }
 
+// Planning takes as long as a small product runs, and calls repeat their shapes.
+static cg_tiling plan_tiles(const cg_gpu_path *path, const cg_gpu *gpu, const cg_product *job)
+{
+    enum { KEY_WORDS = 6 };
+    static _Thread_local struct {
+        uint64_t key[KEY_WORDS];
+        cg_tiling tiling;
+    } last[CG_WEIGHTED_SUMS + 1];
+    const uint64_t key[KEY_WORDS] = {cg_address(path), (uint64_t)gpu->sm_count,
+                                     job->left.rows,   job->right.rows,
+                                     job->depth,       job->right.split != NULL};
+    if (memcmp(key, last[job->kind].key, sizeof key) != 0) {
+        memcpy(last[job->kind].key, key, sizeof key);
+        last[job->kind].tiling = path->plan(gpu, job);
+    }
+    return last[job->kind].tiling;
+}
+
 // Copies the raw operand to `aligned`, and points the job there.
 static cgrt_error *realign(cg_queue *queue, cg_product *job, float *aligned)
 {
@@ -164,7 +218,7 @@ static cgrt_error *multiply_split(cg_queue *queue, const cg_gpu_path *path, cg_p
     const cg_operand *raw = raw_of(job);
     const uint64_t padded_depth = cg_round_up(job->depth, 4);
     const bool unaligned = cg_address(raw->data) % 16 || raw->ld % 4;
-    cg_tiling tiling = path->plan(gpu, job);
+    cg_tiling tiling = plan_tiles(path, gpu, job);
     uint64_t slab = unaligned ? CG_SCRATCH_BLOCK / sizeof(float) / padded_depth : raw->rows;
     if (tiling.parts > 1)
         slab = cg_min(slab, MOST_PARTIALS / tiling.parts /
@@ -189,18 +243,32 @@ static cgrt_error *multiply_split(cg_queue *queue, const cg_gpu_path *path, cg_p
     return NULL;
 }
 
+// Splitting an operand is a pass of its own, so the shorter one is best. But the batch is only
+// worth leaving raw if it nearly fills its tiles.
+static bool splits_right(const cg_gpu_path *path, const cg_product *job)
+{
+    const uint64_t batch = job->left.rows;
+    if (job->left.split || job->kind == CG_COSINES ||
+        (path->raw_batch_tile && cg_round_up(batch, path->raw_batch_tile) - batch > batch / 16))
+        return false;
+    return job->right.split || (job->kind != CG_WEIGHTED_SUMS && batch >= 4 * job->right.rows);
+}
+
 cgrt_error *cg_split_product(cg_queue *queue, const cg_gpu_path *path, cg_product job,
                              cg_scratch *scratch)
 {
-    if (!job.left.split && !job.right.split) {
+    cg_operand *operand = splits_right(path, &job) ? &job.right : &job.left;
+    if (operand == &job.left)
+        job.right.split = NULL;
+    if (!operand->split) {
         const cg_split_format format = path->split_format;
         void *split = NULL;
-        CG_TRY(scratch->take(scratch, cg_split_bytes(format, job.left.rows, job.depth), &split));
-        CG_TRY(queue->backend->ops->kernel.prepare(queue, &(cg_prepare){.source = job.left,
+        CG_TRY(scratch->take(scratch, cg_split_bytes(format, operand->rows, job.depth), &split));
+        CG_TRY(queue->backend->ops->kernel.prepare(queue, &(cg_prepare){.source = *operand,
                                                                         .depth = job.depth,
                                                                         .split = split,
                                                                         .split_format = format}));
-        job.left.split = split;
+        operand->split = split;
     }
     return multiply_split(queue, path, &job, scratch);
 }

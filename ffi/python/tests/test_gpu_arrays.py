@@ -90,6 +90,22 @@ def test_handles_and_one_shot_search(to_gpu):
         fusion(to_gpu(ROWS[:, :23].copy()))
 
 
+def test_each_call_of_a_handle_has_a_result_of_its_own(to_gpu):
+    rows, similarity = to_gpu(ROWS), cgrt.Similarity(ROWS)
+    parts = [slice(first, first + 3 + first // 5) for first in range(9)]
+    results = [similarity(rows[part]) for part in parts]
+    for part, result in zip(parts, results, strict=True):
+        assert_allclose(host(result), cosines(ROWS[part], ROWS), 0, 1e-5)
+
+
+def test_a_result_owes_nothing_to_earlier_inference_mode(gpu):
+    torch = module("torch")
+    rows, similarity = torch.as_tensor(ROWS).cuda(), cgrt.Similarity(ROWS)
+    with torch.inference_mode():
+        assert all(similarity(rows[:2]).is_inference() for _ in range(4))
+    assert not similarity(rows[:2]).is_inference()
+
+
 def test_kernels_and_tokens(to_gpu):
     rows = to_gpu(ROWS)
     assert_allclose(host(cgrt.similarity(rows[:9], ROWS)), cosines(ROWS[:9], ROWS), 0, 1e-5)

@@ -103,9 +103,26 @@ def test_a_handle_keeps_its_own_copy(device, rng):
             handle(queries[:, 1:])
 
 
+def test_a_call_owes_nothing_to_the_last_of_its_shape(device, rng):
+    beta = np.array(1.0)
+    for turn in range(4):
+        queries, rows = (rng.normal(0, 0.3, (n, 6)).astype("f4") for n in (3 + turn // 3, 6))
+        beta[()] = turn - 1
+        want = softmax(beta * (queries.astype(float) @ rows.T), 1) @ rows
+        for given in beta, float(beta):
+            assert_allclose(cgrt.hopfield(queries, rows, given, device=device), want, 0, 1e-5)
+        gates, dims = rows[:2], [1 + turn, 5 - turn]
+        folded = np.repeat(softmax(gates.astype(float), 0), dims, 0) * rows
+        fused = cgrt.fuse(queries, gates, rows, dims, device=device)
+        assert_allclose(fused, queries @ folded, 0, 1e-5)
+    cgrt.hopfield(queries, rows, steps=1, device=device)
+    with pytest.raises(cgrt.ArgumentError, match="steps"):
+        cgrt.hopfield(queries, rows, steps=True, device=device)
+
+
 def test_a_batch_in_slices(device, rng, monkeypatch):
-    monkeypatch.setattr("cgrt.kernels.CPU_SLICE_COST", 1)
-    monkeypatch.setattr("cgrt.kernels.GPU_SLICE_COST", 1)
+    monkeypatch.setattr("cgrt._kernel_calls.CPU_SLICE_COST", 1)
+    monkeypatch.setattr("cgrt._kernel_calls.GPU_SLICE_COST", 1)
     queries, patterns = rng.normal(0, 0.3, (70, 9)).astype("f4")[:, :5], rng.normal(0, 0.3, (7, 5))
     states, weights = cgrt.hopfield(queries, patterns, attention=True, device=device)
     assert_allclose(weights, softmax(queries @ patterns.T, 1), 0, 1e-5)

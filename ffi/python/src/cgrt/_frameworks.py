@@ -18,9 +18,9 @@ class Torch:
         self.module = module
         self.array_type = module.Tensor
         self._float32, self._strided = module.float32, module.strided
-        # This takes a third less time than torch.empty.
-        self._empty = module.empty_strided
-        self._gpus = functools.cache(functools.partial(module.device, "cuda"))
+        self._makers = functools.cache(self._maker)
+        #: What an array made now would remember of the thread's settings.
+        self.mode: Callable[[], bool] = module.is_inference_mode_enabled
         # The public call makes a Stream object, which takes as long as a launch.
         self.current_stream: Any = getattr(module._C, "_cuda_getCurrentRawStream", None)
 
@@ -66,11 +66,14 @@ class Torch:
     def concatenate(self, arrays: list[Any]) -> Any:
         return self.module.cat(arrays)
 
+    def _maker(self, is_float: bool, gpu: int) -> Any:
+        """PyTorch's quickest way to a new tensor, since it has no keywords to parse."""
+        kind = self._float32 if is_float else self.module.uint64
+        return self.module.empty(0, dtype=kind, device=self.module.device("cuda", gpu)).new_empty
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> tuple[Any, int]:
-        """A new vector or matrix, and its address."""
-        strides = (1,) if len(shape) == 1 else (shape[1] or 1, 1)
-        kind = self._float32 if dtype is FLOAT32 else self.module.uint64
-        array = self._empty(shape, strides, dtype=kind, device=self._gpus(gpu))
+        """A new array of float32 or uint64, and its address."""
+        array = self._makers(dtype is FLOAT32, gpu)(*shape)
         return array, array.data_ptr()
 
     def to_host(self, array: Any) -> Any:
@@ -104,6 +107,9 @@ class CuPy:
 
     def current_stream(self, gpu: int) -> int:
         return self.module.cuda.get_current_stream(gpu).ptr  # type: ignore[no-any-return]
+
+    def mode(self) -> bool:
+        return False
 
     def stream_lasts(self, gpu: int) -> bool:
         return False

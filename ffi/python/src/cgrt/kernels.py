@@ -4,81 +4,36 @@ Each runs on `device`. By default that is where its GPU arrays are, or else the 
 Each has a function, and a class that prepares the larger operand once for many calls.
 """
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from . import _checks
-from ._arrays import FLOAT32
-from ._call import Call, Matrix, device_for, ready_on_gpu
-from ._native import FLOAT_POINTER, NULL, check, copier, ffi, handle, lib, sized
-from ._progress import Progress
+from ._call import Matrix, device_for
+from ._kernel_calls import Kernel, Runner, Task, prepare
+from ._native import NULL, UINT64S, ffi, lib, sized
 from ._types import Floats, Tensor
 from .errors import ArgumentError
 
-#: The most values of a result that wait on the GPU for their copy to the host.
-STAGED_VALUES = 1 << 26
-#: The multiplications in one slice of a batch, which set how long Ctrl-C may have to wait.
-CPU_SLICE_COST, GPU_SLICE_COST = 1 << 34, 1 << 42
-FEWEST_SLICE_ROWS = 32
-#: Runs a kernel on some rows: it gets their count, their address, and one for each result.
-Launch = Callable[..., None]
-_new_similarity_desc = copier(sized("similarity_desc"))
-_new_hopfield_desc = copier(sized("hopfield_desc"))
+_SIMILARITY = Kernel("similarity", "queries", ("corpus",), "corpus", "query_count", "query_ld")
+_HOPFIELD = Kernel("hopfield", "queries", ("patterns",), "patterns", "query_count", "query_ld")
+_FUSION = Kernel("fusion", "inputs", ("gates", "weights"), "the sum of dims", "batch", "input_ld")
 
 
-def _apply(call: Call, launch: Launch, inputs: Matrix, row_cost: int, *widths: int) -> list[Any]:
-    """Returns a result of each width. The slices follow from the shapes alone, so bits repeat."""
-    results, places = [], []
-    for width in widths:
-        result, place = call.result(inputs.result_shape(width))
-        results.append(result)
-        places.append(place)
-    if call.joined:
-        # A call that does not wait holds nobody up.
-        launch(inputs.rows, inputs.pointer, *places)
-        return results
-    on_gpu = call.device.gpu is not None
-    size = max(
-        FEWEST_SLICE_ROWS, (GPU_SLICE_COST if on_gpu else CPU_SLICE_COST) // max(1, row_cost)
-    )
-    if on_gpu:
-        size = min(size, max(1, STAGED_VALUES // max(1, sum(widths))))
-        staged = [call.scratch(min(inputs.rows, size) * width) for width in widths]
-    with Progress("computing") as progress:
-        # An empty batch still has its arguments checked.
-        for first in range(0, inputs.rows or 1, size):
-            if first:
-                progress.show(first, inputs.rows)
-            count = min(size, inputs.rows - first)
-            homes = [place + first * width for place, width in zip(places, widths, strict=True)]
-            launch(count, inputs.pointer + first * inputs.ld, *(staged if on_gpu else homes))
-            if on_gpu:
-                for home, block, width in zip(homes, staged, widths, strict=True):
-                    check(lib.cgrt_memory_copy(call.stream, home, block, 4 * count * width))
-    return [call.answer(result) for result in results]
-
-
-def _similarity_desc(corpus: Matrix, epsilon: float) -> Any:
-    desc = _new_similarity_desc()
+def _describe_similarity(corpus: Matrix, epsilon: float) -> Task:
+    desc = sized("similarity_desc", epsilon=_checks.real("epsilon", epsilon))
     desc.corpus_count, desc.dim, desc.corpus_ld = corpus.rows, corpus.columns, corpus.ld
-    desc.epsilon = _checks.real("epsilon", epsilon)
-    return desc
+    return Task(desc, corpus.columns, (corpus.rows,), corpus.rows * corpus.columns)
 
 
-def _cosines(call: Call, desc: Any, queries: Any, corpus: Any, prepared: Any) -> Any:
-    inputs = call.reachable("queries", queries)
-    inputs.require_columns("queries", desc.dim, "corpus")
-    desc.query_ld, stream = inputs.ld, call.stream
+def _compute_similarity(stream: Any, desc: Any, queries: Any, corpus: Any, scores: Any) -> Any:
+    return lib.cgrt_similarity_compute(stream, desc, queries, NULL, corpus, NULL, scores)
 
-    def launch(count: int, rows: Any, scores: Any) -> None:
-        desc.query_count = count
-        if prepared:
-            call.run(lib.cgrt_similarity_run, prepared, stream, desc, rows, NULL, scores)
-        else:
-            call.run(lib.cgrt_similarity_compute, stream, desc, rows, NULL, corpus, NULL, scores)
 
-    return _apply(call, launch, inputs, desc.corpus_count * desc.dim, desc.corpus_count)[0]
+def _run_similarity(handle: Any, stream: Any, desc: Any, queries: Any, scores: Any) -> Any:
+    return lib.cgrt_similarity_run(handle, stream, desc, queries, NULL, scores)
+
+
+_similarity = Runner(_SIMILARITY, _describe_similarity, _compute_similarity)
 
 
 @overload
@@ -98,22 +53,17 @@ def similarity(queries: Any, corpus: Any, *, epsilon: float = 0, device: str | N
 
     A score is q.c / (|q| |c| + epsilon). A zero vector scores 0, and one with a NaN scores NaN.
     """
-    with Call(device_for(device, queries, corpus), (queries, corpus)) as call:
-        rows = call.reachable("corpus", corpus)
-        return _cosines(call, _similarity_desc(rows, epsilon), queries, rows.pointer, None)
+    return _similarity.run(device_for(device, queries, corpus), queries, (corpus,), (epsilon,))
 
 
 class Similarity:
     """`similarity` with its own copy of a corpus. Any threads may call it."""
 
     def __init__(self, corpus: Any, *, epsilon: float = 0, device: str | None = None) -> None:
-        self._device = device_for(device, corpus)
-        with Call(self._device, [corpus]) as call:
-            rows = call.reachable("corpus", corpus)
-            desc = _similarity_desc(rows, epsilon)
-            operand = call.stream, desc, rows.pointer, NULL
-            self._handle = handle("similarity", lib.cgrt_similarity_create, *operand)
-        self._new_desc = copier(desc)
+        options = (_checks.real("epsilon", epsilon),)
+        self._device, self._runner = prepare(
+            _SIMILARITY, _describe_similarity, _run_similarity, device, (corpus,), options
+        )
 
     @overload
     def __call__(self, queries: Tensor) -> Tensor: ...
@@ -122,41 +72,32 @@ class Similarity:
     def __call__(self, queries: Any) -> Floats: ...
 
     def __call__(self, queries: Any) -> Any:
-        with Call(self._device, (queries,)) as call:
-            return _cosines(call, self._new_desc(), queries, None, self._handle)
+        return self._runner.run(self._device, queries)
 
 
-def _hopfield_desc(patterns: Matrix) -> Any:
-    desc = _new_hopfield_desc()
-    desc.pattern_count, desc.dim, desc.pattern_ld = patterns.rows, patterns.columns, patterns.ld
-    return desc
-
-
-def _recall(
-    call: Call,
-    desc: Any,
-    queries: Any,
-    options: tuple[float, int, bool],
-    patterns: Any,
-    prepared: Any,
-) -> Any:
-    inputs = call.reachable("queries", queries)
-    inputs.require_columns("queries", desc.dim, "patterns")
-    desc.query_ld, stream, (beta, steps, attention) = inputs.ld, call.stream, options
-    desc.beta = _checks.real("beta", beta)
+def _describe_hopfield(
+    patterns: Matrix, beta: float = 1, steps: int = 1, attention: bool = False
+) -> Task:
+    desc = sized("hopfield_desc", beta=_checks.real("beta", beta))
     desc.steps = _checks.whole("steps", steps, 1, lib.CGRT_HOPFIELD_MAX_STEPS)
+    desc.pattern_count, desc.dim, desc.pattern_ld = patterns.rows, patterns.columns, patterns.ld
+    widths = (desc.dim, patterns.rows) if _checks.flag("attention", attention) else (desc.dim,)
+    return Task(desc, desc.dim, widths, 2 * desc.steps * patterns.rows * desc.dim)
 
-    def launch(count: int, rows: Any, states: Any, weights: Any = NULL) -> None:
-        desc.query_count = count
-        if prepared:
-            call.run(lib.cgrt_hopfield_run, prepared, stream, desc, rows, states, weights, NULL)
-        else:
-            call.run(lib.cgrt_hopfield_compute, stream, desc, rows, patterns, states, weights, NULL)
 
-    cost = 2 * desc.steps * desc.pattern_count * desc.dim
-    if _checks.flag("attention", attention):
-        return tuple(_apply(call, launch, inputs, cost, desc.dim, desc.pattern_count))
-    return _apply(call, launch, inputs, cost, desc.dim)[0]
+def _compute_hopfield(
+    stream: Any, desc: Any, queries: Any, patterns: Any, states: Any, weights: Any = NULL
+) -> Any:
+    return lib.cgrt_hopfield_compute(stream, desc, queries, patterns, states, weights, NULL)
+
+
+def _run_hopfield(
+    handle: Any, stream: Any, desc: Any, queries: Any, states: Any, weights: Any = NULL
+) -> Any:
+    return lib.cgrt_hopfield_run(handle, stream, desc, queries, states, weights, NULL)
+
+
+_hopfield = Runner(_HOPFIELD, _describe_hopfield, _compute_hopfield)
 
 
 @overload
@@ -209,22 +150,17 @@ def hopfield(
     With `attention`, it returns a pair: those states, and the last step's weights,
     [queries][patterns].
     """
-    with Call(device_for(device, queries, patterns), (queries, patterns)) as call:
-        rows, options = call.reachable("patterns", patterns), (beta, steps, attention)
-        return _recall(call, _hopfield_desc(rows), queries, options, rows.pointer, None)
+    options = beta, steps, attention
+    return _hopfield.run(device_for(device, queries, patterns), queries, (patterns,), options)
 
 
 class Hopfield:
     """`hopfield` with its own copy of the patterns. Any threads may call it."""
 
     def __init__(self, patterns: Any, *, device: str | None = None) -> None:
-        self._device = device_for(device, patterns)
-        with Call(self._device, [patterns]) as call:
-            rows = call.reachable("patterns", patterns)
-            desc = _hopfield_desc(rows)
-            operand = call.stream, desc, rows.pointer
-            self._handle = handle("hopfield", lib.cgrt_hopfield_create, *operand)
-        self._new_desc = copier(desc)
+        self._device, self._runner = prepare(
+            _HOPFIELD, _describe_hopfield, _run_hopfield, device, (patterns,)
+        )
 
     @overload
     def __call__(
@@ -244,52 +180,23 @@ class Hopfield:
     def __call__(
         self, queries: Any, beta: float = 1, *, steps: int = 1, attention: bool = False
     ) -> Any:
-        with Call(self._device, (queries,)) as call:
-            options = beta, steps, attention
-            return _recall(call, self._new_desc(), queries, options, None, self._handle)
+        return self._runner.run(self._device, queries, (), (beta, steps, attention))
 
 
-class _Experts:
-    """A fusion's gates and weights, checked against its dims."""
+def _describe_fusion(gates: Matrix, weights: Matrix, *dims: int) -> Task:
+    sizes = [_checks.whole("a dim", dim) for dim in dims]
+    gates.require_columns("gates", weights.columns, "weights")
+    if weights.rows != sum(sizes):
+        raise ArgumentError(f"weights has {weights.rows} rows but dims add up to {sum(sizes)}")
+    if gates.rows != len(sizes):
+        raise ArgumentError(f"gates has {gates.rows} rows but there are {len(sizes)} dims")
+    held = ffi.new(UINT64S, sizes)
+    desc = sized("fusion_desc", expert_count=len(sizes), expert_dims=held)
+    desc.output_dim, desc.gate_ld, desc.weight_ld = weights.columns, gates.ld, weights.ld
+    return Task(desc, weights.rows, (weights.columns,), weights.rows * weights.columns, held)
 
-    def __init__(self, call: Call, gates: Any, weights: Any, dims: Sequence[int]) -> None:
-        sizes = [_checks.whole("a dim", dim) for dim in _checks.sequence("dims", dims)]
-        mix, projection = call.reachable("gates", gates), call.reachable("weights", weights)
-        mix.require_columns("gates", projection.columns, "weights")
-        self.input_dim = sum(sizes)
-        if projection.rows != self.input_dim:
-            raise ArgumentError(
-                f"weights has {projection.rows} rows but dims add up to {self.input_dim}"
-            )
-        if mix.rows != len(sizes):
-            raise ArgumentError(f"gates has {mix.rows} rows but there are {len(sizes)} dims")
-        self.arrays: tuple[Any, ...] = mix.pointer, projection.pointer
-        self._dims = ffi.new("uint64_t[]", sizes)
-        desc = sized("fusion_desc", expert_count=len(sizes), expert_dims=self._dims)
-        desc.output_dim, desc.gate_ld, desc.weight_ld = projection.columns, mix.ld, projection.ld
-        self.new_desc = copier(desc)
 
-    def plan(self, shape: tuple[int, ...]) -> tuple[tuple[int, int], Any] | None:
-        """The result's shape and the descriptor for packed inputs, if they are rows that fit."""
-        if shape[1:] != (self.input_dim,):
-            return None
-        desc = self.new_desc()
-        desc.batch = shape[0]
-        return (shape[0], desc.output_dim), desc
-
-    def fuse(self, call: Call, given: Any, prepared: Any) -> Any:
-        inputs, desc, stream = call.reachable("inputs", given), self.new_desc(), call.stream
-        inputs.require_columns("inputs", self.input_dim, "the sum of dims")
-        desc.input_ld = inputs.ld
-
-        def launch(count: int, rows: Any, fused: Any) -> None:
-            desc.batch = count
-            if prepared:
-                call.run(lib.cgrt_fusion_run, prepared, stream, desc, rows, fused)
-            else:
-                call.run(lib.cgrt_fusion_compute, stream, desc, rows, *self.arrays, fused)
-
-        return _apply(call, launch, inputs, self.input_dim * desc.output_dim, desc.output_dim)[0]
+_fusion = Runner(_FUSION, _describe_fusion, lib.cgrt_fusion_compute)
 
 
 @overload
@@ -313,9 +220,8 @@ def fuse(
     [sum of dims][out], projects each embedding. A softmax of `gates`, [embeddings][out], mixes
     them.
     """
-    arrays = inputs, gates, weights
-    with Call(device_for(device, *arrays), arrays) as call:
-        return _Experts(call, gates, weights, dims).fuse(call, inputs, None)
+    where = device_for(device, inputs, gates, weights)
+    return _fusion.run(where, inputs, (gates, weights), _checks.sequence("dims", dims))
 
 
 class Fusion:
@@ -324,14 +230,10 @@ class Fusion:
     def __init__(
         self, gates: Any, weights: Any, dims: Sequence[int], *, device: str | None = None
     ) -> None:
-        self._device = device_for(device, gates, weights)
-        with Call(self._device, (gates, weights)) as call:
-            self._experts = experts = _Experts(call, gates, weights, dims)
-            operand = call.stream, experts.new_desc(), *experts.arrays
-            self._handle = handle("fusion", lib.cgrt_fusion_create, *operand)
-        # The handle has its own copy, so the caller's arrays may go.
-        experts.arrays = ()
-        self._plan = functools.lru_cache(64)(experts.plan)
+        sizes = [_checks.whole("a dim", dim) for dim in _checks.sequence("dims", dims)]
+        self._device, self._runner = prepare(
+            _FUSION, _describe_fusion, lib.cgrt_fusion_run, device, (gates, weights), sizes
+        )
 
     @overload
     def __call__(self, inputs: Tensor) -> Tensor: ...
@@ -340,14 +242,4 @@ class Fusion:
     def __call__(self, inputs: Any) -> Floats: ...
 
     def __call__(self, inputs: Any) -> Any:
-        # PyTorch needs one launch for this job, so the general way's Python would lose to it.
-        experts, ready = self._experts, ready_on_gpu(self._device, inputs)
-        if ready and (plan := self._plan(inputs.shape)):
-            (framework, gpu, stream, rows), (shape, desc) = ready, plan
-            fused, address = framework.empty(shape, FLOAT32, gpu)
-            place = ffi.cast(FLOAT_POINTER, address)
-            if error := lib.cgrt_fusion_run(self._handle, stream, desc, rows, place):
-                check(error)
-            return fused
-        with Call(self._device, (inputs,)) as call:
-            return experts.fuse(call, inputs, self._handle)
+        return self._runner.run(self._device, inputs)

@@ -227,8 +227,9 @@ typedef struct cg_batch {
     // The step that is being launched.
     cg_round round;
     uint32_t phase;
-    // For a scan of codes: the blocks that have the same queries.
+    // For a scan of codes: the blocks that have the same queries, and the share that may stay cached.
     uint32_t scan_slices;
+    float kept_share;
     // For the last step: which of its launches this is.
     uint32_t leg;
 

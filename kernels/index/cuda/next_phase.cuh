@@ -34,17 +34,30 @@ struct NextPhase {
 
 // In bytes a row, when this share of the rows passes for one query: listing them, going through
 // the list in one block, and refining those that the final threshold leaves.
-DEVICE_INLINE float passing_cost(const Task &task, float share, bool is_last)
+DEVICE_INLINE float passing_cost(const Task &task, float share, bool is_last, bool is_loose)
 {
     const cg_batch &batch = task.batch;
     const uint32_t blocks =
         batch.groups > 1 ? cg_code_blocks(task.part(0).part.shape.dim) : batch.all_blocks;
     // A query with a filter of its own has seen few of its rows, so its threshold falls less.
-    const float left = batch.k ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
-                                     (batch.masks.words || batch.guesses ? 3 : 1)
-                               : 1;
+    // A loose bound that keeps a tight cluster keeps it at the final threshold too.
+    const bool thins = batch.k && !(is_loose && cg_has_centres(&task.part(0).view.codes));
+    const float left = thins ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
+                                   (batch.masks.words || batch.guesses ? 3 : 1)
+                             : 1;
     return share * (150 + 3840 / static_cast<float>(batch.queries) +
                     3 * CG_CODE_BLOCK * static_cast<float>(blocks) * fminf(left, 1));
+}
+
+// Rows are probed in the order of their bounds. Loose ones give a poor threshold, which fails the
+// check of a guess, and slows the later phases of a task whose best rows lie close together.
+DEVICE_INLINE bool ranks_well_enough(const Task &task, NextPhase next, float share, float at_top,
+                                     float rows)
+{
+    const cg_batch &batch = task.batch;
+    if (cg_round_guesses(&batch))
+        return batch.picks_probes && share <= 16 * at_top;
+    return next.is_last || at_top * rows <= 8 * static_cast<float>(batch.k) * (next.growth - 1);
 }
 
 // A lane for each level says how many rows the next phase would keep there, and what those cost.
@@ -62,11 +75,12 @@ DEVICE_INLINE void weigh_levels(const Task &task, const cg_survey &survey, NextP
     // So few rows of the sample say little, and a list that is too short slows the scan.
     const float doubt = survey.rises[level] > 0 ? sqrtf(more + 1) / survey.rows : 0;
     const float expected = task.state().expected[level] = (share + doubt) * rows;
-    // Loose bounds rank rows too poorly for a guess to be checked by them.
     const bool may = expected <= static_cast<float>(batch.capacity / 2) &&
-                     (!cg_round_guesses(&batch) || (batch.picks_probes && share <= 16 * at_top));
+                     ranks_well_enough(task, next, share, at_top, rows);
     atomicAdd(&batch.group_states[task.group].passing_costs[next.number][level],
-              may || level == CG_TOP_LEVEL ? passing_cost(task, share, next.is_last) : INFINITY);
+              may || level == CG_TOP_LEVEL
+                  ? passing_cost(task, share, next.is_last, level < CG_TOP_LEVEL)
+                  : INFINITY);
 }
 
 // One warp plans, from the share of the rows so far that has been kept at this level. Gives whether

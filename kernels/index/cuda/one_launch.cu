@@ -90,6 +90,7 @@ __global__ void __launch_bounds__(THREADS, 1) search(const __grid_constant__ Par
     batch.queries = batch.padded_queries = batch.groups = batch.group_parts = 1;
     batch.total_weight = job.part.weight;
     batch.rows_are_near = job.part.home == CG_ROWS_ON_DEVICE;
+    batch.kept_share = job.kept_share;
     batch.table = &table;
     batch.parts = &part;
     batch.coded = &coded;
@@ -239,8 +240,10 @@ bool cg_fits_one_launch(const cg_gpu *gpu, const cg_search_size *size)
         return false;
     const double length = cg_code_length(part.shape.dim);
     // A basis spares most of the codes, but each query has to read it.
-    const double bytes = size->rows * length * (part.basis_rows ? 0.6 : 1) +
-                         2 * sizeof(float) * length * part.basis_rows;
+    const double bytes =
+        size->rows * length *
+            (part.basis_rows >= CG_LEAST_AXES ? 0.8 : (part.basis_rows ? 0.4 : 1)) +
+        2 * sizeof(float) * length * part.basis_rows;
     const double in_one = ceil(queries / gpu->sm_count) *
                           (12 + bytes / blocks_for(*gpu, size->queries, size->rows) / 45e3);
     const double in_steps = smaller(55 + size->all_rows / 800.0, 85.0) + queries / 10 +
@@ -278,6 +281,8 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *asked,
     job.products = reinterpret_cast<float *>(job.lists + queries * plan->blocks * asked->k);
     job.product_room = product_room(*asked);
     job.least_key = asked->least_key;
+    job.kept_share =
+        queries > 1 ? 1 : kept_code_share(*on.gpu, rows, cg_code_blocks(job.part.shape.dim));
     job.k = asked->k;
     job.as_distances = asked->scoring.as_distances;
     job.direct_rows = direct_rows_for(*on.gpu, job.part, rows);

@@ -58,6 +58,7 @@ struct alignas(16) Job {
     float *products;
     uint32_t product_room;
     float least_key;
+    float kept_share;
     uint32_t k;
     bool as_distances;
     // For each warp: the room in its list, the most rows that it scores unscanned, and its probes.

@@ -128,6 +128,9 @@ static void choose_phases(cg_batch *batch, const cg_search *job)
     uint64_t rows = planned_rows(job);
     uint64_t sample = cg_max(SAMPLE_ROWS, 16 * (uint64_t)job->k);
     batch->growth_shift = job->k <= 12 ? 4 : (job->k <= 48 ? 3 : 2);
+    // A query's own cluster is a small share of the rows so far, and its keys lie close together.
+    if (batch->basis_rows && batch->basis_rows <= CG_MOST_CENTRES && !job->captured)
+        batch->growth_shift = (uint32_t)cg_min(batch->growth_shift, 3);
     uint64_t growth = (uint64_t)1 << batch->growth_shift;
     uint32_t sample_units = (uint32_t)cg_div_ceil(sample, CG_UNIT_ROWS);
     uint32_t phases = 1;

@@ -72,6 +72,12 @@ DEVICE_INLINE int coarse_value(int value)
     return (value & ~15) + 8;
 }
 
+// A scan of more than the L2 cache holds would push out all that the next steps need.
+inline float kept_code_share(const cg_gpu &gpu, uint64_t rows, uint32_t blocks)
+{
+    return kept_share(gpu, rows, blocks * (CG_CODE_BLOCK / sizeof(float)));
+}
+
 // Where one space's codes are.
 struct CodeSource {
     const uint8_t *high;
@@ -138,7 +144,7 @@ template <int UNITS> struct LoadedCodes {
     uint4 halves[2 * PAIRS][ROWS];
 
     // Loads what the cursor has left, up to PAIRS, and moves it on.
-    DEVICE_INLINE void load(CodeCursor<UNITS> &from)
+    DEVICE_INLINE void load(CodeCursor<UNITS> &from, uint64_t policy)
     {
 #pragma unroll
         for (uint32_t pair = 0; pair < PAIRS; pair++) {
@@ -147,9 +153,9 @@ template <int UNITS> struct LoadedCodes {
 #pragma unroll
             for (uint32_t r = 0; r < ROWS; r++) {
                 const uint8_t *&start = from.high[r / 2][r % 2];
-                stream_if(from.left.both, halves[2 * pair][r], start);
-                stream_if(whole || from.left.high() > 1, halves[2 * pair + 1][r],
-                          start + to_second);
+                stream_if(from.left.both, halves[2 * pair][r], start, policy);
+                stream_if(whole || from.left.high() > 1, halves[2 * pair + 1][r], start + to_second,
+                          policy);
                 start += whole ? PLANE_BLOCK_STEP : 2 * PLANE_BLOCK_STEP;
             }
             from.left.pass_pair();
@@ -258,7 +264,7 @@ DEVICE_INLINE float refined_dot(const CodeSource &source, uint32_t asking, uint3
 // first digits, so a row is never read twice. The slot may be CG_NO_SLOT. Four lanes share each
 // row's loads.
 DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung to,
-                               uint32_t own_slot, const uint4 *digits)
+                               uint32_t own_slot, const uint4 *digits, uint64_t policy)
 {
     constexpr uint32_t ROWS = 4;
     constexpr uint32_t UNROLL = 4;
@@ -285,7 +291,7 @@ DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung t
                                    block_of(first + u) * PLANE_BLOCK_STEP;
 #pragma unroll
             for (uint32_t r = 0; r < ROWS; r++)
-                stream_if(first + u < counts[r], words[u][r], block + offsets[r]);
+                stream_if(first + u < counts[r], words[u][r], block + offsets[r], policy);
         }
 #pragma unroll
         for (uint32_t u = 0; u < UNROLL && first + u < halves; u++) {

@@ -13,6 +13,7 @@ template <int WIDTH, int WARP_UNITS, int BLOCK_WARPS> struct MmaEngine {
     static constexpr int UNITS = WARP_UNITS;
     static constexpr int WARPS = BLOCK_WARPS;
     static constexpr int TEAM = 1;
+    static constexpr bool HEAD_STARTS = false;
     static constexpr bool GENERAL = true;
 
     const cg_batch &batch;
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
     scan(const __grid_constant__ cg_batch batch)
 {
     Engine engine = {batch};
-    scan_codes<Engine, SUMMED>(batch, engine, warp_id(), [](uint32_t) {});
+    scan_codes<Engine, SUMMED>(batch, engine, warp_id(), [](const Course &, const Hurdle *) {});
 }
 
 template <typename Engine, bool SUMMED> cudaError_t launch_scan(cg_launch on, cg_batch batch)

@@ -5,14 +5,14 @@
 // warp waits for another.
 //
 // An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step. Unless it is
-// GENERAL, it saves the registers that masks and centres take.
-// start(part) points it at a part's queries, and multiply(sums, codes, block) adds one block's
-// products.
+// GENERAL, it saves the registers that masks and centres take. start(part) points it at a part's
+// queries, and multiply(sums, codes, block) adds one block's products. With HEAD_STARTS,
+// begin(sums, factors) comes before those.
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 #define CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 
 #include "index/cuda/code.cuh"
-#include "index/cuda/sieve.cuh"
+#include "index/cuda/head_start.cuh"
 
 namespace cgrt
 {
@@ -29,6 +29,7 @@ struct Course {
     // From the block's first query on; NULL with no centres.
     const float *centre_terms;
     const uint32_t *live;
+    uint64_t policy;
 };
 
 // Spaces that are searched separately share the SMs by their widths, where there are enough. A
@@ -45,6 +46,7 @@ template <typename Engine> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
     static constexpr uint32_t PAIRS = LoadedCodes<UNITS>::PAIRS;
+    static constexpr uint32_t ORIGIN = Engine::HEAD_STARTS ? START_ORIGIN_BITS : 0;
     using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::GENERAL>;
 
     const cg_batch &batch;
@@ -55,6 +57,8 @@ template <typename Engine> struct CodeScan {
     CodeCursor<UNITS> cursor = {};
     RowPair rows[UNITS] = {};
     RowPair next_rows[UNITS] = {};
+    // With head starts.
+    PairTerms next_terms = {};
 
     // The last loads are for the source, rung and rows that follow.
     DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung,
@@ -70,16 +74,17 @@ template <typename Engine> struct CodeScan {
             uint32_t codes[UNITS][16];
             loaded.decode_first(0, left.is_whole(), codes);
             const auto later = loaded.aside();
-            loaded.load(cursor);
+            loaded.load(cursor, course.policy);
 #pragma unroll
             for (uint32_t pair = 0; pair < PAIRS && left.both; pair++) {
                 if (pair)
                     later.decode_first(pair, left.is_whole(), codes);
                 engine.multiply(sums, codes, block++);
                 if (pair == 0 && block == 1 && lead_weight > 1) {
+                    const uint32_t offset = opaque(0 - ORIGIN * lead_weight);
 #pragma unroll
                     for (uint32_t i = 0; i < UNITS * SUMS; i++)
-                        sums[i / SUMS][i % SUMS] *= lead_weight;
+                        sums[i / SUMS][i % SUMS] = sums[i / SUMS][i % SUMS] * lead_weight + offset;
                 }
                 if (!left.is_whole() && left.high() > 1) {
                     later.template decode<false>(2 * pair + 1, codes);
@@ -97,6 +102,36 @@ template <typename Engine> struct CodeScan {
                               cg_row_error(row, cg_plane_of_all(rung)), query);
     }
 
+    DEVICE_INLINE void sift(uint32_t unit, const RowPair &pair, const uint32_t (&sums)[SUMS],
+                            const PairTerms &terms)
+    {
+        const cg_row_terms own[] = {terms.of(pair, 0), terms.of(pair, 1)};
+        const cg_plane plane = cg_plane_of_all(course.rung);
+        const bool has_centres = Engine::GENERAL && course.centre_terms;
+        const uint32_t own_query = opaque(threadIdx.x) % 4 * 2;
+        const auto centre_term_of = [&](uint32_t sum) {
+            const uint32_t centre = cg_row_centre(sum & 2 ? own[1] : own[0]);
+            return course.centre_terms + (centre * batch.padded_queries + own_query) +
+                   (sum / 4 * 8 + sum % 2);
+        };
+        if (course.phase.keeps_all)
+            sieve.keep_all(batch, course.phase, unit, pair, [&](uint32_t sum) {
+                return bound(sums[sum], own[sum / 2 % 2], course.rung,
+                             sieve.terms[query_of_sum(sum)]) +
+                       (has_centres ? *centre_term_of(sum) : 0);
+            });
+        else if (has_centres)
+            sieve.template sift_sums<true>(batch, pair, sums, own, plane, centre_term_of);
+        else
+            sieve.template sift_sums<false>(batch, pair, sums, own, plane, centre_term_of);
+    }
+
+    DEVICE_INLINE void multiply_own(uint32_t (&sums)[UNITS][SUMS])
+    {
+        multiply(sums, course.rung, course.source.lead_weight, course.source, course.rung,
+                 next_rows);
+    }
+
     DEVICE_INLINE void scan_one_part(uint32_t unit)
     {
 #pragma unroll
@@ -107,33 +142,33 @@ template <typename Engine> struct CodeScan {
         if (UNITS == 1)
             terms = PairTerms(rows[0], course.terms, course.live);
         uint32_t sums[UNITS][SUMS] = {};
-        multiply(sums, course.rung, course.source.lead_weight, course.source, course.rung,
-                 next_rows);
+        multiply_own(sums);
 #pragma unroll
-        for (int u = 0; u < UNITS; u++) {
-            if (UNITS > 1)
-                terms = PairTerms(rows[u], course.terms, course.live);
-            const cg_row_terms own[] = {terms.of(rows[u], 0), terms.of(rows[u], 1)};
-            const cg_plane plane = cg_plane_of_all(course.rung);
-            const bool has_centres = Engine::GENERAL && course.centre_terms;
-            const uint32_t own_query = opaque(threadIdx.x) % 4 * 2;
-            const auto centre_term_of = [&](uint32_t sum) {
-                const uint32_t centre = cg_row_centre(sum & 2 ? own[1] : own[0]);
-                return course.centre_terms + (centre * batch.padded_queries + own_query) +
-                       (sum / 4 * 8 + sum % 2);
-            };
-            if (course.phase.keeps_all)
-                sieve.keep_all(batch, course.phase, unit + u, rows[u], [&](uint32_t sum) {
-                    return bound(sums[u][sum], own[sum / 2 % 2], course.rung,
-                                 sieve.terms[query_of_sum(sum)]) +
-                           (has_centres ? *centre_term_of(sum) : 0);
-                });
-            else if (has_centres)
-                sieve.template sift_sums<true>(batch, rows[u], sums[u], own, plane, centre_term_of);
-            else
-                sieve.template sift_sums<false>(batch, rows[u], sums[u], own, plane,
-                                                centre_term_of);
+        for (int u = 0; u < UNITS; u++)
+            sift(unit + u, rows[u], sums[u],
+                 UNITS == 1 ? terms : PairTerms(rows[u], course.terms, course.live));
+    }
+
+    DEVICE_INLINE void scan_with_head_start(uint32_t unit)
+    {
+        const HeadStart start({next_terms.of(rows[0], 0), next_terms.of(rows[0], 1)},
+                              cg_plane_of_all(course.rung), engine.largest,
+                              !course.phase.keeps_all);
+        next_terms = PairTerms(next_rows[0], course.terms, course.live);
+        uint32_t sums[1][SUMS];
+        engine.begin(sums, start.factors);
+        multiply_own(sums);
+        const uint32_t origin = course.source.lead_weight > 1 ? 0 : ORIGIN;
+        if (start.is_given) {
+            sieve.sift_margins(batch, rows[0], sums[0], origin, start.scales);
+            return;
         }
+#pragma unroll
+        for (uint32_t &sum : sums[0])
+            sum -= origin;
+        sift(unit, rows[0], sums[0], PairTerms(rows[0], course.terms, course.live));
+        // Loading these again frees their registers for the sifting.
+        next_terms = PairTerms(next_rows[0], course.terms, course.live);
     }
 
     // The parts' bounds add up.
@@ -186,7 +221,9 @@ template <typename Engine> struct CodeScan {
         for (int u = 0; u < UNITS; u++)
             next_rows[u] = RowPair(course.phase, first + in_team + u);
         cursor = CodeCursor<UNITS>(source, course.rung, next_rows);
-        loaded.load(cursor);
+        loaded.load(cursor, course.policy);
+        if (Engine::HEAD_STARTS)
+            next_terms = PairTerms(next_rows[0], course.terms, course.live);
         for (; first < course.phase.units; first += step) {
 #pragma unroll
             for (int u = 0; u < UNITS; u++) {
@@ -195,6 +232,8 @@ template <typename Engine> struct CodeScan {
             }
             if constexpr (SUMMED)
                 scan_all_parts(first + in_team, course.live);
+            else if constexpr (Engine::HEAD_STARTS)
+                scan_with_head_start(first + in_team);
             else
                 scan_one_part(first + in_team);
         }
@@ -202,8 +241,8 @@ template <typename Engine> struct CodeScan {
     }
 };
 
-// The block's queries go by blockIdx.x, its rows by y, and its group by z. `prepare(blocks)` is
-// called once the block is known to have work.
+// The block's queries go by blockIdx.x, its rows by y, and its group by z. `prepare(course,
+// hurdles)` is called once the block is known to have work.
 template <typename Engine, bool SUMMED, typename Prepare>
 DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp, Prepare prepare)
 {
@@ -223,7 +262,8 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
                          cg_has_centres(&part.view.codes)
                              ? products_of(batch, part) + blockIdx.x * Engine::QUERIES
                              : nullptr,
-                         batch.table->live};
+                         batch.table->live,
+                         cache_policy(batch.kept_share)};
     }
     __syncthreads();
     // Many sums leave no registers for it.
@@ -233,7 +273,7 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
     if (blockIdx.y >= slices ||
         !sieve.open(batch, blockIdx.x * Engine::QUERIES, slices, course.level))
         return;
-    prepare(course.rung.high);
+    prepare(course, sieve.hurdles);
     CodeScan<Engine>{batch, course, engine, sieve}.template run<SUMMED>(warp);
 }
 
@@ -247,6 +287,8 @@ inline dim3 plan_scan(const cg_gpu &gpu, cg_batch &batch, uint32_t block_queries
                              slices * query_blocks * 100 < waves * gpu.sm_count * 95;)
         slices = larger(++waves * gpu.sm_count / query_blocks, 1U);
     batch.scan_slices = slices;
+    batch.kept_share =
+        query_blocks > 1 ? 1 : kept_code_share(gpu, batch.planned_rows, batch.all_blocks);
     return {query_blocks, batch.groups > 1 ? slices_for(batch, batch.widest_blocks) : slices,
             batch.groups};
 }

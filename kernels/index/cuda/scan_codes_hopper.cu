@@ -18,8 +18,34 @@ template <int WIDTH, bool IS_GENERAL> struct WgmmaEngine {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     static constexpr int UNITS = 1;
     static constexpr int TEAM = 4;
+    static constexpr bool HEAD_STARTS = WIDTH > 64 && !GENERAL;
 
     uint32_t shared;
+    // For head starts.
+    uint4 *factors;
+    LargestHurdle &largest;
+
+    DEVICE_INLINE void write_factors(const Hurdle *hurdles, int32_t lead_weight) const
+    {
+        for (uint32_t query = threadIdx.x; query < WIDTH; query += blockDim.x)
+            write_start_factors(hurdles[query], lead_weight, query, factors, largest);
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+
+    DEVICE_INLINE void begin(uint32_t (&sums)[1][WIDTH / 2], const uint32_t (&rows)[4]) const
+    {
+        // Four factors of eight queries lie together, then their other four.
+        constexpr uint64_t STEPS = uint64_t{128 / 16} << 16 | uint64_t{256 / 16} << 32;
+        float starts[WIDTH / 2];
+        wgmma_begin();
+        wgmma_starts(starts, rows, STEPS | (__cvta_generic_to_shared(factors) & 0x3FFFF) >> 4);
+        wgmma_commit();
+        wgmma_wait();
+        pin(starts);
+#pragma unroll
+        for (int i = 0; i < WIDTH / 2; i++)
+            sums[0][i] = cg_float_bits(starts[i]);
+    }
 
     DEVICE_INLINE void load_queries(const cg_batch &batch, uint32_t blocks) const
     {
@@ -68,9 +94,18 @@ __global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
     scan([[maybe_unused]] const __grid_constant__ cg_batch batch)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    Engine engine = {aligned_shared_memory()};
-    scan_codes<Engine, false>(batch, engine, uniform_warp_id(),
-                              [&](uint32_t blocks) { engine.load_queries(batch, blocks); });
+    __shared__ __align__(128)
+        uint4 factors[Engine::HEAD_STARTS ? Engine::QUERIES * START_FACTORS / 4 : 1];
+    __shared__ LargestHurdle largest;
+    if (threadIdx.x == 0)
+        largest = {};
+    Engine engine = {aligned_shared_memory(), factors, largest};
+    const auto prepare = [&](const Course &course, const Hurdle *hurdles) {
+        if (Engine::HEAD_STARTS)
+            engine.write_factors(hurdles, course.source.lead_weight);
+        engine.load_queries(batch, course.rung.high);
+    };
+    scan_codes<Engine, false>(batch, engine, uniform_warp_id(), prepare);
 #endif
 }
 

@@ -15,8 +15,10 @@ struct RowPair {
     RowPair() = default;
 
     DEVICE_INLINE RowPair(const Phase &phase, uint32_t unit)
-        : slots{phase.slot(unit, lane_id() / 4), phase.slot(unit, lane_id() / 4 + 8)}
     {
+        const uint32_t place = phase.first_place(unit) + lane_id() / 4;
+        slots[0] = unit < phase.units ? phase.rows.slot(place) : CG_NO_SLOT;
+        slots[1] = unit < phase.units ? phase.rows.slot(place + 8) : CG_NO_SLOT;
     }
 };
 
@@ -306,6 +308,33 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
                                       i & 2 ? own[1] : own[0], i & 2 ? errors[1] : errors[0],
                                       terms[query_of_sum(first + i)]) +
                        (CENTRES ? *centre_term(first + i) : 0);
+            });
+        }
+    }
+
+    // The same for sums that had a head start. One that ends above `origin` has passed, and its
+    // bound is above the threshold by no more than that margin.
+    DEVICE_INLINE void sift_margins(const cg_batch &batch, const RowPair &rows,
+                                    const uint32_t (&sums)[QUERIES / 2], uint32_t origin,
+                                    const float (&scales)[2])
+    {
+#pragma unroll
+        for (uint32_t first = 0; first < QUERIES / 2; first += AT_ONCE) {
+            auto highest = static_cast<int32_t>(sums[first]);
+#pragma unroll
+            for (uint32_t i = 1; i < AT_ONCE; i++)
+                highest = max(highest, static_cast<int32_t>(sums[first + i]));
+            if (highest < static_cast<int32_t>(origin))
+                continue;
+            uint32_t failed = 0;
+#pragma unroll
+            for (int i = AT_ONCE - 1; i >= 0; i--)
+                failed = __funnelshift_l(sums[first + i] - origin, failed, 1);
+            keep_passed(batch, rows, first, ~failed, [&](uint32_t i) {
+                const uint32_t query = query_of_sum(first + i);
+                const auto margin = static_cast<float>(element<AT_ONCE>(sums + first, i) - origin);
+                const float above = margin * (i & 2 ? scales[1] : scales[0]) * terms[query].scale;
+                return thresholds[query] + fmaf(above + fabsf(thresholds[query]), 0x1p-20F, above);
             });
         }
     }

@@ -16,6 +16,16 @@ DEVICE_INLINE void stream_if(bool wanted, uint4 &words, const void *address)
                  : "l"(address), "r"(static_cast<uint32_t>(wanted)));
 }
 
+// The same under a cache_policy().
+DEVICE_INLINE void stream_if(bool wanted, uint4 &words, const void *address, uint64_t policy)
+{
+    asm volatile(
+        "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %5, 0;\n"
+        "@wanted ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %6;\n}"
+        : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
+        : "l"(address), "r"(static_cast<uint32_t>(wanted)), "l"(policy));
+}
+
 // The copy is made here, so that the registers are free for the next load.
 DEVICE_INLINE uint4 moved_aside(uint4 words)
 {

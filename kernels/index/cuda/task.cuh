@@ -252,14 +252,12 @@ struct Phase {
         keeps_all = number == 0 && (batch.k > 0 || last > 0);
     }
 
-    // CG_NO_SLOT past the phase's end.
-    DEVICE_INLINE uint32_t slot(uint32_t unit, uint32_t row) const
+    // Of one of the phase's units, among the rows.
+    DEVICE_INLINE uint32_t first_place(uint32_t unit) const
     {
-        if (unit >= units)
-            return CG_NO_SLOT;
         const uint32_t number = growth ? unit + unit / (growth - 1) + 1 : unit;
         const uint32_t moved = __umulhi(number * GOLDEN_RATIO, unevenness);
-        return rows.slot(((number << shift) + moved) * CG_UNIT_ROWS + row);
+        return ((number << shift) + moved) * CG_UNIT_ROWS;
     }
 };
 

@@ -16,18 +16,32 @@ namespace
 // The largest k for which the second round's probes read rows.
 constexpr uint32_t MOST_EXACT_PROBES = 32;
 
-// The candidate with the highest bound in this lane's hand. A warp has `hands` of them.
+// The candidate with the highest bound in this lane's hand. A warp has `hands` of them. Each round
+// of the deal starts at another hand, or rows in a cycle would leave some with none of the best.
 DEVICE_INLINE uint32_t best_of_hand(const Task &task, uint32_t count, uint32_t hand, uint32_t hands)
 {
     const uint32_t all_hands = task.batch.probes;
     const uint32_t own_slot = task.own_slot();
+    const uint32_t step = WARP_SIZE / hands;
+    const auto place_in = [&](uint32_t round) {
+        const uint32_t moved = hand + __umulhi(round * round * Phase::GOLDEN_RATIO, all_hands);
+        return round * all_hands + moved - (moved < all_hands ? 0 : all_hands);
+    };
     uint64_t best = 0;
-    task.for_candidates(hand + lane_id() / hands * all_hands, hand < all_hands ? count : 0,
-                        WARP_SIZE / hands * all_hands, [&](cg_candidate candidate, uint32_t place) {
-                            const bool counts = candidate.slot != own_slot;
-                            const uint32_t order = counts ? ordered(candidate.bound) : 0;
-                            best = larger(best, uint64_t{order} << 32 | place);
-                        });
+#pragma unroll 1
+    for (uint32_t first = lane_id() / hands; hand < all_hands && first * all_hands < count;
+         first += LOADS_IN_FLIGHT * step) {
+        cg_candidate loaded[LOADS_IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
+            loaded[i] = task.candidates()[smaller(place_in(first + i * step), count - 1)];
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++) {
+            const uint32_t place = place_in(first + i * step);
+            if (place < count && loaded[i].slot != own_slot)
+                best = larger(best, uint64_t{ordered(loaded[i].bound)} << 32 | place);
+        }
+    }
     for (uint32_t offset = hands; offset < WARP_SIZE; offset *= 2)
         best = larger<uint64_t>(best, __shfl_xor_sync(FULL_MASK, best, offset));
     return best >> 32 ? static_cast<uint32_t>(best) : UINT32_MAX;
@@ -45,15 +59,16 @@ DEVICE_INLINE float key_below_product(const Task &task, cg_candidate candidate)
 }
 
 // Rows are read where they are at hand and worth it: at the end of the first round, where the
-// probes then become hits in place of their candidates, and after that round has shown the data to
-// be hard. The product's bound on a sum gives no lower one, so that always reads them.
+// probes then become hits in place of their candidates; in tight clusters; and after that round has
+// shown the data to be hard. The product's bound on a sum gives no lower one, so that always reads
+// them.
 DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
 {
     const cg_batch &batch = task.batch;
     const bool over_codes = batch.round == CG_OVER_CODES;
-    const bool worth_reading = over_codes
-                                   ? cg_is_last_phase(&batch)
-                                   : batch.runs[CG_OVER_CODES] && batch.k <= MOST_EXACT_PROBES;
+    const bool worth_reading =
+        over_codes ? cg_is_last_phase(&batch) || cg_has_centres(&task.part(0).view.codes)
+                   : batch.runs[CG_OVER_CODES] && batch.k <= MOST_EXACT_PROBES;
     const bool exact =
         (batch.rows_are_near && worth_reading) || (!over_codes && batch.group_parts > 1);
     const uint32_t warps = blockDim.x / WARP_SIZE;
@@ -66,7 +81,7 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
         const bool owns = static_cast<uint32_t>(lane_id()) < hands && hand < batch.probes;
         const bool found = owns && place != UINT32_MAX;
         const cg_candidate best = found ? task.candidates()[place] : cg_candidate{};
-        const bool becomes_hit = found && exact && over_codes;
+        const bool becomes_hit = found && exact && over_codes && cg_is_last_phase(&batch);
         if (becomes_hit)
             task.candidates()[place].bound = NAN;
         float key = NAN;

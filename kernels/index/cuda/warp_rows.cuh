@@ -114,12 +114,13 @@ struct WarpRows {
         const cg_query_terms hopeful = {query.scale, query.share};
         const auto *digits = reinterpret_cast<const uint4 *>(task.batch.digits);
         const cg_row_terms *terms = terms_of(part);
+        const uint64_t policy = cache_policy(task.batch.kept_share);
         uint64_t best = 0;
 #pragma unroll 1
         for (uint32_t place = lane_id(); place - lane_id() < count; place += WARP_SIZE) {
             const uint32_t slot = slot_at(place);
             const cg_row_terms row = slot == CG_NO_SLOT ? cg_row_terms{} : terms[slot];
-            const int added = dot_added_by(source, from, to, slot, digits);
+            const int added = dot_added_by(source, from, to, slot, digits, policy);
             if (slot == CG_NO_SLOT)
                 continue;
             const int dot = dots[place] = added + (from.high ? dots[place] : 0);

@@ -17,15 +17,18 @@ DEVICE_INLINE CodeSource source_of(const cg_part_state &part)
             part.part.given_keys ? 0 : cg_code_blocks(part.part.shape.dim), part.lead_weight};
 }
 
-// One thread fills in what a part's state keeps of its basis.
-DEVICE_INLINE void read_ladder(cg_part_state &part)
+// One thread fills in what a part's state keeps of its basis. A scan for very many queries is
+// bound by multiplying, which takes as long with one plane of a block as with both.
+DEVICE_INLINE void read_ladder(cg_part_state &part, uint32_t queries)
 {
     const cg_codes &codes = part.view.codes;
     part.lead_weight = cg_lead_weight(&codes);
 #pragma unroll
-    for (uint32_t level = 0; level < CG_LEVELS; level++)
-        part.rungs[level] =
+    for (uint32_t level = 0; level < CG_LEVELS; level++) {
+        const cg_rung rung =
             cg_rung_at(&codes, part.part.given_keys ? 0 : part.part.shape.dim, level);
+        part.rungs[level] = {rung.high, queries > CG_WIDEST_TILE ? rung.high : rung.low};
+    }
 }
 
 DEVICE_INLINE uint32_t half_blocks_of(cg_rung rung)

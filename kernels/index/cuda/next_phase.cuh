@@ -39,13 +39,13 @@ DEVICE_INLINE float passing_cost(const Task &task, float share, bool is_last, bo
     const cg_batch &batch = task.batch;
     const uint32_t blocks =
         batch.groups > 1 ? cg_code_blocks(task.part(0).part.shape.dim) : batch.all_blocks;
-    // A query with a filter of its own has seen few of its rows, so its threshold falls less.
     // A loose bound that keeps a tight cluster keeps it at the final threshold too.
     const bool thins = batch.k && !(is_loose && cg_has_centres(&task.part(0).view.codes));
+    // A query with a filter of its own has seen few of its rows, so its threshold rises less.
     const float left = thins ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
                                    (batch.masks.words || batch.guesses ? 3 : 1)
                              : 1;
-    return share * (150 + 3840 / static_cast<float>(batch.queries) +
+    return share * ((batch.queries > 64 ? 450 : 200) + 3840 / static_cast<float>(batch.queries) +
                     3 * CG_CODE_BLOCK * static_cast<float>(blocks) * fminf(left, 1));
 }
 

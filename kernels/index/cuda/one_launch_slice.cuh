@@ -195,7 +195,7 @@ struct Slice : Rater {
         const uint32_t first_share =
             codes.basis_rows && threadIdx.x == 0 ? atomicAdd(&meeting.shares_taken, 1) : 0;
         if (threadIdx.x == THREADS - 1) {
-            read_ladder(part);
+            read_ladder(part, 1);
             counts[SCANNING_BLOCKS] = 1;
         }
         if (codes.basis_rows) {

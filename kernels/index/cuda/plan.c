@@ -3,6 +3,7 @@
 
 #include "core/util.h"
 #include "index/arena.h"
+#include <stdlib.h> // KNOB
 
 enum {
     SAMPLE_ROWS = 4096,
@@ -128,8 +129,10 @@ static void choose_phases(cg_batch *batch, const cg_search *job)
     uint64_t rows = planned_rows(job);
     uint64_t sample = cg_max(SAMPLE_ROWS, 16 * (uint64_t)job->k);
     batch->growth_shift = job->k <= 12 ? 4 : (job->k <= 48 ? 3 : 2);
-    // A query's own cluster is a small share of the rows so far, and its keys lie close together.
-    if (batch->basis_rows && batch->basis_rows <= CG_MOST_CENTRES && !job->captured)
+    // Thresholds must rise sooner for so many queries that listing rows costs more than a launch,
+    // and in tight clusters, where keys lie close together.
+    bool clustered = batch->basis_rows && batch->basis_rows <= CG_MOST_CENTRES && !job->captured;
+    if (clustered || (batch->all_queries >= MANY_TASKS && !getenv("KNOB_FEWER")))
         batch->growth_shift = (uint32_t)cg_min(batch->growth_shift, 3);
     uint64_t growth = (uint64_t)1 << batch->growth_shift;
     uint32_t sample_units = (uint32_t)cg_div_ceil(sample, CG_UNIT_ROWS);

@@ -267,7 +267,8 @@ DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung t
                                uint32_t own_slot, const uint4 *digits, uint64_t policy)
 {
     constexpr uint32_t ROWS = 4;
-    constexpr uint32_t UNROLL = 4;
+    // Registers allow no more.
+    constexpr uint32_t UNROLL = COMPILED_ARCH < 900 ? 3 : 4;
     const uint32_t highs = to.high - from.high;
     const uint32_t halves = highs + to.low - from.low;
     const auto block_of = [&](uint32_t half) {

@@ -35,7 +35,7 @@ DEVICE_INLINE void fill_state(cg_part_state &state, const cg_batch &batch, const
         state.view.codes.basis_rows = 0;
     state.part.weight = job.separately ? 1 : state.part.weight;
     state.weight_share = state.part.weight / batch.total_weight;
-    read_ladder(state);
+    read_ladder(state, batch.queries);
 }
 
 DEVICE_INLINE bool is_encoded(const cg_batch &batch, const cg_part &part,

@@ -211,8 +211,9 @@ template <typename Engine> struct CodeScan {
     template <bool SUMMED> DEVICE_INLINE void run(uint32_t warp)
     {
         constexpr uint32_t TEAM_UNITS = Engine::TEAM * UNITS;
-        const uint32_t step = course.slices * Engine::WARPS * UNITS;
         const uint32_t in_team = warp % Engine::TEAM * UNITS;
+        // This is read again each time, to save a register.
+        const auto step = [&] { return course.slices * Engine::WARPS * UNITS; };
         const cg_part_state &part = batch.parts[blockIdx.z];
         const CodeSource &source = course.source;
         engine.start(part);
@@ -224,11 +225,11 @@ template <typename Engine> struct CodeScan {
         loaded.load(cursor, course.policy);
         if (Engine::HEAD_STARTS)
             next_terms = PairTerms(next_rows[0], course.terms, course.live);
-        for (; first < course.phase.units; first += step) {
+        for (; first < course.phase.units; first += step()) {
 #pragma unroll
             for (int u = 0; u < UNITS; u++) {
                 rows[u] = next_rows[u];
-                next_rows[u] = RowPair(course.phase, first + step + in_team + u);
+                next_rows[u] = RowPair(course.phase, first + step() + in_team + u);
             }
             if constexpr (SUMMED)
                 scan_all_parts(first + in_team, course.live);
@@ -266,8 +267,7 @@ DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t wa
                          cache_policy(batch.kept_share)};
     }
     __syncthreads();
-    // Many sums leave no registers for it.
-    const std::conditional_t < Engine::QUERIES<64, Course, const Course &> course = shared_course;
+    const Course &course = shared_course;
     const uint32_t slices =
         smaller(course.slices, DIV_CEIL(course.phase.units, Engine::TEAM * Engine::UNITS));
     if (blockIdx.y >= slices ||

@@ -142,7 +142,7 @@ cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch)
                batch->widest_blocks * width * LINE_BYTES <= CG_RESIDENT_QUERY_BYTES;
     };
     // A wider tile reads the rows less often, unless it is half empty.
-    if (suits(CG_WIDEST_TILE) && !is_general(*batch) && !getenv("KNOB_NARROW") &&
+    if (suits(CG_WIDEST_TILE) && !is_general(*batch) &&
         (batch->padded_queries - batch->queries < 128 || batch->queries > 1024))
         return launch_scan<WgmmaEngine<CG_WIDEST_TILE, false>>(on, *batch);
     return suits(128) ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);

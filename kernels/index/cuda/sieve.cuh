@@ -16,7 +16,7 @@ struct RowPair {
 
     DEVICE_INLINE RowPair(const Phase &phase, uint32_t unit)
     {
-        const uint32_t place = phase.first_place(unit) + lane_id() / 4;
+        const uint32_t place = phase.first_place(unit) + opaque(threadIdx.x) % WARP_SIZE / 4;
         slots[0] = unit < phase.units ? phase.rows.slot(place) : CG_NO_SLOT;
         slots[1] = unit < phase.units ? phase.rows.slot(place + 8) : CG_NO_SLOT;
     }
@@ -238,7 +238,7 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
                                 const RowPair &rows, Bound bound_of)
     {
         forget_loads();
-        const uint32_t place = unit * CG_UNIT_ROWS + lane_id() / 4;
+        const uint32_t place = unit * CG_UNIT_ROWS + opaque(threadIdx.x) % WARP_SIZE / 4;
         if (unit >= phase.units || (unit + 1) * CG_UNIT_ROWS > batch.capacity)
             return;
 #pragma unroll

@@ -14,15 +14,15 @@ DEVICE_INLINE cg_survey &survey_of(const Task &task)
     return task.batch.surveys[task.number()];
 }
 
-// In bytes a row: reading it, from the L2 cache for all tiles but the first, and multiplying it.
+// In bytes a row: reading it, and the multiplying that the reading does not hide.
 // With masks, a scan for many queries is not bound by its bytes.
 DEVICE_INLINE float scan_cost(const cg_batch &batch, cg_rung rung)
 {
     const auto queries = static_cast<float>(batch.queries);
     if (batch.masks.words && batch.queries > 32)
         return static_cast<float>(rung.high) * (CG_CODE_BLOCK + queries / 2);
-    return static_cast<float>(half_blocks_of(rung)) * (PLANE_BLOCK_BYTES + queries / 10) +
-           static_cast<float>(rung.high) * fmaxf(queries - 64, 0) / 3;
+    return static_cast<float>(half_blocks_of(rung) * PLANE_BLOCK_BYTES) +
+           static_cast<float>(rung.high) * fmaxf(queries - 64, 0) * 0.4F;
 }
 
 // One warp measures the first rows of the sample. Its lanes share out the parts and the rows.

@@ -3,7 +3,6 @@
 
 #include "core/util.h"
 #include "index/arena.h"
-#include <stdlib.h> // KNOB
 
 enum {
     SAMPLE_ROWS = 4096,
@@ -132,7 +131,7 @@ static void choose_phases(cg_batch *batch, const cg_search *job)
     // Thresholds must rise sooner for so many queries that listing rows costs more than a launch,
     // and in tight clusters, where keys lie close together.
     bool clustered = batch->basis_rows && batch->basis_rows <= CG_MOST_CENTRES && !job->captured;
-    if (clustered || (batch->all_queries >= MANY_TASKS && !getenv("KNOB_FEWER")))
+    if (clustered || batch->all_queries >= MANY_TASKS)
         batch->growth_shift = (uint32_t)cg_min(batch->growth_shift, 3);
     uint64_t growth = (uint64_t)1 << batch->growth_shift;
     uint32_t sample_units = (uint32_t)cg_div_ceil(sample, CG_UNIT_ROWS);

@@ -1,6 +1,6 @@
 // Calls that could share a scan use one lane, which runs them in rounds. A call that finds its lane
 // idle is a round by itself, at once. Those that arrive meanwhile wait, and the first of them then
-// leads them all through the next. It waits for company only in the case of regulars.h.
+// leads them all through the next. So nobody waits for company.
 //
 // On a GPU, a round may start beside the running one, and fill the gaps that its host work and
 // small kernels leave. It does once it is as large, and as many queries have come as the last round
@@ -12,7 +12,6 @@
 
 #include "core/background.h"
 #include "core/workers.h"
-#include "search/regulars.h"
 #include "search/rounds.h"
 #include "search/searches.h"
 #include "search/stream_order.h"
@@ -81,8 +80,6 @@ typedef struct track {
     cgrt_stream *stream;
     // Of its round: 0 if it is idle, and UINT64_MAX until the leader has taken its members.
     uint64_t queries;
-    uint64_t calls;
-    uint64_t began_ns;
 } track;
 
 typedef struct cg_lane {
@@ -94,7 +91,6 @@ typedef struct cg_lane {
     uint64_t waiting_queries;
     // Those that the last round answered, less those that have come since.
     uint64_t absent_queries;
-    cg_regulars regulars;
 } cg_lane;
 
 static bool is_on_host(const cg_checked_query *query, const cg_outputs *outputs)
@@ -163,8 +159,7 @@ static cg_lane *find_lane(const cg_searches *searches, const lane_key *key)
         const cgrt_stream *stream = lane->tracks[0].stream;
         if (is_busy(lane) && is_same(&lane->key, key))
             return lane;
-        if (!is_busy(lane) && stream->level == key->level && stream->partition == key->partition &&
-            !(idle && is_same(&idle->key, key)))
+        if (!is_busy(lane) && stream->level == key->level && stream->partition == key->partition)
             idle = lane;
     }
     return idle;
@@ -224,17 +219,12 @@ static void wait_for_alarm(request *own, bool is_first)
 static cg_member *take_round(cg_lane *lane, track *own)
 {
     cg_searches *searches = context_of(lane)->searches;
-    cg_regulars_await(&lane->regulars);
     pthread_mutex_lock(&searches->lock);
     cg_member *members = lane->waiting;
     cg_member *last = members;
     uint64_t queries = last->query->desc.query_count;
-    own->calls = 1;
-    own->began_ns = cg_monotonic_ns();
-    for (; lane->key.shares && last->next && queries < MOST_ROUND_QUERIES; last = last->next) {
+    for (; lane->key.shares && last->next && queries < MOST_ROUND_QUERIES; last = last->next)
         queries += last->next->query->desc.query_count;
-        own->calls++;
-    }
     lane->waiting = last->next;
     last->next = NULL;
     if (!lane->waiting)
@@ -330,7 +320,6 @@ static track *open_track(cg_lane *lane)
     const unsigned idle = lane->tracks[0].queries ? 1 : 0;
     const bool may_overlap = lane->key.shares && lane->tracks[1].stream &&
                              !lane->tracks[idle].queries && !lane->absent_queries &&
-                             !lane->regulars.are_awaited &&
                              lane->waiting_queries >= lane->tracks[!idle].queries;
     return may_overlap ? &lane->tracks[idle] : NULL;
 }
@@ -354,11 +343,6 @@ static request *hand_over(cg_lane *lane, track *ended)
     pthread_mutex_lock(&searches->lock);
     lane->absent_queries = ended->queries;
     ended->queries = 0;
-    const uint64_t beside = lane->tracks[ended == lane->tracks].queries;
-    const uint64_t others = cg_min(beside, MOST_ROUND_QUERIES) + lane->waiting_queries;
-    cg_regulars_answered(&lane->regulars,
-                         (cg_ended_round){ended->calls, lane->absent_queries, others,
-                                          ended->began_ns, cg_monotonic_ns()});
     request *next = appoint_leader(lane);
     const bool stranded = next && cg_log_and_drop(find_thread(next));
     pthread_mutex_unlock(&searches->lock);
@@ -412,11 +396,8 @@ static cgrt_error *enter_lane(request *own, const lane_key *key, standing *place
         const uint64_t queries = own->member.query->desc.query_count;
         lane->waiting_queries += queries;
         lane->absent_queries -= cg_min(lane->absent_queries, queries);
-        if (!is_busy(lane) && !is_same(&lane->key, key)) {
+        if (!is_busy(lane))
             lane->key = *key;
-            lane->regulars = (cg_regulars){0};
-        }
-        cg_regulars_arrived(&lane->regulars, cg_monotonic_ns());
         // One that came to be first by a full round has no thread yet, and waits for hand_over.
         if (is_first || ((request *)lane->waiting)->has_thread)
             leader = appoint_leader(lane);

@@ -1,7 +1,6 @@
 // Concurrent searches share scans, and each still gets its own answer. The backend's search is
 // wrapped, to see how many queries each scan had, and to hold one back or fail it.
 #include "backend/call.h"
-#include "search/regulars.h"
 #include "support/trial.h"
 
 #include <math.h>
@@ -359,27 +358,6 @@ static void test_rich_round(const rig *r, cgrt_combination combination)
     model_free(&m);
 }
 
-// Rounds of 400 microseconds on a made-up clock, after each of which so many calls come back.
-static bool are_awaited(uint64_t calls, uint64_t returning, uint64_t return_us, uint64_t others)
-{
-    cg_regulars regulars = {0};
-    for (uint64_t began = 0; began < 40000000; began += 1000000) {
-        const uint64_t ended = began + 400000;
-        cg_regulars_answered(&regulars, (cg_ended_round){calls, calls, others, began, ended});
-        for (uint64_t i = 0; i < returning; i++)
-            cg_regulars_arrived(&regulars, ended + 1000 * return_us);
-    }
-    return regulars.are_awaited;
-}
-
-static void test_regulars(void)
-{
-    ok(are_awaited(16, 16, 50, 16), "a round waits for callers that keep asking at once");
-    ok(!are_awaited(1, 1, 1, 0), "but never after a lone caller");
-    ok(!are_awaited(16, 16, 340, 0) && !are_awaited(16, 9, 50, 0) && !are_awaited(16, 16, 50, 99),
-       "nor for callers that are slow to come back, or do not, or are too many");
-}
-
 static void run(rig *r)
 {
     cg_backend_ops watched = *(real_ops = r->context->backend->ops);
@@ -420,7 +398,6 @@ int main(void)
 {
     sem_init(&held, 0, 0);
     sem_init(&let_go, 0, 0);
-    test_regulars();
     for_each_backend(run);
     return tap_done();
 }

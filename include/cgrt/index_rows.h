@@ -68,8 +68,8 @@ typedef uint32_t cgrt_write_mode;
 #define CGRT_WRITE_IGNORE_MISSING 1
 /** The write also sets the index's mark, even if it has no ids. */
 #define CGRT_WRITE_SET_MARK 2
-/** `progress` is asked only until the write has its turn, so a slow hook delays no other writer. */
-#define CGRT_WRITE_ASK_ONLY_WHILE_WAITING 4
+/** `progress` is asked only until the write has its turn, and so never right before the commit. */
+#define CGRT_WRITE_ASK_ONLY_WHILE_WAITING 8
 
 /**
  * Called once, on the calling thread, when a write has been checked and is about to commit. No

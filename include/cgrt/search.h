@@ -206,7 +206,7 @@ CGRT_API void cgrt_query_desc_init(cgrt_query_desc *desc, uint64_t size);
  * query it is like one that is not finite, but in rank fusion only that space ranks no row.
  *
  * Calls of a few queries from several threads share their passes over the rows, if their arrays are
- * in host memory and their streams are idle. Such a call may return only when it is done.
+ * in host memory and, on the CPU, their streams idle. Such a call may return only when it is done.
  *
  * An unknown space or attribute, a bad weight, a NaN threshold or a field past its limit gives
  * CGRT_ERROR_INVALID_ARGUMENT, and nothing is written. So does a query id that is not in the index,
@@ -294,7 +294,7 @@ cgrt_index_neighbour_graph(cgrt_index *index, cgrt_stream *stream, const cgrt_qu
 /** How searches have run, over the life of the index. Rank fusion counts a query for each space. */
 typedef struct cgrt_search_profile {
     uint64_t struct_size;
-    /** The queries that took each plan: a scan of 4-bit codes, of 8-bit codes, ... */
+    /** The queries that took each plan: a scan of part of each code, of most or all, ... */
     uint64_t coarse_queries;
     uint64_t fine_queries;
     /** ... a product with the stored rows that the batch shared, or every row scored in turn. */

@@ -15,9 +15,9 @@ use std::ptr::null_mut;
 report! {
     /// How searches have run, over the life of the index. Rank fusion counts a query for each space.
     SearchProfile from raw: cgrt_search_profile {
-        /// Queries that scanned 4-bit codes.
+        /// Queries that scanned part of each code.
         coarse_queries: u64,
-        /// Queries that scanned 8-bit codes.
+        /// Queries that scanned most or all of each code.
         fine_queries: u64,
         /// Queries that shared a product with the stored rows.
         product_queries: u64,

@@ -143,12 +143,6 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
         query->desc.combination == CGRT_COMBINE_RANKS ||
         cg_part_kind(query, query->parts) != CG_SPACE_DENSE || job->home == CG_ROWS_PAGEABLE)
         return NULL;
-    // A join has half the pairs, but multiplies whole rows in fp16. On axes, a search reads so
-    // little of each that with many rows it is quicker.
-    enum { ROWS_FOR_SEARCHES = 700000, MOST_SEARCHED_K = 16 };
-    if (cg_snapshot_basis_rows(pass->snapshot, space) >= CG_LEAST_AXES &&
-        g->all_rows >= ROWS_FOR_SEARCHES && g->k <= MOST_SEARCHED_K)
-        return NULL;
     const uint64_t bytes = ops->index.self_join->scratch_bytes(pass->call.path, job);
     uint64_t free_bytes = 0;
     if (bytes)

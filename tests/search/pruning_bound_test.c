@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { METRICS = 3, PLANTED = 8, MANY_QUERIES = 130, MOST_COLUMNS = 384 };
+enum { METRICS = 3, PLANTED = 8, MANY_QUERIES = 400, MOST_COLUMNS = 384 };
 
 typedef enum target { COARSE_ROWS, FINE_ROWS, QUERY_CODES, LARGEST_SUMS } target;
 
@@ -142,7 +142,8 @@ static bool survives(const rig *r, target aim, cgrt_metric metric, uint32_t dim)
     // In one launch, a lone query has so many warps that they would just score so few rows.
     const uint64_t few = r->gpu && !r->forced && aim == QUERY_CODES ? 8 : 1;
     const bool right = finds_planted(&c, queries, few) && finds_planted(&c, queries, 20) &&
-                       finds_planted(&c, queries, MANY_QUERIES);
+                       finds_planted(&c, queries, 130) &&
+                       (!r->gpu || finds_planted(&c, queries, MANY_QUERIES));
     free(queries);
     corpus_free(&c);
     return right;

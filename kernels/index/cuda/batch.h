@@ -227,7 +227,8 @@ typedef struct cg_batch {
     // The step that is being launched.
     cg_round round;
     uint32_t phase;
-    // For a scan of codes: the blocks that have the same queries, and the share that may stay cached.
+    // For a scan of codes: the blocks that have the same queries, and the share that may stay
+    // cached.
     uint32_t scan_slices;
     float kept_share;
     // For the last step: which of its launches this is.
@@ -280,6 +281,13 @@ CG_INLINE uint32_t cg_most_basis_rows(const cg_search *job, const cg_part *part)
 CG_INLINE uint32_t cg_product_room(uint32_t basis_rows)
 {
     return basis_rows ? cg_code_length(basis_rows > CG_LEAST_AXES ? basis_rows : CG_LEAST_AXES) : 0;
+}
+
+// A scan for so many queries is bound by multiplying, which takes as long with one plane of a block
+// as with both.
+CG_INLINE bool cg_reads_whole_blocks(uint32_t queries)
+{
+    return queries > CG_WIDEST_TILE;
 }
 
 CG_INLINE bool cg_is_last_phase(const cg_batch *batch)

@@ -17,8 +17,7 @@ DEVICE_INLINE CodeSource source_of(const cg_part_state &part)
             part.part.given_keys ? 0 : cg_code_blocks(part.part.shape.dim), part.lead_weight};
 }
 
-// One thread fills in what a part's state keeps of its basis. A scan for very many queries is
-// bound by multiplying, which takes as long with one plane of a block as with both.
+// One thread fills in what a part's state keeps of its basis.
 DEVICE_INLINE void read_ladder(cg_part_state &part, uint32_t queries)
 {
     const cg_codes &codes = part.view.codes;
@@ -27,7 +26,7 @@ DEVICE_INLINE void read_ladder(cg_part_state &part, uint32_t queries)
     for (uint32_t level = 0; level < CG_LEVELS; level++) {
         const cg_rung rung =
             cg_rung_at(&codes, part.part.given_keys ? 0 : part.part.shape.dim, level);
-        part.rungs[level] = {rung.high, queries > CG_WIDEST_TILE ? rung.high : rung.low};
+        part.rungs[level] = {rung.high, cg_reads_whole_blocks(queries) ? rung.high : rung.low};
     }
 }
 

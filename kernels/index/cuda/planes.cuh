@@ -143,23 +143,27 @@ template <int UNITS> struct LoadedCodes {
     static constexpr uint32_t ROWS = 2 * UNITS;
     uint4 halves[2 * PAIRS][ROWS];
 
-    // Loads what the cursor has left, up to PAIRS, and moves it on.
+    // Loads the cursor's next pair, if it has one, and moves it on.
+    DEVICE_INLINE void load_pair(uint32_t pair, CodeCursor<UNITS> &from, uint64_t policy)
+    {
+        const bool whole = from.left.is_whole();
+        const ptrdiff_t to_second = whole ? from.to_low : PLANE_BLOCK_STEP;
+#pragma unroll
+        for (uint32_t r = 0; r < ROWS; r++) {
+            const uint8_t *&start = from.high[r / 2][r % 2];
+            stream_if(from.left.both, halves[2 * pair][r], start, policy);
+            stream_if(whole || from.left.high() > 1, halves[2 * pair + 1][r], start + to_second,
+                      policy);
+            start += whole ? PLANE_BLOCK_STEP : 2 * PLANE_BLOCK_STEP;
+        }
+        from.left.pass_pair();
+    }
+
     DEVICE_INLINE void load(CodeCursor<UNITS> &from, uint64_t policy)
     {
 #pragma unroll
-        for (uint32_t pair = 0; pair < PAIRS; pair++) {
-            const bool whole = from.left.is_whole();
-            const ptrdiff_t to_second = whole ? from.to_low : PLANE_BLOCK_STEP;
-#pragma unroll
-            for (uint32_t r = 0; r < ROWS; r++) {
-                const uint8_t *&start = from.high[r / 2][r % 2];
-                stream_if(from.left.both, halves[2 * pair][r], start, policy);
-                stream_if(whole || from.left.high() > 1, halves[2 * pair + 1][r], start + to_second,
-                          policy);
-                start += whole ? PLANE_BLOCK_STEP : 2 * PLANE_BLOCK_STEP;
-            }
-            from.left.pass_pair();
-        }
+        for (uint32_t pair = 0; pair < PAIRS; pair++)
+            load_pair(pair, from, policy);
     }
 
     // All but the first half-block.
@@ -282,7 +286,29 @@ DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung t
         counts[r] = slot == CG_NO_SLOT ? 0 : halves;
         offsets[r] = plane_offset(slot, 0, source.blocks) + lane_id() % 4 * sizeof(uint4);
     }
-    int sums[ROWS] = {};
+    int high_sums[ROWS] = {};
+    int low_sums[ROWS] = {};
+    // A low nibble less its 8 is multiplied in a high one's place, so those sums are 16 times over.
+    const auto add = [&](bool is_low, int(&sums)[ROWS], const uint4(&words)[ROWS], uint32_t block) {
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            const uint4 asked = digits[(block * 4 + lane_id() % 4) * 4 + i];
+#pragma unroll
+            for (uint32_t r = 0; r < ROWS; r++) {
+                const uint32_t each[] = {words[r].x, words[r].y, words[r].z, words[r].w};
+                const uint32_t early = is_low ? (each[i] << 4 ^ MIDDLE_NIBBLES) & UPPER_NIBBLES
+                                              : first_codes(each[i], MIDDLE_NIBBLES);
+                const uint32_t late = is_low ? (each[i] ^ MIDDLE_NIBBLES) & UPPER_NIBBLES
+                                             : second_codes(each[i], MIDDLE_NIBBLES);
+                sums[r] = __dp4a(static_cast<int>(early), static_cast<int>(asked.x), sums[r]);
+                sums[r] = __dp4a(static_cast<int>(late), static_cast<int>(asked.z), sums[r]);
+            }
+        }
+        // No other block is in the sums yet.
+#pragma unroll
+        for (uint32_t r = 0; r < ROWS && block == 0; r++)
+            sums[r] *= source.lead_weight;
+    };
 #pragma unroll 1
     for (uint32_t first = 0; first < halves; first += UNROLL) {
         uint4 words[UNROLL][ROWS] = {};
@@ -296,38 +322,16 @@ DEVICE_INLINE int dot_added_by(const CodeSource &source, cg_rung from, cg_rung t
         }
 #pragma unroll
         for (uint32_t u = 0; u < UNROLL && first + u < halves; u++) {
-            const bool is_low = first + u >= highs;
-            const uint32_t block = block_of(first + u);
-            // Every nibble is multiplied in a high one's place. So a low one, less its 8, counts 16
-            // times over, and a high one lacks the 8 that stands for the low.
-            const uint32_t flip = is_low ? MIDDLE_NIBBLES : 0;
-            const int middle = is_low ? 0 : static_cast<int>(MIDDLE_NIBBLES & ~UPPER_NIBBLES);
-            int uppers[4];
-            int lowers[4];
-            int lacking = 0;
-#pragma unroll
-            for (uint32_t i = 0; i < 4; i++) {
-                const uint4 asked = digits[(block * 4 + lane_id() % 4) * 4 + i];
-                uppers[i] = static_cast<int>(is_low ? asked.z : asked.x);
-                lowers[i] = static_cast<int>(is_low ? asked.x : asked.z);
-                lacking = __dp4a(middle, uppers[i], __dp4a(middle, lowers[i], lacking));
-            }
-#pragma unroll
-            for (uint32_t r = 0; r < ROWS; r++) {
-                const uint32_t each[] = {words[u][r].x, words[u][r].y, words[u][r].z,
-                                         words[u][r].w};
-                int sum = lacking;
-#pragma unroll
-                for (uint32_t i = 0; i < 4; i++) {
-                    sum =
-                        __dp4a(static_cast<int>((each[i] ^ flip) & UPPER_NIBBLES), uppers[i], sum);
-                    sum = __dp4a(static_cast<int>((each[i] << 4 ^ flip) & UPPER_NIBBLES), lowers[i],
-                                 sum);
-                }
-                sums[r] += (sum >> (is_low ? 4 : 0)) * (block ? 1 : source.lead_weight);
-            }
+            if (first + u < highs)
+                add(false, high_sums, words[u], block_of(first + u));
+            else
+                add(true, low_sums, words[u], block_of(first + u));
         }
     }
+    int sums[ROWS];
+#pragma unroll
+    for (uint32_t r = 0; r < ROWS; r++)
+        sums[r] = high_sums[r] + (low_sums[r] >> 4);
     return __shfl_sync(FULL_MASK, warp_sum_each<ROWS, 4>(sums), lane_id() % 8 * 4 + lane_id() / 8);
 }
 

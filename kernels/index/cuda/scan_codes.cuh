@@ -7,7 +7,7 @@
 // An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step. Unless it is
 // GENERAL, it saves the registers that masks and centres take. start(part) points it at a part's
 // queries, and multiply(sums, codes, block) adds one block's products. With HEAD_STARTS,
-// begin(sums, factors) comes before those.
+// begin(sums, factors) comes before those, and a multiplying can be started and awaited apart.
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 #define CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 
@@ -60,6 +60,14 @@ template <typename Engine> struct CodeScan {
     // With head starts.
     PairTerms next_terms = {};
 
+    static DEVICE_INLINE void weigh_lead(uint32_t (&sums)[UNITS][SUMS], int32_t weight)
+    {
+        const uint32_t offset = opaque(0 - ORIGIN * weight);
+#pragma unroll
+        for (uint32_t i = 0; i < UNITS * SUMS; i++)
+            sums[i / SUMS][i % SUMS] = sums[i / SUMS][i % SUMS] * weight + offset;
+    }
+
     // The last loads are for the source, rung and rows that follow.
     DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung,
                                 const int32_t &lead_weight, const CodeSource &next_source,
@@ -80,12 +88,8 @@ template <typename Engine> struct CodeScan {
                 if (pair)
                     later.decode_first(pair, left.is_whole(), codes);
                 engine.multiply(sums, codes, block++);
-                if (pair == 0 && block == 1 && lead_weight > 1) {
-                    const uint32_t offset = opaque(0 - ORIGIN * lead_weight);
-#pragma unroll
-                    for (uint32_t i = 0; i < UNITS * SUMS; i++)
-                        sums[i / SUMS][i % SUMS] = sums[i / SUMS][i % SUMS] * lead_weight + offset;
-                }
+                if (pair == 0 && block == 1 && lead_weight > 1)
+                    weigh_lead(sums, lead_weight);
                 if (!left.is_whole() && left.high() > 1) {
                     later.template decode<false>(2 * pair + 1, codes);
                     engine.multiply(sums, codes, block++);
@@ -126,10 +130,35 @@ template <typename Engine> struct CodeScan {
             sieve.template sift_sums<false>(batch, pair, sums, own, plane, centre_term_of);
     }
 
-    DEVICE_INLINE void multiply_own(uint32_t (&sums)[UNITS][SUMS])
+    // For a rung of whole blocks, each of which is decoded while the last is multiplied.
+    DEVICE_INLINE void multiply_whole(uint32_t (&sums)[1][SUMS])
     {
-        multiply(sums, course.rung, course.source.lead_weight, course.source, course.rung,
-                 next_rows);
+        const uint32_t blocks = course.rung.high;
+        uint32_t codes[2][1][16];
+#pragma unroll 1
+        for (uint32_t block = 0;; block += 2) {
+            if (!cursor.left.both)
+                cursor = CodeCursor<1>(course.source, course.rung, next_rows);
+            loaded.template decode<true>(0, codes[0]);
+            engine.start_multiplying(sums, codes[0], block);
+            loaded.load_pair(0, cursor, course.policy);
+            if (block == 0 && course.source.lead_weight > 1) {
+                engine.template await<0>(sums);
+                weigh_lead(sums, course.source.lead_weight);
+            }
+            if (block + 1 == blocks) {
+                loaded.load_pair(1, cursor, course.policy);
+                break;
+            }
+            engine.template await<1>(sums);
+            loaded.template decode<true>(2, codes[1]);
+            engine.start_multiplying(sums, codes[1], block + 1);
+            loaded.load_pair(1, cursor, course.policy);
+            if (block + 2 == blocks)
+                break;
+            engine.template await<1>(sums);
+        }
+        engine.template await<0>(sums);
     }
 
     DEVICE_INLINE void scan_one_part(uint32_t unit)
@@ -142,7 +171,8 @@ template <typename Engine> struct CodeScan {
         if (UNITS == 1)
             terms = PairTerms(rows[0], course.terms, course.live);
         uint32_t sums[UNITS][SUMS] = {};
-        multiply_own(sums);
+        multiply(sums, course.rung, course.source.lead_weight, course.source, course.rung,
+                 next_rows);
 #pragma unroll
         for (int u = 0; u < UNITS; u++)
             sift(unit + u, rows[u], sums[u],
@@ -154,12 +184,21 @@ template <typename Engine> struct CodeScan {
         const HeadStart start({next_terms.of(rows[0], 0), next_terms.of(rows[0], 1)},
                               cg_plane_of_all(course.rung), engine.largest,
                               !course.phase.keeps_all);
-        next_terms = PairTerms(next_rows[0], course.terms, course.live);
+        // Where registers allow, the next terms are on their way while the codes are multiplied.
+        constexpr bool HAS_ROOM = Engine::WARPS <= 8;
+        if (HAS_ROOM)
+            next_terms = PairTerms(next_rows[0], course.terms, course.live);
+        else if (const uint32_t slot =
+                     lane_id() % 2 ? next_rows[0].slots[1] : next_rows[0].slots[0];
+                 slot != CG_NO_SLOT)
+            prefetch(course.terms + slot);
         uint32_t sums[1][SUMS];
         engine.begin(sums, start.factors);
-        multiply_own(sums);
+        multiply_whole(sums);
         const uint32_t origin = course.source.lead_weight > 1 ? 0 : ORIGIN;
         if (start.is_given) {
+            if (!HAS_ROOM)
+                next_terms = PairTerms(next_rows[0], course.terms, course.live);
             sieve.sift_margins(batch, rows[0], sums[0], origin, start.scales);
             return;
         }

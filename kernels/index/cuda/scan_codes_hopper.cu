@@ -18,6 +18,7 @@ template <int WIDTH, bool IS_GENERAL> struct WgmmaEngine {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     static constexpr int UNITS = 1;
     static constexpr int TEAM = 4;
+    // These engines are for rungs of whole blocks.
     static constexpr bool HEAD_STARTS = WIDTH > 64 && !GENERAL;
 
     uint32_t shared;
@@ -69,21 +70,33 @@ template <int WIDTH, bool IS_GENERAL> struct WgmmaEngine {
     {
     }
 
-    DEVICE_INLINE void multiply(uint32_t (&sums)[1][WIDTH / 2], uint32_t (&codes)[1][16],
-                                uint32_t block) const
+    DEVICE_INLINE void start_multiplying(uint32_t (&sums)[1][WIDTH / 2], uint32_t (&codes)[1][16],
+                                         uint32_t block) const
     {
         const uint64_t first = tile_descriptor(shared, LINE_GROUP_BYTES);
         // A descriptor counts in units of 16 bytes, and no carry reaches its upper half.
         const uint32_t tile = static_cast<uint32_t>(first) + block * (TILE_BYTES / 16);
         pin(codes[0]);
-        pin(sums[0]);
         wgmma_begin();
 #pragma unroll
         for (int step = 0; step < 4; step++)
             wgmma_codes(sums[0], codes[0] + step * 4, first >> 32 << 32 | (tile + step * 2));
         wgmma_commit();
-        wgmma_wait();
+    }
+
+    template <int STILL_RUNNING> static DEVICE_INLINE void await(uint32_t (&sums)[1][WIDTH / 2])
+    {
+        wgmma_wait<STILL_RUNNING>();
+        if (STILL_RUNNING == 0)
+            pin(sums[0]);
+    }
+
+    DEVICE_INLINE void multiply(uint32_t (&sums)[1][WIDTH / 2], uint32_t (&codes)[1][16],
+                                uint32_t block) const
+    {
         pin(sums[0]);
+        start_multiplying(sums, codes, block);
+        await<0>(sums);
         pin(codes[0]);
     }
 #endif
@@ -119,17 +132,6 @@ template <typename Engine> cudaError_t launch_scan(cg_launch on, cg_batch batch)
         batch);
 }
 
-bool is_general(const cg_batch &batch)
-{
-    return batch.masks.words || batch.may_have_centres;
-}
-
-template <int WIDTH> cudaError_t launch_width(cg_launch on, const cg_batch &batch)
-{
-    return is_general(batch) ? launch_scan<WgmmaEngine<WIDTH, true>>(on, batch)
-                             : launch_scan<WgmmaEngine<WIDTH, false>>(on, batch);
-}
-
 } // namespace
 } // namespace cgrt
 
@@ -141,9 +143,15 @@ cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch)
         return batch->queries > width / 2 &&
                batch->widest_blocks * width * LINE_BYTES <= CG_RESIDENT_QUERY_BYTES;
     };
+    const bool is_plain = !batch->masks.words && !batch->may_have_centres;
+    if (!suits(128))
+        return is_plain ? launch_scan<WgmmaEngine<64, false>>(on, *batch)
+                        : launch_scan<WgmmaEngine<64, true>>(on, *batch);
+    if (!is_plain || !cg_reads_whole_blocks(batch->queries))
+        return launch_scan<WgmmaEngine<128, true>>(on, *batch);
     // A wider tile reads the rows less often, unless it is half empty.
-    if (suits(CG_WIDEST_TILE) && !is_general(*batch) &&
-        (batch->padded_queries - batch->queries < 128 || batch->queries > 1024))
-        return launch_scan<WgmmaEngine<CG_WIDEST_TILE, false>>(on, *batch);
-    return suits(128) ? launch_width<128>(on, *batch) : launch_width<64>(on, *batch);
+    const bool is_wide = suits(CG_WIDEST_TILE) &&
+                         (batch->padded_queries - batch->queries < 128 || batch->queries > 1024);
+    return is_wide ? launch_scan<WgmmaEngine<CG_WIDEST_TILE, false>>(on, *batch)
+                   : launch_scan<WgmmaEngine<128, false>>(on, *batch);
 }

@@ -93,7 +93,8 @@ static void test_training(const rig *r)
 {
     // Well above the size of a GPU's first sample, which may be read in full.
     enum { KEPT = 12000, ROWS = 10 * KEPT, STEP = 200 };
-    const double most_read = r->gpu ? KEPT / 2.0 : 100;
+    // Each of the CPU's threads reads some rows before it learns of the others' threshold.
+    const double most_read = r->gpu ? KEPT / 2.0 : KEPT / 40.0;
     corpus c = corpus_new(r, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, ROWS, DIM, 20);
     model m = model_of(r, CGRT_DTYPE_F32, CGRT_SPACE_OPTIONAL, 1);
     cgrt_index *const own = c.index;

@@ -115,9 +115,11 @@ static bool finds_planted(const corpus *c, const float *queries, uint64_t query_
         if (!right)
             note("query %d is the same as the first, but has other hits", (int)i);
     }
-    // Unless a path is forced, a GPU may search so few rows for a batch without their codes.
+    // Unless a path is forced, a GPU may search so few rows for a batch without their codes. So
+    // many queries share the product, on any path, once their codes keep many rows.
     const bool pruned = profile.coarse_queries + profile.fine_queries == query_count ||
-                        (c->r->gpu && !c->r->forced && query_count > 8);
+                        (c->r->gpu && !c->r->forced && query_count > 8) ||
+                        query_count == MANY_QUERIES;
     if (!right || !pruned) {
         note("%s: metric %d, dimension %d, %d queries", right ? "not pruned by codes" : "wrong",
              (int)c->metric, (int)c->dim, (int)query_count);

@@ -235,7 +235,7 @@ static CG_TARGET void decode_tile(const cg_row_list *rows, uint64_t first, uint6
         join_planes(cg_lines_of(&planes, rows->slots[r], first / CG_BLOCK_WORDS), blocks, TILE_FLIP,
                     tile->words[r]);
         const cg_code_lines later =
-            cg_lines_of(&planes, rows->slots[r + 2 * TILE_ROWS], first / CG_BLOCK_WORDS);
+            cg_lines_of(&planes, rows->slots[r + (uint64_t)2 * TILE_ROWS], first / CG_BLOCK_WORDS);
         for (uint64_t at = 0; at < blocks * later.step; at += later.step) {
             *line++ = later.high + at;
             *line++ = later.low + at;

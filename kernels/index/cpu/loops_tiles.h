@@ -95,7 +95,7 @@ static CG_TARGET void bound_tile(const cg_row_list *rows, const cg_tile_sums *su
     const cg_row_terms *terms = rows->space->codes.columns[CG_TERMS_COLUMN];
     const float value_error = rows->shape->metric == CG_COSINE ? 0x1.1p-23F : FLT_MIN;
     for (uint64_t r = 0; r < rows->count; r++) {
-        __builtin_prefetch(terms + rows->slots[r + 2 * TILE_ROWS]);
+        __builtin_prefetch(terms + rows->slots[r + (uint64_t)2 * TILE_ROWS]);
         const cg_row_terms row = terms[rows->slots[r]];
         const vector row_error = splat(of_codes ? cg_row_error(row, CG_LOW_PLANE) : value_error);
         for (uint64_t j = 0; j < job.columns; j += LANES) {

@@ -92,6 +92,13 @@ def test_a_row_without_its_vector_is_refused(save, others, row, nothing):
         ("cat\ndog 0.5 0.25 0.75\n", "line 1"),
         ("cat,NA,NA\ndog,0.5,0.25\n", "line 1"),
         ("x,y\n0.5,0.25\n,\n0.5,0.75\n", "line 3"),
+        ('text,v\na,"[0.5, 0.25]"\n,\nb,"[0.5, 0.75]"\n', "line 3"),
+        ("id,text,x,y\n1,a,0.5,0.25\n,b,,\n3,c,0.5,0.75\n", "line 3"),
+        ("x,y\nerror,error\n0.5,0.25\n0.5,0.75\n", "line 2"),
+        ("x,y\n#DIV/0!,#VALUE!\n0.5,0.25\n0.5,0.75\n", "line 2"),
+        ("#N/A,#N/A\n0.5,0.25\n0.5,0.75\n", "line 1"),
+        ("ice cream,,,\n" + "dog,0.5,0.25,0.75\n" * 9, "line 1"),
+        ("ice cream\n" + "hot dog,0.5,0.25,0.75\n" * 9, "line 1"),
         ("x0,x1,x2\n0.5,0.25,NA\n0.5,0.75,NA\n", '"x2"'),
         ("0.5,0.25,NA\n0.5,0.75,NA\n", "line 1"),
         ("text,words\nhello,5\nbye,3\n", "one number a row"),
@@ -114,6 +121,10 @@ def test_a_table_drops_and_changes_nothing(content, cause, tmp_path):
     [
         ("a.json", b"[[0.5, 1e999]]", "too large"),
         ("a.json", b'[{"v": [0.5], "v": [0.25]}]', "twice"),
+        ("a.jsonl", b'{"v": [0.5]}\n{"v": [0.5], "v": [0.25]}', "twice"),
+        ("a.jsonl", b'{"data": [{"v": [0.5]}]}\n{"data": null}', "row 1"),
+        ("a.jsonl", b'{"lines": [3, 12]}\n' * 999 + b'{"e": [0.5]}\n' * 2, "several"),
+        ("a.json", b'{"0": [0.5], "1": null}', "row 1"),
         ("a.json", b'{"a": {"v": [0.5]}, "b": {"v": [0.25]}, "c": {"v": null}}', "row 2"),
         ("a.jsonl", b'{"title": {"v": [0.5]}, "body": {"v": [0.25]}}\n' * 20, "several"),
         ("a.json", b'[{"lines": [3, 12], "e": ["0.5", "0.25"]}]', '"e"'),
@@ -145,20 +156,71 @@ def test_a_citation_is_no_vector(kind, note, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "arrow"])
-@pytest.mark.parametrize("note", ["[3, 12]", "(48.1, 11.6)", [3, 12]])
+@pytest.mark.parametrize("note", ["[3, 12]", "(48.1, 11.6, 0.5)", [3, 12]])
 def test_a_short_list_is_not_taken_in_place_of_more_columns(kind, note, tmp_path):
-    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(note=[note] * 20)
+    frame = pd.DataFrame(ROWS[:, :4], columns=list("wxyz")).assign(note=[note] * 20)
     SAVERS[kind](frame, tmp_path / "a")
-    with pytest.raises(cgrt.FormatError, match='"note".*x:z'):
+    with pytest.raises(cgrt.FormatError, match='"note".*w:z'):
         cgrt.read_vectors(tmp_path / "a")
-    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a", "x:z"), ROWS[:, :3])
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a", "w:z"), ROWS[:, :4])
 
 
-@pytest.mark.parametrize("note", ["[1]", {"page": 3}, {"at": pd.Timestamp(1, tz="UTC")}])
+NOTES = {
+    "citation": ["[1]"] * 20,
+    "place": ["(48.1, 11.6)"] * 20,
+    "fields": [{"page": 3, "score": 0.5}] * 20,
+    "time": [{"at": pd.Timestamp(1, tz="UTC")}] * 20,
+    "hash": [row[:8].tobytes() for row in ROWS],
+    "picture": [bytes(100 + size) for size in range(20)],
+    "picture and name": [{"bytes": bytes(100), "path": "a.png"}] * 20,
+}
+
+
+@pytest.mark.parametrize("note", NOTES)
 def test_notes_beside_columns_of_numbers_change_nothing(note, tmp_path):
-    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(note=[note] * 20)
+    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(note=NOTES[note])
     frame.to_parquet(tmp_path / "a")
     np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS[:, :3])
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [np.ndarray.tobytes, lambda row: {"values": row}, lambda row: {"d0": row[0], "d1": row[1]}],
+)
+def test_packed_vectors_are_named(packed, tmp_path):
+    frame = pd.DataFrame(ROWS[:, :3], columns=list("xyz")).assign(e=list(map(packed, ROWS)))
+    frame.to_parquet(tmp_path / "a")
+    with pytest.raises(cgrt.FormatError, match='"e" may hold'):
+        cgrt.read_vectors(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    "documents, rows",
+    [
+        ([{"0": LISTS[0], "model": "a"}], 1),
+        ([{"": LISTS}], 20),
+        ([{"a.b": {"item": LISTS}}], 20),
+        ([{"size": 1e300, "id": 2**64, "v": row} for row in LISTS], 20),
+        ([{f"w{i}": row} for i, row in enumerate(LISTS)], 20),
+        ([{"data": [{"v": row} for row in LISTS[i : i + 2]]} for i in range(0, 20, 2)], 20),
+        ([dict.fromkeys(map(str, range(1500)), 1) | {"embedding": row} for row in LISTS], 20),
+    ],
+)
+def test_json_of_odd_shapes(documents, rows, tmp_path):
+    (tmp_path / "a").write_text("\n".join(map(json.dumps, documents)))
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS[:rows])
+
+
+@pytest.mark.parametrize("as_record", [lambda row: row, lambda row: {"text": "a", "v": row}])
+def test_a_long_json_table_is_checked_to_its_end(as_record, tmp_path):
+    table = {f"w{i}": as_record(LISTS[i % 20]) for i in range(1200)} | {
+        "vector": as_record(LISTS[0])
+    }
+    (tmp_path / "a").write_text(json.dumps(table))
+    np.testing.assert_array_equal(cgrt.read_vectors(tmp_path / "a"), ROWS[np.arange(1201) % 20])
+    (tmp_path / "a").write_text(json.dumps(table | {"last": as_record(None)}))
+    with pytest.raises(cgrt.FormatError, match="row 1201"):
+        cgrt.read_vectors(tmp_path / "a")
 
 
 @pytest.mark.parametrize("count", [2, 20])
@@ -173,6 +235,14 @@ def test_pickled_vectors_are_named(tmp_path):
     np.savez(tmp_path / "a.npz", embeddings=np.array([[1.0], [1, 2]], object), boxes=ROWS)
     with pytest.raises(cgrt.FormatError, match='"embeddings"'):
         cgrt.read_vectors(tmp_path / "a.npz")
+
+
+def test_uneven_vectors_in_hdf5_are_named(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["boxes"] = ROWS
+        file.create_dataset("embeddings", (20,), h5py.vlen_dtype("f4"))
+    with pytest.raises(cgrt.FormatError, match='"embeddings"'):
+        cgrt.read_vectors(tmp_path / "a.h5")
 
 
 def test_a_pandas_index_is_no_dimension(tmp_path):

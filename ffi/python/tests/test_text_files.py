@@ -43,6 +43,10 @@ TABLES = {
     "row numbers as fractions": led_by(f"{i}.0" for i in range(12)),
     "a title": [["Embeddings 2024"], [], list("abcde"), *CELLS],
     "a title and empty cells": [["Embeddings", *[""] * 4], [""] * 5, *CELLS],
+    "a title above words": [["Word vectors"], *led_by("abcdefghijkl")],
+    "units": [list("abcde"), ["m", "m", "(kg)", "-", "s"], *CELLS],
+    "dashes under ids": [["id", *"abcde"], ["-"] * 6, *led_by(range(90, 0, -8))],
+    "empty cells among ids": [*led_by(range(12))[:5], [""] * 6, *led_by(range(12))[5:]],
     "a comment": [["# made by run 3"], *CELLS],
 }
 

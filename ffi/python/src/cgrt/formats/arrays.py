@@ -13,19 +13,22 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import FormatError
-from .cells import content_of
-from .columns import choose_array, refuse_unread
+from .cells import Content, Kind, content_of
+from .columns import choose_array
 from .source import Blocks, Source, require, spans
 
 NO_PICKLES = "pickles are never loaded, so save the vectors with numpy.save"
 
 
 def _choose(source: Source, shapes: dict[str, tuple[int, ...]], read: Callable[[str], Any]) -> str:
-    """Names the array of vectors. The flat arrays are the file's columns."""
+    """Names the array of vectors. Flat arrays are the file's columns, and () holds no numbers."""
     source.require_columns([name for name, shape in shapes.items() if len(shape) == 1])
     for name, values in source.columns.items():
         values += read(name).tolist()
-    return choose_array(source, shapes)
+    contents = {
+        n: Content(Kind.FRACTIONS, s) if s else content_of(n, []) for n, s in shapes.items()
+    }
+    return choose_array(source, contents)
 
 
 def _npy_layout(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -52,12 +55,10 @@ def read_npz(source: Source) -> Blocks:
     with zipfile.ZipFile(source.path) as archive, tempfile.NamedTemporaryFile() as unpacked:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         layouts = {name: _npy_layout(archive.open(name + ".npy")) for name in names}
-        shapes = {name: shape for name, (shape, _, dtype) in layouts.items() if dtype.kind in "fiu"}
-        if not shapes:
+        shapes = {n: s if dtype.kind in "fiu" else () for n, (s, _, dtype) in layouts.items() if s}
+        if not any(shapes.values()):
             raise FormatError("it is a zip archive with no NumPy array of numbers; " + NO_PICKLES)
         chosen = _choose(source, shapes, lambda name: np.load(archive.open(name + ".npy")))
-        unread = {name: content_of(name, []).kind for name in names if name not in shapes}
-        refuse_unread(source, unread, chosen, False)
         with archive.open(chosen + ".npy") as member:
             shape, _, dtype = _npy_layout(member)
             held = archive.getinfo(member.name).file_size - member.tell()
@@ -89,10 +90,10 @@ def read_hdf5(source: Source) -> Blocks:
     shapes = {}
 
     def note(name: str, item: Any) -> None:
-        # The values of an external or virtual data set are in other files, which it could name.
-        is_plain = isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual
-        if is_plain and item.dtype.kind in "fiu" and item.shape:
-            shapes[name] = item.shape
+        if isinstance(item, h5py.Dataset) and item.shape:
+            # The values of an external or virtual data set are in other files, which it could name.
+            is_plain = item.dtype.kind in "fiu" and not item.external and not item.is_virtual
+            shapes[name] = item.shape if is_plain else ()
 
     with open(source.path, "rb") as opened, h5py.File(opened) as file:
         file.visititems(note)

@@ -18,17 +18,20 @@ is_integer = re.compile(r"\s*[-+]?\d+\s*").fullmatch
 names_vectors = re.compile(r"(?i)(\b|_)(emb|embed|vec)s?$|(embedding|vector)s?$").search
 #: How NumPy 2 prints each number of a list.
 NUMPY_SCALAR = re.compile(r"np\.(?:float|u?int)\d+\(([^()]*)\)")
-#: Numbers in brackets, a run of fractions, more base64 or hexadecimal than a hash has, or a
-#: negative number as typesetters and accountants write it.
+#: Numbers in brackets, other than a pair such as (48.1, 11.6), a run of fractions, or a negative
+#: number as typesetters and accountants write it.
 ENCODED = re.compile(
-    r"""[\w.]{0,20}[\[({][\[({\s"']*[-+]?\d+[.:]|([-+]?\d+\.\d+[ ,;]+){2}|[\w+/=\\-]{129}"""
+    r"""(?!\([^,]+,[^,]+\)$)[\w.]{0,20}[\[({][\[({\s"']*[-+]?\d+[.:]|([-+]?\d+\.\d+[ ,;]+){2}"""
     r"|\u2212\d|\d+[.,]\d+-$",
     re.A,
 )
+#: More base64 or hexadecimal than a hash has.
+PACKED = re.compile(r"[\w+/=\\-]{129}", re.A)
 #: In a format that has lists of its own, other texts, such as "[1]" or "48.1,11.6", are only text.
 LIST_START = re.compile(r"[\[{]\s*[^,\s]+[,\s]")
 SHORT_WORD = re.compile(r"[A-Za-z][\w -]{0,9}")
 BRACKETS = "[]", "{}", "()"
+SAMPLE_TEXTS = 10
 
 
 class Kind(IntEnum):
@@ -45,9 +48,15 @@ class Kind(IntEnum):
     INTEGERS = 5
     FRACTIONS = 6
 
+
+class Content(NamedTuple):
+    kind: Kind
+    #: Of its numbers, if it has lists of them. The first sizes may be unknown, and left out.
+    shape: tuple[int, ...] = ()
+
     @property
-    def is_whole(self) -> bool:
-        return self in (Kind.INTEGERS, Kind.INTEGERS_AS_TEXT)
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
 
 
 def list_items(cell: str) -> list[str]:
@@ -69,22 +78,19 @@ def list_length(cell: str, needs_brackets: bool) -> int:
     return len(items) if numeric and (len(items) > 1 or (bracketed and cell[0] != "(")) else 0
 
 
-class Content(NamedTuple):
-    kind: Kind
-    #: Of its lists, if it has any.
-    length: int = 0
-
-
 def content_of(name: str, texts: list[str], is_plain_text: bool = False) -> Content:
     """A few bad cells do not hide a column of lists: they are refused by their rows."""
     lists = [t for t in texts if (is_plain_text or LIST_START.match(t)) and list_length(t, False)]
     if lists and 2 * len(lists) >= len(texts):
         kind = Kind.FRACTIONS_AS_TEXT if "." in "".join(lists) else Kind.INTEGERS_AS_TEXT
-        return Content(kind, len(list_items(lists[0])))
+        return Content(kind, (len(list_items(lists[0])),))
     # A short word, such as a model's name, is no vector.
     if names_vectors(name) and not (texts and all(map(SHORT_WORD.fullmatch, texts))):
         return Content(Kind.NAMED)
-    return Content(Kind.ENCODED if any(map(ENCODED.match, texts)) else Kind.OTHER)
+    # Packed vectors have one length, unlike pictures.
+    lengths = [len(text) for text in texts if PACKED.match(text)]
+    is_packed = 2 * len(set(lengths)) <= len(lengths) + 1 and lengths
+    return Content(Kind.ENCODED if is_packed or any(map(ENCODED.match, texts)) else Kind.OTHER)
 
 
 def _numbers(place: str, cell: Any) -> list[float]:

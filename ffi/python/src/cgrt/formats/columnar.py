@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import FormatError
-from .cells import Content, Kind, content_of, stacked
+from .cells import SAMPLE_TEXTS, Content, Kind, content_of, stacked
 from .columns import SAMPLE_ROWS, Column, choose_columns
 from .source import Blocks, Source, require
 
@@ -32,15 +32,16 @@ def _column(place: int, name: str, array: Any) -> Column:
     if types.is_floating(inner) or types.is_integer(inner):
         kind = Kind.INTEGERS if types.is_integer(inner) else Kind.FRACTIONS
         if is_list:
-            return Column(place, name, Content(kind, len(array[0].as_py() or [])))
+            return Column(place, name, Content(kind, (len(array[0].as_py() or []),)))
         values = array.drop_null().to_numpy().astype(float).tolist()
         return Column(place, name, Content(kind), values or [np.nan])
     # Python lacks nanoseconds, and may lack time zones.
     has_times = re.search(r"timestamp\[|\[ns\]", str(array.type))
-    texts = [] if has_times else [str(each) for each in array.to_pylist() if each is not None]
-    may_hold_numbers = re.search("binary|decimal|float|double", str(array.type))
+    cells = [] if has_times else [each for each in array.to_pylist() if each is not None]
+    texts = [each.hex() if isinstance(each, bytes) else str(each) for each in cells[:SAMPLE_TEXTS]]
+    may_hold_numbers = re.search(r"decimal|(list|map|\d: ).*(float|double)", str(array.type))
     least = Content(Kind.ENCODED if may_hold_numbers else Kind.OTHER)
-    return Column(place, name, max(least, content_of(name, texts[:10])))
+    return Column(place, name, max(least, content_of(name, texts)))
 
 
 def _block(arrays: list[Any], is_list: bool) -> Any:

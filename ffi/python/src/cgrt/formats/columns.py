@@ -9,12 +9,13 @@ import numpy as np
 
 from ..errors import FormatError
 from .cells import Content, Kind, names_vectors
-from .source import Source
+from .source import Source, some_of
 
 LABEL_NAME = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|#|(.*[_ ])?(id|idx|index|key|label|class|target|row)", re.I
 )
 NUMBERED_NAME = re.compile(r"(\D*)(\d{1,9})\W?")
+WHOLE = Kind.INTEGERS, Kind.INTEGERS_AS_TEXT
 SAMPLE_ROWS = 200
 #: Fewer rows than these may count up, or be whole, by chance.
 ROWS_TO_TRUST_COUNTING = 3
@@ -31,7 +32,7 @@ class Column:
         self, place: int, name: str | None, content: Content, values: Sequence[float] = ()
     ) -> None:
         self.place, self.name = place, name
-        self.kind, self.length = content
+        self.kind, self.shape = content
         self.title = name or str(place + 1)
         self.is_label = name is not None and LABEL_NAME.fullmatch(name) is not None
         #: Of the name dim7, these are "dim" and 7.
@@ -50,7 +51,7 @@ class Column:
         return self.kind is Kind.INTEGERS or self.counts_rows or varies
 
 
-def rival_lists(source: Source, kinds: Mapping[str, Kind]) -> list[str]:
+def _rival_lists(source: Source, kinds: Mapping[str, Kind]) -> list[str]:
     """A text such as "[3, 12]" is no rival to lists that are plainly vectors."""
     weakest = Kind.FRACTIONS_AS_TEXT if Kind.FRACTIONS in kinds.values() else Kind.INTEGERS_AS_TEXT
     if any(kind >= Kind.INTEGERS and names_vectors(name) for name, kind in kinds.items()):
@@ -59,7 +60,7 @@ def rival_lists(source: Source, kinds: Mapping[str, Kind]) -> list[str]:
     return [n for n in lists if kinds[n] >= weakest or names_vectors(n) or n == source.select]
 
 
-def refuse_unread(source: Source, kinds: Mapping[str, Kind], chosen: str, is_weak: bool) -> None:
+def _refuse_unread(source: Source, kinds: Mapping[str, Kind], chosen: str, is_weak: bool) -> None:
     """Numbers are not the vectors merely because those cannot be read. Weak ones may be counts."""
     if chosen == source.select or names_vectors(chosen):
         return
@@ -72,15 +73,33 @@ def refuse_unread(source: Source, kinds: Mapping[str, Kind], chosen: str, is_wea
             )
 
 
-def choose_array(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> str:
+def _choose(source: Source, sizes: Mapping[str, str], kinds: Mapping[str, Kind]) -> str:
+    """The candidate that `select` names, or else the only one. Each has its size, or ""."""
+    if not sizes:
+        _refuse_unread(source, kinds, "", True)
+        raise FormatError("it holds no array or column of vectors")
+    first = next(iter(sizes))
+    if source.select in sizes or (len(sizes) == 1 and (source.select is None or source.shared)):
+        return str(source.select) if source.select in sizes else first
+    listed = some_of(
+        [f'"{name}" ({size})' if size else f'"{name}"' for name, size in sizes.items()]
+    )
+    problem = "several sets of vectors" if source.select is None else f'no "{source.select}"'
+    example = source.option("select", first)
+    raise FormatError(f"it holds {problem}; choose from {listed}, as in {example}")
+
+
+def choose_array(source: Source, contents: Mapping[str, Content]) -> str:
     """A flat array beside a matrix is its labels or weights, so it is taken by name only."""
-    if source.select in shapes:
-        return str(source.select)
-    names = [name for name, shape in shapes.items() if len(shape) >= 2]
-    if names and not any(map(names_vectors, names)):
-        names += filter(names_vectors, shapes)
-    sizes = {name: " x ".join(map(str, shape)) for name, shape in shapes.items() if shape}
-    return source.choose({name: name for name in names or sizes}, sizes)
+    kinds = {name: content.kind for name, content in contents.items()}
+    names = _rival_lists(source, kinds)
+    matrices = [name for name in names if len(contents[name].shape) > 1]
+    if matrices and source.select not in names:
+        named = [] if any(map(names_vectors, matrices)) else filter(names_vectors, names)
+        names = [*matrices, *named]
+    chosen = _choose(source, {n: " x ".join(map(str, contents[n].shape)) for n in names}, kinds)
+    _refuse_unread(source, kinds, chosen, kinds[chosen] in WHOLE)
+    return chosen
 
 
 def _title(columns: list[Column]) -> str:
@@ -133,7 +152,7 @@ def _groups(lists: list[Column], numbers: list[Column]) -> list[list[Column]]:
     fractions = [column for column in numbers if not column.is_whole]
     # Other fractions are a rival if they clearly outnumber the values of the only candidate.
     is_alone = len(groups) == 1 and not names_vectors(groups[0][0].title)
-    if is_alone and len(fractions) > 1.25 * max(len(groups[0]), groups[0][0].length):
+    if is_alone and len(fractions) > 1.25 * max([len(groups[0]), *groups[0][0].shape]):
         groups.append(fractions)
     return groups or ([numbers] if numbers else [])
 
@@ -148,21 +167,21 @@ def choose_columns(source: Source, columns: list[Column]) -> list[Column]:
 
     others = [column for column in columns if not column.values]
     kinds = {column.title: column.kind for column in others}
-    lists = rival_lists(source, kinds)
+    lists = _rival_lists(source, kinds)
     numbers = [c for c in numbers if not c.is_label and c.name not in source.columns]
     groups = _groups([column for column in others if column.title in lists], numbers)
-    if not groups:
-        refuse_unread(source, kinds, "", True)
-    chosen = source.choose({_title(group): group for group in groups})
-    title, family = _title(chosen), chosen[0].family
-    if [_title(group) for group in groups].count(title) > 1:
+    titles = [_title(group) for group in groups]
+    title = _choose(source, dict.fromkeys(titles, ""), kinds)
+    chosen = groups[titles.index(title)]
+    if titles.count(title) > 1:
         raise FormatError(f'it has "{title}" twice')
     if title in lists:
-        refuse_unread(source, kinds, title, chosen[0].kind.is_whole)
+        _refuse_unread(source, kinds, title, chosen[0].kind in WHOLE)
         return chosen
 
+    family = chosen[0].family
     is_family = family is not None and len(chosen) > 1 and all(c.family == family for c in chosen)
-    refuse_unread(source, kinds, title, not is_family)
+    _refuse_unread(source, kinds, title, not is_family)
     if is_family and (strays := [column for column in others if column.family == family]):
         raise FormatError(f'its column "{strays[0].name}" holds no numbers, unlike {title}')
     if others and len(chosen) == 1 and source.select != title and source.dim != 1:

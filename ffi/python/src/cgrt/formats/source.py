@@ -3,16 +3,15 @@
 import importlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import FormatError, UnsupportedError
 
-T = TypeVar("T")
 #: What a reader yields: matrices of any real type, in the order of the file's rows.
 Blocks = Iterator[NDArray[Any]]
 BLOCK_VALUES = 1 << 20
@@ -46,21 +45,6 @@ class Source:
     def option(self, name: str, value: object) -> str:
         quoted = shlex.quote(str(value)) if self.option_style.startswith("-") else repr(value)
         return self.option_style.format(name, quoted)
-
-    def choose(self, candidates: Mapping[str, T], sizes: Mapping[str, str] | None = None) -> T:
-        """The candidate that `select` names, or else the only one."""
-        if self.select in candidates:
-            return candidates[str(self.select)]
-        if not candidates:
-            raise FormatError("it holds no array or column of vectors")
-        if len(candidates) == 1 and (self.select is None or self.shared):
-            return next(iter(candidates.values()))
-        listed = some_of(
-            [f'"{name}"' + (f" ({sizes[name]})" if sizes else "") for name in candidates]
-        )
-        problem = "several sets of vectors" if self.select is None else f'no "{self.select}"'
-        example = self.option("select", next(iter(candidates)))
-        raise FormatError(f"it holds {problem}; choose from {listed}, as in {example}")
 
     def require_columns(self, names: list[str]) -> None:
         """Checks that each column that the caller wants is one of a table's."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TextIO
 
 from ..errors import FormatError
 from .cells import (
+    SAMPLE_TEXTS,
     Content,
     Kind,
     content_of,
@@ -18,7 +19,7 @@ from .cells import (
     list_length,
     stacked,
 )
-from .columns import SAMPLE_ROWS, Column, choose_columns
+from .columns import ROWS_TO_TRUST_WHOLENESS, SAMPLE_ROWS, Column, choose_columns
 from .source import SAMPLE_VALUES, Blocks, Source, check_width
 
 #: Separators and quotes. Word lists have " as a word, so it cannot always be a quote. The first
@@ -28,6 +29,9 @@ DIALECTS = [("\t", None), ("\t", '"'), (";", '"'), ("|", '"'), (" ", None), (" "
 GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}")
 LIST = re.compile(r"[\[{]\s*[-+]?\d.*[\]}]$", re.S)
 PART_OF_LIST = re.compile(r"[\[({]+[-+]?[\d.][\d.e+-]*|[-+]?[\d.][\d.e+-]*[\])}]+", re.I)
+#: A spreadsheet's #N/A or #DIV/0! starts none.
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+UNIT = re.compile(r"[(\[]?[^\W\d]")
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.I)
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-", "?", "[]", "<na>", "\\n"}
 LONGEST_CELL = 1 << 26
@@ -37,6 +41,8 @@ SAMPLE_CHARACTERS = 1 << 17
 class Record(NamedTuple):
     line: int
     cells: list[str]
+    #: No separator but a blank splits it.
+    is_prose: bool = False
 
     def cell(self, place: int) -> str:
         return self.cells[place] if place < len(self.cells) else ""
@@ -49,6 +55,13 @@ class Layout(NamedTuple):
     #: Of the columns to take.
     places: list[int]
     is_list: bool = False
+    has_ids: bool = False
+
+    def is_row(self, record: Record) -> bool:
+        """Among rows that start with an id, a line with no id, text or value is none."""
+        if not self.has_ids or record.cells[0].strip("-") or _value_count(record.cells):
+            return True
+        return any(c.strip("-") for i, c in enumerate(record.cells) if i not in self.places)
 
 
 def _split(lines: Iterable[str], separator: str, quote: str | None, strict: bool = False) -> Any:
@@ -103,7 +116,7 @@ def _records(file: TextIO, dialect: tuple[str, str | None]) -> Iterator[Record]:
         # A table of one column shows a row with no value as "".
         if cells != [""] or written[0].strip() == '""':
             if line > 1 or not re.match("sep=", cells[0], re.I):
-                yield from (*empty, Record(line, cells))
+                yield from (*empty, Record(line, cells, len(row) == 1 or dialect[0] == " "))
             empty = []
         elif len(row) > 1 and written[0].strip(" \r\n"):
             empty = empty or [Record(line, cells)]
@@ -132,22 +145,32 @@ def _split_heading(sample: list[Record]) -> tuple[list[str], list[Record]]:
     has_words = not _value_count(sample[-1].cells[:1])
 
     def is_comment(cells: list[str]) -> bool:
-        # A cell such as #N/A starts no comment.
-        return cells[0][:1] == "#" and _value_count(cells) < usual - (cells[0][1:2].strip() != "")
+        # A row may start with one bad cell, such as #REF.
+        most = usual - (cells[0][1:2].strip() != "")
+        return bool(COMMENT.match(cells[0])) and _value_count(cells) < most
 
     def is_heading(cells: list[str]) -> bool:
         most = usual / 2 if len(cells) < width - 1 and not is_number(cells[0]) else 0
         return _value_count(cells) <= most and cells[-1].lower() not in MISSING - {""}
+
+    def is_second_header(cells: list[str]) -> bool:
+        # A row that failed would have one remark, not several, in place of its numbers.
+        pairs = zip(cells, sample[-1].cells, strict=False)
+        names = {cell.lower() for cell, value in pairs if is_number(value)} - MISSING
+        return len(cells) == width and len(names) > 1 and all(map(UNIT.match, names))
 
     above = list(takewhile(lambda r: is_comment(r.cells) or is_heading(r.cells), sample))
     rows = sample[len(above) :]
     titles = [record for record in above if not is_comment(record.cells) and any(record.cells)]
     widest = max(titles, key=lambda record: min(len(record.cells), width), default=None)
     if widest and len(widest.cells) >= width - (width > 2):
-        below = above[above.index(widest) + 1 :]
+        below = [r for r in above[above.index(widest) + 1 :] if not is_second_header(r.cells)]
         return widest.cells, [r for r in below if has_words or not is_comment(r.cells)] + rows
     if rows and _counts_columns(rows[0], rows[1:]):
         return rows[0].cells, rows[1:]
+    if len(rows) >= ROWS_TO_TRUST_WHOLENESS and not any(" " in row.cells[0] for row in rows):
+        # A phrase is not one of a list of words.
+        titles = [r for r in titles if not (r.is_prose and " " in " ".join(r.cells))]
     if (titles and has_words and any(above[-1].cells)) or not any(sample[0].cells):
         raise FormatError(
             f"line {sample[0].line} may be a title, or a row without its vector; remove it, "
@@ -167,9 +190,9 @@ def _column(place: int, name: str | None, rows: list[Record]) -> Column:
         kind = Kind.INTEGERS if numbers and all(map(is_integer, numbers)) else Kind.FRACTIONS
         values = [float(cell.replace(",", ".")) for cell in numbers or ["nan"]]
         return Column(place, name, Content(kind), values)
-    if cells and all(map(PART_OF_LIST.fullmatch, cells[:10])):
+    if cells and all(map(PART_OF_LIST.fullmatch, cells[:SAMPLE_TEXTS])):
         raise FormatError(f"line {rows[0].line} has a list that is not in quotes")
-    return Column(place, name, content_of(name or "", cells[:10], is_plain_text=True))
+    return Column(place, name, content_of(name or "", cells[:SAMPLE_TEXTS], is_plain_text=True))
 
 
 def _table_layout(source: Source, header: list[str], rows: list[Record]) -> Layout:
@@ -189,7 +212,8 @@ def _table_layout(source: Source, header: list[str], rows: list[Record]) -> Layo
         if not has_header or (names[gap] and not columns[gap].values):
             cell = rows[0].cell(gap)[:40]
             raise FormatError(f'line {rows[0].line}: "{cell}" stands among the numbers')
-    return Layout(names, places, not chosen[0].values)
+    has_ids = 0 not in places and (columns[0].is_label or columns[0].counts_rows)
+    return Layout(names, places, not chosen[0].values, has_ids)
 
 
 def _word2vec_layout(sample: list[Record]) -> Layout | None:
@@ -201,7 +225,7 @@ def _word2vec_layout(sample: list[Record]) -> Layout | None:
 
 
 def _texts(layout: Layout, record: Record, has_words: bool) -> list[str]:
-    (names, places, is_list), cells = layout, record.cells
+    (names, places, is_list, _), cells = layout, record.cells
     extra = len(cells) - len(names)
     # A few of GloVe's words have blanks in them.
     if extra > 0 and has_words and not is_number(cells[extra + places[0] - 1]):
@@ -242,10 +266,11 @@ def _rows(source: Source, file: TextIO) -> Iterator[tuple[str, list[str]]]:
     else:
         header, sample = _split_heading(sample)
         layout, promised_rows = _table_layout(source, header, sample), None
+    sample = list(filter(layout.is_row, sample))
     has_words = dialect[0] == " " and layout.places[0] > 0
     has_commas = _has_decimal_comma([t for each in sample for t in _texts(layout, each, has_words)])
     count = 0
-    for record in chain(sample, rest):
+    for record in chain(sample, filter(layout.is_row, rest)):
         texts = _texts(layout, record, has_words)
         yield f"line {record.line}", _with_points(record.line, texts) if has_commas else texts
         for name, values in source.columns.items():

@@ -126,6 +126,41 @@ def test_the_file_holds_just_the_vectors_of_its_records(run, batch, tmp_path, mo
         assert db.execute("SELECT sum(length(vector)) FROM vectors").fetchone()[0] == 8 * len(model)
 
 
+def test_a_load_that_was_stopped_goes_on(monkeypatch):
+    monkeypatch.setattr(_view, "_BATCH_ROWS", 4)
+    for owner, name in (_runs, "read_into"), (cgrt.Index, "upsert"):
+        notes = cgrt.Collection(dim=1, metric="dot", fields={"n": int})
+        notes.upsert(map(str, range(30)), [[n] for n in range(30)], None, [{"n": 1}] * 30)
+        steps, step = iter([1, 1, 0]), getattr(owner, name)
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(owner, name, lambda *given: 1 / next(steps) and step(*given))  # noqa: B023
+            notes.count()
+        notes.remove("3")
+        found = notes.search([1], 30, where=[("n", "==", 1)])
+        assert [hit.score for hit in found] == [n for n in range(29, -1, -1) if n != 3]
+
+
+def test_a_load_works_once_the_main_thread_has_ended():
+    script = """
+import atexit, cgrt
+@atexit.register
+def count():
+    notes = cgrt.Collection(dim=1, device="cpu")
+    notes.upsert(map(str, range(5000)), [[1]] * 5000)
+    print(notes.count())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"5000\n"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it lowers a limit of SQLite's")
+def test_large_metadata_is_loaded_in_smaller_batches():
+    notes = cgrt.Collection(dim=1, fields={"n": int})
+    metadata = [{"n": n, "note": "." * 300} for n in range(100)]
+    notes.upsert(map(str, range(100)), [[1]] * 100, None, metadata)
+    notes._store.reader.connection().setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
+    assert notes.keys([("n", ">", 96)]) == ["97", "98", "99"]
+
+
 def test_every_writer_keeps_the_words_that_a_reader_has_indexed(tmp_path, monkeypatch):
     monkeypatch.setattr(_store, "_TEXTS_A_STEP", 2)
     writer, reader = (cgrt.Collection(tmp_path / "notes.db", 1) for _ in range(2))

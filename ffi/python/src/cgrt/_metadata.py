@@ -72,7 +72,7 @@ def to_json(name: str, metadata: list[Any]) -> list[str]:
         return ["{}"] * len(metadata)
     if (
         kinds == {dict}
-        and {*map(type, chain.from_iterable(metadata))} <= {str}
+        and {*map(type, set().union(*metadata))} <= {str}
         and {*map(type, chain.from_iterable(map(dict.values, metadata)))} <= {*_AS_THEY_ARE, float}
     ):
         with suppress(ValueError):  # The longer way says which one it is.

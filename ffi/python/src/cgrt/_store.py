@@ -145,7 +145,8 @@ def upsert(
 ) -> None:
     first = position(db)[0] + 1
     ids = range(first, first + len(keys))
-    values = [*chain.from_iterable(zip(ids, keys, texts, metadata, strict=True))]
+    values: list[Any] = [None] * (4 * len(keys))
+    values[0::4], values[1::4], values[2::4], values[3::4] = ids, keys, texts, metadata
     if _insert_new(db, values) < len(keys):
         delete(db, sorted(id for id in ids_of(db, keys).values() if id < first), vectors.shape[1])
         _insert_new(db, values)

@@ -2,7 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import sqlite3
+from collections.abc import Generator, Iterator, Mapping
+from concurrent import futures
+from contextlib import ExitStack, closing
 from itertools import chain
 from typing import Any
 
@@ -18,6 +21,23 @@ from .index import Index
 _BATCH_ROWS, _BATCH_VALUES = 2048, 1 << 22
 #: Beside twice the rows, a column may remember this many values before it is made again.
 SPARE_VALUES = 1 << 14
+#: Of records: their ids, metadata and vectors.
+Batches = Generator[tuple[list[int], list[Any], Any], None, None]
+
+
+def _read_ahead(batches: Batches) -> Batches:
+    """Another thread reads the next batch while the index takes this one."""
+    with ExitStack() as stack:
+        pool, batch = None, next(batches, None)
+        while batch:
+            try:
+                pool = pool or stack.enter_context(futures.ThreadPoolExecutor(1))
+                coming = pool.submit(next, batches, None)
+            except RuntimeError:  # Python starts no work once the main thread has ended.
+                yield from chain([batch], batches)
+                return
+            yield batch
+            batch = coming.result()
 
 
 def _size(condition: Any) -> tuple[int, int]:
@@ -38,7 +58,7 @@ class View:
         self, dim: int, metric: str, fields: Mapping[str, type], device: str | None
     ) -> None:
         self.index, self.process = Index(dim, metric, device=device), os.getpid()
-        self._declared = fields
+        self._declared, self._batch_rows = fields, min(_BATCH_ROWS, _BATCH_VALUES // dim)
         self._columns: dict[str, FieldColumn] = {}
         self._last_id = self._last_removal = 0
 
@@ -46,12 +66,30 @@ class View:
         self, db: Database, after: int = 0, has_metadata: bool = True
     ) -> Iterator[tuple[list[int], list[Any]]]:
         """The ids and the metadata of the records past an id, in batches."""
-        limit = min(_BATCH_ROWS, _BATCH_VALUES // self.index.dim)
-        metadata = "metadata" if has_metadata else "0"
-        select = f"SELECT id, {metadata} FROM records WHERE id > ? ORDER BY id LIMIT {limit}"
-        while values := [*chain.from_iterable(db.execute(select, [after]))]:
-            yield values[::2], json.loads(f"[{','.join(values[1::2])}]") if has_metadata else []
-            after = values[-2]
+        # One text for a batch is three times as quick as a row for each record.
+        select = (
+            f"SELECT group_concat(id), {'group_concat(metadata)' if has_metadata else 'NULL'}"
+            " FROM (SELECT id, metadata FROM records WHERE id > ? ORDER BY id LIMIT ?)"
+        )
+        limit = self._batch_rows
+        while True:
+            try:
+                (texts,) = db.execute(select, [after, limit]).fetchall()
+            except sqlite3.DataError:  # The text would pass SQLite's gigabyte.
+                if not (limit := limit // 2):
+                    raise
+                continue
+            ids, metadata = (json.loads(f"[{text or ''}]") for text in texts)
+            if not ids:
+                return
+            yield ids, metadata
+            after = ids[-1]
+
+    def _new_records(self, db: Database) -> Batches:
+        for ids, metadata in self._records(db, self._last_id, bool(self._columns)):
+            vectors = np.empty((len(ids), self.index.dim), _runs.STORED_FLOAT)
+            _runs.read_into(db, ids, vectors)
+            yield ids, metadata, vectors
 
     def _removed(self, db: Database, last_removal: int) -> Any:
         if last_removal - self._last_removal <= REMOVALS_KEPT:
@@ -73,14 +111,13 @@ class View:
             self._columns = {}
             for field in self._declared:
                 self._new_column(field, iter(()))
-        room = None
-        for ids, metadata in self._records(db, self._last_id, bool(self._columns)):
-            if room is None:
-                room = np.empty((len(ids), self.index.dim), _runs.STORED_FLOAT)
-            _runs.read_into(db, ids, room[: len(ids)])
-            keys = {each.attribute: each.keys_of(metadata) for each in self._columns.values()}
-            self.index.upsert(ids, room[: len(ids)], keys)
-            self._last_id = ids[-1]
+        batches = self._new_records(db)
+        is_long = last_id - self._last_id > self._batch_rows
+        with closing(_read_ahead(batches) if is_long else batches) as batches:
+            for ids, metadata, vectors in batches:
+                keys = {each.attribute: each.keys_of(metadata) for each in self._columns.values()}
+                self.index.upsert(ids, vectors, keys)
+                self._last_id = ids[-1]
         self._last_id = last_id
 
     def _new_column(self, field: str, batches: Iterator[Any]) -> FieldColumn | None:

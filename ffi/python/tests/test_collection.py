@@ -204,6 +204,23 @@ def test_words_are_fused_by_rank(device, rng):
         assert_allclose([hit.score for hit in hits], [fused[int(hit.key)] for hit in hits])
 
 
+@pytest.mark.parametrize("k", [3, 40, 400])
+@pytest.mark.parametrize("query", ["w0 w30 w1", "w9 w0", "w0 w1", "w0 absent"])
+def test_common_words_count_as_bm25_has_it(query, k, rng):
+    chances = 1 / np.arange(1, 41)
+    drawn = (rng.choice(40, rng.integers(5, 25), p=chances / chances.sum()) for _ in range(400))
+    texts = [" ".join(f"w{n}" for n in each) for each in drawn]
+    notes = cgrt.Collection(dim=1)
+    notes.upsert(map(str, range(400)), [[1]] * 400, texts)
+    scores = bm25(texts, query.split())
+    for rows in range(400), range(0, 400, 3):
+        hits = notes.search(k=k, text=query, among=None if len(rows) == 400 else map(str, rows))
+        want = sorted((scores[i] for i in rows if scores[i]), reverse=True)[:k]
+        assert_allclose([hit.score for hit in hits], want, 1e-12)
+        assert_allclose([scores[int(hit.key)] for hit in hits], want, 1e-12)
+    assert len(notes.keys()) == 400 and notes._view is None
+
+
 def test_query_words_are_never_syntax():
     notes = cgrt.Collection(dim=1)
     texts = {"logic": "this AND NOT that", "cafe": "Café near text", "stem": "prefixed"}

@@ -1,8 +1,10 @@
 """The LangChain store: its standard tests, and what they leave out."""
 
 import asyncio
+import pickle
 
 import cgrt
+import numpy as np
 import pytest
 
 pytest.importorskip("langchain_tests")
@@ -83,3 +85,30 @@ def test_a_mistake_shows_before_anything_is_embedded(tmp_path):
     for options, cause in ({"path": tmp_path / "a/b"}, "no folder"), ({"metric": "l1"}, "l1"):
         with pytest.raises(cgrt.Error, match=cause):
             CgrtVectorStore(None, **options)
+    for options, cause in ({"ids": [7]}, "int"), ({"metadatas": [{"a": np.nan}]}, "nan"):
+        with pytest.raises(cgrt.Error, match=cause):
+            CgrtVectorStore(None).add_texts(["east"], **options)
+
+
+def test_an_unknown_option_is_not_ignored():
+    store = filled(ids=np.array([*"abcd"]))
+    for kind in "similarity", "mmr", "similarity_score_threshold":
+        options = {"where": [("n", "==", 3)], "score_threshold": 0.5 if "_" in kind else None}
+        with pytest.raises(TypeError, match="'where'.*filter"):
+            store.as_retriever(search_type=kind, search_kwargs=options).invoke("east")
+    for call, first in (store.similarity_search_by_vector, [1, 0]), (store.delete, ["a"]):
+        with pytest.raises(TypeError, match="'namespace'"):
+            call(first, namespace="other")
+    assert numbers(store.similarity_search("east", 1, fetch_k=50)) == [0]
+
+
+def test_a_store_keeps_to_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = CgrtVectorStore(Compass(), "store.db")
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir("other")
+    store.add_texts(["north"], ids=["a"])
+    assert cgrt.Collection(tmp_path / "store.db").keys() == ["a"]
+    assert pickle.loads(pickle.dumps(store)).similarity_search("east")[0].id == "a"
+    with pytest.raises(TypeError, match="give it a path"):
+        pickle.dumps(filled())

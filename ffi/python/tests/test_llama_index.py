@@ -1,6 +1,7 @@
 """The LlamaIndex store, against the filters of LlamaIndex's own."""
 
 import itertools
+import pickle
 
 import cgrt
 import pytest
@@ -72,6 +73,8 @@ def test_nodes_are_chosen_and_deleted(store):
     assert found(store, mode="hybrid", query_str="word3")[:2] == ["3", "0"]
     with pytest.raises(cgrt.ArgumentError, match="svm"):
         found(store, mode="svm")
+    with pytest.raises(TypeError, match="'where'"):
+        store.query(VectorStoreQuery([1, 1]), where={"year": 2020})
     store.delete("document 0")
     store.delete_nodes()
     store.delete_nodes(["2", "3"], MetadataFilters(filters=[FILTERS[2]]))
@@ -85,7 +88,9 @@ def test_an_index_is_built_and_opened_again(tmp_path):
     context = StorageContext.from_defaults(vector_store=CgrtVectorStore(path))
     VectorStoreIndex(NODES, storage_context=context, embed_model=model)
     context.persist(tmp_path / "rest")
-    again = VectorStoreIndex.from_vector_store(CgrtVectorStore(path), model)
+    again = VectorStoreIndex.from_vector_store(
+        pickle.loads(pickle.dumps(CgrtVectorStore(path))), model
+    )
     best, second = again.as_retriever(similarity_top_k=2).retrieve("anything")
     assert (best.score, second.node_id) == (pytest.approx(1), "1")
     assert best.node == NODES[0].model_copy(update={"embedding": None})

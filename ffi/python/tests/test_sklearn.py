@@ -38,6 +38,15 @@ def test_rows_far_from_zero_stay_apart(rng):
     assert_allclose(got.toarray(), want.toarray(), atol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_unit_changes_nothing(unit, dtype, rng):
+    rows = rng.normal(size=(100, 3))
+    got = KNeighborsTransformer().fit_transform((rows * unit).astype(dtype))
+    want = neighbors.KNeighborsTransformer(algorithm="kd_tree").fit_transform(rows)
+    assert_allclose(got.toarray() / unit, want.toarray(), atol=1e-6)
+
+
 def test_it_feeds_dbscan():
     rows, _ = make_blobs(200, random_state=1)
     graph = KNeighborsTransformer(n_neighbors=80)

@@ -70,8 +70,12 @@ class FieldColumn:
         if word in ("in", "not in"):
             keys = tuple(filter(None, map(self._find, bound)))
             return name, word, keys if word == "in" else (*keys, MISSING)
+        if word in ORDERS and type(bound) is str:
+            # Each record may have a time of its own, so this loop calls no Python.
+            holds, values = ORDERS[word], self.numbered.items()
+            return name, "in", [key for v, key in values if type(v) is str and holds(v, bound)]
         numbers = None
-        if word in ORDERS and type(bound) is not str:
+        if word in ORDERS:
             numbers = self._ordered_numbers(word, bound)
         elif word in BIT_TESTS:
             if not (self._kind.is_whole and 0 <= bound < SIGN):

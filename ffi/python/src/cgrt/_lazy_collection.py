@@ -10,7 +10,14 @@ from typing import Any
 from ._checks import FilePath, c_path
 from ._store import require_folder
 from .collection import Collection, Hit, Record
-from .errors import MissingFileError
+from .errors import ArgumentTypeError, MissingFileError
+
+
+def refuse_unknown(options: Mapping[str, Any], known: str) -> None:
+    """The frameworks pass on any option. A filter under another name must not go unheeded."""
+    for name, value in options.items():
+        if value is not None:
+            raise ArgumentTypeError(f"cgrt's store has no option {name!r} here; it takes {known}")
 
 
 class LazyCollection:
@@ -24,14 +31,21 @@ class LazyCollection:
         device: str | None,
     ) -> None:
         self._arguments: dict[str, Any] = {"metric": metric, "fields": fields, "device": device}
-        self.path = None if path in (None, ":memory:") else path
+        name = ":memory:" if path is None else os.fsdecode(c_path(path))
+        # The working folder may change before the first write.
+        self.path = None if name == ":memory:" else Path(os.path.realpath(name))
         self._opened: Collection | None = None
         self._lock = threading.Lock()
         # Or a mistake would show only after all the documents had been embedded.
         Collection(None, 1, **self._arguments).close()
         if self.path is not None:
-            require_folder(Path(os.fsdecode(c_path(self.path))))
+            require_folder(self.path)
         self.open()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            raise ArgumentTypeError("a store in memory cannot be pickled; give it a path")
+        return type(self), (self.path, *self._arguments.values())
 
     def open(self, dim: int | None = None) -> Collection | None:
         """None until some process has written to it."""

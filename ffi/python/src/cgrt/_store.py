@@ -82,6 +82,10 @@ def position(db: Database) -> tuple[int, int]:
     return last.get("records", 0), last.get("removals", 0)
 
 
+def count_records(db: Database) -> int:
+    return int(db.execute("SELECT count(*) FROM records").fetchall()[0][0])
+
+
 def all_ids(db: Database) -> list[int]:
     return [*chain.from_iterable(db.execute("SELECT id FROM records ORDER BY id"))]
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from . import NO_ID, _arrays, _checks, _metadata, _runs, _store
+from . import NO_ID, _arrays, _checks, _metadata, _runs, _store, _words
 from ._device import get_device
 from ._native import lib
 from ._schema import METRICS
@@ -26,11 +25,8 @@ if TYPE_CHECKING:
 
 FIELD_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
 FUSION_DEPTH, RRF_K = 1000, 60
-MOST_WORDS = 4096
 #: No vector of values below this is too long for an index.
 _SURELY_STORABLE = 1e15
-#: It holds no quote, nor any other of ASCII's signs. FTS5's own tokenizer does the rest.
-_WORD = re.compile(r"[^\s\x00-/:-@\[-`{-\x7f\ud800-\udfff]+")
 Keys = str | Iterable[str]
 
 
@@ -72,7 +68,7 @@ def _texts(name: str, values: list[Any], may_be_none: bool = False) -> list[Any]
     ]
 
 
-def _keys(keys: Any) -> list[str]:
+def checked_keys(keys: Any) -> list[str]:
     return _texts("keys", _listed("keys", keys))
 
 
@@ -99,16 +95,6 @@ def _declared(fields: Any) -> dict[str, type]:
     if len(declared) > (most := lib.CGRT_INDEX_MAX_ATTRIBUTES):
         raise ArgumentError(f"there are {len(declared)} fields; declare at most {most}")
     return declared
-
-
-def _any_word_of(text: str) -> str:
-    """An FTS5 query in which each word is a quoted string."""
-    if not isinstance(text, str):
-        raise wrong_type("text", text, "a str")
-    words = {word.lower(): f'"{word}"' for word in _WORD.findall(text)}
-    if len(words) > MOST_WORDS:
-        raise ArgumentError(f"text has {len(words)} different words; the most is {MOST_WORDS}")
-    return " OR ".join(words.values())
 
 
 def _fused(*rankings: Iterable[int]) -> list[tuple[int, float]]:
@@ -208,7 +194,7 @@ class Collection:
 
     def __len__(self) -> int:
         with self._store.reading() as (db, _):
-            return int(db.execute("SELECT count(*) FROM records").fetchall()[0][0])
+            return _store.count_records(db)
 
     def __contains__(self, key: object) -> bool:
         try:
@@ -226,6 +212,8 @@ class Collection:
         return self._view
 
     def _passing(self, db: Database, position: tuple[int, int], where: Any) -> list[int]:
+        if not where.parts:
+            return _store.all_ids(db)
         view = self._current_view(db, position)
         return view.index.ids(**view.filters(db, where, None)).tolist()  # type: ignore[no-any-return]
 
@@ -244,7 +232,7 @@ class Collection:
 
         `texts` has a str or None for each key, and `metadata` a dict or None.
         """
-        named = _keys(keys)
+        named = checked_keys(keys)
         if len(set(named)) < len(named):
             raise ArgumentError(f"the key {Counter(named).most_common(1)[0][0]!r} is given twice")
         rows = self._vectors("vectors", vectors).reshape(-1, self.dim)
@@ -267,7 +255,7 @@ class Collection:
         """
         if (keys is None) == (where is None):
             raise ArgumentTypeError("give either keys or where")
-        named, conditions = [] if keys is None else _keys(keys), _metadata.parse(where)
+        named, conditions = [] if keys is None else checked_keys(keys), _metadata.parse(where)
         count = 0
 
         def remove(db: Database) -> None:
@@ -289,7 +277,7 @@ class Collection:
 
         An absent key is a KeyError. With `missing_ok` it gets None.
         """
-        named = _keys(keys)
+        named = checked_keys(keys)
         select = "SELECT id, key, text, metadata FROM records WHERE key IN ({})"
         with self._store.reading() as (db, _):
             rows = sorted(run_on_each(db, select, [*{*named}]))
@@ -324,19 +312,6 @@ class Collection:
                 self._store.write(_store.index_words)
             self._has_words = True
 
-    def _matches(
-        self, db: Database, index: Index, words: str, filters: dict[str, Any], depth: int
-    ) -> list[tuple[int, float]]:
-        """The best texts by BM25, among those that pass."""
-        if not words:
-            return []
-        select = "SELECT rowid, -bm25(words) FROM words(?) {} ORDER BY 2 DESC, 1 LIMIT ?"
-        if filters["where"] is None and filters["among"] is None:
-            return db.execute(select.format(""), [words, depth]).fetchall()
-        # SQLite then scores only the texts that pass.
-        db.create_function("passes", 1, set(index.ids(**filters).tolist()).__contains__)
-        return db.execute(select.format("WHERE passes(rowid)"), [words, depth]).fetchall()
-
     def search(
         self,
         vector: Any = None,
@@ -360,16 +335,19 @@ class Collection:
         query = None if vector is None else self._vectors("vector", vector)
         if query is not None and query.size != self.dim:
             raise ArgumentError(f"vector has the shape {query.shape}; search for one at a time")
-        words = None if text is None else _any_word_of(text)
+        words = None if text is None else _words.quoted_words(text)
         depth = k if query is None or words is None else max(k, FUSION_DEPTH)
-        conditions, named = _metadata.parse(where), None if among is None else _keys(among)
+        conditions, named = _metadata.parse(where), None if among is None else checked_keys(among)
         if words:
             self._index_words()
         with self._store.reading() as (db, position):
-            view = self._current_view(db, position)
-            listed = None if named is None else list(_store.ids_of(db, named).values())
-            filters = view.filters(db, conditions, listed)
-            best = [] if words is None else self._matches(db, view.index, words, filters, depth)
+            passing = None if named is None else list(_store.ids_of(db, named).values())
+            if query is not None or conditions.parts:
+                view = self._current_view(db, position)
+                filters = view.filters(db, conditions, passing)
+                if words and conditions.parts:
+                    passing = view.index.ids(**filters).tolist()
+            best = _words.best_texts(db, words, passing, depth) if words else []
             if query is not None:
                 scores, ids = view.index.search(query.ravel(), depth, **filters)
                 hits = zip(ids.tolist(), scores.tolist(), strict=True)

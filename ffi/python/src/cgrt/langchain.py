@@ -11,10 +11,10 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
-from . import _checks
-from ._lazy_collection import LazyCollection
+from . import _checks, _metadata
+from ._lazy_collection import LazyCollection, refuse_unknown
 from ._types import Condition
-from .collection import Collection, Hit, Record
+from .collection import Collection, Hit, Record, checked_keys
 from .errors import ArgumentError
 
 #: A list of cgrt's conditions, or a dict such as {"lang": "en", "year": {"$gte": 2020}}.
@@ -41,6 +41,13 @@ def _where(filter: Filter) -> Any:
         else:
             conditions.append((field, "==", test))
     return conditions
+
+
+def _one_each(name: str, values: Any, count: int) -> list[Any]:
+    listed = [] if values is None else _checks.sequence(name, values)
+    if listed and len(listed) != count:
+        raise ArgumentError(f"there are {count} texts, but {len(listed)} {name}")
+    return listed or [None] * count
 
 
 def _document(found: Hit | Record) -> Document:
@@ -97,18 +104,19 @@ class CgrtVectorStore(VectorStore):  # type: ignore[misc, unused-ignore]
         **kwargs: Any,
     ) -> list[str]:
         texts = _checks.sequence("texts", texts)
-        for name, given in ("ids", ids), ("metadatas", metadatas):
-            if given and len(given) != len(texts):
-                raise ArgumentError(f"there are {len(texts)} texts, but {len(given)} {name}")
-        nothing = [None] * len(texts)
-        keys = [str(uuid.uuid4()) if key is None else key for key in ids or nothing]
+        given = _one_each("ids", ids, len(texts))
+        keys = checked_keys([str(uuid.uuid4()) if key is None else key for key in given])
+        metadata = _one_each("metadatas", metadatas, len(texts))
+        # Embedding costs time and money, so what would be refused is refused first.
+        _metadata.to_json("metadatas", metadata)
         if texts:
             vectors = self._embedding.embed_documents(texts)
-            self._records.upsert(keys, vectors, texts, metadatas or nothing)
+            self._records.upsert(keys, vectors, texts, metadata)
         return keys
 
     def delete(self, ids: list[str] | None = None, filter: Filter = None, **kwargs: Any) -> bool:
         """Takes ids or a filter. With filter={} it deletes every document."""
+        refuse_unknown(kwargs, "ids or filter")
         self._records.remove(ids, _where(filter))
         return True
 
@@ -119,6 +127,8 @@ class CgrtVectorStore(VectorStore):  # type: ignore[misc, unused-ignore]
         self, query: str, k: int = 4, filter: Filter = None, *, hybrid: bool = False, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The scores are the collection's, so for cosine higher is better."""
+        # Other stores filter the best fetch_k. Here the filter comes first, which loses none.
+        refuse_unknown(kwargs | {"fetch_k": None}, "k, filter and hybrid")
         vector, text = self._embedding.embed_query(query), query if hybrid else None
         hits = self._records.search(vector, k, where=_where(filter), text=text)
         return [(_document(hit), hit.score) for hit in hits]
@@ -131,6 +141,7 @@ class CgrtVectorStore(VectorStore):  # type: ignore[misc, unused-ignore]
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[Document]:
+        refuse_unknown(kwargs | {"fetch_k": None}, "k and filter")
         return [_document(hit) for hit in self._records.search(embedding, k, where=_where(filter))]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
@@ -160,6 +171,7 @@ class CgrtVectorStore(VectorStore):  # type: ignore[misc, unused-ignore]
         filter: Filter = None,
         **kwargs: Any,
     ) -> list[Document]:
+        refuse_unknown(kwargs, "k, fetch_k, lambda_mult and filter")
         hits = self._records.search(embedding, max(k, fetch_k), where=_where(filter))
         records = self._records.get([hit.key for hit in hits])
         vectors = [record.vector for record in records]

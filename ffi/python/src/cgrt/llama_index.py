@@ -16,7 +16,7 @@ from llama_index.core.vector_stores.types import (
 from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
 
 from . import _checks
-from ._lazy_collection import LazyCollection
+from ._lazy_collection import LazyCollection, refuse_unknown
 from .collection import Collection, Hit, Record
 from .errors import UnsupportedError
 
@@ -138,6 +138,7 @@ class CgrtVectorStore(BasePydanticVectorStore):  # type: ignore[misc, unused-ign
             raise UnsupportedError("this store is in memory; make it with a path to keep it")
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        refuse_unknown(kwargs, "the query's filters")
         mode = VectorStoreQueryMode(query.mode).value
         has_vector, has_words = _checks.choice("the query's mode", mode, _MODES)
         if has_vector and has_words and query.alpha in (0, 1):

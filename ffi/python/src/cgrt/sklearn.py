@@ -57,8 +57,12 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         # Far from 0, as times and map coordinates are, float32 would lose what tells rows apart.
         is_moved = metric == "l2" and rows.dtype == np.float64
         self._origin = np.median(rows, 0) if is_moved else np.float32(0)
+        rows = rows - self._origin
+        # In very small or large units, float32 would lose the squares. A power of 2 rounds nothing.
+        sizes = np.maximum(rows.max(1), -rows.min(1)) if metric == "l2" else np.zeros(0)
+        self._exponent = int(np.frexp(np.median(sizes[sizes > 0]))[1]) if sizes.any() else 0
         self._index = Index(rows.shape[1], metric, device=self.device)
-        self._index.add(range(len(rows)), rows - self._origin)
+        self._index.add(range(len(rows)), np.ldexp(rows, -self._exponent, out=rows))
         self.n_samples_fit_ = self._n_features_out = len(rows)
         self.effective_metric_ = "euclidean" if self.metric == "minkowski" else self.metric
         return self
@@ -82,14 +86,16 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             scores, ids = self._index.knn_graph(k)
         else:
             rows = validate_data(self, X, dtype=_FLOATS, reset=False)
-            scores, ids = self._index.search(rows - self._origin, k)
+            scores, ids = self._index.search(np.ldexp(rows - self._origin, -self._exponent), k)
         if not return_distance:
             return ids.astype(np.intp)
         distances = scores.astype(np.float64)
         if self.effective_metric_ == "cosine":
             distances = np.clip(1 - distances, 0, 2)
-        elif self.effective_metric_ != "sqeuclidean":
-            distances = np.sqrt(distances)
+        elif self.effective_metric_ == "sqeuclidean":
+            distances = np.ldexp(distances, 2 * self._exponent)
+        else:
+            distances = np.ldexp(np.sqrt(distances), self._exponent)
         return distances, ids.astype(np.intp)
 
     def kneighbors_graph(

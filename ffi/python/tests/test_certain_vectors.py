@@ -125,6 +125,7 @@ def test_a_table_drops_and_changes_nothing(content, cause, tmp_path):
         ("a.jsonl", b'{"data": [{"v": [0.5]}]}\n{"data": null}', "row 1"),
         ("a.jsonl", b'{"lines": [3, 12]}\n' * 999 + b'{"e": [0.5]}\n' * 2, "several"),
         ("a.json", b'{"0": [0.5], "1": null}', "row 1"),
+        ("a.json", b'{"v": [0.5], "layers": {"7": [0.25]}}', "several"),
         ("a.json", b'{"a": {"v": [0.5]}, "b": {"v": [0.25]}, "c": {"v": null}}', "row 2"),
         ("a.jsonl", b'{"title": {"v": [0.5]}, "body": {"v": [0.25]}}\n' * 20, "several"),
         ("a.json", b'[{"lines": [3, 12], "e": ["0.5", "0.25"]}]', '"e"'),

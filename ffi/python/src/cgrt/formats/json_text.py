@@ -156,8 +156,8 @@ def _join_tables(source: Source, top: Place, found: dict[Path, Content]) -> None
         is_keyed &= source.select not in [_title(path) for path in members]
         if is_keyed or len(members) > MOST_VECTOR_FIELDS or _title(table) == source.select:
             if parts := [found.pop(path) for path in (table, *members) if path in found]:
-                kind, shape = max(parts)
-                found[table] = Content(kind, (sum(part.rows for part in parts), *shape[-1:]))
+                (kind, shape), rows = max(parts), sum(part.rows for part in parts)
+                found[table] = Content(kind, (rows, *shape[-1:]) if rows > 1 else shape)
         elif is_once and source.select is None and 1 < len(members) == len(vectors):
             listed = some_of([f'"{path[at]}"' for path in members])
             raise FormatError(

@@ -16,7 +16,8 @@ import pytest
 from cgrt import _runs, _store, _view
 
 WRITER = """
-import cgrt, sys
+import cgrt, cgrt._store, sys
+cgrt._store._COPIED_BYTES, cgrt._store._LOG_PAGES = 800, 50
 path, name, first, count = *sys.argv[1:3], *map(int, sys.argv[3:])
 notes = cgrt.Collection(path, 2, "dot", device="cpu")
 for step in range(first, first + count):
@@ -211,6 +212,24 @@ sys.exit(os.wait()[1] != 0)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=60)
     assert cgrt.Collection(tmp_path / "notes.db").keys() == ["parent", "before", "after"]
+
+
+def test_large_writes_keep_the_log_short_and_leave_one_file(tmp_path, monkeypatch, rng):
+    monkeypatch.setattr(_store, "_COPIED_BYTES", 1)
+    monkeypatch.setattr(_store, "_LOG_PAGES", 30)
+    path, rows = tmp_path / "notes.db", rng.random((60, 100, 256), "f4")
+    notes = cgrt.Collection(path, 256)
+    for step, batch in enumerate(rows):
+        notes.upsert([f"{step} {i}" for i in range(100)], batch)
+        notes._store._copier._thread.join()
+    assert (tmp_path / "notes.db-wal").stat().st_size < rows.nbytes / 2
+    notes.upsert("last", rows[0, 0])
+    del notes
+    assert list(tmp_path.iterdir()) == [path]
+    with cgrt.Collection(path) as notes:
+        assert [each.vector.tolist() for each in notes.get(notes.keys()[:-1])] == rows.reshape(
+            -1, 256
+        ).tolist()
 
 
 def test_a_full_disk_changes_nothing(tmp_path):

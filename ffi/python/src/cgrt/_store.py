@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ REMOVALS_KEPT = 1 << 16
 _MOST_PARAMETERS = 512
 _TEXTS_A_STEP = 8192
 _PAUSE_SECONDS = 0.002
+#: The log is copied to the file after so many bytes of vectors, and starts anew past so many pages.
+_COPIED_BYTES, _LOG_PAGES = 3_000_000, 768
 _SETTINGS = (
     "trusted_schema = OFF",
     "synchronous = FULL",
@@ -189,6 +191,44 @@ class _Session:
                 db.close()
 
 
+class _LogCopier:
+    """Checkpoints on another thread, beside the next write. Each writes its pages a second time.
+
+    SQLite still makes its own once the log has 1,000 pages, so none of these needs to succeed.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self.sessions, self.is_stopped = (_Session(path), _Session(path)), path is None
+        self._thread = threading.Thread()
+        self._new_bytes = self._pages = 0
+
+    def _copy(self) -> None:
+        reader, copier = self.sessions
+        with reader.lock, copier.lock, suppress(sqlite3.Error):
+            if self.is_stopped:
+                return
+            # Before SQLite 3.51.3, a checkpoint can corrupt the file if a writer starts the log
+            # anew just then. An open read either prevents that, or stops the checkpoint.
+            db = reader.connection()
+            try:
+                db.execute("BEGIN")
+                position(db)
+                ((_, self._pages, _),) = copier.connection().execute("PRAGMA wal_checkpoint")
+            finally:
+                db.rollback()
+
+    def follow_write(self, vector_bytes: int) -> None:
+        self._new_bytes += vector_bytes
+        if self._pages >= _LOG_PAGES:
+            # The log starts anew only if a write finds all of it copied.
+            self._copy()
+            self._new_bytes = self._pages = 0
+        elif self._new_bytes >= _COPIED_BYTES and not (self.is_stopped or self._thread.is_alive()):
+            self._new_bytes, self._thread = 0, threading.Thread(target=self._copy)
+            with suppress(RuntimeError):  # Python starts no thread while it exits.
+                self._thread.start()
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
         self.path, self._is_closed = path, False
@@ -196,6 +236,9 @@ class Store:
         # With a connection of their own, searches wait for no disk and for no other process.
         self._writer = _Session(path)
         self.reader = _Session(path) if path else self._writer
+        self._copier = _LogCopier(path)
+        #: In the order in which their locks are taken.
+        self._sessions = self._writer, self.reader, *self._copier.sessions
         with _forking:
             _open_stores.add(self)
 
@@ -203,9 +246,9 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._is_closed = True
-        self.reader.close()
-        self._writer.close()
+        self._is_closed = self._copier.is_stopped = True
+        for session in reversed(self._sessions):
+            session.close()
 
     @contextmanager
     def _connected(self, session: _Session, may_create: bool = False) -> Iterator[Database]:
@@ -234,7 +277,7 @@ class Store:
             db.execute("BEGIN")
             yield db, _patiently(lambda: position(db))
 
-    def write(self, work: Callable[[Database], None]) -> None:
+    def write(self, work: Callable[[Database], None], vector_bytes: int = 0) -> None:
         """One transaction. As with _hooks.commit, the public method must call nothing after it."""
 
         def transact(change: _hooks.Change) -> None:
@@ -242,6 +285,7 @@ class Store:
                 _patiently(lambda: db.execute("BEGIN IMMEDIATE"))
                 work(db)
                 _patiently(lambda: change.run(db.commit))
+                self._copier.follow_write(vector_bytes)
 
         _hooks.commit(transact)
 
@@ -297,7 +341,7 @@ def _before_fork() -> None:
     _forking.acquire()
     _held.append(_forking)
     for store in list(_open_stores):
-        for session in store._writer, store.reader:
+        for session in store._sessions:
             session.lock.acquire()
             _held.append(session.lock)
             if store.path:

@@ -244,7 +244,7 @@ class Collection:
             Index(self.dim, self.metric, device="cpu").add(range(len(rows)), rows)
         texts = _texts("texts", _one_each("texts", texts, len(named)), may_be_none=True)
         metadata = _metadata.to_json("metadata", _one_each("metadata", metadata, len(named)))
-        self._store.write(lambda db: _store.upsert(db, named, rows, texts, metadata))
+        self._store.write(lambda db: _store.upsert(db, named, rows, texts, metadata), rows.nbytes)
 
     def remove(
         self, keys: Keys | None = None, missing_ok: bool = False, *, where: Where = None

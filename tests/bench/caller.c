@@ -31,7 +31,7 @@ enum filter { NO_FILTER, EQUAL, UNEQUAL, AMONG, EXCLUDE };
 typedef struct job {
     uint64_t operation, rows, dim, queries, k, metric, storage, arrays, filter, tenants, listed,
         own;
-    uint64_t spaces, depth, row_tokens, query_tokens, handle, offset;
+    uint64_t spaces, depth, row_tokens, query_tokens, handle, offset, real;
     uint64_t on_gpu, width;
     double threshold, beta;
     const float *stored, *asked, *gates;
@@ -153,7 +153,8 @@ static cgrt_error *fill_index(caller *self)
     cgrt_error *error = cgrt_index_write(self->index, streams[job->on_gpu], &write, NULL);
     free(offsets);
     free(ids);
-    return error;
+    // The CPU would otherwise train while it is timed.
+    return error || !job->real ? error : cgrt_index_optimize(self->index, streams[job->on_gpu]);
 }
 
 static cgrt_condition *add_condition(question *asked, const char *attribute,

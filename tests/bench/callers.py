@@ -70,6 +70,9 @@ class PythonCaller(Caller):
         self.index = self.cgrt.Index(spaces=spaces, attributes=list(attributes), device=job.backend)
         rows = self._by_space(job.stored, shape.row_tokens)
         self.index.add(np.arange(shape.rows), rows, attributes=attributes or None)
+        # The CPU would otherwise train while it is timed.
+        if shape.real != "no":
+            self.index.optimize()
 
     def _without_index(self) -> Callable[[], Any]:
         job, shape, cgrt = self.job, self.shape, self.cgrt

@@ -1,10 +1,12 @@
 """A shape's data, and the float64 answer against which every way of doing the job is checked."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import real_data
 import torch
 from results import BETA, TOLERANCE
 from shapes import KERNELS, WRITES, Shape
@@ -35,13 +37,13 @@ class Job:
         self._generator = torch.Generator(backend).manual_seed(shape.rows)
         self._direction = self._normal(shape.spaces, 1, shape.dim)
         #: [space][row and token][value], on the device. Every side gets the same rounded values.
-        self.stored = self._vectors(shape.rows * shape.row_tokens)
+        self.stored = self._vectors(shape.rows * shape.row_tokens, real_data.rows)
         if shape.metric != "cosine":
             self.stored *= 1 + 0.1 * self._normal(*self.stored.shape[:2], 1)
         if shape.storage != "float32":
             self.stored.copy_(self.stored.to(getattr(torch, shape.storage)))
         #: [space][query and token][value], on the device.
-        self.asked = self._vectors(shape.queries * shape.query_tokens)
+        self.asked = self._vectors(shape.queries * shape.query_tokens, lambda count: real_data.queries(shape.real)[:count])
         if shape.operation == "graph":
             self.asked = unit(self.stored) if shape.metric == "cosine" else self.stored
         if shape.operation == "fusion":
@@ -75,7 +77,13 @@ class Job:
     def _normal(self, *size: int) -> Any:
         return torch.randn(size, generator=self._generator, device=self.backend)
 
-    def _vectors(self, count: int) -> Any:
+    def _vectors(self, count: int, read_real: Callable[[int], Any]) -> Any:
+        spaces, dim = self.shape.spaces, self.shape.dim
+        if self.shape.real != "no":
+            real = torch.from_numpy(read_real(count)).to(self.backend)[:, : spaces * dim]
+            if real.shape != (count, spaces * dim):
+                raise ValueError(f"the real data has no {count} vectors of {spaces * dim} values")
+            return unit(real.unflatten(1, (spaces, dim)).transpose(0, 1)).contiguous()
         values = self._normal(self.shape.spaces, count, self.shape.dim)
         values.add_(self._direction, alpha=self.shape.offset)
         return values.div_(values.norm(dim=2, keepdim=True))

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import real_data
+
 SEARCHES = "search", "score", "range", "sum", "ranks", "maxsim", "graph", "knn"
 KERNELS = "similarity", "hopfield", "fusion"
 WRITES = "add", "upsert", "remove"
@@ -20,6 +22,7 @@ CHOICES = {
     "storage": ("float32", "float16", "bfloat16"),
     "arrays": ("host", "device"),
     "filter": ("none", *FILTERS),
+    "real": ("no", *real_data.KINDS),
 }
 
 
@@ -56,6 +59,8 @@ class Shape:
     handle: int = 0
     #: 0 gives zero-mean rows, and 2 a median cosine of 0.8.
     offset: int = 0
+    #: Or a kind of real query, on the real rows. The spaces take their columns one after another.
+    real: str = "no"
 
     def __str__(self) -> str:
         values = [(field, getattr(self, field.name)) for field in fields(self)[1:]]

@@ -23,10 +23,21 @@ DEVICE_INLINE uint32_t aligned_shared_memory()
     return address;
 }
 
-// The shuffle tells the compiler that the whole warp agrees.
+// The shuffles tell the compiler that the whole warp agrees.
+template <typename T> DEVICE_INLINE T uniform(T value)
+{
+    uint32_t words[sizeof value / sizeof(uint32_t)];
+    memcpy(words, &value, sizeof value);
+#pragma unroll
+    for (uint32_t &word : words)
+        word = __shfl_sync(FULL_MASK, word, 0);
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
 DEVICE_INLINE int uniform_warp_id()
 {
-    return __shfl_sync(FULL_MASK, warp_id(), 0);
+    return uniform(warp_id());
 }
 
 DEVICE_INLINE void barrier_init(uint32_t barrier, uint32_t arrivals)

@@ -74,7 +74,22 @@ DEVICE_INLINE void mma_f16(uint32_t (&sums)[2], const uint32_t *a, const uint32_
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// The same in int8 with int32 sums. A GeForce runs this four times as fast for each value.
+// The same in tf32, which is fp32 less its lowest 13 bits, with fp32 sums.
+DEVICE_INLINE void mma_tf32(float (&sums)[4], const uint32_t *a, const uint32_t *b)
+{
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// The nearest, for a finite value.
+DEVICE_INLINE uint32_t as_tf32(float value)
+{
+    return (cg_float_bits(value) + 0x1000U) & ~0x1FFFU;
+}
+
+// sums += a b, in int8 with int32 sums. A GeForce runs this four times as fast for each value.
 DEVICE_INLINE void mma_s8(int32_t (&sums)[4], const uint32_t *a, const uint32_t *b)
 {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "

@@ -107,10 +107,16 @@ CG_INLINE double cg_code_error(const cg_measures *measures, double error)
            fmax(measures->length, measures->reach) * CG_ROTATION_ERROR;
 }
 
+// Of two floats that are not negative.
+CG_INLINE uint32_t cg_upper_halves_rounded_up(float upper, float lower)
+{
+    return (cg_float_bits(lower) + 0xFFFFU) >> 16 |
+           ((cg_float_bits(upper) + 0xFFFFU) & 0xFFFF0000U);
+}
+
 CG_INLINE uint32_t cg_two_rounded_up(double upper, double lower)
 {
-    return (cg_float_bits(cg_rounded_up(lower)) + 0xFFFFU) >> 16 |
-           ((cg_float_bits(cg_rounded_up(upper)) + 0xFFFFU) & 0xFFFF0000U);
+    return cg_upper_halves_rounded_up(cg_rounded_up(upper), cg_rounded_up(lower));
 }
 
 CG_INLINE cg_row_terms cg_row_terms_of(uint32_t metric, const cg_measures *row,
@@ -241,7 +247,7 @@ CG_INLINE double cg_centre_slack(const cg_space_shape *shape, const cg_codes *co
     return (shape->metric == CG_L2 ? 2.01 : 1.01) * (double)codes->basis->extent *
                (cg_bound_rounding(shape->metric, query, length) +
                 length * (cg_basis_product_error(shape->dim) + 2 * CG_ROTATION_ERROR)) +
-           CG_TURNING_UNDERFLOW;
+           CG_TURNING_UNDERFLOW * (1 + length + (double)codes->basis->extent);
 }
 
 // From float64 sums: `along_mean` is query . mean, `rest_squares` |p|^2, and `lengths` the query's

@@ -59,8 +59,9 @@ typedef struct __attribute__((aligned(256))) cg_basis {
     // A row's block is divided by its spread, and a query's multiplied. The largest is 1.
     float spreads[CG_MOST_AXIS_BLOCKS];
 
-    // With centres, which are relative to the mean.
+    // With centres, which are relative to the mean; and how far their rows typically are from them.
     float centre_squares[CG_MOST_CENTRES];
+    float centre_radii[CG_MOST_CENTRES];
 } cg_basis;
 
 // A dense space's codes. Only the backend that made them knows how their columns are laid out.
@@ -72,6 +73,8 @@ typedef struct cg_codes {
     // NULL, and 0, for none.
     const cg_basis *basis;
     uint32_t basis_rows;
+    // The first two blocks alone tell fairly well which rows are best. Only plans depend on it.
+    bool has_steep_axes;
 } cg_codes;
 
 CG_INLINE uint32_t cg_code_blocks(uint32_t dim)

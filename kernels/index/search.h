@@ -26,7 +26,8 @@ typedef struct cg_part {
     cg_row_home home;
     // Some rows may have no vector. A search leaves those out of its selection.
     bool optional;
-    // As its codes have it when the job is made.
+    // As its codes have them when the job is made.
+    bool has_steep_axes;
     uint32_t basis_rows;
     // Aligned to 4 bytes only.
     const float *queries;

@@ -23,6 +23,7 @@ typedef struct cg_self_join {
     // By rising id. A row's number is its place here.
     const uint32_t *slots;
     uint32_t count;
+    bool has_steep_axes;
 
     uint32_t k;
     float least_key;

@@ -23,11 +23,6 @@ cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space)
     return snapshot->homes[space];
 }
 
-uint32_t cg_snapshot_basis_rows(const cg_snapshot *snapshot, uint32_t space)
-{
-    return snapshot->view.spaces[space].codes.basis_rows;
-}
-
 static cg_vectors vectors_of(const cg_snapshot *snapshot, uint32_t space)
 {
     return (cg_vectors){snapshot->schema->shapes[space], snapshot->homes[space],

@@ -30,7 +30,6 @@ const cg_schema *cg_snapshot_schema(const cg_snapshot *snapshot);
 // The host's copy of the view.
 const cg_index_view *cg_snapshot_view(const cg_snapshot *snapshot);
 cg_row_home cg_snapshot_row_home(const cg_snapshot *snapshot, uint32_t space);
-uint32_t cg_snapshot_basis_rows(const cg_snapshot *snapshot, uint32_t space);
 
 // At least as many as the space holds, and seldom many more. Exact for an optional space.
 uint64_t cg_snapshot_vector_count(const cg_snapshot *snapshot, uint32_t space);

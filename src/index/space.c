@@ -70,11 +70,12 @@ static cg_codes codes_in(const cg_space *space, const cg_column *columns, const 
 cg_space_view cg_space_view_of(const cg_space *space)
 {
     const cg_column *columns = space->columns;
+    cg_codes codes =
+        codes_in(space, &columns[CG_FIRST_CODE_COLUMN],
+                 cg_column_start(&columns[CG_CODEBOOK_COLUMN]), &columns[CG_BASIS_COLUMN]);
+    codes.has_steep_axes = cg_has_axes(&codes) && space->has_steep_axes;
     return (cg_space_view){cg_column_start(&columns[CG_ROWS_COLUMN]),
-                           cg_column_start(&columns[CG_SPANS_COLUMN]),
-                           .codes = codes_in(space, &columns[CG_FIRST_CODE_COLUMN],
-                                             cg_column_start(&columns[CG_CODEBOOK_COLUMN]),
-                                             &columns[CG_BASIS_COLUMN])};
+                           cg_column_start(&columns[CG_SPANS_COLUMN]), .codes = codes};
 }
 
 cg_codes cg_shadow_codes(const cg_space *space)
@@ -159,6 +160,7 @@ static void adopt_codebook_and_basis(cg_space *space)
     cg_column_adopt(&space->columns[CG_CODEBOOK_COLUMN], shadow->codebook, space->codebook_bytes);
     shadow->codebook = NULL;
     adopt_column(&space->columns[CG_BASIS_COLUMN], &shadow->basis);
+    space->has_steep_axes = shadow->has_steep_axes;
 }
 
 // Gives the planes the groups that the shadow's basis needs. They never shrink again, since a write

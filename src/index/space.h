@@ -34,6 +34,7 @@ typedef struct cg_shadow {
     // Than the space's own codes. Otherwise it is dropped when its training ends.
     bool is_better;
     cg_column basis;
+    bool has_steep_axes;
     cg_column codes[CG_CODE_COLUMNS];
     // The live slots below this have their codes.
     uint64_t end;
@@ -52,6 +53,7 @@ typedef struct cg_space {
     struct cg_kept_postings *postings;
     // The rest is for kinds with codes.
     uint32_t codebook_bytes;
+    bool has_steep_axes;
     cg_shadow shadow;
     // Rows added, rewritten or removed since a codebook was last tried.
     uint64_t changes;

@@ -203,6 +203,7 @@ cgrt_error *cg_judge_new_basis(cg_training *t)
     if (cg_has_axes(&codes)) {
         if (!cg_describe_axes(space->shape.dim, &t->verdict, &head) && !space->fixed_basis)
             return conclude_with_none(t);
+        t->space->shadow.has_steep_axes = cg_are_axes_steep(space->shape.dim, &head);
     } else if (!space->fixed_basis &&
                t->verdict.close <= cg_share_for_centres(t) * t->verdict.rows) {
         return cg_go_on_without_centres(t);

@@ -9,6 +9,7 @@ enum { ROUNDS = 4 };
 #define WORST_DEFECT 1e-3
 // The most that the second half of the axes may hold, beside what it would if all were alike.
 #define WORST_RESIDUE 0.72
+#define STEEP_SHARE 0.93F
 // The shares of a block's squares that each plane takes out of the error.
 #define REMOVED_BY_HIGH_PLANE 0.87F
 #define REMOVED_BY_LOW_PLANE 0.122F
@@ -215,4 +216,17 @@ bool cg_describe_axes(uint32_t dim, const cg_verdict *verdict, cg_basis *basis)
     build_ladder(blocks, basis);
     const uint32_t in_first_half = blocks / 2 * CG_CODE_BLOCK;
     return (double)basis->residue * dim < WORST_RESIDUE * (dim - in_first_half);
+}
+
+// For a query like the rows, a block's share of the variance of scores goes by its spread to the
+// fourth power.
+bool cg_are_axes_steep(uint32_t dim, const cg_basis *basis)
+{
+    float leading = 0;
+    float all = 0;
+    for (uint32_t b = 0; b < cg_code_blocks(dim); b++) {
+        all += powf(basis->spreads[b], 4);
+        leading = b < 2 ? all : leading;
+    }
+    return leading >= STEEP_SHARE * all;
 }

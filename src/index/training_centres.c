@@ -131,8 +131,9 @@ static cgrt_error *begin_centres(cg_training *t)
     if (!centres || (t->survey.clusters == 1 && !t->space->fixed_basis))
         return cg_go_on_without_centres(t);
     CG_TRY(cg_make_basis(t, centres));
-    if (!(t->survey.centres = calloc(1, t->space->shadow.basis.bytes)))
+    if (!(t->survey.centres = aligned_alloc(_Alignof(cg_basis), t->space->shadow.basis.bytes)))
         return cg_error_no_host_memory();
+    memset(t->survey.centres, 0, t->space->shadow.basis.bytes);
     memset(t->survey.members, 0, sizeof t->survey.members);
     return cg_go_to(t, cg_average_clusters);
 }
@@ -154,7 +155,7 @@ cgrt_error *cg_survey_rows(cg_training *t)
 
 static float *centre_on_host(const cg_training *t, uint32_t number)
 {
-    return (float *)((char *)t->survey.centres + sizeof(cg_basis)) +
+    return (float *)(t->survey.centres + 1) +
            (uint64_t)number * cg_code_length(t->space->shape.dim);
 }
 
@@ -162,16 +163,15 @@ static cgrt_error *upload_centres(cg_training *t)
 {
     const cg_column *column = &t->space->shadow.basis;
     const uint32_t centres = cg_shadow_codes(t->space).basis_rows;
-    cg_basis head = {0};
+    cg_basis *head = t->survey.centres;
     for (uint32_t i = 0; i < centres; i++) {
         const float *centre = centre_on_host(t, i);
         double squares = 0;
         for (uint32_t k = 0; k < t->space->shape.dim; k++)
             squares += (double)centre[k] * (double)centre[k];
-        head.centre_squares[i] = (float)squares;
-        head.extent = fmaxf(head.extent, cg_rounded_up(sqrt(squares)));
+        head->centre_squares[i] = (float)squares;
+        head->extent = fmaxf(head->extent, cg_rounded_up(sqrt(squares)));
     }
-    memcpy(t->survey.centres, &head, sizeof head);
     return cg_area_fill(column->area, t->survey.centres, column->bytes);
 }
 
@@ -191,8 +191,16 @@ cgrt_error *cg_average_clusters(cg_training *t)
         const float *row = t->on_host + i * shape->ld;
         const float length = s->lengths[t->done];
         const float share = 1 / (float)++s->members[cluster];
-        for (uint32_t k = 0; k < shape->dim; k++)
-            centre[k] += (row[k] * length - centre[k]) * share;
+        double squares = 0;
+        for (uint32_t k = 0; k < shape->dim; k++) {
+            const float away = row[k] * length - centre[k];
+            squares += (double)away * (double)away;
+            centre[k] += away * share;
+        }
+        // A radius is a running mean too, of how far each row was from the centre so far.
+        float *radius = &s->centres->centre_radii[s->centre_of[cluster] - 1U];
+        if (share < 1)
+            *radius += ((float)sqrt(squares) - *radius) * share / (1 - share);
     }
     if (t->done < t->gathered)
         return NULL;

@@ -31,7 +31,7 @@ typedef struct cg_survey {
     // For each cluster, as cg_row_centre() numbers them.
     uint8_t centre_of[CG_SURVEYED_ROWS];
     // The basis that the centres will be, on the host.
-    void *centres;
+    cg_basis *centres;
 } cg_survey;
 
 // What a basis does for the rows that were held out, each at unit length.
@@ -120,5 +120,6 @@ bool cg_is_uneven(const cg_training *t);
 
 // Fills in what follows from the squares in each block. Returns whether the axes are a gain.
 bool cg_describe_axes(uint32_t dim, const cg_verdict *verdict, cg_basis *basis);
+bool cg_are_axes_steep(uint32_t dim, const cg_basis *basis);
 
 #endif

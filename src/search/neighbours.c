@@ -134,6 +134,7 @@ static cgrt_error *plan_join(graph *g, cg_self_join *job)
                           .ids = pass->view->ids,
                           .slots = pass->own_slots,
                           .count = (uint32_t)g->all_rows,
+                          .has_steep_axes = pass->view->spaces[space].codes.has_steep_axes,
                           .k = (uint32_t)g->k,
                           .least_key = query->least_key,
                           .as_distances = query->as_distances,

@@ -182,11 +182,13 @@ cgrt_error *cg_pass_take_results(cg_pass *pass, uint64_t lists, uint64_t k, cg_r
 
 cg_part cg_pass_part(const cg_pass *pass, const cg_query_part *asked)
 {
+    const cg_codes *codes = &pass->view->spaces[asked->space].codes;
     return (cg_part){.space = asked->space,
                      .shape = cg_index_schema(pass->query->index)->shapes[asked->space],
                      .home = cg_snapshot_row_home(pass->snapshot, asked->space),
                      .optional = cg_is_optional(cg_index_schema(pass->query->index), asked->space),
-                     .basis_rows = cg_snapshot_basis_rows(pass->snapshot, asked->space),
+                     .has_steep_axes = codes->has_steep_axes,
+                     .basis_rows = codes->basis_rows,
                      .weight = asked->weight};
 }
 

@@ -55,7 +55,7 @@ static void follow_recipe(model *m, uint64_t space, float *values)
     const float unit = 1 / sqrtf((float)dim);
     const uint64_t pattern = 1 + how->variant * (CLUSTER_COUNT + 1);
     const uint64_t cluster = pattern + 1 + below(m, CLUSTER_COUNT);
-    const float noise = how->shape == CROWDS ? 1e-5F : 0.25F;
+    const float noise = how->shape == CROWDS ? 1e-5F : how->shape == TIGHT_CLUSTERS ? 0.02F : 0.25F;
     if (basis_earned(how->shape) == AXES)
         taper(how, dim, values);
     for (uint64_t k = 0; k < dim; k++) {

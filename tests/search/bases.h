@@ -9,7 +9,15 @@ typedef enum basis_kind { NO_BASIS, AXES, CENTRES } basis_kind;
 extern const char *const basis_names[];
 
 // CROWDS are clusters whose rows fp32 can barely tell apart.
-typedef enum cloud { ROUND, TAPERING, LOW_RANK, CONSTANT_COLUMNS, CLUSTERS, CROWDS } cloud;
+typedef enum cloud {
+    ROUND,
+    TAPERING,
+    LOW_RANK,
+    CONSTANT_COLUMNS,
+    CLUSTERS,
+    TIGHT_CLUSTERS,
+    CROWDS
+} cloud;
 
 // How a space's rows and queries are drawn.
 typedef struct recipe {

@@ -1,5 +1,6 @@
 // Random searches of spaces with axes and centres, fresh and stale, against a float64 model.
 #include "bases.h"
+#include "support/corpus.h"
 
 #include <stdlib.h>
 
@@ -161,6 +162,33 @@ static void test_mixture(const rig *r)
     model_free(&s.m);
 }
 
+// With so many rows, a GPU's batch scouts for its first threshold.
+static void test_many_rows(const rig *r)
+{
+    const cgrt_space_config space = space_of("text", 257, CGRT_METRIC_L2, CGRT_DTYPE_F32, 0);
+    shaped s = shaped_new(r, &space, &(recipe){TAPERING, 0, 1}, 1, 140000);
+    fix_bases(&s);
+    write_drawn(&s, 0, s.m.rows);
+    bool right = train(&s);
+    model_remove_every(&s.m, 3, 50);
+    for (int i = 0; right && i < (is_quick() ? 2 : 8); i++) {
+        question q;
+        question_init(&q, PICK(&s.m, 9, 64, 130, 256), PICK(&s.m, 1, 10, 25));
+        question_add_space(&q, &s.m, 0, 1, 0);
+        if (i % 2)
+            question_add_condition(&q, 1, CGRT_LESS, UINT64_MAX - (UINT64_MAX >> i / 2 >> 2));
+        const corpus profiled = {.r = r, .index = s.m.index};
+        const cgrt_search_profile before = search_profile(&profiled, NULL);
+        right = top_k_is_right_every(&s.m, &q, q.desc.query_count / 3);
+        const cgrt_search_profile p = search_profile(&profiled, &before);
+        if (!(right &= p.rows_kept < p.rows_searched / 50))
+            note_profile(p);
+        question_free(&q);
+    }
+    ok(right, "batches on many rows with axes are exact, and keep few");
+    model_free(&s.m);
+}
+
 static void run(rig *r)
 {
     enum { DEVICE = CGRT_PLACEMENT_DEVICE, HOST = CGRT_PLACEMENT_HOST };
@@ -173,8 +201,11 @@ static void run(rig *r)
         {CLUSTERS, 263, CGRT_METRIC_L2, CGRT_DTYPE_F32, DEVICE, 1e15F},
         {CROWDS, 200, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1},
         {CROWDS, 77, CGRT_METRIC_L2, CGRT_DTYPE_F32, DEVICE, 1},
+        {TIGHT_CLUSTERS, 151, CGRT_METRIC_COSINE, CGRT_DTYPE_F32, DEVICE, 1},
         {CLUSTERS, 129, CGRT_METRIC_DOT, CGRT_DTYPE_BF16, DEVICE, 1}};
     test_mixture(r);
+    if (r->gpu)
+        test_many_rows(r);
     const size_t first = r->forced ? 2 * (size_t)path_of(r, 1) : 0;
     for (size_t i = 0; i < (is_thorough(r) ? COUNT(samples) : 2); i++)
         test_space(r, samples[(first + i) % COUNT(samples)],

@@ -116,6 +116,29 @@ static void test_few_crowded_queries(const rig *r)
     model_free(&m);
 }
 
+// Two queries' lists outgrow the room beside their bitmaps before they are seen to overflow. No
+// other query needs the product, so each would otherwise read every row.
+static void test_late_overflow(const rig *r)
+{
+    const trial t = {CGRT_METRIC_COSINE, CGRT_DTYPE_F32, 1e-2F, 1000000, 48, 1024, 10};
+    const cgrt_space_config space = space_of("text", t.dim, t.metric, t.storage, 0);
+    model m = model_new(r, &space, 1, t.rows, 0, false);
+    question q;
+    question_init(&q, t.queries, t.k);
+    question_add_space(&q, &m, 0, 1, 0);
+    gather(m.stored[0].values, t.rows, 19, &t);
+    gather(q.asked[0].values, t.queries, t.queries / 2, &t);
+    model_write(&m, 0, t.rows);
+    const corpus profiled = {.r = r, .index = m.index};
+    const bool right = top_k_is_right_every(&m, &q, t.queries / 2);
+    const cgrt_search_profile p = search_profile(&profiled, NULL);
+    if (!ok(right && p.rows_read < t.rows / 2 && !p.product_queries,
+            "a list that overflows late loses no hit, and costs no pass over the rows"))
+        note_profile(p);
+    question_free(&q);
+    model_free(&m);
+}
+
 // A context's first batch does not expect hard data, and its second does. So many rows go in steps
 // with no path forced.
 static void test_surprise(const rig *r, const trial *t)
@@ -163,6 +186,8 @@ static void run(rig *r)
         test_trial(r, &trials[i]);
     if (r->gpu)
         test_few_crowded_queries(r);
+    if (r->gpu && !r->forced)
+        test_late_overflow(r);
 }
 
 int main(void)

@@ -7,7 +7,7 @@
 // choice is made on the device, so the launches never change.
 //
 // For a large k the first round has two phases: a sample, from which the threshold is guessed, and
-// all rows, after which the guess is checked.
+// all rows, after which the guess is checked. With scouts it also has two, and needs no check.
 #ifndef CG_KERNELS_INDEX_CUDA_BATCH_H
 #define CG_KERNELS_INDEX_CUDA_BATCH_H
 
@@ -72,6 +72,9 @@ typedef struct cg_coded_query {
     double mean_length;
     float share;
     float centre_slack;
+    // If it has a home: what that took off the `error` of its code's terms. They give no lower
+    // bound.
+    float home_slope;
 } cg_coded_query;
 
 // The parts whose keys are summed: all of them, or in a search of each separately, one.
@@ -202,6 +205,8 @@ typedef struct cg_batch {
     bool only_scans_crowds;
     // The first round's probes are the candidates with the highest bounds, not the best of hands.
     bool picks_probes;
+    // For each task, the rows that are scouted beside the sample; or 0.
+    uint32_t scouts;
     uint32_t phases[CG_ROUNDS];
     uint32_t sample_units[CG_ROUNDS];
     // Each phase should multiply the rows so far by 2 to the power of this.
@@ -216,6 +221,7 @@ typedef struct cg_batch {
     // No part's basis has more vectors.
     uint32_t basis_rows;
     bool may_have_centres;
+    bool finds_homes;
     // What scoring one row for one task reads at most, and how much of that is on the host.
     uint32_t row_values;
     uint32_t far_row_bytes;
@@ -251,6 +257,7 @@ typedef struct cg_batch {
     uint32_t *product_queries;
     cg_candidate *candidates;
     cg_candidate *probed;
+    cg_candidate *scouted;
     // [task][k]: for the scan of crowds, the best row of each hand.
     cg_candidate *crowd_hands;
     // For each block of the last step.
@@ -290,6 +297,12 @@ CG_INLINE bool cg_reads_whole_blocks(uint32_t queries)
     return queries > CG_WIDEST_TILE;
 }
 
+// In a sample, every row becomes a candidate, in its own place.
+CG_INLINE bool cg_keeps_all(const cg_batch *batch, uint32_t phase)
+{
+    return phase == 0 && (batch->k > 0 || batch->phases[batch->round] > 1);
+}
+
 CG_INLINE bool cg_is_last_phase(const cg_batch *batch)
 {
     return batch->phase + 1 == batch->phases[batch->round];
@@ -298,6 +311,11 @@ CG_INLINE bool cg_is_last_phase(const cg_batch *batch)
 CG_INLINE bool cg_round_guesses(const cg_batch *batch)
 {
     return batch->guesses && batch->round == CG_OVER_CODES;
+}
+
+CG_INLINE bool cg_scouts_now(const cg_batch *batch)
+{
+    return batch->scouts && batch->round == CG_OVER_CODES && batch->phase == 0;
 }
 
 // A block of so many threads keeps the best k in shared memory if this is at most its second

@@ -21,12 +21,15 @@ DEVICE_INLINE CodeSource source_of(const cg_part_state &part)
 DEVICE_INLINE void read_ladder(cg_part_state &part, uint32_t queries)
 {
     const cg_codes &codes = part.view.codes;
+    const uint32_t dim = part.part.given_keys ? 0 : part.part.shape.dim;
     part.lead_weight = cg_lead_weight(&codes);
 #pragma unroll
     for (uint32_t level = 0; level < CG_LEVELS; level++) {
-        const cg_rung rung =
-            cg_rung_at(&codes, part.part.given_keys ? 0 : part.part.shape.dim, level);
-        part.rungs[level] = {rung.high, cg_reads_whole_blocks(queries) ? rung.high : rung.low};
+        const cg_rung rung = cg_rung_at(&codes, dim, level);
+        const auto whole = static_cast<uint16_t>(
+            cg_has_axes(&codes) ? DIV_CEIL(cg_code_blocks(dim) * (level + 1), CG_LEVELS)
+                                : rung.high);
+        part.rungs[level] = cg_reads_whole_blocks(queries) ? cg_rung{whole, whole} : rung;
     }
 }
 
@@ -52,12 +55,24 @@ DEVICE_INLINE float *products_of(const cg_batch &batch, const cg_part_state &par
     return batch.products + uint64_t{part.first_product} * batch.padded_queries;
 }
 
+// Where a query's product with a vector of the basis goes.
+DEVICE_INLINE float &product_with(const cg_batch &batch, const cg_part_state &part, uint32_t query,
+                                  uint32_t vector)
+{
+    return products_of(
+        batch,
+        part)[cg_has_axes(&part.view.codes) ? query * cg_code_length(part.part.shape.dim) + vector
+                                            : (vector + 1) * batch.padded_queries + query];
+}
+
+DEVICE_INLINE float &centre_term(const Task &task, const cg_part_state &part, uint32_t centre)
+{
+    return products_of(task.batch, part)[centre * task.batch.padded_queries + task.query];
+}
+
 DEVICE_INLINE float centre_term(const Task &task, const cg_part_state &part, cg_row_terms row)
 {
-    return cg_has_centres(&part.view.codes)
-               ? products_of(task.batch,
-                             part)[cg_row_centre(row) * task.batch.padded_queries + task.query]
-               : 0;
+    return cg_has_centres(&part.view.codes) ? centre_term(task, part, cg_row_centre(row)) : 0;
 }
 
 } // namespace cgrt

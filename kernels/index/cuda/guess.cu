@@ -28,9 +28,12 @@ DEVICE_INLINE float likely_gap(const Task &task, uint32_t slot)
             continue;
         const cg_space_shape &shape = part.part.shape;
         const cg_row_terms row = row_terms(part, slot);
-        const double width =
-            cg_bound_width(shape.metric, row, cg_row_error(row, CG_LOW_PLANE),
-                           task.coded(i).terms[CG_TOP_LEVEL], sum_error_for(shape.dim));
+        const cg_coded_query &coded = task.coded(i);
+        cg_query_terms terms = coded.terms[CG_TOP_LEVEL];
+        // The reach was rounded up by as much as this share, and the slope allows for that.
+        terms.error += coded.home_slope * (1 + 0x1p-6F);
+        const double width = cg_bound_width(shape.metric, row, cg_row_error(row, CG_LOW_PLANE),
+                                            terms, sum_error_for(shape.dim));
         const float margin =
             task.batch.rows_are_near ? 5 * rsqrtf(static_cast<float>(shape.dim)) : 1;
         gap += static_cast<float>(part.weight_share * width) * (1 + fminf(margin, 1)) / 2;
@@ -88,6 +91,7 @@ __global__ void __launch_bounds__(THREADS, 1) guess(const __grid_constant__ cg_b
     const uint32_t units = smaller(phase.units, batch.capacity / CG_UNIT_ROWS);
     const uint32_t count = units * CG_UNIT_ROWS;
     const float least_key = state.least_key;
+    const float earlier_guess = state.guessed_key;
     if (warp_id() == THREADS / WARP_SIZE - 1)
         measure_levels(task, count, survey);
     rate_units(task, units, values);
@@ -108,7 +112,7 @@ __global__ void __launch_bounds__(THREADS, 1) guess(const __grid_constant__ cg_b
     Kept kept = {};
 #pragma unroll 1
     for (int attempt = 0; attempt < 2; attempt++) {
-        guessed_key = key_at_rank(mean_rank + 5 * sqrtf(mean_rank) + 3);
+        guessed_key = fmaxf(key_at_rank(mean_rank + 5 * sqrtf(mean_rank) + 3), earlier_guess);
         threshold = task.threshold_for(fmaxf(least_key, guessed_key));
         kept = count_reaching(task, count, {threshold, later});
         const float lists =

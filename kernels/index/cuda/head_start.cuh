@@ -4,6 +4,7 @@
 #ifndef CG_KERNELS_INDEX_CUDA_HEAD_START_CUH
 #define CG_KERNELS_INDEX_CUDA_HEAD_START_CUH
 
+#include "cuda/mma.cuh"
 #include "index/cuda/sieve.cuh"
 
 namespace cgrt
@@ -14,12 +15,6 @@ constexpr float START_ORIGIN = 0x1.8p23F;
 constexpr uint32_t START_ORIGIN_BITS = 0x4B400000;
 // A query and a row each have so many factors, which are multiplied pair by pair.
 constexpr uint32_t START_FACTORS = 8;
-
-// The nearest, for a finite value.
-DEVICE_INLINE uint32_t as_tf32(float value)
-{
-    return (cg_float_bits(value) + 0x1000U) & ~0x1FFFU;
-}
 
 // The largest of each term of a block's hurdles, over the lead weight.
 struct __align__(16) LargestHurdle
@@ -67,9 +62,9 @@ struct HeadStart {
     // Otherwise a start would be out of range, and both rows' sums start at the origin.
     bool is_given;
 
-    DEVICE_INLINE HeadStart(const cg_row_terms (&rows)[2], cg_plane plane, LargestHurdle largest,
-                            bool is_wanted)
-        : is_given(is_wanted)
+    HeadStart() = default;
+
+    DEVICE_INLINE HeadStart(const cg_row_terms (&rows)[2], LargestHurdle largest) : is_given(true)
     {
         constexpr float RANGE = 0x1.ep21F;
         const uint32_t own = opaque(threadIdx.x) % 4;
@@ -79,9 +74,9 @@ struct HeadStart {
         for (int r = 0; r < 2; r++) {
             const cg_row_terms row = rows[r];
             const bool is_searched = !isnan(row.offset);
-            const float error = cg_row_error(row, plane);
+            const float error = cg_row_error(row, CG_LOW_PLANE);
             const float reach = cg_row_reach(row);
-            const float inverse = __frcp_rn(row.scale);
+            const float inverse = __fdividef(1, row.scale);
             const float farthest =
                 fmaf(fabsf(row.offset), largest.share,
                      fmaf(error, largest.length, fmaf(reach, largest.error, largest.height)));

@@ -49,8 +49,10 @@ cudaError_t cg_launch_whole_search(cg_launch on, const cg_search *job,
 
 // The steps of a batch, in order.
 cudaError_t cg_launch_prepare_queries(cg_launch on, const cg_batch *batch, const cg_search *job);
+cudaError_t cg_launch_turn_queries(cg_launch on, const cg_batch *batch, uint32_t parts);
 cudaError_t cg_launch_scan_codes(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_scan_codes_hopper(cg_launch on, const cg_batch *batch);
+cudaError_t cg_launch_scan_codes_wide(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_guess(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_pick_probes(cg_launch on, const cg_batch *batch);
 cudaError_t cg_launch_thin_twins(cg_launch on, const cg_batch *batch);

@@ -42,9 +42,10 @@ DEVICE_INLINE float passing_cost(const Task &task, float share, bool is_last, bo
     // A loose bound that keeps a tight cluster keeps it at the final threshold too.
     const bool thins = batch.k && !(is_loose && cg_has_centres(&task.part(0).view.codes));
     // A query with a filter of its own has seen few of its rows, so its threshold rises less.
-    const float left = thins ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
-                                   (batch.masks.words || batch.guesses ? 3 : 1)
-                             : 1;
+    const float left =
+        thins ? fmaxf(sqrtf(share), 0.12F) * (is_last ? 1 : 0.25F) *
+                    (batch.masks.words || batch.guesses ? 3 : (batch.scouts ? 1.5F : 1))
+              : 1;
     return share * ((batch.queries > 64 ? 450 : 200) + 3840 / static_cast<float>(batch.queries) +
                     3 * CG_CODE_BLOCK * static_cast<float>(blocks) * fminf(left, 1));
 }
@@ -123,17 +124,35 @@ DEVICE_INLINE bool plan_next_phase(const Task &task, const Phase &phase, uint32_
     return overflows;
 }
 
-// The block makes room for a bitmap at the end of the list.
+// The block makes room for a bitmap at the end of the list. The candidates that are in its way move
+// into it. While it is cleared, their slots wait in place of the bounds of as many others, which
+// therefore move too.
 DEVICE_INLINE void start_spilling(const Task &task, uint32_t count)
 {
     const cg_batch &batch = task.batch;
     const uint32_t entries = task.mark_entries();
-    if (uint64_t{entries} + count + batch.probes > batch.capacity)
+    if (uint64_t{entries} + count / 2 + batch.probes >= batch.capacity)
         return;
+    const uint32_t room = batch.capacity - entries;
+    const uint32_t excess = count - smaller(count, room);
+    auto *pairs = reinterpret_cast<uint2 *>(task.candidates() + room - excess);
+    static_assert(offsetof(cg_candidate, slot) == offsetof(uint2, y));
+    for (uint32_t i = threadIdx.x; i < excess; i += blockDim.x)
+        pairs[i].x = pairs[excess + i].y;
+    __syncthreads();
     for (uint32_t word = threadIdx.x; word < 2 * entries; word += blockDim.x)
         task.marks()[word] = 0;
-    if (threadIdx.x == 0)
-        task.state().spills[batch.round] = true;
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < excess; i += blockDim.x) {
+        Task::mark(task.candidates() + room, pairs[i].x);
+        Task::mark(task.candidates() + room, pairs[i].y);
+    }
+    if (threadIdx.x == 0) {
+        cg_task &state = task.state();
+        state.spills[batch.round] = true;
+        state.candidates[batch.round] -= 2 * excess;
+        state.marked[batch.round] += 2 * excess;
+    }
 }
 
 } // namespace cgrt

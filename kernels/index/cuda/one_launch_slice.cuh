@@ -165,8 +165,8 @@ struct Slice : Rater {
         for (__syncthreads(); share < shares; __syncthreads()) {
             const uint32_t end = smaller((share + 1) * share_rows, codes.basis_rows);
             for (uint32_t vector = share * share_rows + warp_id(); vector < end; vector += WARPS) {
-                const float product = multiply_by_basis<1, 1, 8>(task.batch.products, codes,
-                                                                 part.part.shape.dim, vector);
+                const float product =
+                    multiply_by_basis(task.batch.products, codes, part.part.shape.dim, vector);
                 if (lane_id() == 0)
                     gathered[vector] = product;
             }
@@ -203,7 +203,7 @@ struct Slice : Rater {
             prefetch_basis(codes, part.part.shape.dim, blockIdx.x * own, (blockIdx.x + 1) * own,
                            threadIdx.x, THREADS);
         }
-        centre_query(part, task.batch.values, task.coded(0));
+        centre_query(task.batch, part, task.batch.values, task.coded(0));
         if (codes.basis_rows)
             multiply_together(part, first_share);
         for (uint32_t place = lane_id(); place < smaller<uint32_t>(rows.count, 2 * WARP_SIZE);

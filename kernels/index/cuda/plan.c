@@ -174,6 +174,28 @@ static void choose_guessing(cg_batch *batch, const cg_search *job)
         (uint32_t)cg_min(cg_max(units / 16, SAMPLE_ROWS / CG_UNIT_ROWS), CG_MOST_GUESSING_UNITS);
 }
 
+// A block of scouts has 64 queries, and gives each of them one row.
+static void choose_scouting(cg_batch *batch, const cg_gpu *gpu, const cg_search *job)
+{
+    if (!batch->runs[CG_OVER_CODES] || batch->phases[CG_OVER_CODES] < 3 ||
+        !job->scoring.parts[0].has_steep_axes || job->captured || job->scoring.part_count > 1 ||
+        job->masks.words || !batch->rows_are_near || batch->all_queries <= 8 ||
+        cg_reads_whole_blocks(batch->all_queries))
+        return;
+    batch->phases[CG_OVER_CODES] = 2;
+    batch->scouts = (uint32_t)cg_max((uint64_t)gpu->sm_count / cg_div_ceil(batch->all_queries, 64),
+                                     batch->probes);
+}
+
+// A guess that a query's hits are all in its own cluster needs that to have k rows which pass. The
+// thresholds must then come from rows, since the codes give no lower bounds.
+static void choose_homes(cg_batch *batch, const cg_search *job)
+{
+    batch->finds_homes = batch->may_have_centres && batch->runs[CG_OVER_CODES] &&
+                         batch->group_parts == 1 && batch->rows_are_near && !job->masks.words &&
+                         job->k && planned_rows(job) / 1024 >= job->k;
+}
+
 static void plan_twins(cg_batch *batch, const cg_search *job, part_totals totals)
 {
     uint64_t rows = planned_rows(job);
@@ -232,6 +254,7 @@ static uint64_t lay_out(cg_search_plan *plan, void *scratch)
     CG_TAKE(&memory, batch->product_queries, tasks);
     CG_TAKE(&memory, batch->candidates, tasks * batch->capacity);
     CG_TAKE(&memory, batch->probed, scans ? tasks * batch->probes : 0);
+    CG_TAKE(&memory, batch->scouted, tasks * batch->scouts);
     CG_TAKE(&memory, batch->crowd_hands, batch->scans_crowds ? tasks * batch->k : 0);
     CG_TAKE(&memory, batch->roles, batch->helpers + tasks);
     CG_TAKE(&memory, batch->lists, 2 * (uint64_t)batch->helpers * batch->k);
@@ -318,6 +341,8 @@ cg_search_plan cg_plan_search(const cg_gpu *gpu, cgrt_kernel_path path, const cg
         choose_rounds(&plan.batch, job, path, totals);
     choose_phases(&plan.batch, job);
     choose_guessing(&plan.batch, job);
+    choose_scouting(&plan.batch, gpu, job);
+    choose_homes(&plan.batch, job);
     plan_twins(&plan.batch, job, totals);
     choose_batches(&plan, most_queries);
     plan.scratch_bytes = lay_out(&plan, NULL);

@@ -83,7 +83,7 @@ DEVICE_INLINE void load_and_centre(const Task &task, const cg_search &job, cg_pa
     }
     if (!is_encoded(batch, asked, coded))
         return;
-    centre_query(part, batch.values + column, coded);
+    centre_query(batch, part, batch.values + column, coded);
     if (codes.basis_rows)
         write_rest(part, batch.values + column, coded, batch.rests + column);
 }
@@ -112,16 +112,16 @@ DEVICE_INLINE void start_task(const Task &task, const cg_search &job, bool bound
 }
 
 // One launch does both halves, unless a basis comes between them.
-__global__ void __launch_bounds__(QUERY_THREADS, 2)
-    prepare(const __grid_constant__ cg_batch batch, const __grid_constant__ cg_search job,
-            const bool centres, const bool encodes)
+template <bool CENTRES, bool ENCODES>
+__global__ void __launch_bounds__(QUERY_THREADS, CENTRES &&ENCODES ? 2 : (ENCODES ? 3 : 4))
+    prepare(const __grid_constant__ cg_batch batch, const __grid_constant__ cg_search job)
 {
     __shared__ cg_part_state part;
     __shared__ cg_coded_query coded;
     wait_for_previous_kernel();
     const Task task = {batch, job.separately ? blockIdx.y : 0, blockIdx.x};
     cg_coded_query &stored = batch.coded[blockIdx.y * batch.queries + task.query];
-    if (centres) {
+    if (CENTRES) {
         load_and_centre(task, job, part, coded);
         if (warp_id() == 1 && blockIdx.x == 0)
             copy_in_warp(batch.parts[blockIdx.y], part);
@@ -137,40 +137,16 @@ __global__ void __launch_bounds__(QUERY_THREADS, 2)
         part.part.given_keys
             ? cg_given_status(&part.part, batch.first_query + task.query) == CG_QUERY_BLANK
             : is_zero(part.part.shape, coded);
-    if (centres && threadIdx.x == QUERY_THREADS - 1 && blockIdx.y == task.group)
+    if (CENTRES && threadIdx.x == QUERY_THREADS - 1 && blockIdx.y == task.group)
         start_task(task, job, encoded && !blank, blank);
-    if (encodes && encoded)
+    if (ENCODES && encoded)
         encode_query(task, part, batch.values + query_column(batch, part, task.query), coded);
-    else if (encodes)
+    else if (ENCODES)
         finish_centre_terms(task, part, 0, 0);
-    if (encodes && encoded && !blank && !batch.runs[CG_OVER_CODES])
+    if (ENCODES && encoded && !blank && !batch.runs[CG_OVER_CODES])
         write_product_query(task, part, coded, task.query);
     if (warp_id() == 0)
         copy_in_warp(stored, coded);
-}
-
-// A warp multiplies so many queries by so many vectors, and a block's warps share their loads.
-constexpr uint32_t WARP_QUERIES = 8;
-constexpr uint32_t WARP_VECTORS = 4;
-constexpr uint32_t BLOCK_QUERIES = 2 * WARP_QUERIES;
-constexpr uint32_t BLOCK_VECTORS = 4 * WARP_VECTORS;
-constexpr unsigned TURN_THREADS = 8 * WARP_SIZE;
-
-// Vectors go by blockIdx.x, queries by y, and parts by z.
-__global__ void __launch_bounds__(TURN_THREADS, 2) turn(const __grid_constant__ cg_batch batch)
-{
-    wait_for_previous_kernel();
-    const cg_part_state &part = batch.parts[blockIdx.z];
-    const cg_codes codes = part.view.codes;
-    const uint32_t first_query = blockIdx.y * BLOCK_QUERIES + warp_id() % 2 * WARP_QUERIES;
-    const uint32_t first = blockIdx.x * BLOCK_VECTORS + warp_id() / 2 * WARP_VECTORS;
-    if (first >= codes.basis_rows || first_query >= batch.queries)
-        return;
-    const float product = multiply_by_basis<WARP_QUERIES, WARP_VECTORS, 2>(
-        batch.rests + query_column(batch, part, first_query), codes, part.part.shape.dim, first);
-    const uint32_t vector = first + lane_id() % WARP_VECTORS;
-    if (vector < codes.basis_rows)
-        product_with(batch, part, first_query + lane_id() / WARP_VECTORS, vector) = product;
 }
 
 } // namespace
@@ -181,15 +157,9 @@ using namespace cgrt;
 cudaError_t cg_launch_prepare_queries(cg_launch on, const cg_batch *batch, const cg_search *job)
 {
     const dim3 grid(batch->queries, job->scoring.part_count);
-    const bool turns = batch->basis_rows;
-    cudaError_t status = launch<prepare>(on, grid, QUERY_THREADS, *batch, *job, true, !turns);
-    if (!turns || status != cudaSuccess)
-        return status;
-    status = launch<turn>(on,
-                          dim3(DIV_CEIL(batch->basis_rows, BLOCK_VECTORS),
-                               DIV_CEIL(batch->queries, BLOCK_QUERIES), grid.y),
-                          TURN_THREADS, *batch);
-    return status == cudaSuccess
-               ? launch<prepare>(on, grid, QUERY_THREADS, *batch, *job, false, true)
-               : status;
+    if (!batch->basis_rows)
+        return launch<prepare<true, true>>(on, grid, QUERY_THREADS, *batch, *job);
+    cudaError_t status = launch<prepare<true, false>>(on, grid, QUERY_THREADS, *batch, *job);
+    status = status ? status : cg_launch_turn_queries(on, batch, grid.y);
+    return status ? status : launch<prepare<false, true>>(on, grid, QUERY_THREADS, *batch, *job);
 }

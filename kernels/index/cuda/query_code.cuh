@@ -2,7 +2,7 @@
 #ifndef CG_KERNELS_INDEX_CUDA_QUERY_CODE_CUH
 #define CG_KERNELS_INDEX_CUDA_QUERY_CODE_CUH
 
-#include "index/cuda/code.cuh"
+#include "index/cuda/home.cuh"
 #include "index/cuda/product_query.cuh"
 #include "index/cuda/rotated.cuh"
 
@@ -11,11 +11,6 @@ namespace cgrt
 
 // The order of the sum of a query's squares, and so the last bit of a cosine, depends on this.
 constexpr unsigned QUERY_THREADS = 384;
-
-DEVICE_INLINE double block_total(double value)
-{
-    return block_reduce(value, Sum(), 0.0);
-}
 
 // Copies the query to `values`, in whole code blocks. Until it is encoded, it has terms that let
 // every row pass.
@@ -39,7 +34,7 @@ DEVICE_INLINE cg_coded_query load_query(const cg_space_shape &shape, const float
         }
     }
     cg_coded_query coded = {};
-    coded.squares = squares = block_total(squares);
+    coded.squares = squares = block_reduce(squares, Sum(), 0.0);
     coded.factor = shape.metric != CG_COSINE ? 1 : (squares == 0 ? 0 : 1 / sqrt(squares));
     coded.constant.slack = INFINITY;
     return coded;
@@ -78,8 +73,8 @@ DEVICE_INLINE void store_codes(const Task &task, const cg_part_state &part, uint
 }
 
 // Chooses the share of the mean, and fills in the constant. `coded` has its squares and its factor.
-DEVICE_INLINE void centre_query(const cg_part_state &part, const float *values,
-                                cg_coded_query &coded)
+DEVICE_INLINE void centre_query(const cg_batch &batch, const cg_part_state &part,
+                                const float *values, cg_coded_query &coded)
 {
     const cg_space_shape &shape = part.part.shape;
     const auto *mean = static_cast<const float *>(part.view.codes.codebook);
@@ -95,7 +90,8 @@ DEVICE_INLINE void centre_query(const cg_part_state &part, const float *values,
     if (threadIdx.x == 0) {
         const double along_mean = sums[0] * coded.factor;
         coded.mean_length = sqrt(sums[1]);
-        coded.share = cg_share_of(shape.metric, along_mean, sums[1]);
+        coded.share =
+            may_have_home(batch, part) ? 1 : cg_share_of(shape.metric, along_mean, sums[1]);
         coded.constant = cg_constant_of(shape.metric, along_mean, along_mean,
                                         sqrt(coded.squares) * coded.factor * coded.mean_length,
                                         sum_error_for(shape.dim));
@@ -113,30 +109,19 @@ DEVICE_INLINE void write_rest(const cg_part_state &part, const float *values,
             centred_query(values, part.view.codes.codebook, column, coded.factor, coded.share);
 }
 
-// Where a query's product with a vector of the basis goes.
-DEVICE_INLINE float &product_with(const cg_batch &batch, const cg_part_state &part, uint32_t query,
-                                  uint32_t vector)
-{
-    return products_of(
-        batch,
-        part)[cg_has_axes(&part.view.codes) ? query * cg_code_length(part.part.shape.dim) + vector
-                                            : (vector + 1) * batch.padded_queries + query];
-}
-
 // Turns the query's products with the centres, times `factor`, into what its bounds add.
 DEVICE_INLINE void finish_centre_terms(const Task &task, const cg_part_state &part, float factor,
                                        float slack)
 {
-    const cg_batch &batch = task.batch;
     if (!cg_has_centres(&part.view.codes) || threadIdx.x > part.view.codes.basis_rows)
         return;
     static_assert(CG_MOST_CENTRES < QUERY_THREADS);
-    float &term = products_of(batch, part)[threadIdx.x * batch.padded_queries + task.query];
+    float &term = centre_term(task, part, threadIdx.x);
     term = threadIdx.x && factor != 0 ? fmaf(term, factor, slack) : slack;
 }
 
 // The first thread of each warp fills in one set of terms, so that all are made at once.
-DEVICE_INLINE void write_terms(const cg_part_state &part, cg_query_measures query,
+DEVICE_INLINE void write_terms(const cg_part_state &part, cg_query_measures query, Home home,
                                const BlockLengths &lengths, cg_coded_query &coded)
 {
     constexpr int REFINING_WARP = CG_LEVELS;
@@ -158,10 +143,12 @@ DEVICE_INLINE void write_terms(const cg_part_state &part, cg_query_measures quer
         return;
     }
     const bool refines = warp_id() == REFINING_WARP;
+    query = home.centre ? Home::measures_of(query) : query;
     query.code.fine_error = refines ? query.code.coarse_error : query.code.fine_error;
-    (refines ? coded.refined_terms : coded.terms[warp_id()]) =
-        cg_query_terms_at(&shape, &part.view.codes, &query, blocks[refines],
-                          part.rungs[refines ? CG_TOP_LEVEL : warp_id()]);
+    cg_query_terms terms = cg_query_terms_at(&shape, &part.view.codes, &query, blocks[refines],
+                                             part.rungs[refines ? CG_TOP_LEVEL : warp_id()]);
+    terms.error -= home.slope(shape.metric);
+    (refines ? coded.refined_terms : coded.terms[warp_id()]) = terms;
 }
 
 // Fills in what bounds need, for a query that is centred and has its products with any basis.
@@ -173,10 +160,11 @@ DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, con
     const cg_codes &codes = part.view.codes;
     const double factor = coded.factor;
     const float share = coded.share;
+    const Home home = may_have_home(task.batch, part) ? Home(task, part, coded) : Home();
     const auto four_at = [&](uint32_t column) -> CodedFour {
         const float4 rest = centred_query(values, codes.codebook, column, factor, share);
         if (!cg_has_axes(&codes))
-            return {rest, rest};
+            return {rest, home.centre ? home.rest_of(rest, part, column) : rest};
         const float steps = column < CG_CODE_BLOCK ? static_cast<float>(part.lead_weight) : 1;
         return {rest,
                 load4<false>(&product_with(task.batch, part, task.query, 0), column, shape.dim) *
@@ -187,8 +175,14 @@ DEVICE_INLINE void encode_query(const Task &task, const cg_part_state &part, con
     };
     const cg_query_measures query = {encode_vector(shape.dim, codes, 0, four_at, emit, lengths),
                                      share, coded.mean_length};
-    write_terms(part, query, lengths, coded);
-    if (cg_has_centres(&codes)) {
+    write_terms(part, query, home, lengths, coded);
+    if (home.centre) {
+        if (threadIdx.x <= codes.basis_rows)
+            centre_term(task, part, threadIdx.x) =
+                threadIdx.x == home.centre ? home.term(part, coded, query.code) : NAN;
+        if (threadIdx.x == 0)
+            coded.home_slope = home.slope(shape.metric);
+    } else if (cg_has_centres(&codes)) {
         const float slack = cg_rounded_up(cg_centre_slack(&shape, &codes, &query));
         finish_centre_terms(task, part, shape.metric == CG_L2 ? 2 : 1, slack);
         if (threadIdx.x == 0)

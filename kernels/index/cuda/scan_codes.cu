@@ -13,11 +13,18 @@ template <int WIDTH, int WARP_UNITS, int BLOCK_WARPS> struct MmaEngine {
     static constexpr int UNITS = WARP_UNITS;
     static constexpr int WARPS = BLOCK_WARPS;
     static constexpr int TEAM = 1;
-    static constexpr bool HEAD_STARTS = false;
     static constexpr bool GENERAL = true;
 
     const cg_batch &batch;
     const uint8_t *lines = nullptr;
+
+    static DEVICE_INLINE void send_for_queries(const cg_batch &, uint32_t)
+    {
+    }
+
+    static DEVICE_INLINE void await_queries(uint32_t)
+    {
+    }
 
     DEVICE_INLINE void start(const cg_part_state &part)
     {
@@ -44,18 +51,18 @@ template <int WIDTH, int WARP_UNITS, int BLOCK_WARPS> struct MmaEngine {
     }
 };
 
-template <typename Engine, bool SUMMED>
+template <typename Engine, Errand ERRAND>
 __global__ void __launch_bounds__(Engine::WARPS *WARP_SIZE, 1)
     scan(const __grid_constant__ cg_batch batch)
 {
     Engine engine = {batch};
-    scan_codes<Engine, SUMMED>(batch, engine, warp_id(), [](const Course &, const Hurdle *) {});
+    scan_codes<Engine, ERRAND>(batch, engine, warp_id());
 }
 
-template <typename Engine, bool SUMMED> cudaError_t launch_scan(cg_launch on, cg_batch batch)
+template <typename Engine, Errand ERRAND> cudaError_t launch_scan(cg_launch on, cg_batch batch)
 {
     const dim3 grid = plan_scan(*on.gpu, batch, Engine::QUERIES);
-    return launch<scan<Engine, SUMMED>>(on, grid, Engine::WARPS * WARP_SIZE, batch);
+    return launch<scan<Engine, ERRAND>>(on, grid, Engine::WARPS * WARP_SIZE, batch);
 }
 
 } // namespace
@@ -65,10 +72,12 @@ using namespace cgrt;
 
 cudaError_t cg_launch_scan_codes(cg_launch on, const cg_batch *batch)
 {
+    if (cg_scouts_now(batch))
+        return launch_scan<MmaEngine<64, 1, 8>, Errand::SCOUTING>(on, *batch);
     const bool few = batch->queries <= 8;
     if (batch->group_parts > 1)
-        return few ? launch_scan<MmaEngine<8, 1, 12>, true>(on, *batch)
-                   : launch_scan<MmaEngine<32, 1, 8>, true>(on, *batch);
-    return few ? launch_scan<MmaEngine<8, 1, 16>, false>(on, *batch)
-               : launch_scan<MmaEngine<64, 2, 8>, false>(on, *batch);
+        return few ? launch_scan<MmaEngine<8, 1, 12>, Errand::SUMMED>(on, *batch)
+                   : launch_scan<MmaEngine<32, 1, 8>, Errand::SUMMED>(on, *batch);
+    return few ? launch_scan<MmaEngine<8, 1, 16>, Errand::ONE_PART>(on, *batch)
+               : launch_scan<MmaEngine<64, 2, 8>, Errand::ONE_PART>(on, *batch);
 }

@@ -6,47 +6,21 @@
 //
 // An Engine has QUERIES, WARPS, UNITS for each warp, and TEAM warps that run in step. Unless it is
 // GENERAL, it saves the registers that masks and centres take. start(part) points it at a part's
-// queries, and multiply(sums, codes, block) adds one block's products. With HEAD_STARTS,
-// begin(sums, factors) comes before those, and a multiplying can be started and awaited apart.
+// queries, and multiply(sums, codes, block) adds one block's products. It may fetch the queries
+// between send_for_queries(batch, blocks) and await_queries(blocks).
 #ifndef CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 #define CG_KERNELS_INDEX_CUDA_SCAN_CODES_CUH
 
-#include "index/cuda/code.cuh"
-#include "index/cuda/head_start.cuh"
+#include "index/cuda/scout.cuh"
 
 namespace cgrt
 {
-
-// What stays the same while a block scans. The columns are those of its first part.
-struct Course {
-    Phase phase;
-    // The blocks that share the rows.
-    uint32_t slices;
-    uint32_t level;
-    CodeSource source;
-    cg_rung rung;
-    const cg_row_terms *terms;
-    // From the block's first query on; NULL with no centres.
-    const float *centre_terms;
-    const uint32_t *live;
-    uint64_t policy;
-};
-
-// Spaces that are searched separately share the SMs by their widths, where there are enough. A
-// block costs some microseconds to start, so a wave of them for each space would be slow.
-__host__ __device__ inline uint32_t slices_for(const cg_batch &batch, uint32_t blocks)
-{
-    if (batch.scan_slices < 2 * batch.groups)
-        return batch.scan_slices;
-    return 1 +
-           (batch.scan_slices - batch.groups) * (blocks + 1) / (batch.all_blocks + batch.groups);
-}
 
 template <typename Engine> struct CodeScan {
     static constexpr int UNITS = Engine::UNITS;
     static constexpr uint32_t SUMS = Engine::QUERIES / 2;
     static constexpr uint32_t PAIRS = LoadedCodes<UNITS>::PAIRS;
-    static constexpr uint32_t ORIGIN = Engine::HEAD_STARTS ? START_ORIGIN_BITS : 0;
+    static constexpr uint32_t TEAM_UNITS = Engine::TEAM * UNITS;
     using BlockSieve = Sieve<Engine::QUERIES, Engine::WARPS, Engine::GENERAL>;
 
     const cg_batch &batch;
@@ -57,16 +31,6 @@ template <typename Engine> struct CodeScan {
     CodeCursor<UNITS> cursor = {};
     RowPair rows[UNITS] = {};
     RowPair next_rows[UNITS] = {};
-    // With head starts.
-    PairTerms next_terms = {};
-
-    static DEVICE_INLINE void weigh_lead(uint32_t (&sums)[UNITS][SUMS], int32_t weight)
-    {
-        const uint32_t offset = opaque(0 - ORIGIN * weight);
-#pragma unroll
-        for (uint32_t i = 0; i < UNITS * SUMS; i++)
-            sums[i / SUMS][i % SUMS] = sums[i / SUMS][i % SUMS] * weight + offset;
-    }
 
     // The last loads are for the source, rung and rows that follow.
     DEVICE_INLINE void multiply(uint32_t (&sums)[UNITS][SUMS], cg_rung rung,
@@ -130,37 +94,6 @@ template <typename Engine> struct CodeScan {
             sieve.template sift_sums<false>(batch, pair, sums, own, plane, centre_term_of);
     }
 
-    // For a rung of whole blocks, each of which is decoded while the last is multiplied.
-    DEVICE_INLINE void multiply_whole(uint32_t (&sums)[1][SUMS])
-    {
-        const uint32_t blocks = course.rung.high;
-        uint32_t codes[2][1][16];
-#pragma unroll 1
-        for (uint32_t block = 0;; block += 2) {
-            if (!cursor.left.both)
-                cursor = CodeCursor<1>(course.source, course.rung, next_rows);
-            loaded.template decode<true>(0, codes[0]);
-            engine.start_multiplying(sums, codes[0], block);
-            loaded.load_pair(0, cursor, course.policy);
-            if (block == 0 && course.source.lead_weight > 1) {
-                engine.template await<0>(sums);
-                weigh_lead(sums, course.source.lead_weight);
-            }
-            if (block + 1 == blocks) {
-                loaded.load_pair(1, cursor, course.policy);
-                break;
-            }
-            engine.template await<1>(sums);
-            loaded.template decode<true>(2, codes[1]);
-            engine.start_multiplying(sums, codes[1], block + 1);
-            loaded.load_pair(1, cursor, course.policy);
-            if (block + 2 == blocks)
-                break;
-            engine.template await<1>(sums);
-        }
-        engine.template await<0>(sums);
-    }
-
     DEVICE_INLINE void scan_one_part(uint32_t unit)
     {
 #pragma unroll
@@ -177,37 +110,6 @@ template <typename Engine> struct CodeScan {
         for (int u = 0; u < UNITS; u++)
             sift(unit + u, rows[u], sums[u],
                  UNITS == 1 ? terms : PairTerms(rows[u], course.terms, course.live));
-    }
-
-    DEVICE_INLINE void scan_with_head_start(uint32_t unit)
-    {
-        const HeadStart start({next_terms.of(rows[0], 0), next_terms.of(rows[0], 1)},
-                              cg_plane_of_all(course.rung), engine.largest,
-                              !course.phase.keeps_all);
-        // Where registers allow, the next terms are on their way while the codes are multiplied.
-        constexpr bool HAS_ROOM = Engine::WARPS <= 8;
-        if (HAS_ROOM)
-            next_terms = PairTerms(next_rows[0], course.terms, course.live);
-        else if (const uint32_t slot =
-                     lane_id() % 2 ? next_rows[0].slots[1] : next_rows[0].slots[0];
-                 slot != CG_NO_SLOT)
-            prefetch(course.terms + slot);
-        uint32_t sums[1][SUMS];
-        engine.begin(sums, start.factors);
-        multiply_whole(sums);
-        const uint32_t origin = course.source.lead_weight > 1 ? 0 : ORIGIN;
-        if (start.is_given) {
-            if (!HAS_ROOM)
-                next_terms = PairTerms(next_rows[0], course.terms, course.live);
-            sieve.sift_margins(batch, rows[0], sums[0], origin, start.scales);
-            return;
-        }
-#pragma unroll
-        for (uint32_t &sum : sums[0])
-            sum -= origin;
-        sift(unit, rows[0], sums[0], PairTerms(rows[0], course.terms, course.live));
-        // Loading these again frees their registers for the sifting.
-        next_terms = PairTerms(next_rows[0], course.terms, course.live);
     }
 
     // The parts' bounds add up.
@@ -247,23 +149,23 @@ template <typename Engine> struct CodeScan {
     }
 
     // Teams go round the blocks first, so that a small phase still uses every multiprocessor.
+    DEVICE_INLINE uint32_t first_unit_of_team(uint32_t warp) const
+    {
+        return (warp / Engine::TEAM * course.slices + blockIdx.y) * TEAM_UNITS;
+    }
+
     template <bool SUMMED> DEVICE_INLINE void run(uint32_t warp)
     {
-        constexpr uint32_t TEAM_UNITS = Engine::TEAM * UNITS;
         const uint32_t in_team = warp % Engine::TEAM * UNITS;
         // This is read again each time, to save a register.
         const auto step = [&] { return course.slices * Engine::WARPS * UNITS; };
-        const cg_part_state &part = batch.parts[blockIdx.z];
-        const CodeSource &source = course.source;
-        engine.start(part);
-        uint32_t first = (warp / Engine::TEAM * course.slices + blockIdx.y) * TEAM_UNITS;
+        uint32_t first = first_unit_of_team(warp);
+        engine.start(batch.parts[blockIdx.z]);
 #pragma unroll
         for (int u = 0; u < UNITS; u++)
             next_rows[u] = RowPair(course.phase, first + in_team + u);
-        cursor = CodeCursor<UNITS>(source, course.rung, next_rows);
+        cursor = CodeCursor<UNITS>(course.source, course.rung, next_rows);
         loaded.load(cursor, course.policy);
-        if (Engine::HEAD_STARTS)
-            next_terms = PairTerms(next_rows[0], course.terms, course.live);
         for (; first < course.phase.units; first += step()) {
 #pragma unroll
             for (int u = 0; u < UNITS; u++) {
@@ -272,8 +174,6 @@ template <typename Engine> struct CodeScan {
             }
             if constexpr (SUMMED)
                 scan_all_parts(first + in_team, course.live);
-            else if constexpr (Engine::HEAD_STARTS)
-                scan_with_head_start(first + in_team);
             else
                 scan_one_part(first + in_team);
         }
@@ -281,55 +181,29 @@ template <typename Engine> struct CodeScan {
     }
 };
 
-// The block's queries go by blockIdx.x, its rows by y, and its group by z. `prepare(course,
-// hurdles)` is called once the block is known to have work.
-template <typename Engine, bool SUMMED, typename Prepare>
-DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp, Prepare prepare)
-{
-    __shared__ Sieve<Engine::QUERIES, Engine::WARPS, Engine::GENERAL> sieve;
-    __shared__ Course shared_course;
-    wait_for_previous_kernel();
-    if (threadIdx.x == 0) {
-        const cg_part_state &part = batch.parts[blockIdx.z];
-        const CodeSource source = source_of(part);
-        const uint32_t level = level_of(batch, blockIdx.z, batch.phase);
-        shared_course = {Phase(batch, batch.phase),
-                         batch.groups > 1 ? slices_for(batch, source.blocks) : gridDim.y,
-                         level,
-                         source,
-                         part.rungs[level],
-                         terms_of(part),
-                         cg_has_centres(&part.view.codes)
-                             ? products_of(batch, part) + blockIdx.x * Engine::QUERIES
-                             : nullptr,
-                         batch.table->live,
-                         cache_policy(batch.kept_share)};
-    }
-    __syncthreads();
-    const Course &course = shared_course;
-    const uint32_t slices =
-        smaller(course.slices, DIV_CEIL(course.phase.units, Engine::TEAM * Engine::UNITS));
-    if (blockIdx.y >= slices ||
-        !sieve.open(batch, blockIdx.x * Engine::QUERIES, slices, course.level))
-        return;
-    prepare(course, sieve.hurdles);
-    CodeScan<Engine>{batch, course, engine, sieve}.template run<SUMMED>(warp);
-}
+enum class Errand { ONE_PART, SUMMED, SCOUTING };
 
-// Blocks with different queries pass over the same rows at about the same time, so most reads hit
-// the L2 cache. The long last phase takes as many waves as it needs to leave few SMs idle.
-inline dim3 plan_scan(const cg_gpu &gpu, cg_batch &batch, uint32_t block_queries)
+template <typename Engine, Errand ERRAND>
+DEVICE_INLINE void scan_codes(const cg_batch &batch, Engine &engine, uint32_t warp)
 {
-    const uint32_t query_blocks = DIV_CEIL(batch.queries, block_queries);
-    uint32_t slices = larger(gpu.sm_count / query_blocks, 1U);
-    for (uint32_t waves = 1; cg_is_last_phase(&batch) && waves < 4 &&
-                             slices * query_blocks * 100 < waves * gpu.sm_count * 95;)
-        slices = larger(++waves * gpu.sm_count / query_blocks, 1U);
-    batch.scan_slices = slices;
-    batch.kept_share =
-        query_blocks > 1 ? 1 : kept_code_share(gpu, batch.planned_rows, batch.all_blocks);
-    return {query_blocks, batch.groups > 1 ? slices_for(batch, batch.widest_blocks) : slices,
-            batch.groups};
+    using Scan = CodeScan<Engine>;
+    __shared__ typename Scan::BlockSieve sieve;
+    wait_for_previous_kernel();
+    const Course &course = read_course(batch, Engine::QUERIES, Scan::TEAM_UNITS);
+    if (ERRAND != Errand::SCOUTING && blockIdx.y >= course.busy_slices)
+        return;
+    // The queries are on their way while the sieve is opened.
+    engine.send_for_queries(batch, course.rung.high);
+    const bool has_work =
+        sieve.open(batch, blockIdx.x * Engine::QUERIES, course.busy_slices, course.level);
+    engine.await_queries(course.rung.high);
+    if (!has_work)
+        return;
+    Scan scan = {batch, course, engine, sieve};
+    scan.template run<ERRAND == Errand::SUMMED>(warp);
+    if constexpr (ERRAND == Errand::SCOUTING)
+        Scout<Engine>(batch, course)
+            .run(engine, sieve.terms, scan.first_unit_of_team(warp) < course.phase.units);
 }
 
 } // namespace cgrt

@@ -14,11 +14,16 @@ struct RowPair {
 
     RowPair() = default;
 
-    DEVICE_INLINE RowPair(const Phase &phase, uint32_t unit)
+    DEVICE_INLINE RowPair(const Rows &rows, uint32_t first_place, bool exists = true)
     {
-        const uint32_t place = phase.first_place(unit) + opaque(threadIdx.x) % WARP_SIZE / 4;
-        slots[0] = unit < phase.units ? phase.rows.slot(place) : CG_NO_SLOT;
-        slots[1] = unit < phase.units ? phase.rows.slot(place + 8) : CG_NO_SLOT;
+        const uint32_t place = first_place + opaque(threadIdx.x) % WARP_SIZE / 4;
+        slots[0] = exists ? rows.slot(place) : CG_NO_SLOT;
+        slots[1] = exists ? rows.slot(place + 8) : CG_NO_SLOT;
+    }
+
+    DEVICE_INLINE RowPair(const Phase &phase, uint32_t unit)
+        : RowPair(phase.rows, phase.first_place(unit), unit < phase.units)
+    {
     }
 };
 
@@ -100,13 +105,13 @@ struct __align__(16) Hurdle
 
 // An atomic on global memory would stall a warp for each candidate. So a block reserves a stretch
 // of each list, a little longer than it expects to need, and hands that out in shared memory.
-// Without MASKED the batch has no masks, which spares a scan some registers.
+// Without MASKED the batch has no masks or centres, which spares a scan some registers.
 template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
     static constexpr uint32_t NO_QUERY = UINT32_MAX;
     static constexpr uint32_t AT_ONCE = smaller(QUERIES / 2, 32);
     cg_query_terms terms[QUERIES];
     Hurdle hurdles[QUERIES];
-    float centre_weights[QUERIES];
+    float centre_weights[MASKED ? QUERIES : 1];
     float thresholds[QUERIES];
     uint32_t queries[QUERIES];
     uint32_t next_places[QUERIES];
@@ -140,7 +145,8 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
             terms[i] = product ? task.coded(0).product_terms : task.coded(0).terms[level];
             thresholds[i] = pruned ? threshold : NAN;
             hurdles[i] = Hurdle(terms[i], thresholds[i]);
-            centre_weights[i] = hurdles[i].height > -INFINITY ? -1 / terms[i].scale : 0;
+            if (MASKED)
+                centre_weights[i] = hurdles[i].height > -INFINITY ? -1 / terms[i].scale : 0;
             queries[i] = pruned ? task.query : NO_QUERY;
             rooms[i] = task.list_room();
             next_places[i] = reserved ? atomicAdd(&state.candidates[batch.round], reserved) : 0;
@@ -308,33 +314,6 @@ template <int QUERIES, int WARPS, bool MASKED = true> struct Sieve {
                                       i & 2 ? own[1] : own[0], i & 2 ? errors[1] : errors[0],
                                       terms[query_of_sum(first + i)]) +
                        (CENTRES ? *centre_term(first + i) : 0);
-            });
-        }
-    }
-
-    // The same for sums that had a head start. One that ends above `origin` has passed, and its
-    // bound is above the threshold by no more than that margin.
-    DEVICE_INLINE void sift_margins(const cg_batch &batch, const RowPair &rows,
-                                    const uint32_t (&sums)[QUERIES / 2], uint32_t origin,
-                                    const float (&scales)[2])
-    {
-#pragma unroll
-        for (uint32_t first = 0; first < QUERIES / 2; first += AT_ONCE) {
-            auto highest = static_cast<int32_t>(sums[first]);
-#pragma unroll
-            for (uint32_t i = 1; i < AT_ONCE; i++)
-                highest = max(highest, static_cast<int32_t>(sums[first + i]));
-            if (highest < static_cast<int32_t>(origin))
-                continue;
-            uint32_t failed = 0;
-#pragma unroll
-            for (int i = AT_ONCE - 1; i >= 0; i--)
-                failed = __funnelshift_l(sums[first + i] - origin, failed, 1);
-            keep_passed(batch, rows, first, ~failed, [&](uint32_t i) {
-                const uint32_t query = query_of_sum(first + i);
-                const auto margin = static_cast<float>(element<AT_ONCE>(sums + first, i) - origin);
-                const float above = margin * (i & 2 ? scales[1] : scales[0]) * terms[query].scale;
-                return thresholds[query] + fmaf(above + fabsf(thresholds[query]), 0x1p-20F, above);
             });
         }
     }

@@ -7,6 +7,13 @@
 namespace cgrt
 {
 
+DEVICE_INLINE void stream(uint4 &words, const void *address)
+{
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(address));
+}
+
 // Without `wanted` the registers keep their values, and no branch or copy waits for a load.
 DEVICE_INLINE void stream_if(bool wanted, uint4 &words, const void *address)
 {

@@ -88,6 +88,11 @@ struct Task {
         return batch.probed + uint64_t{number()} * batch.probes;
     }
 
+    DEVICE_INLINE cg_candidate *scouted() const
+    {
+        return batch.scouted + uint64_t{number()} * batch.scouts;
+    }
+
     DEVICE_INLINE uint32_t own_slot() const
     {
         return batch.own_slots ? batch.own_slots[batch.first_query + query] : CG_NO_SLOT;
@@ -226,7 +231,6 @@ struct Phase {
     uint32_t unevenness;
     uint32_t units_so_far;
     uint32_t units;
-    // In a sample, every row becomes a candidate, in its own place.
     bool keeps_all;
 
     Phase() = default;
@@ -249,7 +253,7 @@ struct Phase {
         unevenness = guesses ? 1U << shift : 0;
         units_so_far = DIV_CEIL(all, 1U << shift);
         units = units_so_far - (growth ? DIV_CEIL(units_so_far, growth) : 0);
-        keeps_all = number == 0 && (batch.k > 0 || last > 0);
+        keeps_all = cg_keeps_all(&batch, number);
     }
 
     // Of one of the phase's units, among the rows.

@@ -18,7 +18,8 @@ constexpr uint32_t MOST_EXACT_PROBES = 32;
 
 // The candidate with the highest bound in this lane's hand. A warp has `hands` of them. Each round
 // of the deal starts at another hand, or rows in a cycle would leave some with none of the best.
-DEVICE_INLINE uint32_t best_of_hand(const Task &task, uint32_t count, uint32_t hand, uint32_t hands)
+DEVICE_INLINE uint32_t best_of_hand(const Task &task, const cg_candidate *list, uint32_t count,
+                                    uint32_t hand, uint32_t hands)
 {
     const uint32_t all_hands = task.batch.probes;
     const uint32_t own_slot = task.own_slot();
@@ -34,7 +35,7 @@ DEVICE_INLINE uint32_t best_of_hand(const Task &task, uint32_t count, uint32_t h
         cg_candidate loaded[LOADS_IN_FLIGHT];
 #pragma unroll
         for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
-            loaded[i] = task.candidates()[smaller(place_in(first + i * step), count - 1)];
+            loaded[i] = list[smaller(place_in(first + i * step), count - 1)];
 #pragma unroll
         for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++) {
             const uint32_t place = place_in(first + i * step);
@@ -59,15 +60,17 @@ DEVICE_INLINE float key_below_product(const Task &task, cg_candidate candidate)
 }
 
 // Rows are read where they are at hand and worth it: at the end of the first round, where the
-// probes then become hits in place of their candidates; in tight clusters; and after that round has
-// shown the data to be hard. The product's bound on a sum gives no lower one, so that always reads
-// them.
+// probes then become hits in place of their candidates; for scouted rows; in tight clusters; and
+// after that round has shown the data to be hard. The product's bound on a sum gives no lower one,
+// so that always reads them.
 DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
 {
     const cg_batch &batch = task.batch;
     const bool over_codes = batch.round == CG_OVER_CODES;
+    const bool scouted = cg_scouts_now(&batch);
+    const cg_candidate *list = scouted ? task.scouted() : task.candidates();
     const bool worth_reading =
-        over_codes ? cg_is_last_phase(&batch) || cg_has_centres(&task.part(0).view.codes)
+        over_codes ? scouted || cg_is_last_phase(&batch) || cg_has_centres(&task.part(0).view.codes)
                    : batch.runs[CG_OVER_CODES] && batch.k <= MOST_EXACT_PROBES;
     const bool exact =
         (batch.rows_are_near && worth_reading) || (!over_codes && batch.group_parts > 1);
@@ -75,12 +78,13 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
     for (uint32_t first = (warp_id() * gridDim.x + blockIdx.x) * hands; first < batch.probes;
          first += gridDim.x * warps * hands) {
         const uint32_t hand = first + lane_id() % hands;
-        const uint32_t place = over_codes && batch.picks_probes
-                                   ? task.probed()[smaller(hand, batch.probes - 1)].slot
-                                   : best_of_hand(task, count, hand, hands);
+        const uint32_t place =
+            over_codes && batch.picks_probes
+                ? task.probed()[smaller(hand, batch.probes - 1)].slot
+                : best_of_hand(task, list, scouted ? batch.scouts : count, hand, hands);
         const bool owns = static_cast<uint32_t>(lane_id()) < hands && hand < batch.probes;
         const bool found = owns && place != UINT32_MAX;
-        const cg_candidate best = found ? task.candidates()[place] : cg_candidate{};
+        const cg_candidate best = found ? list[place] : cg_candidate{};
         const bool becomes_hit = found && exact && over_codes && cg_is_last_phase(&batch);
         if (becomes_hit)
             task.candidates()[place].bound = NAN;
@@ -180,7 +184,7 @@ DEVICE_INLINE void settle(const Task &task, const Phase &phase, uint32_t count, 
         state.least_key = least_key;
         if (is_range && kept.now)
             state.hit_share = static_cast<float>(kept.later) / static_cast<float>(kept.now);
-        if (over_codes && least_key < state.guessed_key)
+        if (over_codes && !plans && least_key < state.guessed_key)
             state.gave_up[CG_OVER_CODES] = true;
         state.marked[batch.round] += phase.keeps_all ? 0 : state.candidates[batch.round] - count;
         state.candidates[batch.round] = kept.now;

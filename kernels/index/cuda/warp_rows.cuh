@@ -141,6 +141,7 @@ struct WarpRows {
         uint64_t best = 0;
         for (uint32_t place = lane_id(); place < count; place += WARP_SIZE)
             best = larger(best, uint64_t{ordered(bounds[place])} << 32 | place);
+        __syncwarp();
         return best;
     }
 

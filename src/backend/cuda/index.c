@@ -174,7 +174,11 @@ static uint64_t self_join_scratch(cgrt_kernel_path path, const cg_self_join *job
     // With few rows, or few for each hit, a product in float64 is quicker.
     const bool can = path == CGRT_KERNEL_PATH_HOPPER && job->k <= CG_JOIN_MAX_K &&
                      job->count >= cg_max(2048, 64 * (uint64_t)job->k);
-    return can ? cg_self_join_scratch(job) : 0;
+    // Searches multiply every pair twice, but in int8, and with steep axes only half of it.
+    const bool searches_win = job->has_steep_axes && job->shape.dim > 512 && job->k < 32 &&
+                              job->home == CG_ROWS_ON_DEVICE &&
+                              (uint64_t)job->count * job->shape.dim > 400000000;
+    return can && !searches_win ? cg_self_join_scratch(job) : 0;
 }
 
 static cgrt_error *self_join_step(cg_queue *queue, cg_self_join *job)

@@ -67,7 +67,9 @@ DEVICE_INLINE void probe(const Task &task, uint32_t count, uint32_t hands)
 {
     const cg_batch &batch = task.batch;
     const bool over_codes = batch.round == CG_OVER_CODES;
-    const bool scouted = cg_scouts_now(&batch);
+    // Scouts see little of a query that lies mostly beyond the lowest rung.
+    const cg_query_terms &lowest = task.coded(0).terms[0];
+    const bool scouted = cg_scouts_now(&batch) && lowest.length >= 0.75F * lowest.error;
     const cg_candidate *list = scouted ? task.scouted() : task.candidates();
     const bool worth_reading =
         over_codes ? scouted || cg_is_last_phase(&batch) || cg_has_centres(&task.part(0).view.codes)

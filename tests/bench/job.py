@@ -43,7 +43,9 @@ class Job:
         if shape.storage != "float32":
             self.stored.copy_(self.stored.to(getattr(torch, shape.storage)))
         #: [space][query and token][value], on the device.
-        self.asked = self._vectors(shape.queries * shape.query_tokens, lambda count: real_data.queries(shape.real)[:count])
+        self.asked = self._vectors(
+            shape.queries * shape.query_tokens, lambda count: real_data.queries(shape.real)[:count]
+        )
         if shape.operation == "graph":
             self.asked = unit(self.stored) if shape.metric == "cosine" else self.stored
         if shape.operation == "fusion":

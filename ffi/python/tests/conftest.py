@@ -10,6 +10,8 @@ import pytest
 
 # Without this, one of scikit-learn's estimator checks is skipped.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
+# LlamaIndex then uses the tokenizer that it comes with, and downloads none.
+os.environ.pop("TIKTOKEN_CACHE_DIR", None)
 
 
 def without_gpu(reason):

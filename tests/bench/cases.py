@@ -81,6 +81,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "search-1024x1M-k100": ("gpu_search.search", 1024, M, 100),
     "search-1024x1M-mma": ("gpu_search.search", 1024, M, 10, "mma"),
     **shapes("search-hard", "gpu_search.hard", (1, M), (64, M), (1024, M)),
+    "search-tight-64": ("gpu_search.hard", 64, M, ("tight-topics",)),
     "search-near-copies-64": ("gpu_search.hard", 64, M, hard_data.NEAR_COPIES),
     "search-4000x4000-k100": ("gpu_search.host_to_host", 4000, 4000, 100, 384),
     "search-growth": ("gpu_search.growth",),
